@@ -1,0 +1,43 @@
+"""What every matcher takes and gives."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Corresponding pixels of two images. The top left pixel's centre is (0, 0)."""
+
+    points0: np.ndarray  # (N, 2) float32, x and y in image 0
+    points1: np.ndarray  # (N, 2) float32, x and y in image 1
+    confidence: np.ndarray  # (N,) float32, 0 to 1
+
+    def __len__(self) -> int:
+        return len(self.confidence)
+
+
+class Encoding(Protocol):
+    """The work that a matcher does on one image alone."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds, for bounded caches."""
+
+    @property
+    def descriptors(self) -> np.ndarray:
+        """(M, D) float32 local descriptors of unit length, for place recognition."""
+
+
+class PairMatcher(Protocol):
+    """Images are uint8, H×W or H×W×3 RGB."""
+
+    def encode(self, image: np.ndarray) -> Encoding: ...
+
+    def match(self, encoding0: Any, encoding1: Any) -> Matches: ...
+
+    def __call__(self, image0: np.ndarray, image1: np.ndarray) -> Matches: ...
+
+    def describe(self) -> dict[str, str]:
+        """At least "matcher", "device" and "kernel", for logs and diagnostics."""
