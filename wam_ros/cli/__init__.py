@@ -1,0 +1,1 @@
+"""The `wam` command: one small module a subcommand."""

@@ -1,0 +1,1 @@
+"""Bags, data sets, calibration files, trajectories and image messages."""

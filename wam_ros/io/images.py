@@ -1,0 +1,88 @@
+"""Image files and compressed image bytes."""
+
+import io
+import warnings
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from wam_ros.core.errors import WamError
+
+MAX_PIXELS = 64_000_000
+IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+def read_image(path: str | Path) -> np.ndarray:
+    """uint8, H×W or H×W×3 RGB. The pixels are as stored: a calibration knows nothing of EXIF turns."""
+    return to_uint8(read_pixels(path))
+
+
+def read_pixels(path: str | Path) -> np.ndarray:
+    """An image file at its own bit depth, H×W or H×W×3 RGB."""
+    try:
+        return decode_pixels(Path(path).read_bytes())
+    except OSError as error:
+        raise WamError(f"{path}: {error.strerror}") from error
+    except WamError as error:
+        raise WamError(f"{path}: {error}") from error
+
+
+def write_image(path: str | Path, image: np.ndarray) -> None:
+    """Writes grey or RGB pixels in the format that the suffix names."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in IMAGE_SUFFIXES:
+        raise WamError(f"{path}: not an image file name; end it in .png or .jpg")
+    Path(path).write_bytes(encode_pixels(image, suffix))
+
+
+def encode_pixels(image: np.ndarray, suffix: str) -> bytes:
+    """The bytes of a ".png" or ".jpg" file of grey or RGB pixels."""
+    stored = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
+    return cv2.imencode(suffix, stored)[1].tobytes()
+
+
+def decode_pixels(data: bytes) -> np.ndarray:
+    """The bytes of an image file at their own bit depth, H×W or H×W×3 RGB."""
+    check_size(*_size_from_header(data))
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise WamError("the image data is damaged or cut short")
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise WamError(f"a {width}x{height} image is above the limit of 64 megapixels; reduce its resolution")
+    if width * height == 0:
+        raise WamError(f"the image is empty ({width}x{height}); check the camera driver")
+
+
+def used_bits(pixels: np.ndarray) -> int:
+    """The smallest usual sensor depth that holds 16-bit pixels."""
+    highest = int(pixels.max())
+    return next(bits for bits in (8, 10, 12, 14, 16) if highest < 1 << bits)
+
+
+def to_uint8(pixels: np.ndarray, bits: int | None = None) -> np.ndarray:
+    """Keeps the top 8 of the `bits` in use, since 16-bit images often come from 10- or 12-bit sensors."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype != np.uint16:
+        raise WamError(f"{pixels.dtype} pixels are not a camera image; is this a depth image?")
+    return (pixels >> ((bits or used_bits(pixels)) - 8)).astype(np.uint8)
+
+
+def _size_from_header(data: bytes) -> tuple[int, int]:
+    """OpenCV would allocate the whole image before telling its size."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            return Image.open(io.BytesIO(data)).size
+    except Image.DecompressionBombError as error:
+        raise WamError("the image is above the limit of 64 megapixels; reduce its resolution") from error
+    except UnidentifiedImageError as error:
+        raise WamError("not an image in a known format (PNG, JPEG, TIFF, BMP, PPM or WebP)") from error
+    except (OSError, ValueError) as error:
+        raise WamError("the image data is damaged or cut short") from error
