@@ -1,0 +1,1 @@
+"""Frames, events, configuration and errors: the data that crosses module borders."""

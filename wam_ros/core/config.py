@@ -1,0 +1,132 @@
+"""The one configuration tree behind ROS parameters, YAML files and command-line options."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from wam_ros.core.errors import WamError
+from wam_ros.core.input_config import InputConfig
+from wam_ros.core.ros_config import RosConfig
+from wam_ros.core.settings import Setting, Value, flatten, list_settings, setting, with_values
+
+CONFIG_VERSION = 1
+
+
+@dataclass(frozen=True)
+class MatcherConfig:
+    name: str = setting("wam", "What matches keyframes.", choices=("wam", "sift", "orb"))
+    weights: str = setting("small", "WAM's weights: small, outdoor or the path of a weight file.")
+    device: str = setting("auto", "Where WAM runs: auto, cpu, cuda or cuda:N.")
+    size: int = setting(0, "The longer side that WAM sees, in pixels; 0 takes the weight file's.", (0, 4096))
+    polish: bool = setting(True, "Refine WAM's matches by photometric alignment.")
+    threads: int = setting(0, "CPU threads for WAM; 0 chooses.", (0, 256))
+
+
+@dataclass(frozen=True)
+class TrackerConfig:
+    points: int = setting(160, "Corners followed from each keyframe.", (40, 2000), live=True)
+    min_inliers: int = setting(
+        20, "With fewer agreeing corners, the matcher takes over.", (8, 500), live=True
+    )
+    mask: str = setting("", "An image whose black pixels are ignored, such as the robot's own body.")
+
+
+@dataclass(frozen=True)
+class KeyframeConfig:
+    min_overlap: float = setting(
+        0.6, "Take a keyframe when less than this share of corners is still followed.", (0.1, 0.95), live=True
+    )
+    max_parallax_deg: float = setting(
+        5.0, "Take a keyframe when the camera's travel subtends this angle.", (0.5, 45.0), live=True
+    )
+    min_inliers: int = setting(
+        20, "Agreeing matches that a pose between keyframes needs.", (8, 500), live=True
+    )
+    images: bool = setting(True, "Put images in keyframes. A map without them cannot relocalise.", live=True)
+
+
+@dataclass(frozen=True)
+class DepthConfig:
+    min_m: float = setting(0.1, "Nearer depth is ignored.", (0.0, 100.0), live=True)
+    max_m: float = setting(200.0, "Farther depth is ignored.", (0.1, 10000.0), live=True)
+
+
+@dataclass(frozen=True)
+class LoopConfig:
+    enabled: bool = setting(True, "Look for revisits, and relocalise after a loss.", live=True)
+    candidates: int = setting(2, "Old keyframes matched to each new one; more when lost.", (1, 20), live=True)
+    min_inliers: int = setting(50, "Agreeing matches that a loop pose needs.", (15, 1000), live=True)
+
+
+@dataclass(frozen=True)
+class BackendConfig:
+    window: int = setting(8, "Keyframes in the bundle adjustment's window; 0 turns it off.", (0, 50))
+    final_keyframes: int = setting(
+        1500, "The largest map that gets a full bundle adjustment when a run ends.", (0, 20000)
+    )
+
+
+@dataclass(frozen=True)
+class MapConfig:
+    load: str = setting("", "A map file to start from.")
+    save: str = setting("", "Where to save the map at the end.", live=True)
+    localise_only: bool = setting(False, "Find the camera in the loaded map, and leave the map as it is.")
+
+
+@dataclass(frozen=True)
+class MemoryConfig:
+    max_mb: int = setting(256, "Memory that each node may fill with keyframes, in MiB.", (32, 1_000_000))
+    max_disk_mb: int = setting(
+        8192,
+        "Size of each node's scratch file past which it stores no more images, in MiB.",
+        (1, 100_000_000),
+    )
+    directory: str = setting("", "Where scratch files go; empty for the system's temporary folder.")
+
+
+@dataclass(frozen=True)
+class Config:
+    mode: str = setting("mono", "The kind of camera.", choices=("mono", "stereo", "rgbd"))
+    matcher: MatcherConfig = field(default_factory=MatcherConfig)
+    tracker: TrackerConfig = field(default_factory=TrackerConfig)
+    keyframe: KeyframeConfig = field(default_factory=KeyframeConfig)
+    depth: DepthConfig = field(default_factory=DepthConfig)
+    loop: LoopConfig = field(default_factory=LoopConfig)
+    backend: BackendConfig = field(default_factory=BackendConfig)
+    map: MapConfig = field(default_factory=MapConfig)
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
+    input: InputConfig = field(default_factory=InputConfig)
+    ros: RosConfig = field(default_factory=RosConfig)
+
+    @classmethod
+    def settings(cls) -> list[Setting]:
+        return list(list_settings(cls()))
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Config":
+        """Reads what `to_yaml` writes. Settings that the file leaves out keep their defaults."""
+        try:
+            content = yaml.safe_load(Path(path).read_bytes()) or {}
+            if not isinstance(content, dict):
+                raise WamError("expected settings as 'name: value' lines")
+            version = content.pop("version", CONFIG_VERSION)
+            if version != CONFIG_VERSION:
+                raise WamError(f"its version is {version!r}, and this wam_ros reads version {CONFIG_VERSION}")
+            return cls().with_values(flatten(content))
+        except OSError as error:
+            raise WamError(f"{path}: {error.strerror}") from error
+        except (yaml.YAMLError, WamError) as error:
+            raise WamError(f"{path}: {' '.join(str(error).split())}") from error
+
+    def values(self) -> dict[str, Value]:
+        """Every setting by its dotted name."""
+        return {entry.name: entry.default for entry in list_settings(self)}
+
+    def with_values(self, values: Mapping[str, object]) -> "Config":
+        return with_values(self, values)
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump({"version": CONFIG_VERSION, **dataclasses.asdict(self)}, sort_keys=False)

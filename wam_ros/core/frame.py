@@ -1,0 +1,21 @@
+"""What a camera gives the front end."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wam_ros.core.calibration import Calibration
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One instant of a mono, RGB-D or stereo camera. The front end keeps the arrays: do not reuse them."""
+
+    stamp_ns: int
+    image: np.ndarray  # uint8, H×W or H×W×3 RGB
+    calibration: Calibration | None  # without one there are correspondences, but no poses
+    frame_id: str = "camera"  # the optical frame's name
+    depth_m: np.ndarray | None = None  # float32 z, registered to the image, any size; 0, NaN or inf: unknown
+    right: np.ndarray | None = None  # the second camera's image, rectified or not
+    right_calibration: Calibration | None = None
+    left_from_right: np.ndarray | None = None  # 4×4; for a rectified pair, x is +baseline

@@ -1,0 +1,1 @@
+"""Cameras, rigid motions, and poses with covariances from matched points."""

@@ -1,0 +1,86 @@
+"""Rigid motions as 4×4 matrices, and their covariances.
+
+A small motion is a 6-vector [rotation, translation], applied on the right: T' = T · from_vector(v).
+"""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+
+def make_pose(rotation: np.ndarray, translation: np.ndarray | tuple[float, float, float]) -> np.ndarray:
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation, translation
+    return pose
+
+
+def invert(pose: np.ndarray) -> np.ndarray:
+    return make_pose(pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3])
+
+
+def transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Moves (N, 3) points."""
+    return points @ pose[:3, :3].T + pose[:3, 3]
+
+
+def from_vector(vector: np.ndarray) -> np.ndarray:
+    return make_pose(Rotation.from_rotvec(vector[:3]).as_matrix(), vector[3:6])
+
+
+def to_vector(pose: np.ndarray) -> np.ndarray:
+    return np.concatenate([Rotation.from_matrix(pose[:3, :3]).as_rotvec(), pose[:3, 3]])
+
+
+def from_quaternion(translation: np.ndarray, xyzw: np.ndarray) -> np.ndarray:
+    return make_pose(Rotation.from_quat(xyzw).as_matrix(), translation)
+
+
+def to_quaternion(pose: np.ndarray) -> np.ndarray:
+    """x, y, z, w."""
+    return Rotation.from_matrix(pose[:3, :3]).as_quat()
+
+
+def orthonormalised(pose: np.ndarray) -> np.ndarray:
+    """Removes the rounding error that long chains of products gather."""
+    u, _, vt = np.linalg.svd(pose[:3, :3])
+    return make_pose(u @ vt, pose[:3, 3])
+
+
+def angle_deg(pose: np.ndarray) -> float:
+    """The angle of a pose's or a matrix's rotation."""
+    return float(np.degrees(np.arccos(np.clip((np.trace(pose[:3, :3]) - 1) / 2, -1, 1))))
+
+
+def skew(vector: np.ndarray) -> np.ndarray:
+    x, y, z = vector
+    return np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+
+
+def adjoint(a_from_b: np.ndarray) -> np.ndarray:
+    """Takes a small motion in frame b to the same motion in frame a."""
+    result = np.zeros((6, 6))
+    result[:3, :3] = result[3:, 3:] = a_from_b[:3, :3]
+    result[3:, :3] = skew(a_from_b[:3, 3]) @ a_from_b[:3, :3]
+    return result
+
+
+def move_covariance(a_from_b: np.ndarray, covariance_b: np.ndarray) -> np.ndarray:
+    """The covariance of a small motion in frame b, expressed in frame a."""
+    jacobian = adjoint(a_from_b)
+    return jacobian @ covariance_b @ jacobian.T
+
+
+def covariance_to_ros(pose: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """To [translation, rotation] about the parent frame's fixed axes."""
+    jacobian = _ros_jacobian(pose)
+    return jacobian @ covariance @ jacobian.T
+
+
+def covariance_from_ros(pose: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    jacobian = _ros_jacobian(pose)
+    return jacobian.T @ covariance @ jacobian
+
+
+def _ros_jacobian(pose: np.ndarray) -> np.ndarray:
+    jacobian = np.zeros((6, 6))
+    jacobian[:3, 3:] = jacobian[3:, :3] = pose[:3, :3]
+    return jacobian
