@@ -1,0 +1,32 @@
+# `make demo` and `make test` need Python 3.11 or newer with venv, and a C and C++ compiler.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+# A sourced system ROS must not mix with the ROS wheels in .venv.
+unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH RMW_IMPLEMENTATION _ROS_WHEELS_BOOTSTRAP_COMPLETE
+
+.PHONY: demo test lint install reference
+
+demo: $(INSTALLED)
+	$(BIN)/wam trial demo --out out/demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+install: $(INSTALLED)
+
+reference: $(INSTALLED)
+	$(BIN)/python -m wam_ros.ros.reference > docs/ros-reference.md
+
+$(INSTALLED): pyproject.toml setup.py CMakeLists.txt $(wildcard msg/* srv/* kernels/* launch/*.py config/*.*)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	touch .venv/COLCON_IGNORE
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev]"
+	touch $@

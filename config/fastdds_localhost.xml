@@ -1,0 +1,19 @@
+<?xml version="1.0"?>
+<!-- Fast DDS on shared memory alone: nothing reaches the network. Tests and trials use this. -->
+<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
+  <transport_descriptors>
+    <transport_descriptor>
+      <transport_id>large_shared_memory</transport_id>
+      <type>SHM</type>
+      <segment_size>16777216</segment_size>
+    </transport_descriptor>
+  </transport_descriptors>
+  <participant profile_name="wam_localhost" is_default_profile="true">
+    <rtps>
+      <useBuiltinTransports>false</useBuiltinTransports>
+      <userTransports>
+        <transport_id>large_shared_memory</transport_id>
+      </userTransports>
+    </rtps>
+  </participant>
+</profiles>
