@@ -73,7 +73,7 @@ class BuildWithCMake(build_ext):
 
     def _add_module(self, file: Path, name: Path) -> None:
         package = name.parts[0]
-        generated = file.suffix == ".so" or name.parent.name in ("msg", "srv")
+        generated = file.suffix == ".so" or (file.suffix == ".py" and name.parent.name in ("msg", "srv"))
         if package == "tf2_msgs" and self.editable_mode:
             site = Path(sysconfig.get_path("platlib")).relative_to(sysconfig.get_path("data"))
             self._add_data(file, site / name.parent)

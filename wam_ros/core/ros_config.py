@@ -1,8 +1,31 @@
-"""Settings that only the ROS nodes read."""
+"""Settings for what the ROS nodes subscribe to and publish."""
 
 from dataclasses import dataclass
+
+from wam_ros.core.settings import setting
 
 
 @dataclass(frozen=True)
 class RosConfig:
-    pass
+    autostart: bool = setting(True, "Configure and activate at start, without a lifecycle manager.")
+    reliability: str = setting(
+        "auto",
+        "QoS of the camera subscriptions; auto follows the publishers.",
+        choices=("auto", "reliable", "best_effort"),
+    )
+    map_frame: str = setting("map", "The frame of the optimised path and the map.")
+    odom_frame: str = setting("odom", "The continuous odometry frame.")
+    base_frame: str = setting("base_link", "The robot's frame, joined to the camera's by /tf_static.")
+    camera_axes: str = setting(
+        "optical",
+        "Axes of the frame that images name: optical (z forward, y down) or body (x forward, z up).",
+        choices=("optical", "body"),
+    )
+    publish_odom_tf: bool = setting(True, "Publish odom to base_link on /tf.", live=True)
+    publish_map_tf: bool = setting(True, "Publish map to odom on /tf.", live=True)
+    mono_tf: bool = setting(False, "Publish those transforms even when lengths are not metres.", live=True)
+    publish_lost: bool = setting(
+        False, "While lost, publish RTAB-Map's marker: a zero quaternion with covariance 9999.", live=True
+    )
+    tf_tolerance_s: float = setting(0.5, "How far map to odom is dated ahead.", (0.0, 10.0), live=True)
+    cloud_points: int = setting(200_000, "The most points in the published cloud.", (1, 10**7), live=True)

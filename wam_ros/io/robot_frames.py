@@ -1,0 +1,56 @@
+"""Moves the front end's results from its own axes, the first optical frame, into a robot's (REP 105)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wam_ros.core.events import GraphEvent, Keyframe, Odometry, Scale
+from wam_ros.geometry.rigid import adjoint, invert, make_pose, move_covariance
+
+BODY_FROM_OPTICAL = make_pose(np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]]), (0, 0, 0))
+
+
+class RobotFrames:
+    """The odometry frame is where the base stood at the first pose; without a base, the camera, z up.
+
+    `mount` is base_from_camera for the optical frame, or None while it is unknown.
+    """
+
+    def __init__(self, base_frame: str) -> None:
+        self.mount: np.ndarray | None = None
+        self._base_frame = base_frame
+        self._origin: np.ndarray | None = None
+
+    def child_frame(self, camera_frame: str) -> str:
+        return camera_frame if self.mount is None else self._base_frame
+
+    def graph_event(self, event: GraphEvent) -> GraphEvent:
+        if not isinstance(event, Keyframe):
+            return event
+        return replace(event, odom_from_camera=self._in_odom(event.odom_from_camera, event.metric))
+
+    def odometry(self, event: Odometry) -> Odometry:
+        """The same measurement for the base, which then stands in `frame_id` and `odom_from_camera`."""
+        metric = event.scale == Scale.METRIC
+        odom_from_camera = self._in_odom(event.odom_from_camera, metric)
+        mount = self._scaled_mount(metric)
+        if mount is None:
+            return replace(event, odom_from_camera=odom_from_camera)
+        return replace(
+            event,
+            frame_id=self._base_frame,
+            odom_from_camera=odom_from_camera @ invert(mount),
+            covariance=move_covariance(mount, event.covariance),
+            twist=adjoint(mount) @ event.twist,
+            twist_covariance=move_covariance(mount, event.twist_covariance),
+        )
+
+    def _scaled_mount(self, metric: bool) -> np.ndarray | None:
+        """A lever arm in metres means nothing beside one camera's own units."""
+        return self.mount if metric or self.mount is None else make_pose(self.mount[:3, :3], (0, 0, 0))
+
+    def _in_odom(self, start_from_camera: np.ndarray, metric: bool) -> np.ndarray:
+        if self._origin is None:
+            mount = self._scaled_mount(metric)
+            self._origin = BODY_FROM_OPTICAL if mount is None else mount
+        return self._origin @ start_from_camera
