@@ -1,0 +1,71 @@
+"""The messages received so far. Their bulk stays on disk."""
+
+import dataclasses
+from collections.abc import Container, Iterator
+
+from wam_ros.backend.checks import check
+from wam_ros.core.config import MemoryConfig
+from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
+from wam_ros.core.journal import Journal
+
+Ends = tuple[int, int]
+
+
+class Archive:
+    """Holds a message back until both of its keyframes have come."""
+
+    def __init__(self, config: MemoryConfig) -> None:
+        self.keyframes: dict[int, Keyframe] = {}  # without their pictures
+        self._journal = Journal(config)
+        self._keyframe_records: dict[int, int] = {}
+        self._pose_records: dict[Ends, int] = {}
+        self._match_records: dict[Ends, int] = {}
+        self._waiting: dict[int, list[int]] = {}  # records, by a keyframe that they lack
+
+    def add(self, event: GraphEvent) -> list[GraphEvent]:
+        """Returns the events that have become usable: none for a repeat."""
+        check(event)
+        if isinstance(event, Keyframe):
+            if event.id in self.keyframes:
+                return []
+            self._keyframe_records[event.id] = self._journal.append(event)
+            self.keyframes[event.id] = dataclasses.replace(event, image=b"", depth=b"")
+            held = [(self._journal.read(record), record) for record in self._waiting.pop(event.id, [])]
+            return [event, *(other for other, record in held if self._is_complete(other, record))]
+        records = self._match_records if isinstance(event, Correspondences) else self._pose_records
+        ends = event.keyframe0, event.keyframe1
+        if ends in records:
+            return []
+        records[ends] = self._journal.append(event)
+        return [event] if self._is_complete(event, records[ends]) else []
+
+    def has_correspondences(self, ends: Ends) -> bool:
+        return ends in self._match_records
+
+    def correspondences(self, ends: Ends) -> Correspondences | None:
+        event = self._journal.read(self._match_records[ends]) if ends in self._match_records else None
+        return event if isinstance(event, Correspondences) else None
+
+    def with_pictures(self, key: int) -> Keyframe:
+        event = self._journal.read(self._keyframe_records[key])
+        assert isinstance(event, Keyframe)
+        return event
+
+    def records(self, keys: Container[int]) -> Iterator[bytes]:
+        """The stored form of the given keyframes, and then of the messages between them."""
+        yield from (
+            self._journal.record(record) for key, record in self._keyframe_records.items() if key in keys
+        )
+        for records in (self._pose_records, self._match_records):
+            yield from (self._journal.record(r) for (a, b), r in records.items() if a in keys and b in keys)
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def _is_complete(self, event: GraphEvent, record: int) -> bool:
+        assert not isinstance(event, Keyframe)
+        for key in (event.keyframe0, event.keyframe1):
+            if key not in self.keyframes:
+                self._waiting.setdefault(key, []).append(record)
+                return False
+        return True

@@ -1,0 +1,51 @@
+"""The map in other programs' formats."""
+
+from pathlib import Path
+
+import numpy as np
+
+from wam_ros.backend.backend import Backend
+from wam_ros.geometry.rigid import to_quaternion
+from wam_ros.geometry.similarity import rigid_part, scale_of
+
+
+def write_g2o(backend: Backend, path: str | Path) -> None:
+    """SE(3) vertices and accepted edges, in the map's units. g2o's ids are 32-bit, so vertices count from 0."""
+    maps = backend.maps()
+    vertex = {key: index for index, key in enumerate(key for members in maps for key in members)}
+    lines = [f"VERTEX_SE3:QUAT {index} {_pose_text(backend.pose(key))}" for key, index in vertex.items()]
+    for edge in backend.edges():
+        if edge.accepted:
+            measurement = backend.measurement(edge)
+            scale0, scale1 = (scale_of(backend.similarity(key)) for key in (edge.keyframe0, edge.keyframe1))
+            relative = rigid_part(measurement.first_from_second)
+            relative[:3, 3] *= scale0
+            # g2o's error is [translation, the quaternion's vector part], and that part is half the angle.
+            to_g2o = np.block([[np.zeros((3, 3)), scale1 * np.eye(3)], [np.eye(3) / 2, np.zeros((3, 3))]])
+            information = np.linalg.inv(to_g2o @ measurement.covariance[:6, :6] @ to_g2o.T)[
+                np.triu_indices(6)
+            ]
+            ends = f"{vertex[edge.keyframe0]} {vertex[edge.keyframe1]}"
+            lines.append(f"EDGE_SE3:QUAT {ends} {_pose_text(relative)} {_numbers(information)}")
+    Path(path).write_text("".join(f"{line}\n" for line in lines))
+
+
+def write_ply(backend: Backend, path: str | Path) -> None:
+    positions, colours = backend.point_cloud(max_points=5_000_000)
+    vertices = np.empty(len(positions), [("position", "<f4", 3), ("colour", "u1", 3)])
+    vertices["position"], vertices["colour"] = positions, colours
+    header = [
+        "ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}",
+        *(f"property float {axis}" for axis in "xyz"),
+        *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
+        "end_header\n",
+    ]  # fmt: skip
+    Path(path).write_bytes("\n".join(header).encode() + vertices.tobytes())
+
+
+def _pose_text(pose: np.ndarray) -> str:
+    return _numbers(np.concatenate([pose[:3, 3], to_quaternion(pose)]))
+
+
+def _numbers(values: np.ndarray) -> str:
+    return " ".join(f"{value:.12g}" for value in values)

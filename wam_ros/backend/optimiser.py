@@ -1,0 +1,64 @@
+"""Pose graph optimisation with GTSAM, in SE(3) for metric keyframes and in Sim(3) for one camera's."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from wam_ros.core.errors import WamError
+from wam_ros.geometry.network import Network
+from wam_ros.geometry.rigid import orthonormalised
+from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
+
+try:
+    import gtsam
+except ImportError as error:
+    raise WamError("the back end needs GTSAM: pip install gtsam") from error
+
+_HUBER_SIGMAS = 4.0
+_HELD_SIGMA = 1e-7
+
+
+def optimise(network: Network, free: Collection[int], *, metric: bool, iterations: int = 10) -> None:
+    """Moves the `free` keyframes to fit every measurement that touches them. The others hold still."""
+    moving, edges = set(free), network.edges_of(free)
+    if not edges:
+        return
+    between = gtsam.BetweenFactorPose3 if metric else gtsam.BetweenFactorSimilarity3
+    prior = gtsam.PriorFactorPose3 if metric else gtsam.PriorFactorSimilarity3
+    size = 6 if metric else 7
+    graph, values = gtsam.NonlinearFactorGraph(), gtsam.Values()
+    for first, second in edges:
+        measurement = network.measurements[first, second]
+        graph.add(
+            between(
+                first, second, _to_gtsam(measurement.first_from_second, metric), _noise(measurement, size)
+            )
+        )
+    for key in sorted({key for edge in edges for key in edge}):
+        pose = _to_gtsam(network.poses[key], metric)
+        values.insert(key, pose)
+        if key not in moving:
+            graph.add(prior(key, pose, gtsam.noiseModel.Isotropic.Sigma(size, _HELD_SIGMA)))
+
+    parameters = gtsam.LevenbergMarquardtParams()
+    parameters.setMaxIterations(iterations)
+    parameters.setRelativeErrorTol(1e-3)
+    parameters.setAbsoluteErrorTol(1e-2)
+    result = gtsam.LevenbergMarquardtOptimizer(graph, values, parameters).optimize()
+    for key in free:
+        if metric:
+            network.poses[key] = result.atPose3(key).matrix()
+        else:
+            matrix = result.atSimilarity3(key).matrix()
+            network.poses[key] = matrix / matrix[3, 3]
+
+
+def _to_gtsam(similarity: np.ndarray, metric: bool) -> "gtsam.Pose3 | gtsam.Similarity3":
+    pose, scale = orthonormalised(rigid_part(similarity)), scale_of(similarity)
+    # GTSAM's similarity is s·(R·p + t).
+    return gtsam.Pose3(pose) if metric else gtsam.Similarity3(pose[:3, :3], pose[:3, 3] / scale, scale)
+
+
+def _noise(measurement: Measurement, size: int) -> "gtsam.noiseModel.Base":
+    gaussian = gtsam.noiseModel.Gaussian.Covariance(measurement.covariance[:size, :size])
+    return gtsam.noiseModel.Robust.Create(gtsam.noiseModel.mEstimator.Huber.Create(_HUBER_SIGMAS), gaussian)

@@ -1,0 +1,1 @@
+"""Frames in; odometry, keyframes, correspondences and relative poses out."""

@@ -1,0 +1,162 @@
+"""Checks each frame, so that the stages after it can trust what they get."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from wam_ros.core.calibration import Calibration
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Notice
+from wam_ros.core.frame import Frame
+from wam_ros.frontend.depth import DepthImage, DepthSource
+from wam_ros.frontend.shot import Shot, guessed_calibration
+from wam_ros.frontend.stereo import StereoDepth, StereoRig
+
+_MIN_SIDE = 64
+_MAX_PIXELS = 64_000_000
+_MASK_MARGIN_PX = 8  # a patch reaches this far from its centre
+
+
+@dataclass(frozen=True)
+class Verdict:
+    shot: Shot | None = None  # None: the frame is of no use
+    notices: tuple[Notice, ...] = ()
+    repeated: bool = False
+    restart: bool = False  # the frame does not follow on from the one before
+
+
+class _RefusalError(Exception):
+    def __init__(self, key: str, message: str, stream: str = "image") -> None:
+        self.notice = Notice(key, message, stream)
+
+
+class Intake:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._mask_source = _read_mask(config.tracker.mask) if config.tracker.mask else None
+        self._mask: np.ndarray | None = None
+        self._stamp_ns: int | None = None
+        self._camera: tuple[object, ...] | None = None
+
+    def check(self, frame: Frame) -> Verdict:
+        if frame.stamp_ns == self._stamp_ns:
+            if frame.stamp_ns == 0:
+                return Verdict(
+                    notices=(Notice("zero_stamp", "the stamp is 0: make the driver stamp its images"),)
+                )
+            return Verdict(repeated=True)
+        notices: list[Notice] = []
+        try:
+            shot = self._prepare(frame, notices)
+        except _RefusalError as refusal:
+            return Verdict(notices=(refusal.notice,))
+
+        said = len(notices)
+        if self._stamp_ns is not None and frame.stamp_ns < self._stamp_ns:
+            if frame.stamp_ns == 0:
+                notices.append(Notice("zero_stamp", "the stamp is 0: make the driver stamp its images"))
+                return Verdict(notices=tuple(notices))
+            seconds = (self._stamp_ns - frame.stamp_ns) / 1e9
+            notices.append(
+                Notice("time_jump", f"the stamp jumped back by {seconds:.3f} s: starting a new segment")
+            )
+        camera = (shot.calibration, shot.calibrated, frame.right_calibration if shot.metric else None)
+        if self._camera not in (None, camera):
+            width, height = shot.calibration.size
+            message = f"the camera is now {width}x{height} with fx={shot.calibration.fx:.1f}: starting a new segment"
+            notices.append(Notice("camera_changed", message, "camera_info"))
+        self._stamp_ns, self._camera = frame.stamp_ns, camera
+        return Verdict(shot, tuple(notices), restart=len(notices) > said)
+
+    def _prepare(self, frame: Frame, notices: list[Notice]) -> Shot:
+        grey = _grey(frame.image, "image")
+        height, width = grey.shape
+        calibration = frame.calibration
+        if calibration is None:
+            message = "no calibration, so no poses: publish camera_info or give a calibration file"
+            notices.append(Notice("no_calibration", message, "camera_info"))
+        elif calibration.size != (width, height):
+            notices.append(Notice("calibration_size", _size_mismatch(calibration, grey), "camera_info"))
+            calibration = None
+        depth = self._depth(frame, grey, calibration) if calibration else None
+        camera = calibration or guessed_calibration(width, height)
+        mask = self._mask_for(width, height)
+        return Shot(
+            frame.stamp_ns, frame.frame_id, frame.image, grey, camera, calibration is not None, depth, mask
+        )
+
+    def _depth(self, frame: Frame, grey: np.ndarray, calibration: Calibration) -> DepthSource | None:
+        if self.config.mode == "rgbd":
+            depth = frame.depth_m
+            if depth is None or depth.ndim != 2 or depth.dtype.kind != "f" or not depth.size:
+                raise _RefusalError("no_depth", "mode is rgbd, but the frame has no depth in metres", "depth")
+            if abs(depth.shape[1] / depth.shape[0] * grey.shape[0] / grey.shape[1] - 1) > 0.02:
+                message = (
+                    f"depth is {depth.shape[1]}x{depth.shape[0]} and the image {grey.shape[1]}x{grey.shape[0]}, "
+                    "so they are not registered: use the driver's aligned depth"
+                )
+                raise _RefusalError("depth_shape", message, "depth")
+            return DepthImage(depth.astype(np.float32, copy=False), calibration.size, self.config.depth)
+        if self.config.mode == "stereo":
+            if frame.right is None or frame.right_calibration is None or frame.left_from_right is None:
+                message = "mode is stereo, but the frame lacks the right image, its calibration or its pose"
+                raise _RefusalError("no_right", message, "right")
+            right = _grey(frame.right, "right")
+            if frame.right_calibration.size != right.shape[::-1]:
+                raise _RefusalError(
+                    "calibration_size", _size_mismatch(frame.right_calibration, right), "right"
+                )
+            try:
+                rig = _rig(calibration, frame.right_calibration, tuple(frame.left_from_right.ravel()))
+            except WamError as error:
+                raise _RefusalError("baseline", str(error), "right") from error
+            return StereoDepth(rig, grey, right, self.config.depth)
+        return None
+
+    def _mask_for(self, width: int, height: int) -> np.ndarray | None:
+        if self._mask_source is not None and (self._mask is None or self._mask.shape != (height, width)):
+            mask = cv2.resize(self._mask_source, (width, height), interpolation=cv2.INTER_NEAREST)
+            self._mask = cv2.erode(mask, np.ones((2 * _MASK_MARGIN_PX + 1,) * 2, np.uint8))
+        return self._mask
+
+
+@lru_cache(maxsize=2)
+def _rig(left: Calibration, right: Calibration, left_from_right: tuple[float, ...]) -> StereoRig:
+    return StereoRig(left, right, np.reshape(left_from_right, (4, 4)))
+
+
+def _grey(image: np.ndarray, stream: str) -> np.ndarray:
+    if image.dtype != np.uint8 or image.shape[2:] not in ((), (3,)) or image.ndim < 2:
+        raise _RefusalError(
+            "pixels", f"expected 8-bit grey or RGB, not {image.dtype} of shape {image.shape}", stream
+        )
+    height, width = image.shape[:2]
+    if min(height, width) < _MIN_SIDE or height * width > _MAX_PIXELS:
+        message = f"the image is {width}x{height}: it must be from {_MIN_SIDE} pixels a side to 64 megapixels"
+        raise _RefusalError("image_size", message, stream)
+    return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.ndim == 3 else np.ascontiguousarray(image)
+
+
+def _size_mismatch(calibration: Calibration, grey: np.ndarray) -> str:
+    return (
+        f"the calibration is for {calibration.width}x{calibration.height}, but the image is "
+        f"{grey.shape[1]}x{grey.shape[0]}, so no poses: calibrate at this size"
+    )
+
+
+def _read_mask(path: str) -> np.ndarray:
+    try:
+        data = np.frombuffer(Path(path).expanduser().read_bytes(), np.uint8)
+    except OSError as error:
+        raise WamError(f"tracker.mask {path}: {error.strerror}") from error
+    pixels = cv2.imdecode(data, cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH) if len(data) else None
+    if pixels is None:
+        raise WamError(f"tracker.mask {path}: not an image")
+    if not pixels.any():
+        raise WamError(f"tracker.mask {path}: all black, which hides everything; paint the usable part white")
+    # Relative to the brightest, so that masks of 0 and 1, and JPEG's ringing, both work.
+    return (pixels > pixels.max() / 2).astype(np.uint8) * np.uint8(255)

@@ -1,0 +1,90 @@
+"""The pose of a keyframe pair, in metres or in the units that one camera's tracks hand on."""
+
+import dataclasses
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from wam_ros.core.events import Scale
+from wam_ros.frontend.pairs import Pair
+from wam_ros.geometry.camera import focal_px
+from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.geometry.monocular import monocular_pose
+from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
+from wam_ros.geometry.with_depth import MIN_DEPTHS, metric_pose, scaled_pose
+
+UNKNOWN_LOG_SCALE_VARIANCE = 0.25  # a new scene is taken to be about as deep as the last
+
+_DRIFT_PER_KEYFRAME = 0.01
+
+
+def estimate_pair(pair: Pair, min_inliers: int) -> PoseEstimate | None:
+    """Metric, in view 0's units, or rotation only. A metric camera gets a metric pose or none."""
+    shot = pair.view1.shot
+    limits = focal_px(shot.calibration), shot.max_error_px, min_inliers
+    if shot.metric and (measured := metric_pose(pair.rays0, pair.rays1, pair.depth0, pair.depth1, *limits)):
+        return measured
+    known0 = pair.known0
+    if np.isfinite(pair.depth0).any():
+        known0 = InverseDepths.from_depth(pair.depth0, 0.01 * pair.view0.typical_inverse_depth)
+    inherited = scaled_pose(pair.rays0, pair.rays1, known0, *limits)
+    if shot.metric:
+        return inherited and dataclasses.replace(inherited, scale=Scale.METRIC)
+    if inherited and inherited.inlier_count > 0.8 * len(pair):
+        return inherited
+    free = monocular_pose(pair.rays0, pair.rays1, *limits)
+    if free is None or (inherited and inherited.inlier_count > 0.85 * free.inlier_count):
+        return inherited
+    return (
+        _in_units(free, known0, pair.view0.typical_inverse_depth)
+        if free.scale == Scale.DIRECTION_ONLY
+        else free
+    )
+
+
+def log_scale_variance(estimate: PoseEstimate, known0: InverseDepths) -> float:
+    """How surely view 1's units are view 0's: it depends on the depths that the tracks hand on."""
+    depths = known0 if estimate.scale == Scale.ROTATION_ONLY else estimate.depths1
+    sharp = estimate.inliers & (depths.sigma < 0.3 * depths.value)
+    if sharp.sum() < 3 * MIN_DEPTHS:
+        return UNKNOWN_LOG_SCALE_VARIANCE
+    spread = float(np.median(depths.sigma[sharp] / depths.value[sharp]))
+    return _DRIFT_PER_KEYFRAME**2 + (spread / 2) ** 2
+
+
+def scale_between(pair: Pair, estimate: PoseEstimate) -> tuple[float, float] | None:
+    """View 0's units per unit of view 1, and the variance of its logarithm, from depths that both know."""
+    own = pair.view1.features[pair.view1.features.sharp]
+    sharp = estimate.inliers & (estimate.depths1.sigma < 0.3 * estimate.depths1.value)
+    if not len(own) or not sharp.any():
+        return None
+    distance, nearest = cKDTree(own.pixels).query(pair.points1[sharp])
+    close = distance < 0.025 * np.sqrt(pair.view1.shot.grey.size)
+    if close.sum() < 2 * MIN_DEPTHS:
+        return None
+    logs = np.log(own.depths.value[nearest] / estimate.depths1.value[sharp])[close]
+    centre = float(np.median(logs))
+    return float(np.exp(centre)), _DRIFT_PER_KEYFRAME**2 + (robust_sigma(logs - centre) / 3) ** 2
+
+
+def _in_units(estimate: PoseEstimate, known0: InverseDepths, typical: float) -> PoseEstimate:
+    """Gives a direction the length that fits view 0's depths, or that sets its units if it has none."""
+    found = estimate.depths0
+    usable = estimate.inliers & (found.value > found.sigma)
+    shared = usable & (known0.sigma < 0.3 * known0.value)
+    if shared.sum() >= 4:
+        logs = np.log(found.value[shared] / known0.value[shared])
+        length = float(np.exp(np.median(logs)))
+        spread = 0.02 + robust_sigma(logs - np.median(logs)) / 2 + 0.2 / shared.sum()
+    else:
+        length = (
+            float(np.median(found.value[usable if usable.any() else estimate.inliers].clip(1e-6))) / typical
+        )
+        spread = 0.5 if (known0.sigma < 0.3 * known0.value).any() else 0.02
+    pose = estimate.camera0_from_camera1.copy()
+    along = np.concatenate([np.zeros(3), pose[:3, :3].T @ pose[:3, 3]])
+    across = np.diag([1, 1, 1, length, length, length]) @ (np.eye(6) - np.outer(along, along))
+    covariance = across @ estimate.covariance @ across.T + (spread * length) ** 2 * np.outer(along, along)
+    pose[:3, 3] *= length
+    depths0, depths1 = (InverseDepths(d.value / length, d.sigma / length) for d in (found, estimate.depths1))
+    return PoseEstimate(pose, covariance, Scale.RELATIVE, estimate.model, estimate.inliers, depths0, depths1)

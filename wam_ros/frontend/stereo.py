@@ -1,0 +1,159 @@
+"""Depth from a stereo pair: coarse disparity everywhere, refined to a fraction of a pixel where asked."""
+
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from wam_ros.core.calibration import Calibration
+from wam_ros.core.config import DepthConfig
+from wam_ros.core.errors import WamError
+from wam_ros.frontend.depth import within
+from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
+
+_COARSE_PIXELS = 130_000  # semi-global matching runs on at most this many
+_NEAREST_SHARE = 0.15  # the largest disparity, as a share of the width
+_PATCH = np.mgrid[-4:5, -4:5][::-1].reshape(2, -1).astype(np.float32)  # x and y offsets
+_SLANT = np.vstack([np.ones(_PATCH.shape[1], np.float32), _PATCH])  # disparity is a plane over the patch
+_MIN_CORRELATION = 0.85
+_MAX_SIGMA_PX = 0.25
+
+
+class StereoRig:
+    """Rectifies any pair of calibrated cameras. The rectified frame's x axis runs along the baseline."""
+
+    def __init__(self, left: Calibration, right: Calibration, left_from_right: np.ndarray) -> None:
+        self.left, self.baseline_m = left, float(np.linalg.norm(left_from_right[:3, 3]))
+        if not np.isfinite(left_from_right).all() or self.baseline_m < 1e-4:
+            raise WamError(
+                "the stereo baseline is zero or not finite: the right camera's P[3] must be -fx × baseline"
+            )
+        x = left_from_right[:3, 3] / self.baseline_m
+        y = np.cross(left_from_right[:3, 2] + (0, 0, 1), x)
+        if np.linalg.norm(y) < 1.0:
+            raise WamError(
+                "the stereo cameras are not side by side: check the transform between their frames"
+            )
+        y /= np.linalg.norm(y)
+        self.rectified_from_left = np.array([x, y, np.cross(x, y)])
+
+        focal, axis = focal_px(left), self.rectified_from_left[:, 2]
+        upright = abs(x[0]) >= abs(x[1])
+        size, centre = (left.size, (left.cx, left.cy)) if upright else (left.size[::-1], (left.cy, left.cx))
+        self.rectified = Calibration(*size, focal, focal, *(centre - focal * axis[:2] / axis[2]))
+        rays = homogeneous(unproject(self.rectified, _grid(size))) @ self.rectified_from_left
+        self._maps = [_lookup(left, rays, size), _lookup(right, rays @ left_from_right[:3, :3], size)]
+        pixels, self.left_z = self.to_rectified(_grid(left.size))
+        self.from_rectified = (
+            np.nan_to_num(pixels, nan=-9).astype(np.float32).reshape(left.height, left.width, 2)
+        )
+
+    def rectify(self, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
+        return [
+            image if lookup is None else cv2.remap(image, lookup, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+            for image, lookup in zip((left, right), self._maps, strict=True)
+        ]
+
+    def to_rectified(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Left pixels as rectified pixels, and the left camera's z for each unit of rectified z."""
+        rays = homogeneous(unproject(self.left, pixels)) @ self.rectified_from_left.T
+        return project(self.rectified, rays[:, :2] / rays[:, 2:]), 1 / rays[:, 2]
+
+
+class StereoDepth:
+    """Does no work until it is asked, since only keyframes need depth."""
+
+    def __init__(self, rig: StereoRig, left: np.ndarray, right: np.ndarray, limits: DepthConfig) -> None:
+        self._rig, self._raw, self._limits = rig, (left, right), limits
+        self._shrink = max(1.0, float(np.sqrt(left.size / _COARSE_PIXELS)))
+
+    @property
+    def nbytes(self) -> int:
+        return 3 * self._raw[0].nbytes + 4 * _COARSE_PIXELS
+
+    def at(self, pixels: np.ndarray) -> np.ndarray:
+        if not len(pixels):
+            return np.zeros(0)
+        rectified, left_z = self._rig.to_rectified(pixels)
+        rectified = np.nan_to_num(rectified, nan=-9).astype(np.float32)
+        disparity = self._coarse_at(rectified[None])[0]
+        found = np.isfinite(disparity)
+        if found.any():
+            disparity[found] = self._refine(rectified[found], disparity[found])
+        return self._depth(disparity, left_z)
+
+    def image(self) -> np.ndarray:
+        disparity = self._coarse_at(self._rig.from_rectified)
+        return self._depth(disparity, self._rig.left_z.reshape(disparity.shape)).astype(np.float32)
+
+    @cached_property
+    def _pair(self) -> list[np.ndarray]:
+        return self._rig.rectify(*self._raw)
+
+    @cached_property
+    def _coarse(self) -> np.ndarray:
+        """Disparity in full-size pixels, at reduced resolution; NaN where unknown."""
+        height, width = self._pair[0].shape
+        size = round(width / self._shrink), round(height / self._shrink)
+        count = 16 * int(np.ceil(_NEAREST_SHARE * size[0] / 16))
+        # The matcher skips the first `count` columns, so it is given that many spare ones.
+        left, right = (
+            cv2.copyMakeBorder(
+                cv2.resize(image, size, interpolation=cv2.INTER_AREA), 0, 0, count, 0, cv2.BORDER_CONSTANT
+            )
+            for image in self._pair
+        )
+        matcher = cv2.StereoSGBM.create(
+            0, count, 5, 200, 800, 1, 31, 10, 40, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY
+        )
+        sixteenths = matcher.compute(left, right)[:, count:]
+        return np.where(sixteenths > 0, sixteenths * (width / size[0] / 16), np.nan).astype(np.float32)
+
+    def _coarse_at(self, pixels: np.ndarray) -> np.ndarray:
+        scale = np.divide(self._coarse.shape, self._pair[0].shape)[::-1].astype(np.float32)
+        where = (pixels + np.float32(0.5)) * scale - np.float32(0.5)
+        return cv2.remap(self._coarse, where, None, cv2.INTER_NEAREST, borderValue=np.nan)  # type: ignore[call-overload]
+
+    def _refine(self, pixels: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+        """Lucas-Kanade along the rows, for a slanted patch whose gain and offset may differ."""
+        left, right = (cv2.GaussianBlur(image.astype(np.float32), (3, 3), 0.6) for image in self._pair)
+        x, y = pixels[:, :1] + _PATCH[0], pixels[:, 1:] + _PATCH[1]
+        template = _patches(left, x, y)
+        contrast = np.linalg.norm(template, axis=1, keepdims=True) + 1e-3
+        slope = _patches(left, x + 0.5, y) - _patches(left, x - 0.5, y)
+        jacobian = slope[:, None] * _SLANT  # (N, 3, pixels)
+        covariance = np.linalg.inv(
+            jacobian @ jacobian.transpose(0, 2, 1) + np.diag([1e-2, 2e3, 5e2]).astype(np.float32)
+        )
+        plane = np.zeros((len(pixels), 3), np.float32)
+        plane[:, 0] = coarse
+        for _ in range(4):
+            seen = _patches(right, x - plane @ _SLANT, y)
+            error = seen * (contrast / (np.linalg.norm(seen, axis=1, keepdims=True) + 1e-3)) - template
+            plane += (covariance @ (jacobian @ error[:, :, None]))[:, :, 0]
+        squared = np.einsum("ni,ni->n", error, error)
+        sigma = np.sqrt(covariance[:, 0, 0] * squared / _PATCH.shape[1])
+        good = (1 - squared / (2 * contrast[:, 0] ** 2) > _MIN_CORRELATION) & (sigma < _MAX_SIGMA_PX)
+        good &= (np.abs(plane[:, 0] - coarse) < 1.5 * self._shrink) & (pixels[:, 0] - plane[:, 0] > 4)
+        return np.where(good, plane[:, 0], np.nan)
+
+    def _depth(self, disparity: np.ndarray, left_z: np.ndarray) -> np.ndarray:
+        gain = self._rig.rectified.fx * self._rig.baseline_m
+        return within(gain * left_z / np.maximum(disparity, 1e-9), self._limits)
+
+
+def _patches(image: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    values = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return values - values.mean(axis=1, keepdims=True)
+
+
+def _grid(size: tuple[int, int]) -> np.ndarray:
+    return np.mgrid[: size[1], : size[0]][::-1].reshape(2, -1).T.astype(float)
+
+
+def _lookup(camera: Calibration, rays: np.ndarray, size: tuple[int, int]) -> np.ndarray | None:
+    """Where each rectified pixel is in the camera's image; None if it is already there."""
+    pixels = project(camera, rays[:, :2] / rays[:, 2:])
+    if camera.size == size and np.abs(pixels - _grid(size)).max() < 1e-3:
+        return None
+    return pixels.astype(np.float32).reshape(size[1], size[0], 2)

@@ -1,0 +1,119 @@
+"""Decides whether two matched keyframes show one place, or two that look alike."""
+
+import cv2
+import numpy as np
+
+from wam_ros.core.events import Scale
+from wam_ros.frontend.pairs import Pair
+from wam_ros.frontend.shot import Shot
+from wam_ros.geometry.camera import focal_px, project, unproject
+from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.geometry.reprojection import reproject_rays
+from wam_ros.geometry.rigid import invert
+
+_MIN_INLIER_SHARE = 0.4
+_MAX_ROTATION_SIGMA_DEG = 0.4
+_MAX_TRAVEL_SIGMA = 0.01  # as a share of the scene's depth
+_GRID = 64  # samples along the image's longer side
+_MAX_IN_FREE_SPACE = 0.15
+_MAX_UNLIKE = 0.3
+
+
+def is_plausible(pair: Pair, estimate: PoseEstimate) -> bool:
+    """For a bridge. The frames follow each other, so only chance agreement has to be ruled out."""
+    if estimate.inlier_count < 0.25 * len(pair):
+        return False
+    if np.degrees(np.sqrt(np.diag(estimate.covariance)[:3].sum())) > 4 * _MAX_ROTATION_SIGMA_DEG:
+        return False
+    shot0, shot1 = pair.view0.shot, pair.view1.shot
+    if not shot0.metric:
+        return estimate.inlier_count >= 0.5 * len(pair)
+    free_space, unlike = contradictions(shot0, shot1, estimate.camera0_from_camera1)
+    return free_space < 2 * _MAX_IN_FREE_SPACE and unlike < 1.5 * _MAX_UNLIKE
+
+
+def is_trustworthy(pair: Pair, estimate: PoseEstimate) -> bool:
+    """Most matches agree, they pin the pose down, and what else the two views see does not contradict it."""
+    if estimate.inlier_count < _MIN_INLIER_SHARE * len(pair) or estimate.scale == Scale.ROTATION_ONLY:
+        return False
+    variances = np.diag(estimate.covariance)
+    nearness = np.median(estimate.depths0.value[estimate.inliers])
+    if np.degrees(np.sqrt(variances[:3].sum())) > _MAX_ROTATION_SIGMA_DEG:
+        return False
+    shot0, shot1, pose = pair.view0.shot, pair.view1.shot, estimate.camera0_from_camera1
+    if np.sqrt(variances[3:].sum()) * nearness > _MAX_TRAVEL_SIGMA * (1 if shot0.metric else 2):
+        return False
+    if shot0.metric and shot1.metric:
+        free_space, unlike = contradictions(shot0, shot1, pose)
+        return free_space < _MAX_IN_FREE_SPACE and unlike < _MAX_UNLIKE
+    return _share_found(pair, estimate) > 0.3
+
+
+def contradictions(shot0: Shot, shot1: Shot, camera0_from_camera1: np.ndarray) -> tuple[float, float]:
+    """Moves image 1 into camera 0 by its depth. Returns the share of it that lands where one camera saw
+    through the other's surface, and the share of its textured patches that look different there."""
+    assert shot0.depth and shot1.depth
+    width, height = shot1.calibration.size
+    step = max(width, height) / (2 * _GRID)
+    x, y = np.meshgrid(np.arange(step / 2, width - 1, step), np.arange(step / 2, height - 1, step))
+    pixels1 = np.column_stack([x.ravel(), y.ravel()])
+    rays1, depth1 = unproject(shot1.calibration, pixels1), _lookup(shot1.depth.image(), pixels1)
+    known = np.isfinite(rays1).all(axis=1) & (depth1 > 0) & shot1.sees(pixels1)
+    view = reproject_rays(camera0_from_camera1, np.nan_to_num(rays1), 1 / np.where(known, depth1, 1.0))
+    pixels0 = project(shot0.calibration, view.seen[:, :2].clip(-9, 9))
+    inside = known & view.in_front & shot0.sees(pixels0)
+    pixels0[~inside] = 0
+    ratio = _lookup(shot0.depth.image(), pixels0) * view.seen[:, 2]  # measured over predicted depth
+    compared = inside & (ratio > 0)
+    if compared.sum() < 50:
+        return 0.0, 0.0
+    same = compared & (np.abs(ratio - 1) < 0.15)
+    free_space = (compared & (ratio > 1.15)).sum() / compared.sum()
+
+    zoom = np.median(view.seen[compared, 2] * depth1[compared])
+    zoom *= focal_px(shot0.calibration) / focal_px(shot1.calibration)
+    grey1 = _smooth_lookup(shot1.grey, pixels1, step).reshape(x.shape)
+    grey0 = _smooth_lookup(shot0.grey, pixels0, step * zoom).reshape(x.shape)
+    return float(free_space), _unlike_share(grey0, grey1, same.reshape(x.shape))
+
+
+def _unlike_share(grey0: np.ndarray, grey1: np.ndarray, valid: np.ndarray) -> float:
+    def total(values: np.ndarray) -> np.ndarray:
+        return cv2.blur(values * valid.astype(np.float32), (7, 7))
+
+    share = total(np.ones_like(grey0))
+    count = np.maximum(share, 1e-6)
+    mean0, mean1 = total(grey0) / count, total(grey1) / count
+    variance0, variance1 = total(grey0**2) / count - mean0**2, total(grey1**2) / count - mean1**2
+    covariance = total(grey0 * grey1) / count - mean0 * mean1
+    textured = (share > 0.7) & (
+        np.maximum(variance0, variance1) > 0.04 * grey1[valid].var() if valid.any() else False
+    )
+    if textured.sum() < 20:
+        return 0.0
+    correlation = covariance / np.sqrt(np.maximum(variance0 * variance1, 1e-6))
+    return float(np.mean(correlation[textured] < 0.5))
+
+
+def _share_found(pair: Pair, estimate: PoseEstimate) -> float:
+    """Without dense depth: of the regions where view 0's points should appear, those that have matches."""
+    features, shot1 = pair.view0.features[pair.view0.features.sharp], pair.view1.shot
+    rays = np.nan_to_num(unproject(pair.view0.shot.calibration, features.pixels))
+    view = reproject_rays(invert(estimate.camera0_from_camera1), rays, features.depths.value)
+    expected = project(shot1.calibration, view.seen[:, :2].clip(-9, 9))
+    expected = expected[view.in_front & shot1.sees(expected, 16)]
+    cell = np.sqrt(shot1.grey.size) / 12
+    should, did = (
+        np.unique((p // cell).astype(int) @ (1, 1000)) for p in (expected, pair.points1[estimate.inliers])
+    )
+    return float(np.isin(should, did).mean()) if len(should) else 0.0
+
+
+def _lookup(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    x, y = np.rint(pixels).astype(int).T
+    return np.nan_to_num(image[y, x])
+
+
+def _smooth_lookup(grey: np.ndarray, pixels: np.ndarray, step: float) -> np.ndarray:
+    side = 2 * int(np.clip(step, 1, 40)) + 1
+    return _lookup(cv2.blur(grey, (side, side)), pixels).astype(np.float32)

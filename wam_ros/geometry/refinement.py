@@ -1,0 +1,143 @@
+"""Refines the pose between two views together with the depths of their points.
+
+One estimator serves every camera: a point with a sharp depth acts as in PnP, a point without one
+gives an epipolar constraint, and everything between is weighed by its uncertainty.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
+from wam_ros.geometry.rigid import from_vector, invert
+
+_CAUCHY_CHI2 = 6.0
+_CELLS = 6  # a side of the grid within whose cells errors may be correlated
+_LENGTH_VARIANCE = 100.0  # of a translation whose length is arbitrary
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """N matches. Ray errors are measured in view 1."""
+
+    rays0: np.ndarray  # (N, 2)
+    rays1: np.ndarray  # (N, 2)
+    depths0: InverseDepths  # every sigma finite: see InverseDepths.filled
+    depths1: InverseDepths
+
+    def __getitem__(self, index: np.ndarray) -> "Views":
+        return Views(self.rays0[index], self.rays1[index], self.depths0[index], self.depths1[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    camera0_from_camera1: np.ndarray
+    covariance: np.ndarray
+    depths0: InverseDepths  # what both views together say
+    depths1: InverseDepths
+    ray_error: np.ndarray  # (N,); inf behind a camera
+    depth_error: np.ndarray  # (N,), the larger misfit of the two given depths, in their sigmas
+
+
+class _Linearisation:
+    """The weighted least-squares problem at one pose, with each point's depth solved for and eliminated."""
+
+    def __init__(self, views: Views, pose: np.ndarray, inverse_depth: np.ndarray, ray_sigma: float) -> None:
+        self.view = view = reproject_rays(invert(pose), views.rays0, inverse_depth)
+        weight = np.full(view.seen.shape, 1 / ray_sigma)
+        weight[:, 2] = 1 / views.depths1.sigma
+        weight *= view.in_front[:, None]
+        residual = (view.seen - np.column_stack([views.rays1, views.depths1.value])) * weight
+        by_depth, prior_weight = view.by_depth * weight, 1 / views.depths0.sigma
+        prior = (inverse_depth - views.depths0.value) * prior_weight
+
+        self.depth_information = np.einsum("ni,ni->n", by_depth, by_depth) + prior_weight**2
+        slope = np.einsum("ni,ni->n", by_depth, residual) + prior * prior_weight
+        self.depth_step = -slope / self.depth_information
+        self.residual = residual + by_depth * self.depth_step[:, None]
+        self.prior = prior + prior_weight * self.depth_step
+        self.chi2 = np.einsum("ni,ni->n", self.residual, self.residual) + self.prior**2
+
+        by_pose = view.by_pose() * weight[:, :, None]
+        self.coupling = (by_depth[:, None] @ by_pose)[:, 0]
+        self.gradients = (self.residual[:, None] @ by_pose)[:, 0]
+        self._by_pose = by_pose
+
+    def information(self, weight: np.ndarray) -> np.ndarray:
+        rows = (self._by_pose * np.sqrt(weight)[:, None, None]).reshape(-1, 6)
+        return rows.T @ rows - (self.coupling.T * (weight / self.depth_information)) @ self.coupling
+
+
+def refine(
+    views: Views,
+    camera0_from_camera1: np.ndarray,
+    ray_sigma: float,
+    *,
+    iterations: int = 8,
+    free_length: bool = False,
+    start: np.ndarray | None = None,
+) -> Fit:
+    """Robust Gauss-Newton from the given pose and, optionally, inverse depths `start`.
+
+    With `free_length` the translation's length is unobservable, and is kept as given.
+    """
+    pose, inverse_depth = camera0_from_camera1, views.depths0.value if start is None else start
+    for _ in range(iterations):
+        system = _Linearisation(views, pose, inverse_depth, ray_sigma)
+        # Widening the kernel to the typical misfit lets a poor start converge.
+        weight = 1 / (1 + system.chi2 / (_CAUCHY_CHI2 * max(1.0, float(np.median(system.chi2)))))
+        information = system.information(weight)
+        covariance = _inverse(information, _along_translation(pose) if free_length else None)
+        step = -covariance @ (weight @ system.gradients)
+        pose = pose @ from_vector(step)
+        inverse_depth = inverse_depth + system.depth_step - system.coupling @ step / system.depth_information
+        if step @ information @ step < 0.3:
+            break
+
+    system = _Linearisation(views, pose, inverse_depth, ray_sigma)
+    covariance = covariance * _inflation(
+        views.rays1, system.gradients * weight[:, None], covariance, free_length
+    )
+    if free_length:
+        direction = _along_translation(pose)
+        covariance = covariance + _LENGTH_VARIANCE * np.outer(direction, direction)
+    sigma = system.depth_information**-0.5
+    view = system.view
+    return Fit(
+        pose,
+        (covariance + covariance.T) / 2,
+        InverseDepths(inverse_depth + system.depth_step, sigma),
+        InverseDepths(
+            view.seen[:, 2] + view.by_depth[:, 2] * system.depth_step, sigma * np.abs(view.by_depth[:, 2])
+        ),
+        np.where(view.in_front, np.hypot(*system.residual[:, :2].T) * ray_sigma, np.inf),
+        np.maximum(np.abs(system.prior), np.abs(system.residual[:, 2])),
+    )
+
+
+def _along_translation(pose: np.ndarray) -> np.ndarray:
+    direction = pose[:3, :3].T @ pose[:3, 3]
+    return np.concatenate([np.zeros(3), direction / max(float(np.linalg.norm(direction)), 1e-12)])
+
+
+def _inverse(information: np.ndarray, held: np.ndarray | None) -> np.ndarray:
+    """The covariance, with the direction `held` kept still."""
+    information = information + np.diag(1e-6 + 1e-12 * np.diag(information))
+    if held is None:
+        return np.linalg.inv(information)
+    basis = np.linalg.svd(held[None])[2][1:]
+    return basis.T @ np.linalg.inv(basis @ information @ basis.T) @ basis
+
+
+def _inflation(rays: np.ndarray, gradients: np.ndarray, covariance: np.ndarray, free_length: bool) -> float:
+    """How much more the image's regions disagree about the pose than independent errors would make them.
+
+    Neighbouring matches share pixels and depth errors, so their number overstates what they know.
+    """
+    low, span = rays.min(axis=0), np.ptp(rays, axis=0) + 1e-9
+    cell = ((rays - low) / span * _CELLS).astype(int).clip(0, _CELLS - 1) @ (1, _CELLS)
+    sums = (cell == np.arange(_CELLS**2)[:, None]) @ gradients
+    freedom, cells = 5 if free_length else 6, np.count_nonzero(sums[:, 0])
+    scatter = np.sum(sums @ covariance * sums) / freedom
+    # The fit itself absorbs part of each cell's error, and the robust kernel flattens the cost.
+    return 1.5 * max(1.0, float(scatter) * cells / max(cells - freedom, 1))

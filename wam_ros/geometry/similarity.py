@@ -1,0 +1,79 @@
+"""Similarities as 4×4 matrices [s·R, t], and uncertain measurements of them.
+
+A small change is a 7-vector [rotation, translation, log scale], applied on the right.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wam_ros.core.events import RelativePose, Scale
+from wam_ros.geometry.rigid import make_pose, skew, to_vector
+
+# What matches cannot show: calibration error, rolling shutter, warped depth.
+_ROTATION_FLOOR = np.radians(0.05)
+_TRANSLATION_FLOOR = 5e-4
+_SHARE_OF_MOTION = 0.005
+# Parallax too small to see still bounds the travel, at a few hundredths of a keyframe's unit.
+_UNSEEN_TRAVEL = 0.05
+
+
+def scale_of(similarity: np.ndarray) -> float:
+    return float(np.linalg.norm(similarity[:3, 0]))
+
+
+def rigid_part(similarity: np.ndarray) -> np.ndarray:
+    return make_pose(similarity[:3, :3] / scale_of(similarity), similarity[:3, 3])
+
+
+def with_scale(pose: np.ndarray, scale: float) -> np.ndarray:
+    return make_pose(pose[:3, :3] * scale, pose[:3, 3])
+
+
+def difference(similarity: np.ndarray) -> np.ndarray:
+    """How far it is from the identity, as a 7-vector."""
+    return np.append(to_vector(rigid_part(similarity)), np.log(scale_of(similarity)))
+
+
+def adjoint(a_from_b: np.ndarray) -> np.ndarray:
+    rotation, translation = a_from_b[:3, :3] / scale_of(a_from_b), a_from_b[:3, 3]
+    result = np.eye(7)
+    result[:3, :3], result[3:6, 3:6] = rotation, a_from_b[:3, :3]
+    result[3:6, :3], result[3:6, 6] = skew(translation) @ rotation, -translation
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    first_from_second: np.ndarray
+    covariance: np.ndarray  # 7×7
+
+    @classmethod
+    def of(cls, event: RelativePose) -> "Measurement":
+        """With a covariance fit for a graph of real cameras: never exact, and never unbounded."""
+        pose = event.camera0_from_camera1
+        covariance = np.zeros((7, 7))
+        covariance[:6, :6], covariance[6, 6] = event.covariance, event.log_scale_variance + 1e-8
+        if event.scale == Scale.ROTATION_ONLY:
+            covariance[3:6, :] = covariance[:, 3:6] = 0.0
+            covariance[3:6, 3:6] = np.eye(3) * _UNSEEN_TRAVEL**2
+        motion = to_vector(pose)
+        rotation = _ROTATION_FLOOR + _SHARE_OF_MOTION * np.linalg.norm(motion[:3])
+        translation = _TRANSLATION_FLOOR + _SHARE_OF_MOTION * np.linalg.norm(motion[3:])
+        covariance[:6, :6] += np.diag(np.repeat([rotation, translation], 3) ** 2)
+        units = np.array([1, 1, 1, *[1 / event.scale_ratio] * 3, 1])
+        return cls(with_scale(pose, event.scale_ratio), covariance * np.outer(units, units))
+
+    def inverse(self) -> "Measurement":
+        jacobian = adjoint(self.first_from_second)
+        return Measurement(np.linalg.inv(self.first_from_second), jacobian @ self.covariance @ jacobian.T)
+
+    def __matmul__(self, other: "Measurement") -> "Measurement":
+        jacobian = adjoint(np.linalg.inv(other.first_from_second))
+        covariance = jacobian @ self.covariance @ jacobian.T + other.covariance
+        return Measurement(self.first_from_second @ other.first_from_second, covariance)
+
+    def misfit(self, other: "Measurement") -> float:
+        """The squared Mahalanobis distance to another measurement of the same thing."""
+        error = difference(np.linalg.inv(self.first_from_second) @ other.first_from_second)
+        return float(error @ np.linalg.solve(self.covariance + other.covariance, error))
