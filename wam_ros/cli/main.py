@@ -15,12 +15,14 @@ COMMANDS = {
     "match": "match two images and draw the matches",
     "run": "run SLAM on a bag, a data set folder, an image folder or a video",
     "eval": "measure accuracy on image pairs, public benchmarks or a trajectory",
+    "export": "write a saved map as a trajectory, a g2o graph or a PLY cloud",
     "bench": "measure speed beside other matchers",
     "train": "train or fine-tune weights",
     "frontend": "start the front-end ROS node",
     "backend": "start the back-end ROS node",
     "play": "publish a bag or data set on ROS topics",
     "sim": "publish a simulated camera on ROS topics",
+    "trial": "run the live nodes on this machine and measure them",
 }
 ROS_COMMANDS = {"frontend", "backend", "play", "sim"}
 

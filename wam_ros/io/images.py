@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from wam_ros.core.errors import WamError
+from wam_ros.io.faults import naming
 
 MAX_PIXELS = 64_000_000
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -16,17 +17,15 @@ IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tif
 
 def read_image(path: str | Path) -> np.ndarray:
     """uint8, H×W or H×W×3 RGB. The pixels are as stored: a calibration knows nothing of EXIF turns."""
-    return to_uint8(read_pixels(path))
+    pixels = read_pixels(path)
+    with naming(path):
+        return BitDepth().to_uint8(pixels)
 
 
 def read_pixels(path: str | Path) -> np.ndarray:
     """An image file at its own bit depth, H×W or H×W×3 RGB."""
-    try:
+    with naming(path):
         return decode_pixels(Path(path).read_bytes())
-    except OSError as error:
-        raise WamError(f"{path}: {error.strerror}") from error
-    except WamError as error:
-        raise WamError(f"{path}: {error}") from error
 
 
 def write_image(path: str | Path, image: np.ndarray) -> None:
@@ -59,19 +58,23 @@ def check_size(width: int, height: int) -> None:
         raise WamError(f"the image is empty ({width}x{height}); check the camera driver")
 
 
-def used_bits(pixels: np.ndarray) -> int:
-    """The smallest usual sensor depth that holds 16-bit pixels."""
-    highest = int(pixels.max())
-    return next(bits for bits in (8, 10, 12, 14, 16) if highest < 1 << bits)
+class BitDepth:
+    """Reduces a stream to 8 bits. 16-bit images often come from 10- or 12-bit sensors.
 
+    The depth in use only grows, so that a dark frame is not brightened beside its neighbours.
+    """
 
-def to_uint8(pixels: np.ndarray, bits: int | None = None) -> np.ndarray:
-    """Keeps the top 8 of the `bits` in use, since 16-bit images often come from 10- or 12-bit sensors."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    if pixels.dtype != np.uint16:
-        raise WamError(f"{pixels.dtype} pixels are not a camera image; is this a depth image?")
-    return (pixels >> ((bits or used_bits(pixels)) - 8)).astype(np.uint8)
+    def __init__(self) -> None:
+        self._bits = 8
+
+    def to_uint8(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.dtype == np.uint8:
+            return pixels
+        if pixels.dtype != np.uint16:
+            raise WamError(f"{pixels.dtype} pixels are not a camera image; is this a depth image?")
+        used = int(pixels.max()).bit_length()
+        self._bits = max(self._bits, used + used % 2)
+        return (pixels >> (self._bits - 8)).astype(np.uint8)
 
 
 def _size_from_header(data: bytes) -> tuple[int, int]:

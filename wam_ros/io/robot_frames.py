@@ -27,12 +27,12 @@ class RobotFrames:
     def graph_event(self, event: GraphEvent) -> GraphEvent:
         if not isinstance(event, Keyframe):
             return event
-        return replace(event, odom_from_camera=self._in_odom(event.odom_from_camera, event.metric))
+        return replace(event, odom_from_camera=self.in_odom(event.odom_from_camera, event.metric))
 
     def odometry(self, event: Odometry) -> Odometry:
         """The same measurement for the base, which then stands in `frame_id` and `odom_from_camera`."""
         metric = event.scale == Scale.METRIC
-        odom_from_camera = self._in_odom(event.odom_from_camera, metric)
+        odom_from_camera = self.in_odom(event.odom_from_camera, metric)
         mount = self._scaled_mount(metric)
         if mount is None:
             return replace(event, odom_from_camera=odom_from_camera)
@@ -49,7 +49,7 @@ class RobotFrames:
         """A lever arm in metres means nothing beside one camera's own units."""
         return self.mount if metric or self.mount is None else make_pose(self.mount[:3, :3], (0, 0, 0))
 
-    def _in_odom(self, start_from_camera: np.ndarray, metric: bool) -> np.ndarray:
+    def in_odom(self, start_from_camera: np.ndarray, metric: bool) -> np.ndarray:
         if self._origin is None:
             mount = self._scaled_mount(metric)
             self._origin = BODY_FROM_OPTICAL if mount is None else mount

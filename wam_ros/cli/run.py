@@ -1,0 +1,101 @@
+"""`wam run`: SLAM on a recording."""
+
+import argparse
+import json
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from wam_ros.cli.options import non_negative_int
+from wam_ros.cli.progress import progress
+from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
+from wam_ros.runner.run import EXPORTS, RunOptions, run_slam
+
+# Options that are short for one setting.
+_SETTINGS = {
+    "matcher": "matcher.name",
+    "weights": "matcher.weights",
+    "device": "matcher.device",
+    "load_map": "map.load",
+    "save_map": "map.save",
+    "localise_only": "map.localise_only",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, help="a bag, a TUM, EuRoC or KITTI folder, a folder of images, or a video")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("--matcher", choices=["wam", "sift", "orb"], help="default: wam")
+    add("--weights", help="small (default), outdoor or a file")
+    add("--device", help="auto (default), cpu or cuda")
+    add("--worker-delay", type=non_negative_int, default=0, metavar="FRAMES", help="match this late, as live")
+    add("--no-backend", action="store_true", help="odometry alone, which needs no GTSAM")
+    add = parser.add_argument_group("maps").add_argument
+    add("--save-map", metavar="FILE", help="save the map at the end")
+    add("--load-map", metavar="FILE", help="continue this map")
+    add(
+        "--localise-only",
+        action="store_true",
+        help="find the camera in the loaded map, and add nothing to it",
+    )
+    add = parser.add_argument_group("further output").add_argument
+    add("--mcap", action="store_true", help="record what the nodes would publish, in the bag DIR/published")
+    add("--export", nargs="+", choices=EXPORTS, default=[], help=f"also write {', '.join(EXPORTS.values())}")
+    add("--json", action="store_true", help="print report.json instead of a summary")
+    add_source_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    given = {name: value for option, name in _SETTINGS.items() if (value := getattr(args, option))}
+    config = config_from_arguments(args).with_values(given)
+    source = source_from_arguments(args.source, args, config)
+    with _first_ctrl_c() as interrupted:
+        options = RunOptions(
+            args.worker_delay,
+            not args.no_backend,
+            args.mcap,
+            tuple(args.export),
+            lambda frames: progress(frames, source.mode, "frame", source.frame_count or None),
+            interrupted.is_set,
+        )
+        figures = run_slam(source, config, args.out, options)
+    print(json.dumps(figures, indent=1) if args.json else _summary(figures, args.out))
+    return 130 if figures["interrupted"] else 0
+
+
+@contextmanager
+def _first_ctrl_c() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets the event, so that the run can keep what it has. The second ends it."""
+    pressed = threading.Event()
+
+    def note(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _summary(figures: dict[str, Any], out: Path) -> str:
+    frames, errors, maps = figures["frames"], figures["errors"], figures["maps"]
+    accepted = sum(bool(loop["accepted"]) for loop in figures["loops"])
+    lines = [
+        f"{figures['mode']}, {figures['matcher']['matcher']}: {frames['in_map']} of {frames['read']} frames in "
+        f"{'one map' if len(maps) == 1 else f'the first of {len(maps)} maps'}; keyframes {figures['keyframes']}, "
+        f"loops {accepted}; {figures['seconds']:.1f} s{', interrupted' if figures['interrupted'] else ''}"
+    ]
+    if errors:
+        before = figures["odometry_errors"]
+        lines.append(
+            f"ATE {errors['ate_rmse_m']:.3f} m over {errors['path_m']:.1f} m, {errors['alignment']}-aligned"
+            + (f" (odometry {before['ate_rmse_m']:.3f} m)" if before else "")
+            + f"; rotation error {errors['rotation_rmse_deg']:.2f}° RMS"
+        )
+    return "\n".join([*lines, f"report: {out / 'report.html'}"])

@@ -1,0 +1,73 @@
+"""The options of every command that reads a recording."""
+
+import argparse
+import re
+from pathlib import Path
+
+import yaml
+
+from wam_ros.cli.options import positive_float
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.io.bag_topics import FLAGS
+from wam_ros.io.source import Source, SourceOptions
+from wam_ros.io.sources import open_source
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    """All but the recording's own path."""
+    add = parser.add_argument_group("the recording").add_argument
+    add("--mode", choices=["mono", "stereo", "rgbd"], help="default: the best that the recording allows")
+    add("--calibration", metavar="FILE", help="a ROS, Kalibr, EuRoC, OpenCV or KITTI calibration")
+    add("--ground-truth", metavar="FILE|TOPIC", help="the camera's true poses, if the recording has none")
+    add("--frames", type=_frame_range, default=(0, None), metavar="START:STOP", help="as a Python slice")
+    add("--fps", type=positive_float, help="the frame rate of an image folder (default: 30) or a video")
+    for role, flag in FLAGS.items():
+        add(flag, dest=f"topic:{role}", metavar="TOPIC", help=f"a bag's topic for {role}")
+    add = parser.add_argument_group("settings").add_argument
+    add("--config", type=Path, metavar="FILE", help="settings, such as the config.yaml of an earlier run")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="one setting, as input.rectified=true",
+    )
+
+
+def config_from_arguments(args: argparse.Namespace) -> Config:
+    config = Config.load(args.config) if args.config else Config()
+    values: dict[str, object] = {"input.calibration": args.calibration} if args.calibration else {}
+    defaults = config.values()
+    for assignment in args.set:
+        name, *text = re.split(":?=", assignment, maxsplit=1)
+        if not text:
+            raise WamError(f"--set {assignment}: write NAME=VALUE")
+        values[name] = _typed(text[0], defaults.get(name, ""))
+    return config.with_values(values)
+
+
+def source_from_arguments(path: str | Path, args: argparse.Namespace, config: Config) -> Source:
+    """The mode is that of --mode, else that of --set or --config, else the recording's best."""
+    stated = any(re.match("mode:?=", assignment) for assignment in args.set)
+    stated = stated or (args.config and "mode" in (yaml.safe_load(args.config.read_bytes()) or {}))
+    topics = {role: topic for role in FLAGS if (topic := getattr(args, f"topic:{role}"))}
+    mode = args.mode or (config.mode if stated else None)
+    return open_source(path, config, SourceOptions(mode, topics, args.ground_truth, args.fps, *args.frames))
+
+
+def _typed(text: str, default: object) -> object:
+    """Text that does not fit is passed on, for the configuration to refuse by name."""
+    if isinstance(default, bool):
+        return {"true": True, "false": False}.get(text.lower(), text)
+    try:
+        return type(default)(text) if isinstance(default, int | float) else text
+    except ValueError:
+        return text
+
+
+def _frame_range(text: str) -> tuple[int, int | None]:
+    parts = re.fullmatch(r"(\d{0,15}):(\d{0,15})", text)
+    if not parts or (parts[2] and int(parts[2]) <= int(parts[1] or 0)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a range such as 0:280, 320: or :100")
+    return int(parts[1] or 0), int(parts[2]) if parts[2] else None

@@ -1,0 +1,33 @@
+"""A keyframe's image and depth, to and from the bytes that it carries."""
+
+import cv2
+import numpy as np
+
+from wam_ros.core.events import Keyframe
+
+
+def compress_image(image: np.ndarray) -> bytes:
+    pixels = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
+
+
+def compress_depth(depth_m: np.ndarray) -> bytes:
+    """Depth that 16 bits of millimetres cannot hold becomes unknown."""
+    millimetres = np.where((depth_m > 0) & (depth_m < 65.535), depth_m * 1000 + 0.5, 0).astype(np.uint16)
+    return cv2.imencode(".png", millimetres)[1].tobytes()
+
+
+def keyframe_image(keyframe: Keyframe) -> np.ndarray | None:
+    """Grey or RGB, as it was taken; None when the keyframe has no readable image."""
+    pixels = _decode(keyframe.image, cv2.IMREAD_ANYCOLOR)
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels is not None and pixels.ndim == 3 else pixels
+
+
+def keyframe_depth(keyframe: Keyframe) -> np.ndarray | None:
+    """Metres, 0 where unknown."""
+    millimetres = _decode(keyframe.depth, cv2.IMREAD_ANYDEPTH)
+    return None if millimetres is None else millimetres.astype(np.float32) / np.float32(1000)
+
+
+def _decode(data: bytes, flags: int) -> np.ndarray | None:
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None

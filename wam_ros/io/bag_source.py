@@ -1,0 +1,136 @@
+"""A bag as a recording: its messages go through the same assembler as the live node's."""
+
+import itertools
+import weakref
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Notice
+from wam_ros.core.frame import Frame
+from wam_ros.io.assembler import FrameAssembler
+from wam_ros.io.bag import TF_TYPES, Bag
+from wam_ros.io.bag_topics import CameraTopics
+from wam_ros.io.image_messages import stamp_ns
+from wam_ros.io.source import Source, SourceOptions, choose_mode
+from wam_ros.io.trajectories import Trajectory
+from wam_ros.io.transforms import TransformTree, named_from_optical, pose_from_message
+
+_POSE_TYPES = (
+    "nav_msgs/msg/Odometry",
+    "geometry_msgs/msg/PoseStamped",
+    "geometry_msgs/msg/PoseWithCovarianceStamped",
+    "geometry_msgs/msg/TransformStamped",
+)
+_EARLY_TF_MESSAGES = 200
+
+
+def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
+    bag = Bag(path)
+    cameras = CameraTopics(bag, options.topics)
+    static, rig = _transforms(bag)
+    mode, topics = _choose(bag, cameras, rig, config, options)
+    config = replace(config, mode=mode)
+    FrameAssembler(config)  # refuses a bad calibration file now, rather than when reading starts
+    truth = None
+    if options.ground_truth and not Path(options.ground_truth).is_file():
+        truth = _ground_truth(bag, options.ground_truth, static, cameras.frame(topics["image"]), config)
+    count = len(range(bag.topics[topics["image"]].count)[options.start : options.stop])
+
+    def read() -> Iterator[Frame | Notice]:
+        yield from _replay(bag, FrameAssembler(config, topics, rig.lookup), topics, options)
+        yield from (Notice(f"bag:{index}", problem, "bag") for index, problem in enumerate(bag.problems))
+
+    weakref.finalize(read, bag.close)
+    calibrated = "camera_info" in topics or bool(config.input.calibration)
+    return Source(path, "bag", mode, count, read, calibrated, truth, topics, static)
+
+
+def _choose(
+    bag: Bag, cameras: CameraTopics, rig: TransformTree, config: Config, options: SourceOptions
+) -> tuple[str, dict[str, str]]:
+    """The mode, and its topics by role."""
+    wanted = options.mode or ("stereo" if "right/image" in options.topics else None)
+    wanted = wanted or ("rgbd" if "depth" in options.topics else None)
+    image = cameras.image(wanted)
+    depth, right = cameras.depth(image), cameras.right(image)
+    offers = {"mono": cameras.with_infos({"image": image})}
+    if depth:
+        topics = cameras.with_infos({"image": image, "depth": depth})
+        frames = cameras.frame(image), cameras.frame(depth)
+        aligned = frames[0] == frames[1] or not all(frames) or config.input.depth_registered
+        if wanted or aligned or ("depth/camera_info" in topics and rig.lookup(*frames) is not None):
+            offers["rgbd"] = topics
+        else:
+            bag.problems.append(
+                f"{depth} is not used: it is in frame {frames[1]!r}, not {frames[0]!r}, and the bag lacks its "
+                "camera_info or the transform; record those or aligned depth, or set input.depth_registered"
+            )
+    if right:
+        offers["stereo"] = cameras.with_infos({"image": image, "right/image": right})
+    mode = choose_mode(wanted, list(offers)[1:], bag.path)
+    return mode, offers[mode]
+
+
+def _replay(
+    bag: Bag, assembler: FrameAssembler, topics: dict[str, str], options: SourceOptions
+) -> Iterator[Frame | Notice]:
+    for role, topic in topics.items():
+        if role.endswith("camera_info"):  # the first one also describes the images recorded before it
+            assembler.collect(role, bag.first(topic))
+    yield from assembler.stop_waiting()
+    exposures = (
+        exposure
+        for topic, message in bag.messages(topics.values())
+        for role in topics
+        if topics[role] == topic
+        for exposure in assembler.collect(role, message)
+    )
+    for exposure in itertools.islice(exposures, options.start, options.stop):
+        yield from assembler.decode(exposure)
+    assembler.finish()
+    if never_paired := [notice for notice in assembler.check() if notice.key.startswith("unpaired")]:
+        yield from never_paired
+    elif assembler.unpaired:
+        yield Notice("unpaired", f"{assembler.unpaired} images had no partner within input.max_skew_ms")
+
+
+def _transforms(bag: Bag) -> tuple[TransformTree, TransformTree]:
+    """/tf_static alone; and with the start of /tf, where older drivers put a camera's inner transforms."""
+    static, rig = TransformTree(), TransformTree()
+    topics = [name for name, topic in bag.topics.items() if topic.type in TF_TYPES]
+    fixed = [name for name in topics if name.endswith("tf_static")]
+    for _, message in itertools.islice(bag.messages(set(topics) - set(fixed)), _EARLY_TF_MESSAGES):
+        rig.add(message)
+    for _, message in bag.messages(fixed):
+        static.add(message)
+        rig.add(message)
+    return static, rig
+
+
+def _ground_truth(bag: Bag, topic: str, static: TransformTree, camera: str, config: Config) -> Trajectory:
+    """Messages that name no child frame are taken as poses of the frame that the images name."""
+    known = [name for name, entry in bag.topics.items() if entry.type in _POSE_TYPES]
+    if topic not in known:
+        raise WamError(
+            f"{topic}: neither a file nor a topic of poses; {bag.path} has {', '.join(known) or 'none'}"
+        )
+    child = getattr(bag.first(topic), "child_frame_id", "") or camera
+    child_from_camera = static.lookup(child, camera)
+    if child_from_camera is None:
+        raise WamError(f"{topic}: its poses are of {child!r}, which /tf_static does not link to {camera!r}")
+    child_from_optical = child_from_camera @ named_from_optical(config.input.frame_axes)
+    poses: list[tuple[int, np.ndarray]] = []
+    for _, message in bag.messages([topic]):
+        if hasattr(message, "transform"):
+            pose = pose_from_message(message.transform.translation, message.transform.rotation)
+        else:
+            inner = getattr(message.pose, "pose", message.pose)
+            pose = pose_from_message(inner.position, inner.orientation)
+        if pose is not None:
+            poses.append((stamp_ns(message), pose @ child_from_optical))
+    return Trajectory.from_poses(poses).in_time_order()

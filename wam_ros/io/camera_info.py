@@ -1,0 +1,86 @@
+"""A camera as ROS describes it (REP 104), whether the values come from a message or a file."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wam_ros.core.calibration import Calibration
+from wam_ros.core.errors import WamError
+from wam_ros.geometry import rigid
+
+
+@dataclass(frozen=True, eq=False)
+class CameraInfo:
+    """Unchecked values; `calibration` checks them."""
+
+    size: tuple[int, int]  # width and height at full resolution; zeros where a file does not say
+    matrix: np.ndarray  # K
+    model: str = "plumb_bob"
+    distortion: tuple[float, ...] = ()
+    rectification: np.ndarray = field(default_factory=lambda: np.eye(3))  # R
+    projection: np.ndarray = field(default_factory=lambda: np.zeros((3, 4)))  # P
+    binning: tuple[int, int] = (1, 1)
+    roi: tuple[int, int, int, int] = (0, 0, 0, 0)  # x, y, width, height
+    rig_from_camera: np.ndarray | None = None  # where a file gives extrinsics outright
+
+    @classmethod
+    def from_message(cls, message: Any) -> "CameraInfo":
+        # ROS 1 names the matrices in upper case.
+        k, d, r, p = (
+            np.array(getattr(message, n if hasattr(message, n) else n.upper()), float) for n in "kdrp"
+        )
+        roi = message.roi
+        return cls(
+            (message.width, message.height),
+            k.reshape(3, 3),
+            message.distortion_model,
+            tuple(d),
+            r.reshape(3, 3) if r.any() else np.eye(3),
+            p.reshape(3, 4),
+            (message.binning_x or 1, message.binning_y or 1),
+            (roi.x_offset, roi.y_offset, roi.width, roi.height),
+        )
+
+    def calibration(self, image_shape: tuple[int, ...], rectified: bool = False) -> Calibration:
+        """Describes the pixels as received. The image's shape is used only where no size was given."""
+        # Kalibr and OpenCV files have no P: their images are rectified by undistorting with K.
+        matrix = self.projection if rectified and self.projection.any() else self.matrix
+        x, y, width, height = self.roi
+        across, down = self.binning
+        return Calibration(
+            (width or self.size[0]) // across or image_shape[1],
+            (height or self.size[1]) // down or image_shape[0],
+            matrix[0, 0] / across,
+            matrix[1, 1] / down,
+            (matrix[0, 2] - x + 0.5) / across - 0.5 if across > 1 else matrix[0, 2] - x,
+            (matrix[1, 2] - y + 0.5) / down - 0.5 if down > 1 else matrix[1, 2] - y,
+            *(() if rectified else (self.model, self.distortion)),
+        )
+
+    def rectified_position(self) -> np.ndarray:
+        """Where P puts the camera in the first camera's rectified frame."""
+        if not np.isfinite(self.projection).all():
+            raise WamError("P is not finite: calibrate the camera again")
+        if np.linalg.det(self.projection[:, :3]) == 0:
+            return np.zeros(3)
+        return -np.linalg.solve(self.projection[:, :3], self.projection[:, 3])
+
+
+def stereo_extrinsics(left: CameraInfo, right: CameraInfo, rectified: bool) -> np.ndarray | None:
+    """left_from_right, or None where the two descriptions hold no baseline."""
+    if left.rig_from_camera is not None and right.rig_from_camera is not None:
+        pose = rigid.invert(left.rig_from_camera) @ right.rig_from_camera
+        return as_rectified(pose) if rectified else pose
+    baseline = right.rectified_position() - left.rectified_position()
+    if not baseline.any():
+        return None
+    if rectified:
+        return rigid.make_pose(np.eye(3), baseline)
+    return rigid.make_pose(left.rectification.T @ right.rectification, left.rectification.T @ baseline)
+
+
+def as_rectified(left_from_right: np.ndarray) -> np.ndarray:
+    """Rectification turns both cameras until they differ by a step along x."""
+    step = left_from_right[:3, 3]
+    return rigid.make_pose(np.eye(3), (float(np.copysign(np.linalg.norm(step), step[0])), 0.0, 0.0))

@@ -1,0 +1,197 @@
+"""Recordings kept as image files: the TUM, EuRoC and KITTI layouts, and plain folders."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from natsort import natsorted
+
+from wam_ros.core.calibration import Calibration
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Notice
+from wam_ros.core.frame import Frame
+from wam_ros.core.input_config import InputConfig
+from wam_ros.geometry import rigid
+from wam_ros.io.calibration_files import configured_cameras, read_cameras
+from wam_ros.io.camera_info import CameraInfo, stereo_extrinsics
+from wam_ros.io.depth import depth_in_metres
+from wam_ros.io.faults import naming
+from wam_ros.io.images import IMAGE_SUFFIXES, BitDepth, read_pixels
+from wam_ros.io.source import Source, SourceOptions, choose_mode
+from wam_ros.io.text import read_rows
+from wam_ros.io.trajectories import SECOND_NS, Trajectory, nearest_stamps, parse_stamp_ns, read_trajectory
+
+DEFAULT_RATE_HZ = 30.0
+# The TUM RGB-D sequences come without calibration; these are the values on the benchmark's site.
+_FREIBURG = {
+    "freiburg1": (517.3, 516.5, 318.6, 255.3, 0.2624, -0.9531, -0.0054, 0.0026, 1.1633),
+    "freiburg2": (520.9, 521.0, 325.1, 249.7, 0.2312, -0.7849, -0.0033, -0.0001, 0.9172),
+    "freiburg3": (535.4, 539.2, 320.1, 247.6),
+}
+
+Stream = list[tuple[int, Path]]  # stamps and files
+
+
+@dataclass(frozen=True)
+class _Layout:
+    kind: str
+    images: Stream
+    partners: dict[str, Stream] = field(default_factory=dict)  # by the mode that they allow
+    left: CameraInfo | None = None
+    right: CameraInfo | None = None
+    depth_unit_m: float = 0.0
+
+
+def open_folder(path: Path, config: InputConfig, options: SourceOptions) -> Source:
+    root = path / "mav0" if (path / "mav0").is_dir() else path
+    left, right = configured_cameras(config)
+    if (root / "rgb.txt").exists():
+        layout = _tum(root, left)
+    elif (root / "cam0/data.csv").exists():
+        layout = _euroc(root, left, right)
+    elif (root / "image_0").is_dir() or (root / "image_2").is_dir():
+        layout = _kitti(root, left, right)
+    else:
+        layout = _plain(root, left, options.rate_hz or DEFAULT_RATE_HZ)
+    if not layout.images:
+        raise WamError(f"{path}: no images, and not a bag or a TUM, EuRoC or KITTI folder")
+    mode = choose_mode(options.mode, [mode for mode, files in layout.partners.items() if files], path)
+    if mode == "stereo" and _left_from_right(layout, config) is None:
+        raise WamError(f"{path}: the calibration gives no right camera with a baseline; or use --mode mono")
+    images = layout.images[options.start : options.stop]
+    truth = None if options.ground_truth else _ground_truth(root, layout)
+    read = partial(_read, layout, images, mode, config)
+    return Source(path, layout.kind, mode, len(images), read, layout.left is not None, truth)
+
+
+def _tum(root: Path, left: CameraInfo | None) -> _Layout:
+    left = left or _camera_beside(root)
+    for name, (fx, fy, cx, cy, *distortion) in _FREIBURG.items():
+        if left is None and name in root.resolve().name:
+            matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+            left = CameraInfo((640, 480), matrix, distortion=tuple(distortion))
+    depth = _listed(root / "depth.txt", root, SECOND_NS) if (root / "depth.txt").exists() else []
+    return _Layout("tum", _listed(root / "rgb.txt", root, SECOND_NS), {"rgbd": depth}, left, None, 1 / 5000)
+
+
+def _euroc(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _Layout:
+    def camera(name: str) -> CameraInfo | None:
+        file = root / name / "sensor.yaml"
+        return read_cameras(file)[0] if file.exists() else None
+
+    def images(name: str) -> Stream:
+        file = root / name / "data.csv"
+        return _listed(file, root / name / "data", 1) if file.exists() else []
+
+    cameras = (left, right) if left else (camera("cam0"), right or camera("cam1"))
+    return _Layout("euroc", images("cam0"), {"stereo": images("cam1")}, *cameras)
+
+
+def _kitti(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _Layout:
+    first = 0 if (root / "image_0").is_dir() else 2
+    stamps = [parse_stamp_ns(row) for row in read_rows(root / "times.txt")]
+
+    def images(number: int) -> Stream:
+        """A file's name is its line in times.txt, so a missing file shifts nothing."""
+        files = _image_files(root / f"image_{number}")
+        if stray := [file for file in files if not file.stem.isdecimal() or int(file.stem) >= len(stamps)]:
+            raise WamError(
+                f"{stray[0]}: its name is not the number of one of the {len(stamps)} lines of times.txt"
+            )
+        return [(stamps[int(file.stem)], file) for file in files]
+
+    if left is None:
+        left, listed_right = [*read_cameras(root / "calib.txt")[first:], None, None][:2]
+        right = right or listed_right
+    return _Layout("kitti", images(first), {"stereo": images(first + 1)}, left, right)
+
+
+def _plain(root: Path, left: CameraInfo | None, rate_hz: float) -> _Layout:
+    images = [(round(index * SECOND_NS / rate_hz), file) for index, file in enumerate(_image_files(root))]
+    return _Layout("images", images, left=left or _camera_beside(root))
+
+
+def _ground_truth(root: Path, layout: _Layout) -> Trajectory | None:
+    candidates = {
+        "euroc": [root / "state_groundtruth_estimate0/data.csv"],
+        "kitti": [root / "poses.txt", root.resolve().parent.parent / "poses" / f"{root.resolve().name}.txt"],
+    }.get(layout.kind, [root / "groundtruth.txt"])
+    file = next(filter(Path.exists, candidates), None)
+    if file is None:
+        return None
+    truth = read_trajectory(file)
+    if layout.kind == "euroc":  # poses of the body
+        sensor = root / "cam0/sensor.yaml"
+        body_from_camera = read_cameras(sensor)[0].rig_from_camera if sensor.exists() else None
+        return None if body_from_camera is None else replace(truth, poses=truth.poses @ body_from_camera)
+    if layout.kind == "kitti" and layout.left:  # poses of camera 0, one for each line of times.txt
+        stamps = [parse_stamp_ns(row) for row in read_rows(root / "times.txt")]
+        offset = rigid.make_pose(np.eye(3), layout.left.rectified_position())
+        return Trajectory.from_poses(zip(stamps, truth.poses @ offset, strict=False))
+    return truth.in_time_order() if truth.stamped else None
+
+
+def _read(layout: _Layout, images: Stream, mode: str, config: InputConfig) -> Iterator[Frame | Notice]:
+    partners, bit_depth = layout.partners.get(mode, []), BitDepth()
+    nearest = (
+        nearest_stamps([stamp for stamp, _ in partners], [stamp for stamp, _ in images]) if partners else []
+    )
+    for index, (stamp, file) in enumerate(images):
+        partner_stamp, partner = partners[nearest[index]] if partners else (stamp, file)
+        if (skew_ms := abs(partner_stamp - stamp) / 1e6) > config.max_skew_ms:
+            problem = f"the nearest partner, {partner}, is {skew_ms:.1f} ms away; see input.max_skew_ms"
+            yield Notice("unpaired", f"{file}: {problem}")
+            continue
+        try:
+            yield _frame(layout, config, mode, stamp, (file, partner), bit_depth)
+        except WamError as error:
+            yield Notice("unusable", str(error))
+
+
+def _frame(
+    layout: _Layout, config: InputConfig, mode: str, stamp: int, files: tuple[Path, Path], bit_depth: BitDepth
+) -> Frame:
+    def view(file: Path, camera: CameraInfo | None) -> tuple[np.ndarray, Calibration | None]:
+        pixels = read_pixels(file)
+        with naming(file):
+            return bit_depth.to_uint8(pixels), camera and camera.calibration(pixels.shape, config.rectified)
+
+    frame = Frame(stamp, *view(files[0], layout.left))
+    if mode == "rgbd":
+        pixels = read_pixels(files[1])
+        with naming(files[1]):
+            unit_m = config.depth_unit_m or (layout.depth_unit_m if pixels.dtype.kind != "f" else 0.0)
+            return replace(frame, depth_m=depth_in_metres(pixels, unit_m))
+    if mode == "stereo":
+        right, calibration = view(files[1], layout.right)
+        pose = _left_from_right(layout, config)
+        return replace(frame, right=right, right_calibration=calibration, left_from_right=pose)
+    return frame
+
+
+def _left_from_right(layout: _Layout, config: InputConfig) -> np.ndarray | None:
+    return (
+        stereo_extrinsics(layout.left, layout.right, config.rectified)
+        if layout.left and layout.right
+        else None
+    )
+
+
+def _listed(file: Path, folder: Path, unit_ns: int) -> Stream:
+    stream = []
+    for row in read_rows(file):
+        if len(row.fields) != 2:
+            raise WamError(f"{row.where}: expected a stamp and a file name, found {len(row.fields)} fields")
+        stream.append((parse_stamp_ns(row, unit_ns), folder / row.fields[1].replace("\\", "/")))
+    return sorted(stream)
+
+
+def _image_files(folder: Path) -> list[Path]:
+    files = [file for file in folder.glob("*") if file.suffix.lower() in IMAGE_SUFFIXES]
+    return natsorted((file for file in files if not file.name.startswith(".")), key=lambda file: file.name)
+
+
+def _camera_beside(root: Path) -> CameraInfo | None:
+    return read_cameras(root / "camera.yaml")[0] if (root / "camera.yaml").exists() else None

@@ -1,0 +1,43 @@
+"""Opens any kind of recording."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.io.bag import bag_files
+from wam_ros.io.bag_source import open_bag
+from wam_ros.io.folders import open_folder
+from wam_ros.io.source import Source, SourceOptions
+from wam_ros.io.trajectories import read_trajectory
+from wam_ros.io.video import VIDEO_SUFFIXES, open_video
+
+
+def open_source(
+    path: str | Path, config: Config | None = None, options: SourceOptions | None = None
+) -> Source:
+    """Uses `config.input`. The mode comes from `options`, not from `config`."""
+    path, config, options = Path(path), config or Config(), options or SourceOptions()
+    if not path.exists():
+        raise WamError(f"{path}: no such file or folder")
+    if path.name == "metadata.yaml":
+        path = path.parent
+    if bag_files(path):
+        source = open_bag(path, config, options)
+    elif options.topics:
+        raise WamError(f"{path}: topics can be chosen only in a bag, and this is not one")
+    elif path.is_dir():
+        source = open_folder(path, config.input, options)
+    elif path.suffix.lower() in VIDEO_SUFFIXES:
+        source = open_video(path, config.input, options)
+    else:
+        raise WamError(f"{path}: not a bag (.bag, .db3, .mcap), a video, or a folder of a data set or images")
+    if options.start and not source.frame_count:
+        raise WamError(f"{path}: --frames starts at {options.start}, which is past its end")
+    source = replace(source, first_frame=options.start)
+    if options.ground_truth and source.ground_truth is None:
+        truth = read_trajectory(Path(options.ground_truth))
+        if not truth.stamped:
+            raise WamError(f"{options.ground_truth}: a KITTI file has no stamps; give ground truth as TUM")
+        return replace(source, ground_truth=truth.in_time_order())
+    return source

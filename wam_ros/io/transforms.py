@@ -1,0 +1,72 @@
+"""Fixed transforms between named frames, and the two conventions for a camera's axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wam_ros.core.events import Notice
+from wam_ros.geometry import rigid
+
+# (target, source) -> target_from_source, or None where nothing links them.
+Lookup = Callable[[str, str], np.ndarray | None]
+
+BODY_FROM_OPTICAL = rigid.make_pose(np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]]), (0, 0, 0))
+
+
+class TransformTree:
+    """The latest parent of each frame, from TFMessages."""
+
+    def __init__(self) -> None:
+        self._parents: dict[str, tuple[str, np.ndarray]] = {}
+
+    @property
+    def links(self) -> dict[tuple[str, str], np.ndarray]:
+        """parent_from_child, by (parent, child)."""
+        return {(parent, child): pose for child, (parent, pose) in self._parents.items()}
+
+    def add(self, message: Any) -> None:
+        for link in message.transforms:
+            pose = pose_from_message(link.transform.translation, link.transform.rotation)
+            if pose is not None:
+                self._parents[link.child_frame_id.lstrip("/")] = (link.header.frame_id.lstrip("/"), pose)
+
+    def lookup(self, target: str, source: str) -> np.ndarray | None:
+        above_target = self._ancestors(target)
+        for name, ancestor_from_source in self._ancestors(source).items():
+            if name in above_target:
+                return rigid.invert(above_target[name]) @ ancestor_from_source
+        return None
+
+    def _ancestors(self, frame: str) -> dict[str, np.ndarray]:
+        """ancestor_from_frame, nearest first. Stops at a cycle."""
+        found, name, pose = {}, frame.lstrip("/"), np.eye(4)
+        while name not in found:
+            found[name] = pose
+            name, step = self._parents.get(name, (name, np.eye(4)))
+            pose = step @ pose
+        return found
+
+
+def pose_from_message(position: Any, orientation: Any) -> np.ndarray | None:
+    """None for a zero quaternion or values that are not finite, which publishers use for "unknown"."""
+    xyz = np.array([position.x, position.y, position.z])
+    xyzw = np.array([orientation.x, orientation.y, orientation.z, orientation.w])
+    return rigid.from_quaternion(xyz, xyzw) if np.isfinite([*xyz, *xyzw]).all() and xyzw.any() else None
+
+
+def named_from_optical(frame_axes: str) -> np.ndarray:
+    """From the optical frame to the frame that the images name."""
+    return BODY_FROM_OPTICAL if frame_axes == "body" else np.eye(4)
+
+
+def check_mounting(base_from_optical: np.ndarray, frame_id: str, frame_axes: str) -> Notice | None:
+    """Says so when the camera's mounting is what the wrong `input.frame_axes` would produce."""
+    up = base_from_optical[2, :3]  # the base's z, in optical axes
+    if frame_axes == "optical" and up[2] > 0.8 and "optical" not in frame_id:
+        remedy = "looks straight up; if its x axis points forward, set input.frame_axes to body"
+    elif frame_axes == "body" and "optical" in frame_id:
+        remedy = "is taken as a body frame; if its z axis points forward, set input.frame_axes to optical"
+    else:
+        return None
+    return Notice("frame_axes", f"the camera's frame {frame_id!r} {remedy}")

@@ -1,0 +1,37 @@
+"""One HTML file that holds a run's figures and pictures, and needs nothing else."""
+
+import base64
+import io
+from importlib.resources import files
+
+import jinja2
+from matplotlib.figure import Figure
+
+from wam_ros.io.images import encode_pixels
+from wam_ros.runner.plots import error_figure
+from wam_ros.runner.report import Report
+from wam_ros.runner.samples import Sample
+
+
+def render_html(report: Report, trajectory: Figure, samples: list[Sample], config_yaml: str) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["fixed"] = lambda value, digits: "–" if value is None else f"{value:.{digits}f}"
+    template = environment.from_string(files("wam_ros.runner").joinpath("report.html").read_text("utf-8"))
+    errors = error_figure(report)
+    return template.render(
+        **report.figures,
+        trajectory_plot=_svg_url(trajectory),
+        error_plot=errors and _svg_url(errors),
+        samples=[(sample, _data_url("jpeg", encode_pixels(sample.picture, ".jpg"))) for sample in samples],
+        config=config_yaml,
+    )
+
+
+def _svg_url(figure: Figure) -> str:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="svg")
+    return _data_url("svg+xml", stream.getvalue())
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

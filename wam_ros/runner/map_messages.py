@@ -1,0 +1,90 @@
+"""The back end's map as messages for planners and RViz. The live node and the offline bag share this."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wam_ros.core.events import Kind
+from wam_ros.core.ros_config import RosConfig
+from wam_ros.io.message_factory import MessageFactory
+
+if TYPE_CHECKING:
+    from wam_ros.backend.backend import Backend
+
+MAP_VIEWS = ("path", "graph", "cloud")
+_COLOURS = {"sequential": (0.2, 0.5, 1.0), "loops": (1.0, 0.6, 0.0), "rejected": (1.0, 0.1, 0.1)}
+_LINE_LIST, _ADD, _DELETE = 5, 0, 2  # of visualization_msgs/Marker
+_FLOAT32 = 7  # of sensor_msgs/PointField
+
+
+def current_map(backend: "Backend") -> list[int]:
+    """The keyframes connected to the latest one, or else those of the loaded map."""
+    maps = backend.maps()
+    return next((ids for ids in maps if backend.latest in ids), maps[0] if maps else [])
+
+
+def map_message(factory: MessageFactory, name: str, backend: "Backend", config: RosConfig) -> Any:
+    """One of MAP_VIEWS; None while the map is empty."""
+    if not (ids := current_map(backend)):
+        return None
+    header = factory.header(backend.keyframe(ids[-1]).stamp_ns, config.map_frame)
+    if name == "cloud":
+        return _cloud(factory, header, *backend.point_cloud(config.cloud_points))
+    return {"path": _path, "graph": _graph}[name](factory, header, backend, ids)
+
+
+def _path(factory: MessageFactory, header: Any, backend: "Backend", ids: list[int]) -> Any:
+    poses = [
+        factory.make(
+            "geometry_msgs/PoseStamped",
+            header=factory.header(backend.keyframe(key).stamp_ns, header.frame_id),
+            pose=factory.pose(backend.pose(key)),
+        )
+        for key in ids
+    ]
+    return factory.make("nav_msgs/Path", header=header, poses=poses)
+
+
+def _graph(factory: MessageFactory, header: Any, backend: "Backend", ids: list[int]) -> Any:
+    places = {key: factory.point(backend.pose(key)[:3, 3]) for key in ids}
+    ends: dict[str, list[Any]] = {name: [] for name in _COLOURS}
+    for edge in backend.edges():
+        if edge.keyframe0 in places and edge.keyframe1 in places:
+            name = "rejected" if not edge.accepted else "loops" if edge.kind == Kind.LOOP else "sequential"
+            ends[name] += places[edge.keyframe0], places[edge.keyframe1]
+    markers = [
+        factory.make(
+            "visualization_msgs/Marker",
+            header=header,
+            ns=name,
+            type=_LINE_LIST,
+            action=_ADD if ends[name] else _DELETE,
+            pose=factory.pose(np.eye(4)),
+            scale=factory.vector(np.array([0.01, 0.0, 0.0])),
+            color=factory.make("std_msgs/ColorRGBA", r=red, g=green, b=blue, a=1.0),
+            points=ends[name],
+        )
+        for name, (red, green, blue) in _COLOURS.items()
+    ]
+    return factory.make("visualization_msgs/MarkerArray", markers=markers)
+
+
+def _cloud(factory: MessageFactory, header: Any, xyz: np.ndarray, rgb: np.ndarray) -> Any:
+    rows = np.zeros((len(xyz), 16), np.uint8)
+    rows[:, :12] = np.ascontiguousarray(xyz, "<f4").view(np.uint8)
+    rows[:, 12:15] = rgb[:, ::-1]  # PCL packs 0x00RRGGBB into a field that it calls a float.
+    fields = [
+        factory.make("sensor_msgs/PointField", name=name, offset=4 * index, datatype=_FLOAT32, count=1)
+        for index, name in enumerate(("x", "y", "z", "rgb"))
+    ]
+    return factory.make(
+        "sensor_msgs/PointCloud2",
+        header=header,
+        height=1,
+        width=len(rows),
+        fields=fields,
+        point_step=16,
+        row_step=rows.size,
+        data=factory.sequence(rows, np.uint8),
+        is_dense=True,
+    )

@@ -1,0 +1,105 @@
+"""Writes into a bag what the two nodes would have published."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wam_ros.core.events import Event, GraphEvent, Lost, Odometry, Scale
+from wam_ros.core.ros_config import RosConfig
+from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.bag_writer import BagWriter
+from wam_ros.io.event_messages import GRAPH_TOPICS, graph_message, lost_message, odometry_message
+from wam_ros.io.robot_frames import RobotFrames
+from wam_ros.io.trajectories import SECOND_NS
+from wam_ros.runner.map_messages import MAP_VIEWS, map_message
+
+if TYPE_CHECKING:
+    from wam_ros.backend.backend import Backend
+
+_OK, _WARN = 0, 1  # of diagnostic_msgs/DiagnosticStatus
+# Each view holds the whole map. Written at this much growth, all of them together stay linear in its size.
+_VIEW_GROWTH = 1.1
+
+
+class Recorder:
+    """Messages are logged at the stamp of the frame in hand, on a clock that does not follow jumps back."""
+
+    def __init__(self, bag: BagWriter, config: RosConfig) -> None:
+        self._bag, self._factory, self._config = bag, bag.factory, config
+        self._now_ns = 0
+        self._stamp_ns: int | None = None
+        self._next_status_ns = 0
+        self._faults: dict[str, str] = {}
+        self._map_from_odom = np.eye(4)
+        self._viewed_keyframes = 0
+        self._has_map = self._has_mount = False
+
+    def begin_frame(self, stamp_ns: int) -> None:
+        self._now_ns += max(stamp_ns - (self._stamp_ns or 0), 0)
+        self._stamp_ns = stamp_ns
+
+    def event(self, event: Event, robot: RobotFrames) -> None:
+        """Graph events are already in the robot's frames; odometry is not."""
+        if isinstance(event, GraphEvent):
+            self._write(f"/wam_frontend/{GRAPH_TOPICS[type(event)]}", graph_message(self._factory, event))
+        elif isinstance(event, Odometry):
+            self._odometry(event, robot)
+        elif isinstance(event, Lost) and self._config.publish_lost:
+            child = robot.child_frame(event.frame_id)
+            message = lost_message(self._factory, event.stamp_ns, self._config.odom_frame, child)
+            self._write("/wam_frontend/odometry", message)
+
+    def say(self, key: str, line: str) -> None:
+        self._faults[key] = line
+
+    def map_changed(self, backend: "Backend", *, final: bool = False) -> None:
+        if (correction := backend.map_from_odom()) is not None:
+            self._map_from_odom, self._has_map = correction, True
+        if final or len(backend) >= math.ceil(_VIEW_GROWTH * self._viewed_keyframes):
+            self._viewed_keyframes = len(backend)
+            for name in MAP_VIEWS:
+                if message := map_message(self._factory, name, backend, self._config):
+                    self._write(f"/wam_backend/{name}", message, latched=True)
+
+    def end_frame(self, frame_id: str, frontend: Frontend) -> None:
+        """Once a second, the diagnostics and the debug image."""
+        if self._now_ns < self._next_status_ns:
+            return
+        self._next_status_ns = self._now_ns + SECOND_NS
+        make, status = self._factory.make, frontend.status()
+        values = {**dataclasses.asdict(status), "state": status.state.value, **frontend.describe()}
+        entry = make(
+            "diagnostic_msgs/DiagnosticStatus",
+            level=_WARN if self._faults else _OK,
+            name="/wam_frontend",
+            hardware_id="/wam_frontend",
+            message="; ".join(self._faults.values()) or status.state.value,
+            values=[make("diagnostic_msgs/KeyValue", key=key, value=str(v)) for key, v in values.items()],
+        )
+        self._faults.clear()
+        header = self._factory.header(self._stamp_ns or 0, frame_id)
+        self._write("/diagnostics", make("diagnostic_msgs/DiagnosticArray", header=header, status=[entry]))
+        if (picture := frontend.draw()) is not None:
+            self._write("/wam_frontend/debug_image", self._factory.image(header, picture))
+
+    def _odometry(self, event: Odometry, robot: RobotFrames) -> None:
+        config, moved = self._config, robot.odometry(event)
+        self._write("/wam_frontend/odometry", odometry_message(self._factory, moved, config.odom_frame))
+        if robot.mount is not None and not self._has_mount:
+            self._has_mount = True
+            mount = {(config.base_frame, event.frame_id): robot.mount}
+            self._write("/tf_static", self._factory.tf(event.stamp_ns, mount), latched=True)
+        if event.scale != Scale.METRIC and not config.mono_tf:
+            return
+        if config.publish_odom_tf:
+            link = {(config.odom_frame, moved.frame_id): moved.odom_from_camera}
+            self._write("/tf", self._factory.tf(event.stamp_ns, link))
+        if config.publish_map_tf and self._has_map:
+            dated_ns = event.stamp_ns + round(config.tf_tolerance_s * SECOND_NS)
+            link = {(config.map_frame, config.odom_frame): self._map_from_odom}
+            self._write("/tf", self._factory.tf(dated_ns, link))
+
+    def _write(self, topic: str, message: Any, *, latched: bool = False) -> None:
+        self._bag.write(topic, self._now_ns, message, latched=latched)

@@ -1,0 +1,117 @@
+"""The figures of a finished run: the content of report.json."""
+
+import logging
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+import wam_ros
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Kind, RelativePose, Scale
+from wam_ros.geometry import rigid
+from wam_ros.io.trajectories import Trajectory
+from wam_ros.runner.replay import Replay
+from wam_ros.runner.trajectory_errors import Comparison, compare
+
+REPORT_VERSION = 1
+_STATUS_COUNTS = ("posed", "lost", "refused", "repeated", "dropped")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Report:
+    figures: dict[str, Any]
+    maps: list[Trajectory]  # never empty, though the first may hold no pose
+    odometry: Trajectory
+    final_errors: Comparison | None  # of the first map
+    odometry_errors: Comparison | None
+
+
+def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
+    source, status = replay.source, asdict(replay.frontend.status())
+    maps, odometry = replay.maps() or [Trajectory.from_poses([])], replay.odometry()
+    final_errors = _compared(maps[0], replay)
+    odometry_errors = _compared(odometry, replay) if final_errors else None
+    read = len(replay.stamps_ns)
+    figures = {
+        "version": REPORT_VERSION,
+        "wam_ros": wam_ros.__version__,
+        "source": {"path": str(source.path), "kind": source.kind, "topics": dict(source.topics)},
+        "mode": source.mode,
+        "matcher": replay.frontend.describe(),
+        "frames": {
+            "listed": source.frame_count,
+            "read": read,
+            **{name: status[name] for name in _STATUS_COUNTS},
+            "in_map": len(maps[0]),
+            "in_map_share": len(maps[0]) / max(read, 1),
+        },
+        "keyframes": status["keyframes"],
+        "segments": status["segments"],
+        "maps": [len(path) for path in maps],
+        "path_length": maps[0].length,
+        "errors": final_errors and final_errors.summary(),
+        "odometry_errors": odometry_errors and odometry_errors.summary(),
+        "keyframe_pose_errors": _sequential_errors(replay),
+        "loops": _loops(replay),
+        "seconds": seconds,
+        "interrupted": interrupted,
+        "timings_ms": {stage: _spread(times) for stage, times in replay.times_ms.items()},
+        "warnings": [
+            {"count": replay.notice_counts[key], "message": line} for key, line in replay.notices.items()
+        ],
+    }
+    return Report(figures, maps, odometry, final_errors, odometry_errors)
+
+
+def _compared(estimate: Trajectory, replay: Replay) -> Comparison | None:
+    if replay.source.ground_truth is None or len(estimate) < 2:
+        return None
+    try:
+        return compare(
+            estimate, replay.source.ground_truth, "sim3" if replay.source.mode == "mono" else "se3"
+        )
+    except WamError as error:
+        _log.warning("warning: the ground truth is not used: %s", error)
+        return None
+
+
+def _loops(replay: Replay) -> list[dict[str, Any]]:
+    edges = [] if replay.backend is None else replay.backend.edges()
+    accepted = {(edge.keyframe0, edge.keyframe1): edge.accepted for edge in edges}
+    frame_at = {stamp: index for index, stamp in enumerate(replay.stamps_ns, replay.source.first_frame)}
+    return [
+        {
+            "keyframes": [int(pose.keyframe0), int(pose.keyframe1)],
+            "frames": [frame_at.get(pose.stamp0_ns), frame_at.get(pose.stamp_ns)],
+            "stamps_ns": [int(pose.stamp0_ns), int(pose.stamp_ns)],
+            "inliers": int(pose.inliers),
+            "accepted": accepted.get((pose.keyframe0, pose.keyframe1)),
+            **_pose_errors(pose, replay.source.ground_truth),
+        }
+        for pose in replay.relative_poses
+        if pose.kind == Kind.LOOP
+    ]
+
+
+def _sequential_errors(replay: Replay) -> dict[str, float | None]:
+    poses = [pose for pose in replay.relative_poses if pose.kind == Kind.SEQUENTIAL]
+    errors = [_pose_errors(pose, replay.source.ground_truth) for pose in poses]
+    known = {name: [e[name] for e in errors if e[name] is not None] for name in ("error_m", "error_deg")}
+    return {f"median_{name}": float(np.median(np.array(v))) if v else None for name, v in known.items()}
+
+
+def _pose_errors(pose: RelativePose, truth: Trajectory | None) -> dict[str, float | None]:
+    first, second = (truth.at(stamp) if truth else None for stamp in (pose.stamp0_ns, pose.stamp_ns))
+    if first is None or second is None:
+        return {"error_m": None, "error_deg": None}
+    error = rigid.invert(second) @ first @ pose.camera0_from_camera1
+    error_m = float(np.linalg.norm(error[:3, 3])) if pose.scale == Scale.METRIC else None
+    return {"error_m": error_m, "error_deg": rigid.angle_deg(error)}
+
+
+def _spread(times: list[float]) -> dict[str, float]:
+    median, high, most = np.percentile(times, [50, 95, 100]).round(2).tolist()
+    return {"count": len(times), "median": median, "p95": high, "max": most}

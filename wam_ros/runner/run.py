@@ -1,0 +1,155 @@
+"""One offline run, from a recording to the files in a folder."""
+
+import itertools
+import json
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.core.frame import Frame
+from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.bag_writer import BagWriter
+from wam_ros.io.source import Source
+from wam_ros.io.trajectories import write_tum
+from wam_ros.matching.interface import PairMatcher
+from wam_ros.runner.exports import export_map, export_trajectory
+from wam_ros.runner.html_report import render_html
+from wam_ros.runner.plots import trajectory_figure
+from wam_ros.runner.recorder import Recorder
+from wam_ros.runner.replay import Replay
+from wam_ros.runner.report import Report, make_report
+from wam_ros.runner.samples import sample_matches
+
+if TYPE_CHECKING:
+    from wam_ros.backend.backend import Backend
+
+EXPORTS = {"kitti": "trajectory.kitti", "g2o": "graph.g2o", "ply": "cloud.ply"}
+_BAG = "published"
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    worker_delay: int = 0  # frames
+    backend: bool = True
+    mcap: bool = False
+    exports: tuple[str, ...] = ()  # keys of EXPORTS
+    watch: Callable[[Iterable[Frame]], Iterable[Frame]] = iter  # wraps the frames, as a progress bar does
+    interrupted: Callable[[], bool] = bool  # asked before each frame; the frames so far are still written
+
+
+def run_slam(
+    source: Source,
+    config: Config,
+    out: Path,
+    options: RunOptions | None = None,
+    matcher: PairMatcher | None = None,
+) -> dict[str, Any]:
+    """Writes the run's files into `out`, and returns the content of report.json.
+
+    An earlier run's files there are replaced only when this one has a result.
+    """
+    options, config = options or RunOptions(), replace(config, mode=source.mode)
+    _check(source, config, out, options)
+    with ExitStack() as stack:
+        backend = stack.enter_context(_backend(config)) if options.backend else None
+        frontend = stack.enter_context(Frontend(config, matcher, worker_delay=options.worker_delay))
+        out.mkdir(parents=True, exist_ok=True)
+        staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=out)))
+        started = time.perf_counter()
+        with ExitStack() as recording:
+            bag = recording.enter_context(BagWriter(staging / _BAG)) if options.mcap else None
+            replay = Replay(source, config, frontend, backend, bag and Recorder(bag, config.ros))
+            replay.run(
+                itertools.takewhile(lambda _: not options.interrupted(), options.watch(replay.frames()))
+            )
+        report = make_report(replay, time.perf_counter() - started, options.interrupted())
+        if not any(report.maps) and not (options.mcap and report.figures["keyframes"]):
+            raise WamError(f"{source.path}: {_why_nothing(replay)}")
+        _write(staging, replay, report, options)
+        _replace_earlier_run(out, staging)
+        if backend is not None and config.map.save:
+            backend.save(config.map.save)
+    return report.figures
+
+
+def _check(source: Source, config: Config, out: Path, options: RunOptions) -> None:
+    """Refuses now what would otherwise fail after the whole recording."""
+    if not source.calibrated and not options.mcap:
+        raise WamError(
+            f"{source.path}: no calibration, so no poses: pass --calibration FILE "
+            "(or --mcap to record the correspondences alone)"
+        )
+    if out.exists() and not out.is_dir():
+        raise WamError(f"{out}: --out names a folder, and this is a file")
+    if source.kind == "images" and out.resolve() == source.path.resolve():
+        raise WamError(
+            f"{out}: trajectory.png would become a frame of this image folder; choose another --out"
+        )
+    if not options.backend and (config.map.save or config.map.load or set(options.exports) - {"kitti"}):
+        raise WamError("maps, g2o and PLY come from the back end: leave out --no-backend")
+    if config.map.save:
+        target = Path(config.map.save).expanduser()
+        if target.is_dir() or target.resolve() == out.resolve():
+            raise WamError(f"{target}: a map is saved as a file, and this is a folder")
+        folder = next(filter(Path.exists, target.absolute().parents))
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise WamError(f"{target}: cannot save the map in {folder}: {error.strerror}") from error
+
+
+def _backend(config: Config) -> "Backend":
+    try:
+        from wam_ros.backend.backend import Backend
+    except WamError as error:
+        raise WamError(f"{error}; or pass --no-backend for odometry alone") from error
+    return Backend(config)
+
+
+def _why_nothing(replay: Replay) -> str:
+    count = len(replay.stamps_ns)
+    outcome = f"none of its {count} frames could be posed" if count else "no usable frame"
+    commonest = replay.notice_counts.most_common(1)
+    return f"{outcome}: {replay.notices[commonest[0][0]]}" if commonest else outcome
+
+
+def _write(folder: Path, replay: Replay, report: Report, options: RunOptions) -> None:
+    write_tum(folder / "trajectory.tum", report.maps[0])
+    write_tum(folder / "odometry.tum", report.odometry)
+    for number, path in enumerate(report.maps[1:], 1):
+        (folder / "segments").mkdir(exist_ok=True)
+        write_tum(folder / f"segments/{number}.tum", path)
+    for name in options.exports:
+        if name == "kitti":
+            export_trajectory(report.maps[0], folder / EXPORTS[name])
+        elif replay.backend is not None:
+            export_map(replay.backend, folder / EXPORTS[name])
+    settings, figure = replay.config.to_yaml(), trajectory_figure(report)
+    figure.savefig(folder / "trajectory.png", dpi=130)
+    html = render_html(report, figure, sample_matches(replay), settings)
+    (folder / "config.yaml").write_text(settings, "utf-8")
+    (folder / "report.json").write_text(json.dumps(report.figures, indent=1) + "\n", "utf-8")
+    (folder / "report.html").write_text(html, "utf-8", "replace")
+
+
+def _replace_earlier_run(out: Path, staging: Path) -> None:
+    """Removes only files that a run writes, so that none of an earlier run passes for this one's."""
+    if (out / "report.json").exists():
+        optional = [*EXPORTS.values(), f"{_BAG}/{_BAG}.mcap", f"{_BAG}/metadata.yaml"]
+        segments = [file for file in out.glob("segments/*") if re.fullmatch(r"\d+\.tum", file.name)]
+        for file in [*(out / name for name in optional), *segments]:
+            file.unlink(missing_ok=True)
+        for folder in (out / "segments", out / _BAG):
+            if folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
+    for file in [file for file in staging.rglob("*") if file.is_file()]:
+        target = out / file.relative_to(staging)
+        target.parent.mkdir(exist_ok=True)
+        file.replace(target)
