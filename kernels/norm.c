@@ -1,0 +1,82 @@
+// Normalisation of [rows, channels] data; channels are a multiple of 16.
+#include "vector.h"
+
+INLINE void normalise_row(const float *x, const float *weight, const float *bias, float *y, float *moments,
+                          float epsilon, const long channels) {
+  vec sum = splat(0), squares = splat(0);
+  for (long c = 0; c < channels; c += LANES) sum += AT(x + c);
+  float mean = bias ? vsum(sum) * (1.f / channels) : 0;
+  for (long c = 0; c < channels; c += LANES) squares += (AT(x + c) - mean) * (AT(x + c) - mean);
+  float scale = 1 / sqrtf(vsum(squares) * (1.f / channels) + epsilon);
+  for (long c = 0; c < channels; c += LANES)
+    AT(y + c) = (AT(x + c) - mean) * scale * AT(weight + c) + (bias ? AT(bias + c) : splat(0));
+  if (moments) moments[0] = mean, moments[1] = scale;
+}
+
+// Layer normalisation, or RMS normalisation where there is no bias. moments: [rows, 2] or null.
+void wam_norm(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
+              long channels, double epsilon, long threads) {
+#pragma omp parallel for num_threads(threads)
+  for (long row = 0; row < rows; row++) {
+    float *kept = moments ? moments + 2 * row : 0;
+    long at = row * channels;
+    if (channels == 32)  // short rows gain from unrolling
+      normalise_row(x + at, weight, bias, y + at, kept, epsilon, 32);
+    else if (channels == 64)
+      normalise_row(x + at, weight, bias, y + at, kept, epsilon, 64);
+    else
+      normalise_row(x + at, weight, bias, y + at, kept, epsilon, channels);
+  }
+}
+
+// Adds to parameter_gradients: [2, channels], the weight's and the bias's.
+void wam_norm_backward(const float *x, const float *weight, const float *moments, const float *gradient,
+                       float *x_gradient, float *parameter_gradients, long rows, long channels, long centred) {
+  for (long row = 0; row < rows; row++, x += channels, gradient += channels, x_gradient += channels) {
+    float mean = moments[2 * row], scale = moments[2 * row + 1];
+    vec sum = splat(0), along = splat(0);
+    for (long c = 0; c < channels; c += LANES) {
+      vec normed = (AT(x + c) - mean) * scale, g = AT(gradient + c);
+      AT(parameter_gradients + c) += g * normed;
+      AT(parameter_gradients + channels + c) += g;
+      sum += g * AT(weight + c);
+      along += g * AT(weight + c) * normed;
+    }
+    float offset = centred ? vsum(sum) / channels : 0, slope = vsum(along) / channels * scale;
+    for (long c = 0; c < channels; c += LANES)
+      AT(x_gradient + c) = (AT(gradient + c) * AT(weight + c) - offset - (AT(x + c) - mean) * slope) * scale;
+  }
+}
+
+// Adds each channel's sum and sum of squares to sums: [2, channels].
+void wam_channel_sums(const float *x, float *sums, long rows, long channels, long threads) {
+  float *partial = calloc(threads * 2 * channels, sizeof(float));
+#pragma omp parallel for num_threads(threads)
+  for (long first = 0; first < rows; first += 32)
+    for (long c = 0; c < channels; c += LANES) {
+      vec sum = splat(0), squares = splat(0);
+      for (long row = first; row < MIN(rows, first + 32); row++) {
+        vec value = AT(x + row * channels + c);
+        sum += value;
+        squares += value * value;
+      }
+      float *own = partial + omp_get_thread_num() * 2 * channels;
+      AT(own + c) += sum;
+      AT(own + channels + c) += squares;
+    }
+  for (long i = 0; i < threads * 2 * channels; i++) sums[i % (2 * channels)] += partial[i];
+  free(partial);
+}
+
+// Pixel shuffle, then a scale and a shift for each channel, then GELU.
+// x: [h, w, 2, 2, channels] -> y: [2h, 2w, channels].
+void wam_shuffle_gelu(const float *x, const float *scale, const float *shift, float *y, long h, long w,
+                      long channels, long threads) {
+#pragma omp parallel for num_threads(threads)
+  for (long row = 0; row < 2 * h; row++)
+    for (long column = 0; column < 2 * w; column++) {
+      const float *from = x + ((row / 2 * w + column / 2) * 4 + row % 2 * 2 + column % 2) * channels;
+      float *to = y + (row * 2 * w + column) * channels;
+      for (long c = 0; c < channels; c += LANES) AT(to + c) = vgelu(AT(from + c) * AT(scale + c) + AT(shift + c));
+    }
+}

@@ -1,0 +1,72 @@
+// The selective scan, with softplus and the skip term fused. Channels are a multiple of 16.
+// u, step, y: [batch, length, channels]; decay: [states, channels]; b, c: [batch, length, states].
+#include "vector.h"
+
+// history ([batch, length, states, channels]) may be null; the backward pass needs it.
+void wam_scan(const float *u, const float *step, const float *decay, const float *b, const float *c,
+              const float *skip, float *y, float *history, long batch, long length, long channels, long states,
+              long threads) {
+  // A task walks a band of channels through time, so that independent recurrences hide each other's latency.
+  long band = channels % (16 * threads) ? channels : channels / threads;
+#pragma omp parallel for num_threads(threads) collapse(2)
+  for (long sequence = 0; sequence < batch; sequence++)
+    for (long first = 0; first < channels; first += band) {
+      float *state = memset(floats(states * band), 0, states * band * sizeof(float));
+      for (long t = sequence * length; t < (sequence + 1) * length; t++)
+        for (long k = first; k < first + band; k += LANES) {
+          vec input = AT(u + t * channels + k), delta = vsoftplus(AT(step + t * channels + k));
+          vec output = AT(skip + k) * input, drive = delta * input, exponent = delta * LOG2_E;
+          for (long n = 0; n < states; n++) {
+            float *own = state + n * band + k - first;
+            vec next = vexp2(exponent * AT(decay + n * channels + k)) * AT(own) + drive * b[t * states + n];
+            AT(own) = next;
+            output += next * c[t * states + n];
+            if (history) AT(history + (t * states + n) * channels + k) = next;
+          }
+          AT(y + t * channels + k) = output;
+        }
+      free(state);
+    }
+}
+
+// decay_gradient ([batch, states, channels]) and skip_gradient ([batch, channels]) start at zero.
+void wam_scan_backward(const float *u, const float *step, const float *decay, const float *b, const float *c,
+                       const float *skip, const float *history, const float *gradient, float *u_gradient,
+                       float *step_gradient, float *decay_gradient, float *b_gradient, float *c_gradient,
+                       float *skip_gradient, long batch, long length, long channels, long states,
+                       long threads) {
+#pragma omp parallel for num_threads(threads)
+  for (long sequence = 0; sequence < batch; sequence++) {
+    float *carried = calloc(states * channels, sizeof(float));
+    for (long t = (sequence + 1) * length - 1; t >= sequence * length; t--) {
+      vec to_b[states], to_c[states];
+      for (long n = 0; n < states; n++) to_b[n] = to_c[n] = splat(0);
+      for (long k = 0; k < channels; k += LANES) {
+        long at = t * channels + k;
+        vec input = AT(u + at), delta = vsoftplus(AT(step + at)), g = AT(gradient + at);
+        vec to_drive = splat(0), to_delta = splat(0);
+        for (long n = 0; n < states; n++) {
+          const float *state = history + (t * states + n) * channels + k;
+          vec rate = AT(decay + n * channels + k);
+          vec to_state = AT(carried + n * channels + k) + g * c[t * states + n];
+          to_c[n] += g * AT(state);
+          to_b[n] += to_state * delta * input;
+          to_drive += to_state * b[t * states + n];
+          AT(carried + n * channels + k) = to_state *= vexp(delta * rate);
+          if (t == sequence * length) continue;
+          vec to_exponent = to_state * AT(state - states * channels);
+          to_delta += to_exponent * rate;
+          AT(decay_gradient + (sequence * states + n) * channels + k) += to_exponent * delta;
+        }
+        AT(u_gradient + at) = to_drive * delta + g * AT(skip + k);
+        AT(step_gradient + at) = (to_delta + to_drive * input) * vsigmoid(AT(step + at));
+        AT(skip_gradient + sequence * channels + k) += g * input;
+      }
+      for (long n = 0; n < states; n++) {
+        b_gradient[t * states + n] = vsum(to_b[n]);
+        c_gradient[t * states + n] = vsum(to_c[n]);
+      }
+    }
+    free(carried);
+  }
+}

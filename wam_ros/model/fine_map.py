@@ -1,0 +1,61 @@
+"""Builds the half-resolution features on which matches are refined."""
+
+import torch
+from torch import Tensor, nn
+
+from wam_ros.model import ops
+from wam_ros.model.presets import Preset
+
+
+class SeparableConv(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.depthwise = nn.Conv2d(inputs, inputs, 3, padding=1, groups=inputs, bias=False)
+        self.pointwise = nn.Conv2d(inputs, outputs, 1, bias=False)
+
+
+class Upsample(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = SeparableConv(inputs, 4 * outputs)
+        self.norm = nn.GroupNorm(8, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Reordering the weight's rows keeps each output pixel's channels together in the shuffle.
+        weight = self.conv.pointwise.weight.view(self.norm.num_channels, 4, -1).transpose(0, 1).flatten(0, 1)
+        return ops.shuffle_norm_gelu(ops.affine(ops.depthwise(x, self.conv.depthwise), weight), self.norm)
+
+
+class FineMap(nn.Module):
+    def __init__(self, preset: Preset) -> None:
+        super().__init__()
+        quarter, half = preset.quarter_width, preset.half_width
+        self.up2 = Upsample(preset.width, quarter)
+        self.conv7a = nn.Conv2d(2 * quarter, quarter, 3, padding=1, bias=False)
+        self.conv7b = nn.Conv2d(quarter, quarter, 3, padding=1, bias=False)
+        self.up3 = Upsample(quarter, half)
+        self.conv8a = nn.Conv2d(half, half, 3, padding=1, bias=False)
+        self.conv8b = nn.Conv2d(half, half, 3, padding=1)
+
+    def forward(self, quarter: Tensor, coarse: Tensor, cells: Tensor | None = None) -> Tensor:
+        """Gives (B, 4h, 4w, C). With `cells` (flat indices, B = 1), only their windows are defined."""
+        y = ops.conv3x3(torch.cat([quarter, self.up2(coarse)], -1), self.conv7a, gelu=True)
+        y = self.up3(ops.conv3x3(y, self.conv7b, gelu=True))
+        if cells is None or not ops.compiled_inference(y):
+            return ops.conv3x3(ops.conv3x3(y, self.conv8a, gelu=True), self.conv8b)
+        y = ops.conv3x3(y, self.conv8a, gelu=True, needed=_around(cells, y, reach=3))
+        return ops.conv3x3(y, self.conv8b, needed=_around(cells, y, reach=2))
+
+
+def window_indices(cells: Tensor, fine_width: int, reach: int = 2) -> Tensor:
+    """Flat indices (N, (2·reach + 1)²) into the fine map, row-major, around cells that are off its border."""
+    ticks = torch.arange(-reach, reach + 1, device=cells.device)
+    columns = fine_width // 4
+    centres = 4 * (cells // columns * fine_width + cells % columns)
+    return centres[:, None] + (ticks[:, None] * fine_width + ticks).flatten()
+
+
+def _around(cells: Tensor, fine: Tensor, reach: int) -> Tensor:
+    needed = torch.zeros(fine.shape[:3], dtype=torch.bool)
+    needed.view(-1).index_fill_(0, window_indices(cells, fine.shape[2], reach).flatten(), True)
+    return needed

@@ -1,0 +1,79 @@
+"""The selective scan, and the choice among its kernels.
+
+With Δ = softplus(step) and a state S that starts at zero:
+
+    S_t[k, n] = exp(Δ_t[k]·decay[k, n])·S_{t-1}[k, n] + Δ_t[k]·b_t[n]·u_t[k]
+    y_t[k] = Σ_n c_t[n]·S_t[k, n] + skip[k]·u_t[k]
+
+u, step and y are (B, L, K); b and c are (B, L, N). The state is float32 whatever the inputs are.
+"""
+
+import contextlib
+import contextvars
+import functools
+import importlib
+import logging
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from wam_ros.core.errors import WamError
+from wam_ros.model import ops
+
+KERNELS = ("reference", "cpu", "triton", "mamba")
+_PREFERENCE = {"cpu": ("cpu",), "cuda": ("triton", "mamba")}
+_forced = contextvars.ContextVar("scan_kernel", default="auto")
+_log = logging.getLogger(__name__)
+
+
+@functools.cache
+def kernel_function(name: str) -> Callable[..., Tensor]:
+    return importlib.import_module(f"{__name__}.{name}_scan").scan
+
+
+def _failure(name: str, device: torch.device) -> str | None:
+    """Why the kernel is unusable. An import proves nothing, so it is run against the reference."""
+    if name == "cpu" and device.type != "cpu":
+        return "it takes CPU tensors only"
+    generator = torch.Generator().manual_seed(0)
+    shapes = (1, 40, 32), (1, 40, 32), (32, 4), (1, 40, 4), (1, 40, 4), (32,)
+    u, step, decay, b, c, skip = (torch.randn(shape, generator=generator) for shape in shapes)
+    inputs = u, step, -decay.exp(), b, c, skip
+    try:
+        result = kernel_function(name)(*(tensor.to(device) for tensor in inputs)).cpu()
+    except Exception as error:  # foreign extensions fail in any way: a missing symbol, no compiler, no device
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    agrees = torch.allclose(result, kernel_function("reference")(*inputs), atol=1e-3, rtol=1e-3)
+    return None if agrees else "its result differs from the reference"
+
+
+@functools.cache
+def choose_kernel(device: torch.device, wanted: str = "auto") -> str:
+    """The kernel asked for, or the fastest that works on the device."""
+    if wanted != "auto":
+        if wanted not in KERNELS:
+            raise WamError(f"scan kernel {wanted!r} is unknown: choose from auto, {', '.join(KERNELS)}")
+        if failure := _failure(wanted, device):
+            raise WamError(f"scan kernel {wanted!r} does not work on {device}: {failure}")
+        return wanted
+    for name in _PREFERENCE.get(device.type, ()):
+        if not (failure := _failure(name, device)):
+            return name
+        _log.warning("scan kernel %r does not work on %s: %s", name, device, failure)
+    return "reference"
+
+
+@contextlib.contextmanager
+def use_kernel(name: str) -> Iterator[None]:
+    """Inside, this thread scans with the named kernel."""
+    token = _forced.set(name)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def selective_scan(u: Tensor, step: Tensor, decay: Tensor, b: Tensor, c: Tensor, skip: Tensor) -> Tensor:
+    name = choose_kernel(u.device, _forced.get()) if ops.tuned() else "reference"
+    return kernel_function(name)(u, step, decay, b, c, skip)

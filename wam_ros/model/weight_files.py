@@ -1,0 +1,106 @@
+"""Reads and writes weights: our versioned safetensors files, and checkpoints in the authors' format."""
+
+import json
+import pickle
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from wam_ros.core.errors import WamError
+from wam_ros.model.network import WovenAnchorMatcher
+from wam_ros.model.presets import PAPER, MatchingRules, Preset
+
+FORMAT, VERSION = "wam_ros.weights", 1
+BUNDLED = Path(__file__).parent / "weights" / "small.safetensors"
+_AUTHORS_PREFIX = "matcher."
+
+
+@dataclass(frozen=True)
+class Weights:
+    network: WovenAnchorMatcher
+    size: int  # the longer side that the network sees by default
+    rules: MatchingRules
+
+
+def save_weights(weights: Weights, path: Path) -> None:
+    """A kill leaves the old file whole."""
+    settings = {
+        "preset": asdict(weights.network.preset),
+        "size": weights.size,
+        "rules": asdict(weights.rules),
+    }
+    metadata = {"format": FORMAT, "version": str(VERSION), "settings": json.dumps(settings)}
+    tensors = {key: value.cpu().contiguous() for key, value in weights.network.state_dict().items()}
+    partial = path.with_name(path.name + ".partial")
+    partial.write_bytes(safetensors.torch.save(tensors, metadata))
+    partial.replace(path)
+
+
+def load_weights(path: Path) -> Weights:
+    if not path.is_file():
+        raise WamError(f"{path}: no such weight file; give a path, 'small' or 'outdoor'")
+    if _is_safetensors(path):
+        return _load_ours(path)
+    tensors = read_checkpoint(path, "state_dict")
+    state = {key.removeprefix(_AUTHORS_PREFIX): value for key, value in tensors.items()}
+    return Weights(_build(path, PAPER, state), 832, MatchingRules())
+
+
+def read_checkpoint(path: Path, entry: str) -> dict[str, Tensor]:
+    """The tensors of a torch file, under `entry` if it has one. No pickled code runs."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise WamError(f"{path}: refused: it holds pickled code, or is not a weight file") from error
+    except Exception as error:  # torch raises many kinds for a damaged archive
+        raise WamError(f"{path}: the weight file is cut short or damaged") from error
+    tensors = content.get(entry, content) if isinstance(content, dict) else None
+    if not isinstance(tensors, dict) or not all(isinstance(value, Tensor) for value in tensors.values()):
+        raise WamError(f"{path}: not a weight file: it has no {entry!r} of tensors")
+    return {str(key): value for key, value in tensors.items()}
+
+
+def _is_safetensors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
+def _load_ours(path: Path) -> Weights:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata, keys = file.metadata() or {}, file.keys()
+            state = {key: file.get_tensor(key) for key in keys}
+    except safetensors.SafetensorError as error:
+        raise WamError(f"{path}: the weight file is cut short or damaged ({error})") from error
+    if metadata.get("format") != FORMAT:
+        raise WamError(f"{path}: weights of another model, not written by `wam train`")
+    if metadata.get("version") != str(VERSION):
+        raise WamError(f"{path}: weight format {metadata.get('version')} needs a newer release of wam_ros")
+    try:
+        settings = json.loads(metadata["settings"])
+        shape: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in settings["preset"].items()
+        }
+        preset, size, rules = Preset(**shape), int(settings["size"]), MatchingRules(**settings["rules"])
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise WamError(f"{path}: the weight file's settings are damaged ({error})") from error
+    return Weights(_build(path, preset, state), size, rules)
+
+
+def _build(path: Path, preset: Preset, state: dict[str, Tensor]) -> WovenAnchorMatcher:
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        network = WovenAnchorMatcher(preset)
+    expected = {key: value.shape for key, value in network.state_dict().items()}
+    found = {key: value.shape for key, value in state.items()}
+    if wrong := sorted(key for key in expected.keys() | found.keys() if expected.get(key) != found.get(key)):
+        raise WamError(
+            f"{path}: weights of another model: {len(wrong)} tensors do not fit {preset.name!r}, such as {wrong[0]}"
+        )
+    if broken := [key for key, value in state.items() if not value.isfinite().all()]:
+        raise WamError(f"{path}: the weight file is damaged: {broken[0]} is not finite")
+    network.load_state_dict(state)
+    return network

@@ -1,0 +1,85 @@
+"""Batches of generated scenes, rendered on the device that trains."""
+
+import functools
+import itertools
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from wam_ros.scenes import renderer
+from wam_ros.scenes.appearance import random_light, random_materials
+from wam_ros.scenes.layouts import Layout, random_layout
+from wam_ros.scenes.renderer import FAR_M, Intrinsics
+from wam_ros.training.batch import Batch
+from wam_ros.training.camera_faults import photograph
+from wam_ros.training.viewpoints import Viewpoint, overlapping_viewpoints
+
+VIEWS = 3  # of each scene; they make three pairs for three encodings
+_POOL = 200  # layouts in use at a time; materials, light and cameras are new at every use
+_SUPERSAMPLING = 1.5
+
+
+@functools.lru_cache(_POOL + 50)
+def _layout(seed: int, number: int) -> Layout:
+    return random_layout(np.random.default_rng([seed, number]))
+
+
+class GeneratedScenes:
+    """A batch depends only on the seed and the step, so a resumed run sees what an unbroken one would."""
+
+    def __init__(self, textures: np.ndarray, seed: int, device: torch.device) -> None:
+        self._textures, self._seed, self._device = textures, seed, device
+
+    def batch(self, step: int, size: tuple[int, int], scenes: int, difficulty: float = 1.0) -> Batch:
+        """`size` is (width, height). Neighbouring scenes also give one pair of strangers."""
+        rng = np.random.default_rng([self._seed, step, 1])
+        drawn = [view for _ in range(scenes) for view in self._scene(rng, step * scenes, size, difficulty)]
+        viewpoints, brightness, depth = zip(*drawn, strict=True)
+        within = np.array(list(itertools.combinations(range(VIEWS), 2)))
+        pairs = rng.permutation(np.concatenate([within + VIEWS * scene for scene in range(scenes)]))
+        strangers = VIEWS * np.arange(scenes // 2 * 2).reshape(-1, 2)
+        pairs = rng.permuted(np.concatenate([pairs, strangers]), axis=1)
+        return Batch(
+            photograph(rng, torch.stack(brightness), difficulty)[..., None],
+            torch.stack(depth),
+            torch.tensor([view.intrinsics for view in viewpoints], dtype=torch.float32, device=self._device),
+            torch.tensor(np.stack([view.world_from_camera for view in viewpoints]), device=self._device),
+            torch.tensor(pairs, device=self._device),
+            len(strangers),
+        )
+
+    def _scene(
+        self, rng: Generator, scenes_so_far: int, size: tuple[int, int], difficulty: float
+    ) -> list[tuple[Viewpoint, Tensor, Tensor]]:
+        viewpoints = None
+        while viewpoints is None:
+            layout = _layout(self._seed, scenes_so_far // 8 + int(rng.integers(_POOL)))
+            viewpoints = overlapping_viewpoints(rng, layout, size, VIEWS, difficulty)
+        materials = random_materials(rng, layout, len(self._textures), difficulty * rng.uniform(0.05, 0.75))
+        usual, views = random_light(rng, layout), []
+        for viewpoint in viewpoints:
+            pose = viewpoint.world_from_camera
+            light = random_light(rng, layout) if rng.random() < 0.1 * difficulty else usual
+            scene = layout.solids.seen_from(pose), materials, light.seen_from(pose)
+            brightness, depth = self._render(*scene, viewpoint.intrinsics, size)
+            views.append((viewpoint, brightness, depth * (depth < FAR_M)))
+        return views
+
+    def _render(
+        self,
+        solids: np.ndarray,
+        materials: np.ndarray,
+        light: np.ndarray,
+        camera: Intrinsics,
+        size: tuple[int, int],
+    ) -> tuple[Tensor, Tensor]:
+        larger = (
+            renderer.resampled(camera, _SUPERSAMPLING),
+            (int(size[0] * _SUPERSAMPLING), int(size[1] * _SUPERSAMPLING)),
+        )
+        brightness = renderer.shade(solids, materials, self._textures, light, *larger)
+        shrunk = cv2.resize(brightness, size, interpolation=cv2.INTER_AREA)
+        return torch.from_numpy(shrunk), torch.from_numpy(renderer.cast(solids, camera, size)[0])

@@ -1,0 +1,117 @@
+"""The training loop: timed, resumable after a kill, and data-parallel under torchrun."""
+
+import ctypes
+import logging
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.distributed as distributed
+from torch.nn.parallel import DistributedDataParallel
+
+from wam_ros.model.weight_files import Weights, save_weights
+from wam_ros.training.batch import Batch
+from wam_ros.training.objective import Objective
+from wam_ros.training.state import Progress, restore_state, save_state
+
+_SAVE_EVERY_S = 60.0
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The callables take the step, and the share of the run that is done."""
+
+    objective: Objective
+    optimisers: list[torch.optim.Optimizer]
+    batch: Callable[[int, float], Batch]
+    rate: Callable[[int, float], float]  # multiplies the optimisers' own rates
+    max_gradient_norm: float
+    validate: Callable[[Weights], float] | None = None  # higher is better
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The run ends with whichever is spent first."""
+
+    minutes: float = float("inf")
+    steps: float = float("inf")
+
+    def share(self, progress: Progress) -> float:
+        return max(progress.seconds / (60 * self.minutes), progress.step / self.steps)
+
+
+def train(recipe: Recipe, budget: Budget, folder: Path, half_precision: bool = False) -> Progress:
+    """Writes `last.safetensors`, the state to resume from and, with validation, `best.safetensors`."""
+    _keep_freed_memory()
+    device = next(recipe.objective.parameters()).device
+    rank = distributed.get_rank() if distributed.is_initialized() else 0
+    progress = restore_state(folder, recipe.objective, recipe.optimisers)
+    model = DistributedDataParallel(recipe.objective) if distributed.is_initialized() else recipe.objective
+    history: list[dict[str, torch.Tensor]] = []
+    origin, saved_s = time.monotonic() - progress.seconds, progress.seconds
+    while (share := budget.share(progress)) < 1:
+        torch.manual_seed(progress.step * 4096 + rank)
+        batch = recipe.batch(progress.step, share)
+        with torch.autocast(device.type, torch.bfloat16, enabled=half_precision):
+            figures = model(batch)
+        figures["loss"].backward()
+        _update(recipe, recipe.rate(progress.step, share))
+        history.append({name: value.detach() for name, value in figures.items()})
+        progress.step, progress.seconds = progress.step + 1, _agreed(time.monotonic() - origin, device)
+        if progress.seconds > saved_s + _SAVE_EVERY_S or budget.share(progress) >= 1:
+            if rank == 0:
+                means = (
+                    f"{name} {torch.stack([f[name] for f in history]).nanmean():.3f}" for name in figures
+                )
+                _log.info(
+                    "%3.0f%% step %d: %s",
+                    100 * min(1, budget.share(progress)),
+                    progress.step,
+                    ", ".join(means),
+                )
+                _save(recipe, progress, budget, folder)
+            history, saved_s = [], progress.seconds
+    return progress
+
+
+def _update(recipe: Recipe, rate: float) -> None:
+    norm = torch.nn.utils.clip_grad_norm_(recipe.objective.parameters(), recipe.max_gradient_norm)
+    for optimiser in recipe.optimisers if norm.isfinite() else ():
+        for group in optimiser.param_groups:
+            group["lr"] = optimiser.defaults["lr"] * rate
+        optimiser.step()
+    recipe.objective.zero_grad()
+
+
+def _save(recipe: Recipe, progress: Progress, budget: Budget, folder: Path) -> None:
+    """Validates once in each tenth of the run."""
+    weights, tenth = recipe.objective.weights(), int(10 * budget.share(progress))
+    save_weights(weights, folder / "last.safetensors")
+    if recipe.validate and tenth != progress.validated_tenth:
+        score, progress.validated_tenth = recipe.validate(weights), tenth
+        _log.info("validation score %.1f", score)
+        if score >= progress.best_score:
+            progress.best_score = score
+            save_weights(weights, folder / "best.safetensors")
+    save_state(folder, recipe.objective, recipe.optimisers, progress)
+
+
+def _agreed(seconds: float, device: torch.device) -> float:
+    """The first process's clock, so that all take the same steps."""
+    if not distributed.is_initialized():
+        return seconds
+    value = torch.tensor(seconds, dtype=torch.float64, device=device)
+    distributed.broadcast(value, 0)
+    return value.item()
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large tensors to the system at once, and every step would fault them in again."""
+    if sys.platform == "linux":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)

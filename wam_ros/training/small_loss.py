@@ -1,0 +1,143 @@
+"""The loss of the bundled weights: cross entropy with a "no match" class, and fine matching where there is contrast."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from wam_ros.model import ops
+from wam_ros.model.fine_matching import TOKENS, token_offsets
+from wam_ros.model.network import CELL_PX
+from wam_ros.model.weight_files import Weights
+from wam_ros.training.batch import Batch
+from wam_ros.training.objective import Figures, Objective
+from wam_ros.training.warp import Warped, cell_points, warp
+
+_UNSEEN_WEIGHT = 0.25
+_LOGIT_UNIT = 8.0  # lets Adam move the "no match" logit as fast as the similarities grow
+_PAIRS_PER_FINE_PAIR = 6  # the fine map costs most, and needs fewer examples
+_WINDOWS = 256
+_CANDIDATES = 3  # token pairs of each window on which the refiner learns
+
+
+def _contrast(images: Tensor) -> Tensor:
+    """(V, h·w), 0 to 1: how much there is to match around each cell."""
+    smooth = F.avg_pool2d(images.mean(-1)[:, None].float(), 4)
+    mean, square = (
+        F.avg_pool2d(x, 4, 2, 2, count_include_pad=False)[..., :-1, :-1] for x in (smooth, smooth**2)
+    )
+    spread = (square - mean * mean).clamp(min=0).sqrt().flatten(1)
+    return spread / (spread + 0.12)
+
+
+def _descriptors_at(descriptors: Tensor, points: Tensor, h: int, w: int) -> Tensor:
+    """Blends the four cells around each point, favouring the nearest more than bilinear weights would."""
+    cell = torch.minimum((points / CELL_PX).clamp(min=0), points.new_tensor([w - 1.001, h - 1.001]))
+    corner, fraction = cell.long(), cell.frac()
+    far = fraction**2 / (fraction**2 + (1 - fraction) ** 2)
+    across, down = torch.stack([1 - far, far], -1).unbind(-2)
+    first = (
+        corner[..., 1] * w + corner[..., 0] + h * w * torch.arange(len(points), device=points.device)[:, None]
+    )
+    index = first[..., None] + first.new_tensor([0, 1, w, w + 1])
+    shares = (down[..., :, None] * across[..., None, :]).view(-1, 4)
+    blended = F.embedding_bag(
+        index.view(-1, 4), descriptors.flatten(0, 1), per_sample_weights=shares, mode="sum"
+    )
+    return blended.view_as(descriptors)
+
+
+class SmallLoss(Objective):
+    def __init__(self, start: Weights) -> None:
+        super().__init__(start)
+        self.no_match = nn.Parameter(torch.tensor((start.rules.no_match_logit or 5.0) / _LOGIT_UNIT))
+
+    def weights(self) -> Weights:
+        return Weights(
+            self.network, self.size, replace(self.rules, no_match_logit=self.no_match.item() * _LOGIT_UNIT)
+        )
+
+    def forward(self, batch: Batch) -> Figures:
+        images = self.normalised(batch)
+        features, x0, x1 = self.in_context(batch, images)
+        count, h, w, _ = x0.shape
+        both_ways, points = torch.cat([batch.pairs, batch.pairs.flip(1)]), cell_points(h, w, x0.device)
+        truth = warp(batch, both_ways, points.expand(2 * count, -1, -1))
+        related = (torch.arange(2 * count, device=x0.device) % count < count - batch.strangers)[:, None]
+        truth = Warped(truth.points, truth.seen & related, truth.unseen | ~related)
+        contrast = _contrast(images)[both_ways[:, 0]]
+        coarse, recall = self._coarse(x0, x1, truth, 0.3 + contrast)
+
+        worth = (truth.seen * contrast**2)[:count]
+        chosen = (
+            (worth.mean(1) * torch.rand(count, device=x0.device))
+            .topk(-(-(count - batch.strangers) // _PAIRS_PER_FINE_PAIR))
+            .indices
+        )
+        first = torch.multinomial(worth[chosen] + 1e-9, min(_WINDOWS, h * w // 3))
+        landing = truth.points[chosen[:, None], first] / CELL_PX
+        near = (landing + 0.15 * torch.randn_like(landing)).round().long()
+        second = near[..., 1].clamp(0, h - 1) * w + near[..., 0].clamp(0, w - 1)
+        cells, pairs = torch.stack([first, second], -1), batch.pairs[chosen]
+        owner = torch.arange(len(chosen), device=x0.device).repeat_interleave(first.shape[1])
+        maps = features.quarter.index_select(0, pairs.T.flatten()), torch.cat([x0[chosen], x1[chosen]])
+        tokens = self.fine_tokens(*maps, owner, cells.flatten(0, 1))
+        fine, error_px = self._fine(batch, pairs, tokens, points[cells])
+        loss = coarse + 0.25 * fine + 0.5 * error_px
+        return {"loss": loss, "coarse": coarse, "recall": recall, "fine": fine, "error_px": error_px}
+
+    def _coarse(self, x0: Tensor, x1: Tensor, truth: Warped, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and the share of seen cells whose partner gets a probability over 0.1."""
+        _, h, w, _ = x0.shape
+        f0, f1 = (self.network.coarse_matching(x).float() for x in (x0, x1))
+        rival = self.no_match * _LOGIT_UNIT
+        rows, columns = [], []
+        with torch.autocast(x0.device.type, enabled=False):
+            for own, other in zip(f0.unbind(), f1.unbind(), strict=True):
+                odds = ops.affine(own, other, -rival.expand(h * w), ops.Activation.EXP)
+                rows.append(odds.sum(1))
+                columns.append(odds.sum(0))
+        normaliser = torch.stack(rows + columns).log1p()
+        partner = _descriptors_at(torch.cat([f1, f0]), truth.points, h, w)
+        surprise = normaliser - ((torch.cat([f0, f1]) * partner).sum(-1) - rival)
+        total = (weight * (truth.seen * surprise + _UNSEEN_WEIGHT * truth.unseen * normaliser)).sum()
+        recall = (truth.seen & (surprise < 2.3)).sum() / truth.seen.sum().clamp(min=1)
+        return 2 * total / (weight * truth.seen).sum().clamp(min=1), recall
+
+    def _fine(self, batch: Batch, pairs: Tensor, tokens: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+        """`centres` is (P, windows, image, xy). Gives the token pairs' loss and the refiner's error in pixels."""
+        offsets = token_offsets(torch.arange(TOKENS, device=tokens.device))
+
+        def across(side: int, own: Tensor) -> tuple[Tensor, Tensor]:
+            """Fine cells (N, M, 2) from one window's centre, to those from the other's; and which are seen."""
+            pixels = centres[:, :, side, None] + 2 * own.unflatten(0, centres.shape[:2])
+            moved = warp(batch, pairs.flip(1) if side else pairs, pixels.flatten(1, 2))
+            other = (moved.points.view_as(pixels) - centres[:, :, 1 - side, None]) / 2
+            return other.flatten(0, 1), moved.seen.view(own.shape[:2])
+
+        def nearest_token(side: int) -> Tensor:
+            target, seen = across(side, offsets.expand(len(tokens), -1, -1))
+            x, y = (target.round().long() + 2).unbind(-1)
+            return torch.where(seen & (target.abs().amax(-1) < 2.5), 5 * y + x, -1)
+
+        forth, back = nearest_token(0), nearest_token(1)
+        mutual = (forth >= 0) & (
+            back.gather(1, forth.clamp(min=0)) == torch.arange(TOKENS, device=forth.device)
+        )
+        log_probability = self.network.fine_matching.log_probability(tokens)
+        true = log_probability.gather(2, forth.clamp(min=0)[..., None])[..., 0]
+
+        best = log_probability.detach().flatten(1).topk(_CANDIDATES).indices
+        located = self.network.fine_matching.locate(tokens, best)
+        start = offsets[best // TOKENS].float()
+        target, seen = across(0, start)
+        slopes = torch.stack(
+            [across(0, start + step)[0] - target for step in torch.eye(2, device=start.device)], -1
+        )
+        expected = target + (slopes.clamp(-3, 3) * (located[:, :, 0] - start)[..., None, :]).sum(-1)
+        error_px = 2 * ((expected - located[:, :, 1]).square().sum(-1) + 1e-3).sqrt()
+        reachable = seen & ((target - offsets[best % TOKENS]).abs().amax(-1) < 1.25)
+        return -(true * mutual).sum() / mutual.sum().clamp(min=1), (
+            error_px * reachable
+        ).sum() / reachable.sum().clamp(min=1)

@@ -1,0 +1,58 @@
+"""The recipe of the bundled weights: generated scenes, Muon, and crops that grow."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from wam_ros.model.presets import MatchingRules, Preset
+from wam_ros.model.weight_files import Weights
+from wam_ros.training.batch import Batch
+from wam_ros.training.generated import GeneratedScenes
+from wam_ros.training.initial import ease_start, fresh_network
+from wam_ros.training.loop import Recipe
+from wam_ros.training.muon import Muon
+from wam_ros.training.objective import Objective
+from wam_ros.training.small_loss import SmallLoss
+
+SIZE = 512
+RULES = MatchingRules(
+    coarse_threshold=0.1, fine_threshold=0.1, mutual=True, min_neighbours=2, max_matches=1000
+)
+_CROPS = ((0.3, (192, 160)), (0.8, (288, 224)), (np.inf, (384, 288)))  # until this share of the run: (w, h)
+_WARM_UP_STEPS, _EASY_STEPS = 50, 2500
+
+
+def fresh_weights(preset: Preset) -> Weights:
+    network = fresh_network(preset)
+    ease_start(network)
+    return Weights(network, SIZE, RULES)
+
+
+def rate(step: int, share: float) -> float:
+    """Flat for the first 30%, then linear to zero."""
+    return min(1, (step + 1) / _WARM_UP_STEPS) * min(1, max(0.01, (1 - share) / 0.7))
+
+
+def optimisers(objective: Objective, scale: float = 1.0) -> list[torch.optim.Optimizer]:
+    """Muon for the matrices. Thin ones, depthwise kernels and the stem do better with Adam."""
+    matrices, others = [], []
+    for name, value in objective.named_parameters():
+        wide = value.ndim >= 2 and min(value.shape[:2]) >= 12
+        (matrices if wide and name.endswith("weight") else others).append(value)
+    return [
+        Muon(matrices, 0.008 * scale, weight_decay=0.03),
+        torch.optim.Adam(others, 0.003 * scale, (0.9, 0.99), foreach=True),
+    ]
+
+
+def scene_recipe(
+    start: Weights, scenes: GeneratedScenes, scenes_per_step: int, validate: Callable[[Weights], float] | None
+) -> Recipe:
+    def batch(step: int, share: float) -> Batch:
+        size = next(size for until, size in _CROPS if share < until)
+        difficulty = min(1, 0.3 + max(step / _EASY_STEPS, 3 * share))
+        return scenes.batch(step, size, scenes_per_step, difficulty)
+
+    objective = SmallLoss(start).to(next(start.network.parameters()).device)
+    return Recipe(objective, optimisers(objective), batch, rate, 5.0, validate)
