@@ -21,6 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("truth", type=Path, help="another such file, or a data set folder that has ground truth")
     add("--align", choices=ALIGNMENTS, default="se3", help="default: se3; sim3 also fits a scale, for mono")
     add("--align-as", type=Path, metavar="FILE", help="take the alignment of this trajectory in the same map")
+    add(
+        "--within", type=positive_float, metavar="METRES", help="also count the poses with at most this error"
+    )
     add("--max-skew-ms", type=positive_float, default=MAX_SKEW_NS / 1e6, help="between stamps (default: 10)")
 
 
@@ -34,6 +37,8 @@ def _evaluate(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     with naming(f"{args.estimate} against {args.truth}"):
         comparison = compare(estimate, truth, align, skew_ns)
     figures = comparison.summary()
+    if args.within:
+        figures["poses_within"] = int((comparison.position_errors <= args.within).sum())
     rows = [
         [name, f"{value:.6f}" if isinstance(value, float) else str(value)] for name, value in figures.items()
     ]

@@ -19,6 +19,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the recording").add_argument
     add("--mode", choices=["mono", "stereo", "rgbd"], help="default: the best that the recording allows")
     add("--calibration", metavar="FILE", help="a ROS, Kalibr, EuRoC, OpenCV or KITTI calibration")
+    add("--right-calibration", metavar="FILE", help="the right camera's, if it has a file of its own")
     add("--ground-truth", metavar="FILE|TOPIC", help="the camera's true poses, if the recording has none")
     add("--frames", type=_frame_range, default=(0, None), metavar="START:STOP", help="as a Python slice")
     add("--fps", type=positive_float, help="the frame rate of an image folder (default: 30) or a video")
@@ -37,7 +38,8 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 def config_from_arguments(args: argparse.Namespace) -> Config:
     config = Config.load(args.config) if args.config else Config()
-    values: dict[str, object] = {"input.calibration": args.calibration} if args.calibration else {}
+    files = {"input.calibration": args.calibration, "input.right_calibration": args.right_calibration}
+    values: dict[str, object] = {name: file for name, file in files.items() if file}
     defaults = config.values()
     for assignment in args.set:
         name, *text = re.split(":?=", assignment, maxsplit=1)

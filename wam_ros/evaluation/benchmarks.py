@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import cv2
 import numpy as np
@@ -15,6 +16,9 @@ from wam_ros.evaluation.scoring import Scores
 from wam_ros.io import megadepth
 from wam_ros.io.text import read_rows
 from wam_ros.matching.interface import Matches, PairMatcher
+
+if TYPE_CHECKING:
+    from wam_ros import Matcher
 
 _PAPER_RANSAC = pair_errors.Ransac(0.5, 1000, 100_000)  # PoseLib's default iterations
 # Left out since D2-Net, for their size; 108 sequences and 540 pairs remain.
@@ -93,7 +97,7 @@ def _read_hpatches(root: Path, _: Path) -> list[Pair]:
 
 def _measure_megadepth(matcher: PairMatcher, pair: PosePair, size_px: int) -> tuple[float, int]:
     (image0, scale0), (image1, scale1) = (
-        _resized(pixels(i), size_px, max) for i in (pair.image0, pair.image1)
+        resize_as_paper(pixels(i), size_px, max) for i in (pair.image0, pair.image1)
     )
     matches = _match_padded(matcher, image0, image1)
     matches = replace(matches, points0=matches.points0 * scale0, points1=matches.points1 * scale1)
@@ -109,7 +113,7 @@ def _measure_scannet(matcher: PairMatcher, pair: PosePair, size_px: int) -> tupl
 
 def _measure_hpatches(matcher: PairMatcher, pair: HomographyPair, size_px: int) -> tuple[float, int]:
     (image0, scale0), (image1, scale1) = (
-        _resized(pixels(i), size_px, min) for i in (pair.image0, pair.image1)
+        resize_as_paper(pixels(i), size_px, min) for i in (pair.image0, pair.image1)
     )
     matches = _match_padded(matcher, image0, image1)
     best = np.argsort(-matches.confidence, kind="stable")[:1000]
@@ -123,15 +127,19 @@ def _measure_hpatches(matcher: PairMatcher, pair: HomographyPair, size_px: int) 
 
 def _match_padded(matcher: PairMatcher, image0: np.ndarray, image1: np.ndarray) -> Matches:
     """Padding changes the network's result. It means nothing to SIFT and ORB, which do not offer it."""
-    if not hasattr(matcher, "match_padded"):
+    if matcher.describe()["matcher"] != "wam":
         return matcher(image0, image1)
-    return matcher.match_padded(image0, image1, max(*image0.shape[:2], *image1.shape[:2]))
+    side = max(*image0.shape[:2], *image1.shape[:2])
+    network = cast("Matcher", matcher)
+    return network.match(network.encode(image0, pad_to=side), network.encode(image1, pad_to=side))
 
 
-def _resized(image: np.ndarray, side_px: int, side: Callable[..., int]) -> tuple[np.ndarray, np.ndarray]:
-    """Brings the longer (`max`) or shorter (`min`) side to `side_px`; also gives original / new."""
+def resize_as_paper(
+    image: np.ndarray, side_px: int, side: Callable[..., int] = max
+) -> tuple[np.ndarray, np.ndarray]:
+    """Brings the longer (`max`) or shorter (`min`) side to `side_px`; also gives original / new, as x and y."""
     original = image.shape[1::-1]
-    width, height = (round(length * side_px / side(original)) // 8 * 8 for length in original)
+    width, height = (max(round(length * side_px / side(original)) // 8, 1) * 8 for length in original)
     return _bicubic(image, (width, height)), np.divide(original, (width, height))
 
 

@@ -56,9 +56,14 @@ class CameraTopics:
             lefts = [topic for topic in lefts if self._right_of(topic)] or lefts
         if len(lefts) == 1:
             return lefts[0]
-        problem = "several cameras" if lefts else "only depth images"
-        listing = self._listing(self._cameras or self._images)
-        raise WamError(f"{self._bag.path}: {problem}; choose with --image-topic, as {listing}")
+        if lefts:
+            raise WamError(
+                f"{self._bag.path}: several cameras; pick one with --image-topic: {', '.join(self._cameras)}"
+            )
+        raise WamError(
+            f"{self._bag.path}: only depth images ({', '.join(self._images)}); "
+            "if one of them is a camera's, name it with --image-topic"
+        )
 
     def right(self, image: str) -> str | None:
         return self._named.get("right/image") or self._right_of(image)

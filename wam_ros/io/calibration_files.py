@@ -15,15 +15,26 @@ from wam_ros.io.camera_info import CameraInfo
 from wam_ros.io.faults import naming
 from wam_ros.io.text import parse_numbers, read_text
 
+_MAX_BYTES = 16 << 20
 _MODEL_NAMES = {
     **dict.fromkeys(["radtan", "radial-tangential", "radial_tangential", "none"], "plumb_bob"),
     **dict.fromkeys(["equi", "fisheye"], "equidistant"),
 }
 
+# OpenCV leaves the names to each program, and `ros2 topic echo` prints those of the message.
+_KEYS = {
+    "camera_matrix": "cameramatrix|k|mtx",
+    "distortion_coefficients": "d|dist(ortion)?(coef+s?|coefficients)?",
+    "rectification_matrix": "rectificationmatrix|r",
+    "projection_matrix": "projectionmatrix|p",
+    "image_width": "(image)?width",
+    "image_height": "(image)?height",
+}
+
 
 def read_cameras(path: Path) -> list[CameraInfo]:
     """The cameras of a file, in its order."""
-    text = read_text(path)
+    text = read_text(path, _MAX_BYTES)
     with naming(path):
         if re.search(r"^\s*P0:", text, re.MULTILINE):
             cameras = _kitti(text)
@@ -43,41 +54,56 @@ def read_calibration(path: str | Path, image_shape: tuple[int, ...]) -> Calibrat
 
 def configured_cameras(config: InputConfig) -> tuple[CameraInfo | None, CameraInfo | None]:
     """The left and right cameras that the settings name."""
-    cameras = read_cameras(Path(config.calibration)) if config.calibration else []
-    right = read_cameras(Path(config.right_calibration)) if config.right_calibration else cameras[1:]
+    cameras = read_cameras(Path(config.calibration).expanduser()) if config.calibration else []
+    right = (
+        read_cameras(Path(config.right_calibration).expanduser()) if config.right_calibration else cameras[1:]
+    )
     return next(iter(cameras), None), next(iter(right), None)
 
 
 def _from_yaml(text: str) -> list[CameraInfo]:
     try:
         # OpenCV's first line is not YAML. BaseLoader passes over its tags, and leaves 1e-5 and 010 as text.
-        content = yaml.load(re.sub(r"^%YAML.*", "", text, flags=re.MULTILINE), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+        plain = re.sub(r"^\s*%YAML.*", "", text, flags=re.MULTILINE)
+        content = next(filter(None, yaml.load_all(plain, yaml.BaseLoader)), None)
+    except (yaml.YAMLError, RecursionError) as error:
         raise WamError(f"not valid YAML: {' '.join(str(error).split())}") from error
     fields = content if isinstance(content, dict) else {}
     if "cam0" in fields:
         return _kalibr(fields)
     if "intrinsics" in fields:
         return [_listed_intrinsics(fields, _pose(fields, "T_BS") if "T_BS" in fields else None)]
+    fields = {_usual_key(key): value for key, value in fields.items()}
     if "camera_matrix" in fields:
         return [_ros_or_opencv(fields)]
     raise WamError("not a calibration file of ROS, Kalibr, EuRoC, OpenCV or KITTI")
 
 
+def _usual_key(key: str) -> str:
+    squeezed = re.sub(r"[^a-z]", "", key.lower()) if not re.search(r"\d", key) else ""
+    return next((usual for usual, pattern in _KEYS.items() if re.fullmatch(pattern, squeezed)), key)
+
+
 def _ros_or_opencv(fields: dict[str, Any]) -> CameraInfo:
+    matrix = _numbers(fields, "camera_matrix", 9).reshape(3, 3)
+    if matrix[2, :2].any():
+        raise WamError("camera_matrix is transposed, as MATLAB writes it: its last row must be 0, 0, 1")
     distortion = tuple(_numbers(fields, "distortion_coefficients", 0, 4, 5, 8, 12, 14))
     usual = "rational_polynomial" if len(distortion) > 5 else "plumb_bob"
     model = str(fields.get("distortion_model", "fisheye" if fields.get("fisheye_model") == "1" else usual))
-    width, height = (int(sum(_numbers(fields, name, 0, 1))) for name in ("image_width", "image_height"))
     rectification = _numbers(fields, "rectification_matrix", 0, 9)
     projection = _numbers(fields, "projection_matrix", 0, 12)
+    roi = fields["roi"] if isinstance(fields.get("roi"), dict) else {}
+    x, y, roi_width, roi_height = (_count(roi, name) for name in ("x_offset", "y_offset", "width", "height"))
     return CameraInfo(
-        (width, height),
-        _numbers(fields, "camera_matrix", 9).reshape(3, 3),
+        (_count(fields, "image_width"), _count(fields, "image_height")),
+        matrix,
         _MODEL_NAMES.get(model, model),
         distortion,
         rectification.reshape(3, 3) if rectification.any() else np.eye(3),
         projection.reshape(3, 4) if projection.any() else np.zeros((3, 4)),
+        (_count(fields, "binning_x") or 1, _count(fields, "binning_y") or 1),
+        (x, y, roi_width, roi_height),
     )
 
 
@@ -146,6 +172,11 @@ def _pose(fields: dict[str, Any], name: str) -> np.ndarray:
     if not np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-2):
         raise WamError(f"{name} does not hold a rotation")
     return pose
+
+
+def _count(fields: dict[str, Any], name: str) -> int:
+    """0 where it is not given."""
+    return int(sum(_numbers(fields, name, 0, 1)))
 
 
 def _numbers(fields: dict[str, Any], name: str, *counts: int) -> np.ndarray:

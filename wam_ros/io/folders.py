@@ -1,7 +1,9 @@
 """Recordings kept as image files: the TUM, EuRoC and KITTI layouts, and plain folders."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
@@ -54,12 +56,14 @@ def open_folder(path: Path, config: InputConfig, options: SourceOptions) -> Sour
     elif (root / "image_0").is_dir() or (root / "image_2").is_dir():
         layout = _kitti(root, left, right)
     else:
-        layout = _plain(root, left, options.rate_hz or DEFAULT_RATE_HZ)
+        layout = _plain(root, left, options.rate_hz)
     if not layout.images:
         raise WamError(f"{path}: no images, and not a bag or a TUM, EuRoC or KITTI folder")
     mode = choose_mode(options.mode, [mode for mode, files in layout.partners.items() if files], path)
-    if mode == "stereo" and _left_from_right(layout, config) is None:
-        raise WamError(f"{path}: the calibration gives no right camera with a baseline; or use --mode mono")
+    if mode == "stereo" and layout.left and _left_from_right(layout, config) is None:
+        raise WamError(
+            f"{path}: no right camera with a baseline is calibrated: pass --right-calibration, or --mode mono"
+        )
     images = layout.images[options.start : options.stop]
     truth = None if options.ground_truth else _ground_truth(root, layout)
     read = partial(_read, layout, images, mode, config)
@@ -91,7 +95,7 @@ def _euroc(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _La
 
 def _kitti(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _Layout:
     first = 0 if (root / "image_0").is_dir() else 2
-    stamps = [parse_stamp_ns(row) for row in read_rows(root / "times.txt")]
+    stamps = _kitti_stamps(root)
 
     def images(number: int) -> Stream:
         """A file's name is its line in times.txt, so a missing file shifts nothing."""
@@ -108,9 +112,23 @@ def _kitti(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _La
     return _Layout("kitti", images(first), {"stereo": images(first + 1)}, left, right)
 
 
-def _plain(root: Path, left: CameraInfo | None, rate_hz: float) -> _Layout:
-    images = [(round(index * SECOND_NS / rate_hz), file) for index, file in enumerate(_image_files(root))]
-    return _Layout("images", images, left=left or _camera_beside(root))
+def _kitti_stamps(root: Path) -> list[int]:
+    rows = read_rows(root / "times.txt")
+    if wide := next((row for row in rows if len(row.fields) > 1), None):
+        raise WamError(f"{wide.where}: expected one time in seconds, with a decimal point")
+    return [parse_stamp_ns(row) for row in rows]
+
+
+def _plain(root: Path, left: CameraInfo | None, rate_hz: float | None) -> _Layout:
+    """Names that are stamps, in seconds with a point or in nanoseconds, are used unless a rate is given."""
+    files = _image_files(root)
+    if rate_hz is None and all(
+        re.fullmatch(r"\d{1,9}\.\d+|1\d{9}\.\d+|1\d{18}", file.stem) for file in files
+    ):
+        stamps = [round(Decimal(file.stem) * (SECOND_NS if "." in file.stem else 1)) for file in files]
+    else:
+        stamps = [round(index * SECOND_NS / (rate_hz or DEFAULT_RATE_HZ)) for index in range(len(files))]
+    return _Layout("images", sorted(zip(stamps, files, strict=True)), left=left or _camera_beside(root))
 
 
 def _ground_truth(root: Path, layout: _Layout) -> Trajectory | None:
@@ -121,16 +139,18 @@ def _ground_truth(root: Path, layout: _Layout) -> Trajectory | None:
     file = next(filter(Path.exists, candidates), None)
     if file is None:
         return None
-    truth = read_trajectory(file)
+    truth = read_trajectory(file).in_time_order()
     if layout.kind == "euroc":  # poses of the body
         sensor = root / "cam0/sensor.yaml"
         body_from_camera = read_cameras(sensor)[0].rig_from_camera if sensor.exists() else None
         return None if body_from_camera is None else replace(truth, poses=truth.poses @ body_from_camera)
     if layout.kind == "kitti" and layout.left:  # poses of camera 0, one for each line of times.txt
-        stamps = [parse_stamp_ns(row) for row in read_rows(root / "times.txt")]
+        stamps = _kitti_stamps(root)
+        if truth.stamped:
+            return truth
         offset = rigid.make_pose(np.eye(3), layout.left.rectified_position())
         return Trajectory.from_poses(zip(stamps, truth.poses @ offset, strict=False))
-    return truth.in_time_order() if truth.stamped else None
+    return truth if truth.stamped else None
 
 
 def _read(layout: _Layout, images: Stream, mode: str, config: InputConfig) -> Iterator[Frame | Notice]:
@@ -190,7 +210,9 @@ def _listed(file: Path, folder: Path, unit_ns: int) -> Stream:
 
 def _image_files(folder: Path) -> list[Path]:
     files = [file for file in folder.glob("*") if file.suffix.lower() in IMAGE_SUFFIXES]
-    return natsorted((file for file in files if not file.name.startswith(".")), key=lambda file: file.name)
+    return natsorted(
+        (file for file in files if not file.name.startswith(".")), key=lambda file: file.name.lower()
+    )
 
 
 def _camera_beside(root: Path) -> CameraInfo | None:

@@ -51,7 +51,7 @@ def read_scene(path: Path) -> MegaDepthScene:
         infos = fields["pair_infos"]
         return MegaDepthScene(
             *(list(fields[key]) for key in ("image_paths", "depth_paths", "intrinsics", "poses")),
-            pairs=np.array([info[0] for info in infos], int).reshape(-1, 2),
+            pairs=np.array([info[0] for info in infos], np.int32).reshape(-1, 2),
             overlap=np.array([info[1] for info in infos], float),
         )
     except (

@@ -10,6 +10,8 @@ import numpy as np
 
 from wam_ros.core.errors import WamError
 
+_DECIMAL_COMMA = re.compile(r'"?[-+]?\d+,\d+([eE][-+]?\d+)?"?')
+
 
 @dataclass(frozen=True)
 class Row:
@@ -22,8 +24,12 @@ class Row:
         return parse_numbers(self.fields[start : start + count], [count], self.where)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = 1 << 30) -> str:
     try:
+        if (size := path.stat().st_size) > max_bytes:
+            raise WamError(
+                f"{path}: {size >> 20} MiB is above the limit of {max_bytes >> 20} MiB for this file"
+            )
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise WamError(f"{path}: {error.strerror}") from error
@@ -38,13 +44,22 @@ def read_lines(path: Path) -> list[tuple[str, str]]:
 
 
 def read_rows(path: Path) -> list[Row]:
-    """A table whose rows start with a number, after at most one line of column names.
+    """A table whose rows start with a number, after any lines of words such as a title and column names."""
+    rows = [Row(at, _fields(re.sub(r"\s#.*", "", line))) for at, line in read_lines(path)]
+    first = next((n for n, row in enumerate(rows) if not _is_heading(row)), len(rows))
+    return rows[first:]
 
-    Blanks, commas and semicolons all divide fields.
-    """
-    rows = [Row(at, re.findall(r'[^\s,;"]+', line.partition(" #")[0])) for at, line in read_lines(path)]
-    has_names = bool(rows) and not any(map(is_number, rows[0].fields))
-    return rows[has_names:]
+
+def _fields(line: str) -> list[str]:
+    """Blanks, semicolons or commas divide fields. Beside the first two, a comma in a number is its point."""
+    words = re.findall(r'"[^"]*"|[^\s;]+', line.strip().rstrip(","))
+    if len(words) > 1 and not any("," in word and not _DECIMAL_COMMA.fullmatch(word) for word in words):
+        return [word.replace(",", ".").strip('" ') for word in words]
+    return [word.strip('" ') for word in re.findall(r'"[^"]*"|[^\s,;]+', line)]
+
+
+def _is_heading(row: Row) -> bool:
+    return not is_number(row.fields[0]) and 2 * sum(map(is_number, row.fields)) < len(row.fields)
 
 
 def parse_numbers(words: Sequence[str], counts: Sequence[int], where: str) -> np.ndarray:
