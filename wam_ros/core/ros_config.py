@@ -16,11 +16,6 @@ class RosConfig:
     map_frame: str = setting("map", "The frame of the optimised path and the map.")
     odom_frame: str = setting("odom", "The continuous odometry frame.")
     base_frame: str = setting("base_link", "The robot's frame, joined to the camera's by /tf_static.")
-    camera_axes: str = setting(
-        "optical",
-        "Axes of the frame that images name: optical (z forward, y down) or body (x forward, z up).",
-        choices=("optical", "body"),
-    )
     publish_odom_tf: bool = setting(True, "Publish odom to base_link on /tf.", live=True)
     publish_map_tf: bool = setting(True, "Publish map to odom on /tf.", live=True)
     mono_tf: bool = setting(False, "Publish those transforms even when lengths are not metres.", live=True)

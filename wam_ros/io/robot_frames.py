@@ -6,8 +6,7 @@ import numpy as np
 
 from wam_ros.core.events import GraphEvent, Keyframe, Odometry, Scale
 from wam_ros.geometry.rigid import adjoint, invert, make_pose, move_covariance
-
-BODY_FROM_OPTICAL = make_pose(np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]]), (0, 0, 0))
+from wam_ros.io.transforms import BODY_FROM_OPTICAL
 
 
 class RobotFrames:
@@ -18,11 +17,11 @@ class RobotFrames:
 
     def __init__(self, base_frame: str) -> None:
         self.mount: np.ndarray | None = None
-        self._base_frame = base_frame
+        self.base_frame = base_frame
         self._origin: np.ndarray | None = None
 
     def child_frame(self, camera_frame: str) -> str:
-        return camera_frame if self.mount is None else self._base_frame
+        return camera_frame if self.mount is None else self.base_frame
 
     def graph_event(self, event: GraphEvent) -> GraphEvent:
         if not isinstance(event, Keyframe):
@@ -38,7 +37,7 @@ class RobotFrames:
             return replace(event, odom_from_camera=odom_from_camera)
         return replace(
             event,
-            frame_id=self._base_frame,
+            frame_id=self.base_frame,
             odom_from_camera=odom_from_camera @ invert(mount),
             covariance=move_covariance(mount, event.covariance),
             twist=adjoint(mount) @ event.twist,

@@ -1,0 +1,14 @@
+/**/wam_frontend:
+  ros__parameters:
+    mode: rgbd
+    ros:
+      base_frame: camera_link
+
+/camera/camera:
+  ros__parameters:
+    rgb_camera.color_profile: 640x480x30
+    depth_module.depth_profile: 640x480x30
+    align_depth.enable: true
+    enable_sync: true
+    enable_infra1: false
+    enable_infra2: false

@@ -1,0 +1,36 @@
+"""A rover in Gazebo, bridged to both nodes. Drive it on /cmd_vel."""
+
+from launch import LaunchDescription
+from launch.actions import AppendEnvironmentVariable, DeclareLaunchArgument
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import Node
+
+from wam_ros.ros.launching import config_file, include, slam
+from wam_ros.ros.rover import camera_mount
+
+
+def generate_launch_description() -> LaunchDescription:
+    options = ("--x", "--y", "--z", "--roll", "--pitch", "--yaw", "--frame-id", "--child-frame-id")
+    frame, xyz_rpy = camera_mount()
+    mount = zip(options, [*map(str, xyz_rpy), "base_link", frame], strict=True)
+    world = [LaunchConfiguration("gz_args"), " ", config_file("gazebo/room.sdf")]
+    return LaunchDescription(
+        [
+            DeclareLaunchArgument(
+                "gz_args", default_value="-r", description="'-r -s --headless-rendering' needs no screen"
+            ),
+            AppendEnvironmentVariable("GZ_SIM_RESOURCE_PATH", config_file("gazebo")),
+            include("ros_gz_sim", "gz_sim.launch.py", gz_args=world),
+            Node(
+                package="ros_gz_bridge",
+                executable="parameter_bridge",
+                parameters=[{"config_file": config_file("gazebo/bridge.yaml")}],
+            ),
+            Node(
+                package="tf2_ros",
+                executable="static_transform_publisher",
+                arguments=[word for option in mount for word in option],
+            ),
+            *slam("gazebo/params.yaml", use_sim_time="true"),
+        ]
+    )

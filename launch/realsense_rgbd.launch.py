@@ -1,0 +1,25 @@
+"""An Intel RealSense D400's colour and aligned depth."""
+
+from launch import LaunchDescription
+from launch_ros.actions import Node
+
+from wam_ros.ros.launching import config_file, driver, slam
+
+
+def generate_launch_description() -> LaunchDescription:
+    config = "cameras/realsense_rgbd.yaml"
+    camera = Node(
+        package="realsense2_camera",
+        executable="realsense2_camera_node",
+        namespace="camera",
+        name="camera",
+        parameters=[config_file(config)],
+    )
+    nodes = slam(
+        config,
+        image="/camera/camera/color/image_raw",
+        camera_info="/camera/camera/color/camera_info",
+        depth="/camera/camera/aligned_depth_to_color/image_raw",
+        depth_camera_info="/camera/camera/aligned_depth_to_color/camera_info",
+    )
+    return LaunchDescription([*nodes, *driver(camera)])

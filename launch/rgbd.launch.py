@@ -1,0 +1,9 @@
+"""SLAM from an RGB-D camera. Pass its topics as arguments."""
+
+from launch import LaunchDescription
+
+from wam_ros.ros.launching import slam
+
+
+def generate_launch_description() -> LaunchDescription:
+    return LaunchDescription(slam("rgbd.yaml"))

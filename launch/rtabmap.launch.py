@@ -1,0 +1,31 @@
+"""RTAB-Map mapping on wam_frontend's odometry, from an RGB-D camera."""
+
+from launch import LaunchDescription
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import Node
+
+from wam_ros.ros.launching import config_file, slam
+
+
+def generate_launch_description() -> LaunchDescription:
+    mapper = Node(
+        package="rtabmap_slam",
+        executable="rtabmap",
+        name="rtabmap",
+        namespace=LaunchConfiguration("namespace"),
+        parameters=[
+            config_file("rtabmap.yaml"),
+            {
+                "frame_id": LaunchConfiguration("base_frame"),
+                "use_sim_time": LaunchConfiguration("use_sim_time"),
+            },
+        ],
+        remappings=[
+            ("odom", "wam_frontend/odometry"),
+            ("rgb/image", LaunchConfiguration("image")),
+            ("rgb/camera_info", LaunchConfiguration("camera_info")),
+            ("depth/image", LaunchConfiguration("depth")),
+        ],
+        output="screen",
+    )
+    return LaunchDescription([*slam("rtabmap.yaml", backend="false", base_frame="base_link"), mapper])

@@ -1,0 +1,160 @@
+"""wam_backend as a process beside wam_frontend, round one lap of the room."""
+
+import numpy as np
+import pytest
+from ros_bench import Bench, assert_close, shot, true_motion
+from std_srvs.srv import Trigger
+
+from wam_ros.core.map_file import MapFile as SavedMap
+from wam_ros.geometry.rigid import from_vector, invert
+from wam_ros.io.image_messages import stamp_ns
+from wam_ros.io.trajectories import read_trajectory
+from wam_ros.io.transforms import pose_from_message
+from wam_ros.msg import RelativePose
+from wam_ros.ros.interfaces import TF
+from wam_ros.ros.messages import FACTORY, read_pose
+from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
+from wam_ros.srv import MapFile
+
+LAP = range(0, 134, 2)
+
+
+def catch_up(bench):
+    def caught_up():
+        bench.status("wam_backend")
+        counts = {bench.seen.count(node, "keyframes") for node in ("wam_frontend", "wam_backend")}
+        return counts == {len(bench.seen.messages["keyframes"])}
+
+    bench.wait(caught_up, "the back end to hold every keyframe")
+
+
+def map_from_odom(bench):
+    """The next one, and its stamp."""
+    heard = bench.seen.messages["tf"]
+    heard.clear()
+
+    def links():
+        return [link for m in heard for link in m.transforms if link.child_frame_id == bench.odom]
+
+    bench.wait(links, "map to odom")
+    link = links()[-1]
+    assert link.header.frame_id == "map"
+    return pose_from_message(link.transform.translation, link.transform.rotation), stamp_ns(link)
+
+
+@pytest.fixture(scope="module")
+def bench(shared_rig, tmp_path_factory):
+    """The first back end is killed half way round, and the second starts after the end."""
+    bench = Bench(shared_rig)
+    for topic in ("path", "cloud", "graph", "tf"):
+        bench.seen.listen(topic)
+    first = bench.start("backend")
+    flown = bench.connect().fly(LAP[:30])
+    first.kill()
+    flown += bench.fly(LAP[30:])
+    bench.index_of = {stamp_ns(odometry): index for index, odometry in zip(LAP, flown, strict=True)}
+    bench.map = tmp_path_factory.mktemp("map") / "room.wam"
+    bench.backend = bench.start("backend", {"map.save": str(bench.map)})
+    catch_up(bench)
+    return bench
+
+
+def camera_in_map(index):
+    return true_motion(0, index) @ BASE_FROM_CAMERA
+
+
+def test_a_restarted_back_end_has_the_whole_path_with_the_loop_closed(bench):
+    assert bench.call(Trigger, "wam_backend/optimise").success
+    paths, count = bench.seen.messages["path"], len(bench.seen.messages["keyframes"])
+    bench.wait(lambda: paths and len(paths[-1].poses) == count, "the path")
+    assert paths[-1].header.frame_id == "map"
+    assert [stamp_ns(pose) for pose in paths[-1].poses] == [
+        stamp_ns(k) for k in bench.seen.messages["keyframes"]
+    ]
+    for pose in paths[-1].poses:
+        assert_close(read_pose(pose.pose), camera_in_map(bench.index_of[stamp_ns(pose)]), 0.06, 1.5)
+    bench.wait(lambda: bench.seen.count("wam_backend", "loops"), "a loop")
+
+
+def test_the_cloud_lies_in_the_room_and_the_graph_shows_the_loop(bench):
+    seen = bench.seen.messages
+    bench.wait(
+        lambda: seen["graph"] and any(m.ns == "loops" and m.points for m in seen["graph"][-1].markers), "it"
+    )
+    bench.wait(lambda: seen["cloud"] and seen["cloud"][-1].width > 500, "the cloud")
+    points = np.frombuffer(seen["cloud"][-1].data, "<f4").reshape(-1, 4)[:, :3]
+    world_from_map = shot("rgbd", 0)[1] @ invert(BASE_FROM_CAMERA)
+    reach = np.abs(points @ world_from_map[:2, :3].T + world_from_map[:2, 3]).max(axis=1)
+    assert np.percentile(reach, 98) == pytest.approx(4.0, abs=0.15)  # the walls
+
+
+@pytest.mark.parametrize("suffix", ["tum", "kitti", "g2o", "ply"])
+def test_exports(bench, tmp_path, suffix):
+    path = tmp_path / f"room.{suffix}"
+    assert bench.call(MapFile, "wam_backend/export", path=str(path)).success
+    count = len(bench.seen.messages["keyframes"])
+    if suffix == "g2o":
+        assert path.read_text().count("VERTEX_SE3:QUAT") == count
+    elif suffix == "ply":
+        assert path.read_bytes().startswith(b"ply\n")
+    else:
+        assert len(read_trajectory(path)) == count
+
+
+@pytest.mark.parametrize(
+    ("service", "path", "cause"),
+    [
+        ("export", "room.obj", ".ply"),
+        ("save_map", "/proc/room.wam", "/proc/room.wam"),
+        ("load_map", __file__, "damaged"),
+    ],
+)
+def test_a_bad_request_is_answered_with_its_cause(bench, service, path, cause):
+    reply = bench.call(MapFile, f"wam_backend/{service}", path=path)
+    assert not reply.success and cause in reply.message
+
+
+def test_a_malformed_message_is_said_and_survived(bench):
+    message = RelativePose(keyframe0=1, keyframe1=2)
+    message.pose.pose.orientation.w = 0.0
+    publisher = bench.node.create_publisher(RelativePose, "wam_frontend/relative_pose", 1)
+    bench.says("RelativePose", "malformed", node="wam_backend", meanwhile=lambda: publisher.publish(message))
+    bench.node.destroy_publisher(publisher)
+
+
+def test_map_to_odom_is_dated_ahead_and_places_the_robot(bench):
+    before_ns = bench.node.get_clock().now().nanoseconds
+    assert bench.set("ros.tf_tolerance_s", 9.0, "wam_backend").successful
+    bench.wait(lambda: map_from_odom(bench)[1] > before_ns + 9e9, "the later date")
+    placed = map_from_odom(bench)[0] @ read_pose(bench.seen.messages["odometry"][-1].pose.pose)
+    assert_close(placed, true_motion(0, LAP[-1]), 0.06, 1.5)
+
+
+def test_map_to_odom_is_against_the_wheels_when_they_own_odometry(bench):
+    assert bench.set("ros.publish_odom_tf", False).successful
+    wheels, drift = TF.publisher(bench.node), from_vector(np.array([0, 0, 0.8, 3.0, -2.0, 0]))
+    bench.wait(lambda: wheels.get_subscription_count() >= 2, "the back end to listen")
+    bench.status("wam_backend")
+    for index in range(LAP.stop, LAP.stop + 30, 2):
+        by_wheels = drift @ true_motion(0, index)
+        wheels.publish(FACTORY.tf(bench.now_ns + 10**8, {(bench.odom, bench.base): by_wheels}))
+        bench.step(index)
+    catch_up(bench)
+    assert_close(map_from_odom(bench)[0] @ by_wheels, true_motion(0, index), 0.06, 1.5)
+
+
+def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
+    catch_up(bench)
+    assert bench.backend.interrupt() == 0 and "Traceback" not in bench.backend.log
+    assert set(SavedMap(bench.map).poses) == {keyframe.id for keyframe in bench.seen.messages["keyframes"]}
+
+    visitor = Bench(bench.rig, parameters={"map.load": str(bench.map), "map.localise_only": True})
+    visitor.seen.listen("tf")
+    visitor.start("backend")
+    last = visitor.connect().fly(range(51, 81, 2))[-1]
+
+    def error_m():
+        placed = map_from_odom(visitor)[0] @ read_pose(last.pose.pose)
+        return np.linalg.norm(placed[:3, 3] - true_motion(0, 79)[:3, 3])
+
+    visitor.wait(lambda: error_m() < 0.08, "the visitor to be placed in the saved map")

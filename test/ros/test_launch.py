@@ -1,0 +1,60 @@
+"""The launch files, run by the real launch system. It comes only with a system ROS."""
+
+import sys
+
+import pytest
+
+from wam_ros.core.share import share_directory
+from wam_ros.ros.trials.observer import Observer
+
+pytest.importorskip("launch_ros", reason="only a system ROS has launch_ros")
+
+LAUNCH = """
+import sys
+from launch import LaunchDescription, LaunchService
+from launch.actions import IncludeLaunchDescription
+
+service, arguments = LaunchService(), [word.split(":=") for word in sys.argv[2:]]
+included = IncludeLaunchDescription(sys.argv[1], launch_arguments=arguments)
+service.include_launch_description(LaunchDescription([included]))
+sys.exit(service.run())
+"""
+
+
+def launch(rig, name, tmp_path, *arguments):
+    own = tmp_path / "own.yaml"
+    own.write_text("/**:\n  ros__parameters:\n    matcher.name: sift\n")
+    file = share_directory() / f"launch/{name}.launch.py"
+    return rig.run("launch", [sys.executable, "-c", LAUNCH, str(file), f"params_file:={own}", *arguments])
+
+
+@pytest.mark.parametrize(
+    ("name", "topic"),
+    [
+        ("mono", "/image"),
+        ("rgbd", "/depth"),
+        ("stereo", "/right/image"),
+        ("realsense_rgbd", "/camera/camera/aligned_depth_to_color/image_raw"),
+        ("realsense_stereo", "/camera/camera/infra2/image_rect_raw"),
+        ("zed", "/zed/zed_node/depth/depth_registered"),
+        ("oak_d", "/oak/stereo/image_raw"),
+        ("usb_cam", "/usb_cam/image_raw"),
+    ],
+)
+def test_a_camera_file_starts_both_nodes_on_its_topics(rig, tmp_path, name, topic):
+    seen, process = Observer(rig.node), launch(rig, name, tmp_path, "driver:=false")
+    rig.wait(lambda: len(seen.statuses) == 2 and rig.node.count_subscribers(topic), topic, process)
+    assert process.interrupt() == 0 and process.log.count("finished cleanly") == 2
+
+
+@pytest.mark.parametrize("name", ["sim", "replay"])
+def test_a_source_reaches_the_back_end_in_a_namespace(rig, tmp_path, name):
+    from room_recordings import write_tum_folder
+
+    source = write_tum_folder(tmp_path / "room", range(12))
+    seen = Observer(rig.add_node("/rover"), "path")
+    process = launch(
+        rig, name, tmp_path, "rviz:=false", "namespace:=rover", "mode:=rgbd", f"source:={source}"
+    )
+    rig.wait(lambda: any(len(path.poses) > 1 for path in seen.messages["path"]), "a path", process)
+    assert process.interrupt() == 0 and "Traceback" not in process.log

@@ -1,0 +1,42 @@
+"""The manual's reference page and the parameter files stay true to the code."""
+
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+import wam_ros
+from wam_ros.core.config import Config
+from wam_ros.core.settings import flatten
+from wam_ros.core.share import share_directory
+from wam_ros.ros.interfaces import BACKEND_TOPICS, FRONTEND_TOPICS
+from wam_ros.ros.reference import reference
+
+ROOT = share_directory()
+PARAMETER_FILES = [path for path in sorted(ROOT.glob("config/**/*.yaml")) if path.name != "bridge.yaml"]
+
+
+def test_the_reference_page_is_current():
+    assert (ROOT / "docs/ros-reference.md").read_text() == reference(), "run `make reference`"
+
+
+@pytest.mark.parametrize("path", PARAMETER_FILES, ids=lambda path: path.name)
+def test_the_nodes_accept_each_parameter_file(path):
+    (ours,) = [
+        part
+        for name, part in yaml.safe_load(path.read_text()).items()
+        if name.startswith("/**/wam_") or name == "/**"
+    ]
+    values = flatten(ours["ros__parameters"])
+    assert values.items() <= Config().with_values(values).values().items()
+
+
+def test_rviz_shows_topics_that_exist():
+    displays = yaml.safe_load((ROOT / "config/slam.rviz").read_text())["Visualization Manager"]["Displays"]
+    topics = [display["Topic"]["Value"].split("/") for display in displays if "Topic" in display]
+    published = {"wam_frontend": FRONTEND_TOPICS, "wam_backend": BACKEND_TOPICS}
+    assert topics and all(name in published[node] for node, name in topics)
+
+
+def test_both_builds_have_one_version():
+    assert ElementTree.parse(ROOT / "package.xml").findtext("version") == wam_ros.__version__

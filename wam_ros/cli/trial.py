@@ -1,0 +1,83 @@
+"""`wam trial`: the live nodes as real processes on this machine, measured."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from wam_ros.cli.options import positive_float
+from wam_ros.cli.sim import image_size
+from wam_ros.cli.source_options import assigned_values
+from wam_ros.core.config import Config
+from wam_ros.evaluation.tables import markdown_table
+from wam_ros.ros.installed import require_ros
+
+_TRIALS = {
+    "demo": "fly the simulator round a loop, and draw the result",
+    "realtime": "measure latency, memory and accuracy at a camera's full rate",
+    "soak": "fly for long, with faults injected and the back end killed",
+    "recording": "play a recording, and score the relative poses against its ground truth",
+    "gazebo": "drive a rover round a loop in Gazebo",
+}
+_FLIGHTS = {"demo": (15.0, 16.0), "realtime": (30.0, 60.0), "soak": (15.0, 1800.0)}  # fps, seconds
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    trials = parser.add_subparsers(dest="trial", metavar="TRIAL", required=True)
+    add = {
+        name: trials.add_parser(name, help=text, description=text, allow_abbrev=False).add_argument
+        for name, text in _TRIALS.items()
+    }
+    for name in _TRIALS:
+        add[name]("--out", type=Path, default=Path("out", name), metavar="DIR", help="default: %(default)s")
+        add[name]("--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter of the nodes")
+        add[name]("--json", action="store_true", help="print JSON")
+    for name, (fps, seconds) in _FLIGHTS.items():
+        add[name]("--size", type=image_size, default=(640, 480), metavar="WxH", help="default: 640x480")
+        add[name]("--fps", type=positive_float, default=fps, help="default: %(default)g")
+        add[name]("--seconds", type=positive_float, default=seconds, help="default: %(default)g")
+    add["soak"](
+        "--speed", type=positive_float, default=0.5, metavar="M/S", help="default: 0.5, turning 60° a metre"
+    )
+    add["recording"]("source", type=Path, metavar="SOURCE", help="a data set folder with ground truth")
+    add["recording"]("--mode", choices=["mono", "stereo", "rgbd"], default="mono", help="default: mono")
+    add["recording"]("--rate", type=positive_float, default=1.0, help="a multiple of real time (default: 1)")
+    add["gazebo"]("prefix", type=Path, metavar="PREFIX", help="a conda environment that holds Gazebo")
+
+
+def run(args: argparse.Namespace) -> int:
+    require_ros("gtsam")
+    from wam_ros.ros.trials.rig import open_rig
+
+    parameters = assigned_values(args.set)
+    Config().with_values(parameters)  # refuses a bad one before anything starts
+    with open_rig(args.out / "logs") as rig:
+        report = _measure(rig, args, parameters)
+    (args.out / "report.json").write_text(json.dumps(report, indent=2) + "\n")
+    print(json.dumps(report, indent=2) if args.json else _tables(report))
+    return 0
+
+
+def _measure(rig: Any, args: argparse.Namespace, parameters: dict[str, object]) -> dict[str, Any]:
+    from wam_ros.ros.trials import demo, gazebo, realtime, recording, soak
+
+    if args.trial == "recording":
+        return recording.recording(rig, parameters, args.source, args.mode, args.rate)
+    if args.trial == "gazebo":
+        return gazebo.gazebo(rig, args.out, parameters, args.prefix)
+    flight = rig, args.out, parameters, args.size, args.fps, args.seconds
+    if args.trial == "soak":
+        return soak.soak(*flight, args.speed)
+    return demo.demo(*flight) if args.trial == "demo" else realtime.realtime(*flight)
+
+
+def _tables(report: dict[str, Any]) -> str:
+    figures = [[name, _text(value)] for name, value in report.items() if not isinstance(value, list)]
+    tables = [markdown_table(["figure", "value"], figures)]
+    for rows in (value for value in report.values() if isinstance(value, list)):
+        tables.append(markdown_table(list(rows[0]), [list(map(_text, row.values())) for row in rows]))
+    return "\n\n".join(tables)
+
+
+def _text(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,111 @@
+"""wam_backend: the graph's messages in; the path, the map and map to odom out."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from rclpy.node import Node
+
+from wam_ros.backend.backend import Backend
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Kind
+from wam_ros.ros.graph_feed import GraphFeed
+from wam_ros.ros.health import Health, steady_timer
+from wam_ros.ros.interfaces import BACKEND_SERVICES
+from wam_ros.ros.map_transform import MapTransform
+from wam_ros.ros.map_views import MapViews
+from wam_ros.ros.messages import graph_event
+from wam_ros.ros.parameters import Parameters, backend_settings
+from wam_ros.ros.process import forward_logs, serve
+from wam_ros.runner.exports import export_map
+
+_UPDATE_EVERY_S = 0.2
+Fields = dict[str, Any]
+
+
+class BackendNode(Node):
+    def __init__(self) -> None:
+        super().__init__("wam_backend")
+        self._settings = Parameters(self, backend_settings())
+        forward_logs(self)
+        config = self._settings.config
+        self._backend = Backend(config)
+        self._update_ms = 0.0
+        self._counts: dict[str, int] = {}
+        self.health = Health(self, self._measure)
+        self._views, self._transform = MapViews(self), MapTransform(self, config.ros)
+        self._feed = GraphFeed(self, self.health, self._receive)
+        self._settings.apply = self._configure
+        self._changed()
+        serve(self, self.health, BACKEND_SERVICES, self)
+        steady_timer(self, _UPDATE_EVERY_S, self._update)
+        self.get_logger().info(f"ready, with {len(self._backend)} keyframes")
+
+    def save_map(self, request: Any) -> Fields:
+        return {"message": self._save(request.path or self._settings.config.map.save)}
+
+    def load_map(self, request: Any) -> Fields:
+        if not request.path:
+            raise WamError("give the map's path")
+        before = len(self._backend)
+        self._backend.load(request.path)
+        self._changed()
+        return {"message": f"loaded {len(self._backend) - before} keyframes from {request.path}"}
+
+    def export(self, request: Any) -> Fields:
+        self._update()
+        export_map(self._backend, Path(request.path).expanduser())
+        return {"message": f"wrote {request.path}"}
+
+    def optimise(self, request: Any) -> Fields:
+        self._backend.finish()
+        self._changed()
+        return {"message": f"optimised {len(self._backend)} keyframes"}
+
+    def close(self) -> None:
+        self._transform.close()
+        if (path := self._settings.config.map.save) and len(self._backend):
+            self.get_logger().info(self._save(path))
+        self._backend.close()
+
+    def _save(self, path: str) -> str:
+        if not path:
+            raise WamError("give a path, or set map.save")
+        self._backend.save(path)
+        self._changed()
+        return f"saved the map to {path}"
+
+    def _configure(self, config: Config) -> None:
+        self._transform.config = config.ros
+        self._views.invalidate()
+
+    def _receive(self, message: Any) -> None:
+        try:
+            self._backend.add(graph_event(message))
+        except WamError as error:  # not raised, so that the rest of a page still counts
+            self.health.report(error)
+
+    def _update(self) -> None:
+        began = time.perf_counter()
+        if self._backend.update():
+            self._update_ms = 1e3 * (time.perf_counter() - began)
+            self._changed()
+        self._transform.update(self._backend)
+        self._views.publish(self._backend, self._settings.config.ros)
+
+    def _changed(self) -> None:
+        self._views.invalidate()
+        self._counts = {}
+
+    def _measure(self) -> dict[str, object]:
+        if not self._counts:
+            loops = [edge.accepted for edge in self._backend.edges() if edge.kind == Kind.LOOP]
+            self._counts = {
+                "keyframes": len(self._backend),
+                "maps": len(self._backend.maps()),
+                "loops": sum(loops),
+                "rejected_loops": len(loops) - sum(loops),
+            }
+        state = "catching up" if self._feed.behind else "mapping" if self._backend.latest else "waiting"
+        return {"state": state, **self._counts, "update_ms": self._update_ms}

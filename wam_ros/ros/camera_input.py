@@ -1,0 +1,135 @@
+"""The camera's topics, as frames. When frames come faster than they are taken, the newest win."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from wam_ros.core.config import Config
+from wam_ros.core.events import Notice
+from wam_ros.core.frame import Frame
+from wam_ros.io.assembler import ROLES, Exposure, FrameAssembler
+from wam_ros.io.transforms import Lookup
+from wam_ros.ros.health import Health, steady_timer
+from wam_ros.ros.interfaces import CAMERA
+from wam_ros.ros.subscription import CameraSubscription
+
+_WAITING = 2  # frames: one late turn loses none, and latency stays under three turns
+_FOLLOW_EVERY_S = 0.25
+_CHECK_EVERY_S = 2.0
+
+
+class CameraInput:
+    """Calls `take` with each frame and the steady time at which it arrived."""
+
+    def __init__(
+        self, node: Any, health: Health, config: Config, lookup: Lookup, take: Callable[[Frame, float], None]
+    ) -> None:
+        self.paused = False
+        self.images = 0
+        self._node, self._health, self._take = node, health, take
+        self._reliability = config.ros.reliability
+        # Calibrations come first, so that an image finds the one that was sent with it.
+        roles = sorted(ROLES[config.mode], key=lambda role: not role.endswith("camera_info"))
+        self._topics = {role: node.resolve_topic_name(role) for role in roles}
+        self._assembler = FrameAssembler(config, self._topics, lookup, _system_pairer(config))
+        self._waiting: deque[tuple[Exposure, float]] = deque(maxlen=_WAITING)
+        self._skipped = 0
+        self._subscriptions: dict[str, CameraSubscription] = {}
+        self._timers: list[Any] = []
+        self._more = node.create_guard_condition(self._take_next)
+
+    @property
+    def dropped(self) -> int:
+        return self._skipped + sum(s.missed for role, s in self._subscriptions.items() if role == "image")
+
+    @property
+    def unpaired(self) -> int:
+        return self._assembler.unpaired
+
+    @property
+    def refused(self) -> int:
+        return self._assembler.refused
+
+    def start(self) -> None:
+        self._subscriptions = {
+            role: CameraSubscription(self._node, CAMERA[role], self._reliability, partial(self._hear, role))
+            for role in self._topics
+        }
+        self._timers = [
+            steady_timer(self._node, _FOLLOW_EVERY_S, self._follow_publishers),
+            steady_timer(self._node, _CHECK_EVERY_S, self._check),
+        ]
+
+    def stop(self) -> None:
+        self._skipped = self.dropped
+        self._waiting.clear()
+        while self._subscriptions:
+            self._subscriptions.popitem()[1].close()
+        while self._timers:
+            self._node.destroy_timer(self._timers.pop())
+
+    def close(self) -> None:
+        self.stop()
+        self._node.destroy_guard_condition(self._more)
+
+    def say(self, notice: Notice) -> None:
+        role = "right/image" if notice.stream == "right" else notice.stream
+        self._health.say(notice.key, f"{self._topics.get(role, role)}: {notice.message}")
+
+    def _hear(self, role: str, message: Any) -> None:
+        self._collect(role, message)
+        self._take_next()
+
+    def _collect(self, role: str, message: Any) -> None:
+        self.images += role == "image"
+        for exposure in self._assembler.collect(role, message):
+            if not self.paused:
+                self._skipped += len(self._waiting) == _WAITING
+                self._waiting.append((exposure, time.monotonic()))
+
+    def _drain(self) -> None:
+        """Takes the topics in turn, so that a backlog on one cannot outrun its partner's."""
+        for _ in range(CAMERA["image"].depth):
+            taken = [(role, s.take()) for role, s in self._subscriptions.items()]
+            taken = [(role, message) for role, message in taken if message is not None]
+            if not taken:
+                return
+            for role, message in taken:
+                self._collect(role, message)
+
+    def _take_next(self) -> None:
+        """One frame a turn, so that services and timers are served however fast the camera is."""
+        self._drain()
+        if not self._waiting:
+            return
+        exposure, arrived = self._waiting.popleft()
+        if self._waiting:
+            self._more.trigger()
+        for item in self._assembler.decode(exposure):
+            if isinstance(item, Notice):
+                self.say(item)
+            else:
+                self._take(item, arrived)
+
+    def _follow_publishers(self) -> None:
+        for subscription in self._subscriptions.values():
+            subscription.follow_publishers()
+
+    def _check(self) -> None:
+        self._take_next()  # After a long callback, timers get their turn before waiting messages do.
+        for notice in self._assembler.check():
+            if notice.key.startswith("silent"):
+                reason = self._subscriptions[notice.stream].explain_silence()
+                notice = Notice(notice.key, f"{notice.message} ({reason})", notice.stream)
+            self.say(notice)
+
+
+def _system_pairer(config: Config) -> Any:
+    if find_spec("message_filters") is None:
+        return None
+    from wam_ros.ros.filter_pairer import FilterPairer
+
+    return FilterPairer(round(config.input.max_skew_ms * 1e6))

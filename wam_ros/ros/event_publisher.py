@@ -1,0 +1,90 @@
+"""Publishes the front end's events in the robot's frames."""
+
+from typing import Any
+
+import numpy as np
+
+from wam_ros.core.config import Config
+from wam_ros.core.events import GraphEvent, Lost, Odometry
+from wam_ros.io.event_messages import GRAPH_TOPICS, graph_message, lost_message, odometry_message
+from wam_ros.io.robot_frames import RobotFrames
+from wam_ros.io.transforms import BODY_FROM_OPTICAL, TransformTree, check_mounting, named_from_optical
+from wam_ros.ros.health import Health
+from wam_ros.ros.interfaces import FRONTEND_TOPICS, TF_STATIC
+from wam_ros.ros.messages import FACTORY
+
+
+class EventPublisher:
+    def __init__(self, node: Any, health: Health, config: Config, static: TransformTree) -> None:
+        self.config = config
+        self._node, self._health, self._static = node, health, static
+        self._robot = RobotFrames(config.ros.base_frame)
+        self._publishers = {name: topic.publisher(node) for name, topic in FRONTEND_TOPICS.items()}
+        self._optical_frames: dict[tuple[str, str], np.ndarray] = {}
+        if config.input.frame_axes == "body":
+            self._publishers["tf_static"] = TF_STATIC.publisher(node)
+
+    @property
+    def is_watched(self) -> bool:
+        return self._publishers["debug_image"].get_subscription_count() > 0
+
+    def locate_camera(self, named: str) -> str:
+        """Finds how the frame that the images name is mounted, and returns the optical frame's name."""
+        axes, base = self.config.input.frame_axes, self.config.ros.base_frame
+        base_from_named = self._static.lookup(base, named)
+        if base_from_named is None:
+            self._health.remark(
+                f"/tf_static does not join {base!r} to {named!r}, so odometry is given for {named!r}: "
+                "publish the camera's mount, or set ros.base_frame"
+            )
+            self._robot.base_frame, self._robot.mount = named, BODY_FROM_OPTICAL if axes == "body" else None
+        else:
+            self._robot.base_frame, self._robot.mount = base, base_from_named @ named_from_optical(axes)
+            if notice := check_mounting(self._robot.mount, named, axes):
+                self._health.say(notice.key, notice.message)
+        if axes == "optical":
+            return named
+        link = named, f"{named}_optical"
+        if link not in self._optical_frames:
+            self._optical_frames[link] = BODY_FROM_OPTICAL
+            self._publishers["tf_static"].publish(FACTORY.tf(0, self._optical_frames))
+        return link[1]
+
+    def publish(self, event: GraphEvent | Odometry | Lost) -> None:
+        ros = self.config.ros
+        if isinstance(event, Odometry):
+            self._odometry(self._robot.odometry(event))
+        elif not isinstance(event, Lost):
+            message = graph_message(FACTORY, self._robot.graph_event(event))
+            self._publishers[GRAPH_TOPICS[type(event)]].publish(message)
+        elif ros.publish_lost:
+            child = self._robot.child_frame(event.frame_id)
+            self._publishers["odometry"].publish(lost_message(FACTORY, event.stamp_ns, ros.odom_frame, child))
+
+    def page(self, events: list[GraphEvent]) -> dict[str, list[Any]]:
+        """The messages that these events were published as, by topic."""
+        page: dict[str, list[Any]] = {topic: [] for topic in GRAPH_TOPICS.values()}
+        for event in events:
+            page[GRAPH_TOPICS[type(event)]].append(graph_message(FACTORY, self._robot.graph_event(event)))
+        return page
+
+    def show(self, stamp_ns: int, frame_id: str, picture: np.ndarray) -> None:
+        self._publishers["debug_image"].publish(FACTORY.image(FACTORY.header(stamp_ns, frame_id), picture))
+
+    def close(self) -> None:
+        for publisher in self._publishers.values():
+            self._node.destroy_publisher(publisher)
+
+    def _odometry(self, event: Odometry) -> None:
+        ros = self.config.ros
+        self._publishers["odometry"].publish(odometry_message(FACTORY, event, ros.odom_frame))
+        if not ros.publish_odom_tf or (self.config.mode == "mono" and not ros.mono_tf):
+            return
+        if parent := next((parent for parent, child in self._static.links if child == event.frame_id), None):
+            self._health.remark(
+                f"{ros.odom_frame} to {event.frame_id} is left off /tf, since /tf_static gives that frame "
+                f"the parent {parent!r}: set ros.base_frame to the root of the robot's frames"
+            )
+        else:
+            link = {(ros.odom_frame, event.frame_id): event.odom_from_camera}
+            self._publishers["tf"].publish(FACTORY.tf(event.stamp_ns, link))

@@ -1,0 +1,90 @@
+"""Every topic and service of the two nodes. The nodes and the manual are both made from these tables."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from nav_msgs.msg import Odometry, Path
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from std_srvs.srv import Trigger
+from tf2_msgs.msg import TFMessage
+from visualization_msgs.msg import MarkerArray
+
+from wam_ros.msg import Correspondences, Keyframe, RelativePose
+from wam_ros.srv import GetGraph, MapFile, Match
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    kind: Any
+    description: str
+    depth: int = 10
+    latched: bool = False
+
+    @property
+    def qos(self) -> QoSProfile:
+        durability = DurabilityPolicy.TRANSIENT_LOCAL if self.latched else DurabilityPolicy.VOLATILE
+        return QoSProfile(depth=self.depth, durability=durability)
+
+    def publisher(self, node: Any) -> Any:
+        return node.create_publisher(self.kind, self.name, self.qos)
+
+    def subscription(self, node: Any, callback: Any) -> Any:
+        return node.create_subscription(self.kind, self.name, callback, self.qos)
+
+
+def _table(*interfaces: Interface) -> dict[str, Interface]:
+    """By name, less any leading "~/" or "/"."""
+    return {interface.name.lstrip("~/"): interface for interface in interfaces}
+
+
+TF = Interface("/tf", TFMessage, "Moving transforms.", depth=100)
+TF_STATIC = Interface("/tf_static", TFMessage, "Where the cameras are mounted.", depth=100, latched=True)
+DIAGNOSTICS = Interface("/diagnostics", DiagnosticArray, "State, counts and current faults, once a second.")
+
+CAMERA = _table(
+    Interface("image", Image, "The camera, or the left one. Image topics may also be `CompressedImage`."),
+    Interface("camera_info", CameraInfo, "Its calibration. The latest is kept, whatever its stamp."),
+    Interface("depth", Image, "In `rgbd` mode: 16UC1 millimetres or 32FC1 metres."),
+    Interface("depth/camera_info", CameraInfo, "Needed only when depth is in another frame than the image."),
+    Interface("right/image", Image, "In `stereo` mode, rectified or not."),
+    Interface("right/camera_info", CameraInfo, "With the baseline in `P`, or else on `/tf_static`."),
+)
+GRAPH = _table(
+    Interface("~/keyframes", Keyframe, "Each image that was kept.", depth=50),
+    Interface("~/correspondences", Correspondences, "Matches between two keyframes.", depth=150),
+    Interface("~/relative_pose", RelativePose, "Sequential and loop poses between keyframes.", depth=150),
+)
+FRONTEND_TOPICS = GRAPH | _table(
+    Interface("~/odometry", Odometry, "Every tracked frame, at the image's stamp.", depth=100),
+    Interface("~/debug_image", Image, "The tracked points, drawn only while someone subscribes.", depth=1),
+    TF,
+)
+FRONTEND_SERVICES = _table(
+    Interface("~/reset", Trigger, "Begins a new segment. Odometry resumes from its last pose."),
+    Interface("~/pause", Trigger, "Ignores the camera until resumed."),
+    Interface("~/resume", Trigger, "Ends a pause."),
+    Interface("~/match", Match, "Matches two keyframes, or two images."),
+    Interface("~/get_graph", GetGraph, "The graph so far, in pages."),
+    Interface("~/load_map", MapFile, "Loads a map to relocalise in. Give the back end the same file."),
+)
+BACKEND_TOPICS = _table(
+    Interface("~/path", Path, "The optimised keyframe poses of the current map.", 1, latched=True),
+    Interface(
+        "~/cloud", PointCloud2, "The map's points, made only while someone subscribes.", 1, latched=True
+    ),
+    Interface("~/graph", MarkerArray, "Sequential, loop and rejected edges.", 1, latched=True),
+    TF,
+)
+BACKEND_SERVICES = _table(
+    Interface("~/save_map", MapFile, "Saves the map, atomically."),
+    Interface("~/load_map", MapFile, "Loads a map."),
+    Interface(
+        "~/optimise", Trigger, "Adjusts the whole map over all its tracks, as `wam run` does at the end."
+    ),
+    Interface(
+        "~/export", MapFile, "Writes a `.tum` or `.kitti` trajectory, a `.g2o` graph or a `.ply` cloud."
+    ),
+)

@@ -1,0 +1,101 @@
+"""The pipeline between a camera's topics and its own: all that a configured wam_frontend holds."""
+
+import time
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+from wam_ros.core.config import Config
+from wam_ros.core.events import Event, Lost, Notice, Odometry
+from wam_ros.core.frame import Frame
+from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.transforms import TransformTree
+from wam_ros.ros.camera_input import CameraInput
+from wam_ros.ros.event_publisher import EventPublisher
+from wam_ros.ros.health import Health
+
+_LOST = "tracking is lost: it resumes by itself once the camera sees texture"
+_COUNTS = ("repeated", "keyframes", "loops", "segments", "worker_errors")
+
+
+class LiveFrontend:
+    def __init__(self, node: Any, health: Health, config: Config, static: TransformTree) -> None:
+        self._node, self._health = node, health
+        self._active = False
+        self._arrivals: deque[tuple[int, float]] = deque(maxlen=256)
+        self._latency_ms = 0.0
+        self._measured = time.monotonic(), 0
+        self.camera = CameraInput(node, health, config, static.lookup, self._take)
+        try:
+            self.frontend = Frontend(config, live=True, on_ready=lambda: self._ready.trigger())
+        except BaseException:
+            self.camera.close()
+            raise
+        self._ready = node.create_guard_condition(self._poll)
+        self.publisher = EventPublisher(node, health, config, static)
+
+    def start(self) -> None:
+        self._active = True
+        self.camera.start()
+        self._ready.trigger()
+
+    def stop(self) -> None:
+        self._active = False
+        self.camera.stop()
+
+    def close(self) -> None:
+        self.camera.close()
+        self.frontend.close()
+        self.publisher.close()
+        self._node.destroy_guard_condition(self._ready)
+
+    def configure(self, config: Config) -> None:
+        self.frontend.configure(config)
+        self.publisher.config = config
+
+    def deliver(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Notice):
+                self.camera.say(event)
+                continue
+            self.publisher.publish(event)
+            if isinstance(event, Lost):
+                self._health.say("lost", _LOST)
+            elif isinstance(event, Odometry):
+                self._note_latency(event.stamp_ns)
+
+    def measure(self) -> dict[str, object]:
+        """The diagnostics. Rates and the latency cover the time since the last call."""
+        status, camera, now = self.frontend.status(), self.camera, time.monotonic()
+        (then, images), self._measured = self._measured, (now, camera.images)
+        latency_ms, self._latency_ms = self._latency_ms, 0.0
+        return {
+            "state": "inactive" if not self._active else "paused" if camera.paused else status.state.value,
+            "input_hz": (camera.images - images) / (now - then),
+            "latency_ms": latency_ms,
+            "keyframe_ms": status.keyframe_ms,
+            "frames": status.frames,
+            "dropped": camera.dropped + status.dropped,
+            "unpaired": camera.unpaired,
+            "refused": camera.refused + status.refused,
+            **{name: getattr(status, name) for name in _COUNTS},
+            "tracker_inliers": status.tracker_inliers,
+            "keyframe_inliers": status.keyframe_inliers,
+            **self.frontend.describe(),
+        }
+
+    def _take(self, frame: Frame, arrived: float) -> None:
+        frame = replace(frame, frame_id=self.publisher.locate_camera(frame.frame_id))
+        self._arrivals.append((frame.stamp_ns, arrived))
+        self.deliver(self.frontend.process(frame))
+        if self.publisher.is_watched and (picture := self.frontend.draw()) is not None:
+            self.publisher.show(frame.stamp_ns, frame.frame_id, picture)
+
+    def _poll(self) -> None:
+        if self._active:
+            self.deliver(self.frontend.poll())
+
+    def _note_latency(self, stamp_ns: int) -> None:
+        now = time.monotonic()
+        arrived = next((arrived for stamp, arrived in reversed(self._arrivals) if stamp == stamp_ns), now)
+        self._latency_ms = max(self._latency_ms, 1e3 * (now - arrived))

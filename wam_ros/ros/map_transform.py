@@ -1,0 +1,87 @@
+"""map to odom, against the odometry that is on /tf, whoever publishes it (REP 105)."""
+
+import threading
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wam_ros.core.events import Keyframe
+from wam_ros.core.ros_config import RosConfig
+from wam_ros.geometry.rigid import invert
+from wam_ros.io.trajectories import Trajectory
+from wam_ros.io.transforms import TransformTree, pose_from_message
+from wam_ros.ros.interfaces import TF, TF_STATIC
+from wam_ros.ros.messages import FACTORY, nanoseconds
+
+if TYPE_CHECKING:
+    from wam_ros.backend.backend import Backend
+
+_PERIOD_S = 0.05
+_HISTORY = 2000  # transforms: ten seconds of a fast filter's
+
+
+class MapTransform:
+    """It is published from a thread of its own, so that a long optimisation or a save does not age it."""
+
+    def __init__(self, node: Any, config: RosConfig) -> None:
+        self.config = config
+        self._clock = node.get_clock()
+        self._static = TransformTree()
+        self._base = ""  # the child of the odometry frame
+        self._history: deque[tuple[int, Any]] = deque(maxlen=_HISTORY)
+        self._anchor: tuple[int, np.ndarray] | None = None  # a keyframe, and its odom_from_camera by /tf
+        self._latest: tuple[np.ndarray, bool] | None = None  # map_from_odom, and whether it is in metres
+        TF.subscription(node, self._hear)
+        TF_STATIC.subscription(node, self._static.add)
+        self._publisher = TF.publisher(node)
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._broadcast, name="wam_map_tf", daemon=True)
+        self._thread.start()
+
+    def update(self, backend: "Backend") -> None:
+        """Keeps to the last keyframe that /tf could place. Until then, the front end's odometry serves."""
+        if backend.latest is None:
+            return
+        newest = backend.keyframe(backend.latest)
+        if not (self._anchor and self._anchor[0] == newest.id) and (pose := self._by_tf(newest)) is not None:
+            self._anchor = newest.id, pose
+        key, odom_from_camera = self._anchor or (newest.id, newest.odom_from_camera)
+        self._latest = backend.pose(key) @ invert(odom_from_camera), newest.metric
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def _hear(self, message: Any) -> None:
+        for link in message.transforms:
+            if link.header.frame_id == self.config.odom_frame:
+                stamp_ns = nanoseconds(link.header.stamp)
+                if link.child_frame_id != self._base or (self._history and stamp_ns < self._history[-1][0]):
+                    self._base = link.child_frame_id
+                    self._history.clear()
+                self._history.append((stamp_ns, link.transform))
+
+    def _by_tf(self, keyframe: Keyframe) -> np.ndarray | None:
+        base_from_camera = self._static.lookup(self._base, keyframe.frame_id)
+        if base_from_camera is None or not keyframe.metric:
+            return None
+        before = [entry for entry in self._history if entry[0] <= keyframe.stamp_ns][-1:]
+        after = [entry for entry in self._history if entry[0] > keyframe.stamp_ns][:1]
+        poses = [
+            (stamp, pose_from_message(link.translation, link.rotation)) for stamp, link in before + after
+        ]
+        around = Trajectory.from_poses((stamp, pose) for stamp, pose in poses if pose is not None)
+        odom_from_base = around.at(keyframe.stamp_ns)
+        return None if odom_from_base is None else odom_from_base @ base_from_camera
+
+    def _broadcast(self) -> None:
+        published_ns = None
+        while not self._closing.wait(_PERIOD_S):
+            config, now_ns = self.config, self._clock.now().nanoseconds
+            if now_ns == published_ns:  # a paused simulator; tf2 warns of every repeated stamp
+                continue
+            if self._latest and config.publish_map_tf and (self._latest[1] or config.mono_tf):
+                link = {(config.map_frame, config.odom_frame): self._latest[0]}
+                self._publisher.publish(FACTORY.tf(now_ns + round(config.tf_tolerance_s * 1e9), link))
+                published_ns = now_ns

@@ -1,0 +1,107 @@
+"""A node's process: start-up, a loop that outlives its callbacks' errors, and a prompt end."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+
+from wam_ros.core.errors import WamError
+from wam_ros.ros.health import Health
+from wam_ros.ros.interfaces import Interface
+
+_END_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def ros_context(ros_args: list[str]) -> Iterator[None]:
+    """Inside, SIGINT and SIGTERM both raise KeyboardInterrupt, and ROS still works afterwards."""
+    for number in _END_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        rclpy.init(args=["wam", *ros_args], signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        raise WamError(f"cannot use {' '.join(ros_args)}: {str(error).split(', at ')[0]}") from error
+    try:
+        yield
+    finally:
+        rclpy.shutdown()
+
+
+def run_node(create: Callable[[], Any], ros_args: list[str], *, finish_callback: bool) -> int:
+    """Spins a node that has `health` and `close()` until a signal asks it to end.
+
+    Without `finish_callback` the signal also breaks off whatever the node is doing.
+    """
+    ending = threading.Event()
+
+    def end(*_: object) -> None:
+        again = ending.is_set()  # `ros2 launch` passes on a Ctrl-C that the terminal has already sent
+        ending.set()
+        if not (again or finish_callback):
+            raise KeyboardInterrupt
+
+    # A worker that holds the interpreter for the default 5 ms at each turn would delay every frame.
+    sys.setswitchinterval(0.001)
+    with ros_context(ros_args):
+        node = create()
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        with suppress(KeyboardInterrupt):
+            for number in _END_SIGNALS:
+                signal.signal(number, end)
+            while not ending.is_set():
+                try:
+                    executor.spin_once(timeout_sec=0.2)
+                except Exception as error:
+                    node.health.report(error)
+        node.close()
+        node.destroy_node()
+    # Unloading torch would take another second, and nothing is left to save.
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def forward_logs(node: Any) -> None:
+    """Sends the library's log lines through the node, so that they reach /rosout."""
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.levelno >= logging.WARNING:
+                node.get_logger().warning(record.getMessage())
+            else:
+                node.get_logger().info(record.getMessage())
+
+    library = logging.getLogger("wam_ros")
+    library.handlers, library.propagate = [Forward()], False
+
+
+def serve(node: Any, health: Health, services: Mapping[str, Interface], owner: object) -> list[Any]:
+    """Offers each service through `owner`'s method of its name. Every call is answered.
+
+    A method returns the response's fields. If it raises, the response holds the cause.
+    """
+
+    def answer_with(method: Callable[[Any], dict[str, Any]]) -> Callable[[Any, Any], Any]:
+        def answer(request: Any, response: Any) -> Any:
+            try:
+                fields = {"success": True, **method(request)}
+            except Exception as error:
+                fields = {"success": False, "message": health.report(error)}
+            return type(response)(
+                **{name: value for name, value in fields.items() if hasattr(response, name)}
+            )
+
+        return answer
+
+    return [
+        node.create_service(service.kind, service.name, answer_with(getattr(owner, name)))
+        for name, service in services.items()
+    ]

@@ -1,0 +1,150 @@
+"""Prints docs/ros-reference.md from the tables that the nodes themselves are made from."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from wam_ros.core.config import Config
+from wam_ros.core.settings import Setting
+from wam_ros.ros import interfaces
+from wam_ros.ros.parameters import backend_settings, frontend_settings
+
+_PAGE = """\
+# Topics, frames and parameters
+
+<!-- Made from the code by `make reference`. A test fails when it is out of date. -->
+
+## wam_frontend
+
+A lifecycle node that configures and activates itself unless `ros.autostart` is false. Configuring loads the
+weights; cleaning up forgets the keyframes. Everything it publishes carries the image's own stamp.
+
+### Subscribes to
+
+{camera}
+
+### Publishes
+
+{frontend_topics}
+
+### Services
+
+These exist once the node is configured. Frames are dropped while `~/match` or `~/load_map` runs.
+
+{frontend_services}
+
+## wam_backend
+
+It subscribes to `wam_frontend/keyframes`, `wam_frontend/correspondences` and `wam_frontend/relative_pose`
+in its own namespace, and fetches whatever it missed from `wam_frontend/get_graph`. It reads `/tf` and
+`/tf_static` to learn the robot's odometry, whoever publishes it.
+
+### Publishes
+
+{backend_topics}
+
+### Services
+
+{backend_services}
+
+## Frames
+
+| Transform | Published by | Meaning |
+|---|---|---|
+| `map` → `odom` | `wam_backend`, at 20 Hz, dated `ros.tf_tolerance_s` ahead | Jumps when a loop closes. |
+| `odom` → `base_link` | `wam_frontend`, for each tracked frame | Continuous, from where the robot stood. |
+| `base_link` → the images' `frame_id` | you, on `/tf_static` | A rigid mount. |
+
+- A camera that pans or tilts needs `ros.base_frame` set to a frame that moves with it.
+- Without the mount, odometry is given for the camera's optical frame, and the node says so. `odom` then
+  starts at the camera, with x forward and z up.
+- A frame has one parent. If `/tf_static` already gives one to the frame that odometry describes, the node
+  says so and leaves `/tf` alone.
+- With `input.frame_axes: body`, the node adds an optical frame, named after the images' with `_optical`
+  appended, to `/tf_static`, and stamps the graph's messages with it.
+- One camera measures no metres. Its transforms stay off `/tf` unless `ros.mono_tf` is set, and only the
+  mount's rotation is used.
+- The graph's messages always describe the optical frame: z forward, x right, y down.
+
+## Diagnostics
+
+Each node publishes one status under its full name. The message is the state, or the current faults.
+
+{diagnostics}
+
+The back end gives its `state` (waiting, catching up or mapping), `keyframes`, connected `maps`, accepted
+`loops`, `rejected_loops`, and `update_ms` for its latest update.
+
+## Parameters
+
+One file can serve both nodes. A misspelt name or a bad value stops a node at start-up with one line that
+names it. *Live* parameters take effect when set; the others are refused while the node is configured.
+
+{parameters}
+"""
+
+FRONTEND_DIAGNOSTICS = {
+    "state": "waiting, tracking, bridging, lost or paused; or the lifecycle state when not active",
+    "input_hz": "images received in the last second",
+    "latency_ms": "the last second's longest time from taking a frame to publishing its odometry",
+    "keyframe_ms": "from the latest keyframe's selection to its pose",
+    "dropped": "frames skipped because a newer one was waiting, or lost on the way",
+    "frames": "frames that reached the tracker",
+    "unpaired": "images that found no depth or right image",
+    "refused": "frames that could not be used, each with a fault",
+    "repeated": "frames with the stamp of the one before",
+    "keyframes": "so far",
+    "loops": "loop poses published",
+    "segments": "unbroken stretches of tracking",
+    "worker_errors": "keyframes whose matching raised an exception",
+    "tracker_inliers": "corners that agree with the latest frame's pose",
+    "keyframe_inliers": "matches that agree with the latest keyframe's pose",
+    "matcher": "wam, sift or orb",
+    "device": "where the matcher runs",
+    "kernel": "which scan kernel it chose",
+}
+
+
+def reference() -> str:
+    frontend, backend = frontend_settings(), backend_settings()
+    readers = {(True, True): "both", (True, False): "front end", (False, True): "back end"}
+    return _PAGE.format(
+        camera=_interfaces([*interfaces.CAMERA.values(), interfaces.TF_STATIC]),
+        frontend_topics=_interfaces([*interfaces.FRONTEND_TOPICS.values(), interfaces.DIAGNOSTICS]),
+        frontend_services=_interfaces(interfaces.FRONTEND_SERVICES.values()),
+        backend_topics=_interfaces([*interfaces.BACKEND_TOPICS.values(), interfaces.DIAGNOSTICS]),
+        backend_services=_interfaces(interfaces.BACKEND_SERVICES.values()),
+        diagnostics=_table(
+            ("Front end's key", "Value"), ((f"`{key}`", text) for key, text in FRONTEND_DIAGNOSTICS.items())
+        ),
+        parameters=_table(
+            ("Name", "Default", "Range", "Node", "Live", "Meaning"),
+            (_parameter(entry, readers[entry in frontend, entry in backend]) for entry in Config.settings()),
+        ),
+    )
+
+
+def _interfaces(entries: Iterable[interfaces.Interface]) -> str:
+    rows = (
+        (
+            f"`{entry.name}`",
+            f"`{entry.kind.__module__.partition('.')[0]}/{entry.kind.__name__}`",
+            entry.description + " Latched." * entry.latched,
+        )
+        for entry in entries
+    )
+    return _table(("Name", "Type", "Content"), rows)
+
+
+def _parameter(entry: Setting, reader: str) -> tuple[str, ...]:
+    allowed = "{:.10g} to {:.10g}".format(*entry.limits) if entry.limits else ", ".join(entry.choices or ())
+    default = f"`{json.dumps(entry.default)}`"
+    return f"`{entry.name}`", default, allowed, reader, "yes" * entry.live, entry.description
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (heads, *rows)]
+    return "\n".join([lines[0], "|---" * len(heads) + "|", *lines[1:]])
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

@@ -1,0 +1,62 @@
+"""What a trial did, in one picture: the map from above, and the matches that closed a loop."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from wam_ros.core.events import Correspondences, Keyframe, Kind, RelativePose
+from wam_ros.core.pictures import keyframe_image
+from wam_ros.geometry.rigid import transform
+from wam_ros.io.match_picture import draw_matches
+from wam_ros.io.trajectories import Trajectory
+from wam_ros.ros.messages import graph_event
+from wam_ros.ros.trials.observer import Observer
+from wam_ros.runner.trajectory_errors import compare
+
+
+def draw_trial(path: Path, seen: Observer, optimised: Trajectory, truth: Trajectory) -> None:
+    """`seen` listens to "correspondences" and "cloud", and the truth's z is up."""
+    comparison, loops = compare(optimised, truth), seen.relative_poses(Kind.LOOP)
+    figure = Figure(figsize=(13, 5.6), layout="constrained")
+    axes = figure.subplot_mosaic(
+        [["map", "loop"], ["map", "error"]], width_ratios=(1, 1.25), height_ratios=(2.3, 1)
+    )
+    top = axes["map"]
+    for cloud in seen.messages["cloud"][-1:]:
+        rows = np.frombuffer(cloud.data, np.uint8).reshape(-1, cloud.point_step)
+        points = transform(comparison.alignment.truth_from_estimate, rows[:, :12].copy().view("<f4"))
+        top.scatter(*points[:, :2].T, s=1.5, c=rows[:, 14:11:-1] / 320, linewidths=0)
+    top.plot(*truth.positions[:, :2].T, color="0.75", linewidth=5, label="ground truth")
+    estimate = comparison.alignment.apply(optimised)
+    top.plot(*estimate.positions[:, :2].T, color="tab:blue", linewidth=1.3, label="estimate")
+    for index, loop in enumerate(loops):
+        ends = estimate.positions[np.isin(estimate.stamps_ns, (loop.stamp0_ns, loop.stamp_ns))]
+        top.plot(
+            *ends[:, :2].T, "o-", color="tab:orange", markersize=3, label=None if index else "loop poses"
+        )
+    top.set(aspect="equal", xlabel="x (m)", ylabel="y (m)", title="The map from above")
+    top.legend(loc="upper right")
+
+    errors_mm, stamps = 1e3 * comparison.position_errors, comparison.estimate.stamps_ns
+    axes["error"].plot((stamps - stamps[0]) / 1e9, errors_mm)
+    title = f"ATE {np.sqrt(np.mean(errors_mm**2)):.1f} mm over {comparison.truth.length:.1f} m"
+    axes["error"].set(xlabel="time (s)", ylabel="error (mm)", ylim=(0, None), title=title)
+    axes["loop"].set_axis_off()
+    if loops:
+        _draw_loop(axes["loop"], seen, loops[0])
+    figure.savefig(path, dpi=100)
+
+
+def _draw_loop(axes: Any, seen: Observer, loop: RelativePose) -> None:
+    ends = loop.keyframe0, loop.keyframe1
+    keyframes = [graph_event(m) for m in seen.messages["keyframes"] if m.id in ends]
+    images = [keyframe_image(event) for event in keyframes if isinstance(event, Keyframe)]
+    for message in seen.messages["correspondences"]:
+        if (message.keyframe0, message.keyframe1) == ends and images[0] is not None and images[1] is not None:
+            matches = graph_event(message)
+            assert isinstance(matches, Correspondences)
+            axes.imshow(draw_matches(images[0], images[1], matches.points0, matches.points1, matches.inlier))
+    seconds = (loop.stamp_ns - loop.stamp0_ns) / 1e9
+    axes.set_title(f"The loop closes: {loop.inliers} matches with a keyframe from {seconds:.0f} s before")

@@ -1,0 +1,121 @@
+"""Whether the live nodes keep up with an RGB-D camera, and what that costs in accuracy."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+from tqdm import tqdm
+
+from wam_ros.backend.backend import Backend
+from wam_ros.core.config import Config
+from wam_ros.core.events import Kind
+from wam_ros.core.frame import Frame
+from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.image_messages import stamp_ns
+from wam_ros.io.source import Source
+from wam_ros.io.trajectories import Trajectory
+from wam_ros.ros.camera_publisher import CameraPublisher, paced
+from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, SimulatedCamera
+from wam_ros.ros.trials.live_slam import LiveSlam, Parameters, Report
+from wam_ros.ros.trials.rig import Rig
+from wam_ros.runner.replay import Replay
+from wam_ros.runner.trajectory_errors import compare
+
+_log = logging.getLogger(__name__)
+_NOISE_GREY = 2.0
+_DEPTH_NOISE_AT_1M = 0.001  # metres; it grows with the square of depth, as a stereo depth camera's does
+
+
+def realtime(
+    rig: Rig, out: Path, parameters: Parameters, size: tuple[int, int], fps: float, seconds: float
+) -> Report:
+    """Latency runs from just before a frame is published until its result arrives back in this process."""
+    parameters = {"mode": "rgbd", **parameters}
+    frames, truth = _film(size, fps, seconds)
+    slam, camera = LiveSlam(rig, parameters), CameraPublisher(rig.node, "rgbd")
+    camera.mount("base_link", FRAME_ID, BASE_FROM_CAMERA)
+    rig.wait(lambda: not camera.unheard(), "the front end to subscribe", slam.frontend)
+    rig.spin(1.0)
+    _log.info("publishing %d frames at %g Hz", len(frames), fps)
+    sent, nodes = {}, (slam.frontend, slam.backend)
+    busy_s = [node.cpu_s for node in nodes]
+    for frame, _ in paced(((frame, None) for frame in frames), sleep=rig.spin):
+        messages = camera.messages(frame)
+        sent[frame.stamp_ns] = time.monotonic()
+        camera.send(messages)
+    took_s = time.monotonic() - min(sent.values()) + 1 / fps
+    cores = [(node.cpu_s - before) / took_s for node, before in zip(nodes, busy_s, strict=True)]
+    slam.settle()
+    memory_mb = [node.peak_memory_mb for node in nodes]
+    scores, _ = slam.score(out, truth, BASE_FROM_CAMERA)
+    for node in nodes:
+        node.interrupt()
+
+    def latency_ms(topic: str) -> np.ndarray:
+        heard = zip(slam.seen.messages[topic], slam.seen.arrivals[topic], strict=True)
+        wanted = [(m, at) for m, at in heard if getattr(m, "kind", Kind.SEQUENTIAL) == Kind.SEQUENTIAL]
+        return np.array([1e3 * (at - sent[stamp_ns(message)]) for message, at in wanted] or [np.nan])
+
+    odometry_ms, keyframe_ms = latency_ms("odometry"), latency_ms("relative_pose")
+    _log.info("running the same frames offline")
+    offline = _offline(frames, truth, Config().with_values(parameters))
+    return {
+        "cores": len(psutil.Process().cpu_affinity()),
+        "frames": len(frames),
+        "published_hz": len(frames) / took_s,
+        "odometry_share": len(odometry_ms) / len(frames),
+        "odometry_median_ms": float(np.median(odometry_ms)),
+        "odometry_p95_ms": float(np.percentile(odometry_ms, 95)),
+        "keyframes_per_s": len(slam.seen.messages["keyframes"]) / seconds,
+        "keyframe_pose_median_ms": float(np.median(keyframe_ms)),
+        "keyframe_pose_p95_ms": float(np.percentile(keyframe_ms, 95)),
+        **{f"{name}_cores": used for name, used in zip(("frontend", "backend"), cores, strict=True)},
+        **{f"{name}_peak_mb": used for name, used in zip(("frontend", "backend"), memory_mb, strict=True)},
+        **scores,
+        **offline,
+        "ate_over_offline": float(scores["ate_m"]) / offline["offline_ate_m"],
+    }
+
+
+def _film(size: tuple[int, int], fps: float, seconds: float) -> tuple[list[Frame], Trajectory]:
+    """Rendered beforehand into a scratch file, with sensor noise. `depth_m` holds millimetres."""
+    count, shape, rng = round(fps * seconds), size[::-1], np.random.default_rng(0)
+    layout = np.dtype([("image", np.uint8, (*shape, 3)), ("depth", np.uint16, shape)])
+    with tempfile.TemporaryFile() as file:
+        film = np.memmap(file, layout, "w+", shape=count)
+    noise = rng.standard_normal((2 * shape[0], 2 * shape[1]), np.float32)
+    frames, poses = [], []
+    shots = SimulatedCamera("rgbd", size).shots(fps, seconds)
+    for index, (frame, pose) in enumerate(tqdm(shots, "rendering", count, unit="frame", disable=None)):
+        grey, depth = (noise[y : y + shape[0], x : x + shape[1]] for y, x in rng.integers(shape, size=(2, 2)))
+        assert frame.depth_m is not None
+        depth_m = np.nan_to_num(frame.depth_m)
+        film["image"][index] = np.clip(
+            frame.image + np.rint(_NOISE_GREY * grey).astype(np.int16)[..., None], 0, 255
+        )
+        film["depth"][index] = np.rint(1000 * depth_m * (1 + _DEPTH_NOISE_AT_1M * depth_m * depth))
+        frames.append(replace(frame, image=film["image"][index], depth_m=film["depth"][index]))
+        poses.append((frame.stamp_ns, pose))
+    film.flush()  # or the disk would be busy during the measurement
+    return frames, Trajectory.from_poses(poses)
+
+
+def _offline(frames: list[Frame], truth: Trajectory, config: Config) -> dict[str, float]:
+    def read() -> Iterator[Frame]:
+        for frame in frames:
+            yield replace(
+                frame, image=np.array(frame.image), depth_m=np.array(frame.depth_m, np.float32) / 1000
+            )
+
+    with Frontend(config) as frontend, Backend(config) as backend:
+        replay = Replay(
+            Source(Path("simulation"), "images", "rgbd", len(frames), read), config, frontend, backend
+        )
+        replay.run(replay.frames())
+        paths = {"offline_odometry_ate_m": replay.odometry(), "offline_ate_m": replay.maps()[0]}
+    return {name: float(compare(path, truth).summary()["ate_rmse_m"] or 0) for name, path in paths.items()}
