@@ -68,12 +68,6 @@ INLINE int any(ivec mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
 INLINE int any_above(vec a, vec b) { return any(a > b); }
 #endif
 
-INLINE float vlargest(vec x) {
-  float largest = x[0];
-  UNROLL for (int i = 1; i < LANES; i++) largest = MAX(largest, x[i]);
-  return largest;
-}
-
 // 2^x for -125 < x < 127, to a relative error of 2e-7 (a minimax fit on [-0.5, 0.5]).
 INLINE vec vexp2_bounded(vec x) {
   vec shifted = x + ROUNDER, f = x - (shifted - ROUNDER);
@@ -87,12 +81,18 @@ INLINE vec vexp2(vec x) { return vexp2_bounded(vmax(x, splat(-60))); }
 INLINE vec vexp(vec x) { return vexp2(x * LOG2_E); }
 INLINE vec vsigmoid(vec x) { return 1 / (1 + vexp(vmin(-x, splat(60)))); }
 
-// max(x, 0) + ln(1 + e^-|x|), the logarithm by the series of 2 artanh(s).
-INLINE vec vsoftplus(vec x) {
-  vec e = vexp(-vabs(x)), s = e / (2 + e), q = s * s;
-  return vmax(x, splat(0)) +
-         s * (2 + q * (2.f / 3 + q * (2.f / 5 + q * (2.f / 7 + q * (2.f / 9 + q * (2.f / 11 + q * (2.f / 13)))))));
+// ln(1 + x) for 0 <= x <= 1, by the series of 2 artanh(s).
+INLINE vec vlog1p(vec x) {
+  vec s = x / (2 + x), q = s * s;
+  return s * (2 + q * (2.f / 3 + q * (2.f / 5 + q * (2.f / 7 + q * (2.f / 9 + q * (2.f / 11 + q * (2.f / 13)))))));
 }
+
+INLINE vec vlog(vec x) {
+  vec mantissa = (vec)(((ivec)x & 0x7fffff) | 0x3f800000);
+  return TO_FLOATS(((ivec)x >> 23) - 127) * (1 / LOG2_E) + vlog1p(mantissa - 1);
+}
+
+INLINE vec vsoftplus(vec x) { return vmax(x, splat(0)) + vlog1p(vexp(-vabs(x))); }
 
 // The normal distribution's tail beyond 0 <= a <= 6, from a minimax fit of its logarithm.
 INLINE vec vnormal_tail(vec a) {

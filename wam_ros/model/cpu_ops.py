@@ -51,11 +51,11 @@ def _gemm(
     return out
 
 
-def _weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     """gradientᵀ x, summed over all leading axes."""
     m, n = gradient.shape[-1], x.shape[-1]
     if n % 16:
-        return _weight_gradient(x, gradient).T
+        return weight_gradient(x, gradient).T
     out = x.new_zeros(m, n)
     call("gemm_transposed", gradient, x, out, m, n, x.numel() // n, m, threads())
     return out
@@ -100,7 +100,7 @@ class Affine(torch.autograd.Function):
             to_x = gradient @ weight if x.shape[-1] % 16 else _gemm(gradient, weight, torch.empty_like(x))
         return (
             to_x,
-            _weight_gradient(gradient, x) if ctx.needs_input_grad[1] else None,
+            weight_gradient(gradient, x) if ctx.needs_input_grad[1] else None,
             channel_sums(gradient, len(weight))[0] if ctx.needs_input_grad[2] else None,
             gradient if ctx.needs_input_grad[3] else None,
             None,
@@ -126,7 +126,7 @@ class ResponseNormLinear(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Gradients:
         x, gamma, weight, strength, mean, gain = ctx.saved_tensors
         gradient = gradient.contiguous()
-        to_folded = torch.stack([_weight_gradient(*pair) for pair in zip(gradient, x, strict=True)])
+        to_folded = torch.stack([weight_gradient(*pair) for pair in zip(gradient, x, strict=True)])
         to_gain = (to_folded * weight).sum(1)
         to_ratio = to_gain * gamma / mean
         to_strength = to_ratio - (to_ratio * strength).mean(1, keepdim=True) / mean

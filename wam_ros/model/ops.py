@@ -70,6 +70,11 @@ def affine(
     return _activate(y if residual is None else y + residual, activation)
 
 
+def transposed_product(a: Tensor, b: Tensor) -> Tensor:
+    """aᵀ b, for contiguous matrices."""
+    return cpu_ops.weight_gradient(a, b) if compiled_inference(a, b.shape[1]) else a.T @ b
+
+
 def linear(
     x: Tensor, layer: nn.Linear | nn.Conv1d | nn.Conv2d, gelu: bool = False, residual: Tensor | None = None
 ) -> Tensor:

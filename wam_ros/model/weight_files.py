@@ -15,7 +15,6 @@ from wam_ros.model.network import WovenAnchorMatcher
 from wam_ros.model.presets import PAPER, MatchingRules, Preset
 
 FORMAT, VERSION = "wam_ros.weights", 1
-BUNDLED = Path(__file__).parent / "weights" / "small.safetensors"
 _AUTHORS_PREFIX = "matcher."
 
 

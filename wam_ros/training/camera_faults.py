@@ -20,7 +20,7 @@ def photograph(rng: Generator, brightness: Tensor, difficulty: float = 1.0) -> T
 
     patches = torch.randn(count, 1, 3, 4, generator=generator, device=brightness.device)
     light = (patches[:, 0] * each(rng.uniform(0, 0.25, count))).exp()
-    light *= each(rng.lognormal(np.log(0.45), 0.28, count)) / brightness.mean((1, 2), keepdim=True)
+    light *= each(rng.lognormal(np.log(0.43), 0.22, count)) / brightness.mean((1, 2), keepdim=True)
     x = brightness * F.interpolate(light[:, None], (height, width), mode="bilinear", align_corners=True)[:, 0]
 
     fy = torch.fft.fftfreq(height, device=x.device)[:, None]

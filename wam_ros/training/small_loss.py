@@ -1,6 +1,7 @@
 """The loss of the bundled weights: cross entropy with a "no match" class, and fine matching where there is contrast."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -48,6 +49,27 @@ def _descriptors_at(descriptors: Tensor, points: Tensor, h: int, w: int) -> Tens
     return blended.view_as(descriptors)
 
 
+class _OddsSums(torch.autograd.Function):
+    """The row and column sums of exp(f0 f1ᵀ − rival). Autograd would make five passes over that matrix."""
+
+    @staticmethod
+    def forward(ctx: Any, f0: Tensor, f1: Tensor, rival: Tensor) -> tuple[Tensor, Tensor]:
+        odds = ops.affine(f0, f1, -rival.expand(len(f1)), ops.Activation.EXP)
+        rows, columns = odds.sum(1), odds.sum(0)
+        ctx.save_for_backward(f0, f1, odds, rows, columns)
+        return rows, columns
+
+    @staticmethod
+    def backward(ctx: Any, to_rows: Tensor, to_columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        f0, f1, odds, rows, columns = ctx.saved_tensors
+        to_scores = (to_rows[:, None] + to_columns).mul_(odds)
+        return (
+            ops.affine(to_scores, f1.T),
+            ops.transposed_product(to_scores, f0),
+            -(to_rows @ rows + to_columns @ columns),
+        )
+
+
 class SmallLoss(Objective):
     def __init__(self, start: Weights) -> None:
         super().__init__(start)
@@ -92,12 +114,10 @@ class SmallLoss(Objective):
         _, h, w, _ = x0.shape
         f0, f1 = (self.network.coarse_matching(x).float() for x in (x0, x1))
         rival = self.no_match * _LOGIT_UNIT
-        rows, columns = [], []
         with torch.autocast(x0.device.type, enabled=False):
-            for own, other in zip(f0.unbind(), f1.unbind(), strict=True):
-                odds = ops.affine(own, other, -rival.expand(h * w), ops.Activation.EXP)
-                rows.append(odds.sum(1))
-                columns.append(odds.sum(0))
+            rows, columns = zip(
+                *(_OddsSums.apply(*pair, rival) for pair in zip(f0, f1, strict=True)), strict=True
+            )
         normaliser = torch.stack(rows + columns).log1p()
         partner = _descriptors_at(torch.cat([f1, f0]), truth.points, h, w)
         surprise = normaliser - ((torch.cat([f0, f1]) * partner).sum(-1) - rival)

@@ -17,7 +17,12 @@ from wam_ros.training.small_loss import SmallLoss
 
 SIZE = 512
 RULES = MatchingRules(
-    coarse_threshold=0.1, fine_threshold=0.1, mutual=True, min_neighbours=2, max_matches=1000
+    coarse_threshold=0.1,
+    fine_threshold=0.1,
+    mutual=True,
+    min_neighbours=2,
+    max_matches=1000,
+    as_released=False,
 )
 _CROPS = ((0.3, (192, 160)), (0.8, (288, 224)), (np.inf, (384, 288)))  # until this share of the run: (w, h)
 _WARM_UP_STEPS, _EASY_STEPS = 50, 2500

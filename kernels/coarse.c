@@ -1,0 +1,94 @@
+// Each row's and column's best partner in the similarity a b^T, which is never stored beyond one tile.
+#include "tile.h"
+
+#define BLOCK 48
+#define LOWEST -1e30f
+
+// A running softmax in each lane: sum = the sum of exp(score - best), or of exp(score - rival) if there is one.
+typedef struct {
+  vec best, sum;
+  ivec index;
+} Running;
+
+INLINE void note_best(Running *r, vec score, ivec index) {
+  ivec better = score > r->best;
+  r->best = vmax(score, r->best), r->index = (better & index) | (~better & r->index);
+}
+
+INLINE void add_without_rival(Running *r, vec score, ivec index) {
+  vec gap = vexp(-vabs(score - r->best));
+  r->sum = pick(score > r->best, r->sum * gap + 1, r->sum + gap);
+  note_best(r, score, index);
+}
+
+// With a rival, the scores come as odds against it, and those below `least` can never be a match.
+INLINE void absorb(const float *scores, Running *rows, Running *columns, long row, long count, long column,
+                   const int vectors, float least, const int has_rival) {
+  vec down[PANEL_VECTORS] = {0};
+  for (long i = 0; i < count; i++) {
+    const float *own = scores + i * PANEL;
+    vec across = splat(0);
+    if (has_rival) {
+      UNROLL for (int j = 0; j < vectors; j++) across += AT(own + j * LANES), down[j] += AT(own + j * LANES);
+      rows[i].sum += across;
+      if (!any_above(across, splat(least))) continue;
+    }
+    UNROLL for (int j = 0; j < vectors; j++) {
+      ivec own_columns = TO_INTEGERS(lane_numbers()) + (int32_t)(column + j * LANES), own_row = (ivec){0} + (int32_t)(row + i);
+      (has_rival ? note_best : add_without_rival)(rows + i, AT(own + j * LANES), own_columns);
+      (has_rival ? note_best : add_without_rival)(columns + j, AT(own + j * LANES), own_row);
+    }
+  }
+  if (has_rival) UNROLL for (int j = 0; j < vectors; j++) columns[j].sum += down[j];
+}
+
+// Joins `count` lanes that lie `step` floats apart. Ties take the lowest index.
+static void conclude(const Running *r, long lane, long step, long count, int has_rival, int64_t *index,
+                     float *probability) {
+  const float *best = (const float *)&r->best + lane, *sum = (const float *)&r->sum + lane;
+  const int32_t *indices = (const int32_t *)&r->index + lane;
+  long top = 0;
+  for (long k = step; k < count * step; k += step)
+    if (best[k] > best[top] || (best[k] == best[top] && indices[k] < indices[top])) top = k;
+  float total = has_rival;
+  for (long k = 0; k < count * step; k += step) total += has_rival ? sum[k] : sum[k] * expf(best[k] - best[top]);
+  *index = indices[top], *probability = (has_rival ? MAX(best[top], 0) : 1) / total;
+}
+
+// a: [m, k]; b: [padded, k], where padded is n rounded up to a multiple of 64. index, probability: [m + n],
+// rows first. With a rival, probabilities under `threshold` may come out lower, with any index.
+void wam_best_partners(const float *a, const float *b, int64_t *index, float *probability, long m, long n, long k,
+                       long has_rival, double rival, double threshold, long threads) {
+  long padded = (n + 63) / 64 * 64, vectors = padded / LANES;
+  float *panels = floats(k * padded), *bias = floats(padded);
+  Running *all_columns = (Running *)floats(threads * 3 * padded);
+  const Running fresh = {.best = splat(LOWEST)};
+  for (long j = 0; j < padded; j++) bias[j] = j < n ? -rival : LOWEST;
+  for (long j = 0; j < threads * vectors; j++) all_columns[j] = fresh;
+#pragma omp parallel num_threads(threads)
+  {
+    Running rows[BLOCK], *columns = all_columns + omp_get_thread_num() * vectors;
+    float scores[BLOCK * PANEL] __attribute__((aligned(64)));
+#pragma omp for
+    for (long j = 0; j < padded; j += PANEL) pack_panel(b, 1, k, k, padded, j, panels);
+#pragma omp for schedule(static)
+    for (long row = 0; row < m; row += BLOCK) {
+      long count = MIN(BLOCK, m - row);
+      for (long i = 0; i < count; i++) rows[i] = fresh;
+      for (long j = 0; j < n; j += PANEL) {
+        Product p = {.a = a + row * k, .b = panels + j * k, .bias = bias + j, .c = scores, .a_row = k, .a_k = 1,
+                     .b_k = PANEL, .c_row = PANEL, .segments = 1, .k = k, .activation = has_rival ? EXP : IDENTITY};
+        multiply_panel(&p, 0, count, PANEL);
+        if (has_rival)
+          absorb(scores, rows, columns + j / LANES, row, count, j, PANEL_VECTORS, threshold, 1);
+        else
+          absorb(scores, rows, columns + j / LANES, row, count, j, PANEL_VECTORS, 0, 0);
+      }
+      for (long i = 0; i < count; i++) conclude(rows + i, 0, 1, LANES, has_rival, index + row + i, probability + row + i);
+    }
+#pragma omp for
+    for (long j = 0; j < n; j++)
+      conclude(all_columns + j / LANES, j % LANES, 3 * padded, threads, has_rival, index + m + j, probability + m + j);
+  }
+  free(panels), free(bias), free(all_columns);
+}

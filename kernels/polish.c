@@ -1,0 +1,178 @@
+// Sub-pixel alignment of patches, and the local affine maps that shape them.
+#include "vector.h"
+
+#define REACH 6            // a patch has 2 * REACH + 1 samples a side
+#define ROW 16             // stored samples a row; the spare ones carry no weight
+#define PATCH (ROW * (2 * REACH + 1))
+#define MOST_NEIGHBOURS 96
+#define EACH_SAMPLE for (long k = 0; k < PATCH; k += LANES)
+
+typedef struct {
+  const uint8_t *pixels;
+  long h, w;
+} Image;
+
+// Bilinear samples at centre + map * (column - REACH - 1, row), for rows -reach to reach. Edges repeat.
+INLINE void sample(Image image, float x, float y, const float *map, int reach, float *out) {
+  for (int row = -reach; row <= reach; row++)
+    for (int column = 0; column < ROW; column += LANES, out += LANES) {
+      vec across = lane_numbers() + (float)(column - REACH - 1);
+      vec u = vmin(vmax(x + map[0] * across + map[1] * row, splat(0)), splat(image.w - 1.001f));
+      vec v = vmin(vmax(y + map[2] * across + map[3] * row, splat(0)), splat(image.h - 1.001f));
+      ivec left = TO_INTEGERS(u), top = TO_INTEGERS(v), at = top * (int32_t)image.w + left;
+      uint16_t pairs[2][LANES];
+      UNROLL for (int i = 0; i < LANES; i++)
+        memcpy(pairs[0] + i, image.pixels + at[i], 2), memcpy(pairs[1] + i, image.pixels + at[i] + image.w, 2);
+      ivec above, below;
+      UNROLL for (int i = 0; i < LANES; i++) above[i] = pairs[0][i], below[i] = pairs[1][i];
+      vec a = TO_FLOATS(above & 255), b = TO_FLOATS(below & 255), right = u - TO_FLOATS(left);
+      a += right * (TO_FLOATS(above >> 8) - a), b += right * (TO_FLOATS(below >> 8) - b);
+      AT(out) = a + (v - TO_FLOATS(top)) * (b - a);
+    }
+}
+
+INLINE float weighted(const float *weight, const float *a, const float *b) {
+  vec sum = splat(0);
+  EACH_SAMPLE sum += AT(weight + k) * AT(a + k) * (b ? AT(b + k) : splat(1));
+  return vsum(sum);
+}
+
+INLINE void subtract(float *from, float constant, float factor, const float *other) {
+  EACH_SAMPLE AT(from + k) -= constant + factor * AT(other + k);
+}
+
+// Inverse compositional Lucas-Kanade on translation, blind to gain and offset. Along an edge the patch says
+// nothing, so a prior of standard deviation `trust` holds the point near its guess.
+// quality: the correlation, and the standard deviation in the worst direction without that prior.
+static void align_one(Image first, Image second, const float *weight, const float *point0, float *point1,
+                      const float *map, float trust, float *quality) {
+  static const float identity[4] = {1, 0, 0, 1};
+  float rows[PATCH + 2 * ROW], dx[PATCH], dy[PATCH], seen[PATCH], *patch = rows + ROW;
+  sample(first, point0[0], point0[1], identity, REACH + 1, rows);
+  EACH_SAMPLE {
+    AT(dx + k) = 0.5f * (AT(patch + k + 1) - AT(patch + k - 1));
+    AT(dy + k) = 0.5f * (AT(patch + k + ROW) - AT(patch + k - ROW));
+  }
+  subtract(patch, weighted(weight, patch, 0), 0, patch);
+  float energy = weighted(weight, patch, patch) + 1e-2f;
+  subtract(dx, weighted(weight, dx, 0), weighted(weight, dx, patch) / energy, patch);
+  subtract(dy, weighted(weight, dy, 0), weighted(weight, dy, patch) / energy, patch);
+  float xx = weighted(weight, dx, dx), xy = weighted(weight, dx, dy), yy = weighted(weight, dy, dy);
+  float shift[2] = {0, 0}, noise = 0;
+  for (int iteration = 0; iteration < 8; iteration++) {
+    sample(second, point1[0], point1[1], map, REACH, seen);
+    subtract(seen, weighted(weight, seen, 0), 0, seen);
+    float gain = sqrtf(energy / (weighted(weight, seen, seen) + 1e-2f));
+    quality[0] = gain * weighted(weight, seen, patch) / energy;
+    // Neighbouring residuals are alike: a patch holds about twenty independent ones.
+    noise = (2 * energy * (1 - quality[0]) + 0.1f) / 20;
+    float prior = noise / (trust * trust), a = xx + prior, c = yy + prior;
+    float bx = gain * weighted(weight, seen, dx) - prior * shift[0];
+    float by = gain * weighted(weight, seen, dy) - prior * shift[1];
+    float inverse = 1 / (a * c - xy * xy), x = inverse * (c * bx - xy * by), y = inverse * (a * by - xy * bx);
+    float length = sqrtf(x * x + y * y), damping = MIN(1, 1.5f / length);
+    x *= damping, y *= damping, shift[0] += x, shift[1] += y;
+    point1[0] -= map[0] * x + map[1] * y, point1[1] -= map[2] * x + map[3] * y;
+    if (length < 0.04f) break;
+  }
+  quality[1] = sqrtf(noise / MAX(1e-6f, 0.5f * (xx + yy - sqrtf((xx - yy) * (xx - yy) + 4 * xy * xy))));
+}
+
+INLINE int within(Image image, const float *point, float margin) {
+  return point[0] >= margin && point[1] >= margin && point[0] <= image.w - 1 - margin &&
+         point[1] <= image.h - 1 - margin;
+}
+
+// Moves points1 in place. maps: [count, 2, 2]; quality: [count, 2], as zero and infinity near an image's edge.
+void wam_align(const uint8_t *pixels0, const uint8_t *pixels1, const float *points0, float *points1,
+               const float *maps, float *quality, long h0, long w0, long h1, long w1, long count, double trust,
+               long threads) {
+  Image first = {pixels0, h0, w0}, second = {pixels1, h1, w1};
+  float weight[PATCH], total = 0;
+  for (int k = 0; k < PATCH; k++) {
+    int x = k % ROW - REACH - 1, y = k / ROW - REACH;
+    total += weight[k] = abs(x) > REACH ? 0 : expf(-(float)(x * x + y * y) / (REACH * REACH));
+  }
+  EACH_SAMPLE AT(weight + k) /= total;
+#pragma omp parallel for num_threads(threads) schedule(dynamic, 32)
+  for (long i = 0; i < count; i++) {
+    int usable = within(first, points0 + 2 * i, 4) && within(second, points1 + 2 * i, 2);
+    if (usable) align_one(first, second, weight, points0 + 2 * i, points1 + 2 * i, maps + 4 * i, trust, quality + 2 * i);
+    if (!usable || !within(second, points1 + 2 * i, 4)) quality[2 * i] = 0, quality[2 * i + 1] = INFINITY;
+  }
+}
+
+// Neighbours' positions (x, y) and their partners' (u, v), in radii from the query and from its first guess.
+typedef struct {
+  float x[MOST_NEIGHBOURS + LANES], y[MOST_NEIGHBOURS + LANES], u[MOST_NEIGHBOURS + LANES], v[MOST_NEIGHBOURS + LANES];
+  long count;
+} Neighbours;
+
+// Reweighted least squares for (u, v) = map * (x, y) + shift. Returns how many neighbours agree.
+static float fit_affine(const Neighbours *n, int anchored, float *map, float *shift) {
+  static const float tolerances[] = {0.5f, 0.1f, 0.02f, 0.01f};  // squared, in radii
+  float agreeing = 0;
+  for (int round = 0; round < 4; round++) {
+    enum { W, X, Y, U, V, XX, XY, YY, UX, UY, VX, VY, AGREE, SUMS };
+    vec sums[SUMS] = {0};
+    for (long k = 0; k < n->count; k += LANES) {
+      vec x = AT(n->x + k), y = AT(n->y + k), u = AT(n->u + k), v = AT(n->v + k);
+      vec a = u - map[0] * x - map[1] * y - shift[0], b = v - map[2] * x - map[3] * y - shift[1];
+      vec w = pick(lane_numbers() < (float)(n->count - k), 1 / (1 + (a * a + b * b) / tolerances[round]), splat(0));
+      sums[AGREE] += pick(w > 0.5f, splat(1), splat(0));
+      w *= w;
+      vec terms[AGREE] = {splat(1), x, y, u, v, x * x, x * y, y * y, u * x, u * y, v * x, v * y};
+      UNROLL for (int i = 0; i < AGREE; i++) sums[i] += w * terms[i];
+    }
+    float s[SUMS];
+    UNROLL for (int i = 0; i < SUMS; i++) s[i] = vsum(sums[i]);
+    float per = anchored ? 0 : 1 / (s[W] + 1e-6f), x = s[X] * per, y = s[Y] * per;
+    const float stiffness = 0.02f;  // keeps the last map where neighbours lie on a line
+    float xx = s[XX] - s[X] * x + stiffness, xy = s[XY] - s[X] * y, yy = s[YY] - s[Y] * y + stiffness;
+    for (int i = 0; i < 2; i++) {
+      float by_x = s[UX + 2 * i] - s[U + i] * x + stiffness * map[2 * i];
+      float by_y = s[UY + 2 * i] - s[U + i] * y + stiffness * map[2 * i + 1];
+      map[2 * i] = (by_x * yy - by_y * xy) / (xx * yy - xy * xy);
+      map[2 * i + 1] = (by_y * xx - by_x * xy) / (xx * yy - xy * xy);
+      shift[i] = s[U + i] * per - map[2 * i] * x - map[2 * i + 1] * y;
+    }
+    agreeing = s[AGREE];
+  }
+  return agreeing;
+}
+
+// matches: x0, y0, x1 and y1 as four rows of `padded` floats, a multiple of 16; the padding lies far away.
+// With `anchored`, query i is match i, and its map passes through it. out: [queries, 7]: map, flow, support.
+void wam_local_affines(const float *matches, const float *at, float *out, long padded, long queries,
+                       double radius, long anchored, long threads) {
+  const float *x0 = matches, *y0 = x0 + padded, *x1 = y0 + padded, *y1 = x1 + padded, r = radius;
+#pragma omp parallel for num_threads(threads)
+  for (long i = 0; i < queries; i++) {
+    Neighbours n = {.count = 0};
+    float x = at[2 * i], y = at[2 * i + 1], guess[2] = {x, y};
+    for (long first = 0; first < padded && n.count < MOST_NEIGHBOURS; first += LANES) {
+      vec dx = (AT(x0 + first) - x) * (1 / r), dy = (AT(y0 + first) - y) * (1 / r), distance = dx * dx + dy * dy;
+      if (!any_above(splat(1), distance)) continue;
+      for (long lane = 0, j = first; lane < LANES; lane++, j++) {
+        n.x[n.count] = dx[lane], n.y[n.count] = dy[lane], n.u[n.count] = x1[j] / r, n.v[n.count] = y1[j] / r;
+        n.count += distance[lane] < 1 && !(anchored && i == j);
+      }
+    }
+    float most = -1;
+    for (long k = 0; k < n.count && !anchored; k++) {  // start from the flow that most neighbours share
+      float u = n.u[k] - n.x[k], v = n.v[k] - n.y[k];
+      vec votes = splat(0);
+      for (long j = 0; j < n.count; j += LANES) {
+        vec du = AT(n.u + j) - AT(n.x + j) - u, dv = AT(n.v + j) - AT(n.y + j) - v;
+        votes += pick(lane_numbers() < (float)(n.count - j), 1 / (0.05f + du * du + dv * dv), splat(0));
+      }
+      if (vsum(votes) > most) most = vsum(votes), guess[0] = u * r, guess[1] = v * r;
+    }
+    if (anchored) guess[0] = x1[i], guess[1] = y1[i];
+    for (long k = 0; k < n.count; k++) n.u[k] -= guess[0] / r, n.v[k] -= guess[1] / r;
+    float map[4] = {1, 0, 0, 1}, shift[2] = {0, 0}, support = fit_affine(&n, anchored, map, shift);
+    memcpy(out + 7 * i, map, sizeof map);
+    out[7 * i + 4] = guess[0] + r * shift[0] - x, out[7 * i + 5] = guess[1] + r * shift[1] - y;
+    out[7 * i + 6] = support;
+  }
+}

@@ -1,0 +1,157 @@
+"""The WovenAnchor Matcher as users call it."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from wam_ros.core import native
+from wam_ros.core.errors import WamError
+from wam_ros.matching import polish as polishing
+from wam_ros.matching import preparation
+from wam_ros.matching.engine import Encoded, Engine
+from wam_ros.matching.interface import Matches
+from wam_ros.model.devices import choose_device
+from wam_ros.model.scan import choose_kernel, use_kernel
+from wam_ros.model.weight_files import Weights, load_weights
+from wam_ros.model.weight_sources import locate_weights
+
+_NEIGHBOURHOOD = 36.0  # in the network's pixels
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class ImageEncoding:
+    """The work done on one image alone. Only the Matcher that made it can use it."""
+
+    _engine: Engine
+    _encoded: Encoded
+    _zoom: np.ndarray  # (2,): the image's pixels for each of the network's, along x and y
+    _levels: list[np.ndarray]  # for polish
+
+    @property
+    def nbytes(self) -> int:
+        return sum(t.nbytes for t in self._encoded.features.tensors()) + sum(
+            level.nbytes for level in self._levels
+        )
+
+    @property
+    def descriptors(self) -> np.ndarray:
+        """(M, D) float32 local descriptors of unit length, one for each 8×8 cell."""
+        h, w = self._encoded.valid
+        with torch.inference_mode():
+            cells = self._engine.network.coarse_matching(self._encoded.features.coarse[:, :h, :w])[0]
+            return F.normalize(cells.float(), dim=1).cpu().numpy()
+
+
+class Matcher:
+    """Finds corresponding pixels in two uint8 images, H×W or H×W×3 RGB, of any sizes.
+
+    weights: "small" (bundled), "outdoor" (the authors', non-commercial; downloaded once) or a file's path.
+    device: "auto", "cpu", "cuda" or "cuda:N".
+    size: the longer side that the network sees. "auto" takes the weight file's, None the image's own.
+    polish: refine the matches by photometric alignment at the images' own resolution.
+    threads: CPU threads; None leaves torch's setting alone.
+    kernel: the selective scan's: "auto", "reference", "cpu", "triton" or "mamba".
+    precision: "float32", "half", or "auto" for half wherever the device computes it natively.
+    """
+
+    def __init__(
+        self,
+        weights: str | Path | Weights = "small",
+        device: str = "auto",
+        size: int | Literal["auto"] | None = "auto",
+        polish: bool = True,
+        *,
+        threads: int | None = None,
+        kernel: str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        limits = range(preparation.MIN_SIDE, preparation.MAX_SIDE + 1)
+        if size not in ("auto", None) and size not in limits:
+            raise WamError(
+                f"size {size!r}: expected 'auto', None or a whole number from {limits[0]} to {limits[-1]}"
+            )
+        if precision not in ("auto", "float32", "half"):
+            raise WamError(f"precision {precision!r} is unknown: choose from auto, float32, half")
+        if threads is not None and threads < 0:
+            raise WamError(f"threads {threads}: expected a positive number")
+        where = choose_device(device)
+        loaded = weights if isinstance(weights, Weights) else load_weights(locate_weights(weights))
+        self._size = loaded.size if size == "auto" else None if size is None else int(size)
+        self._polish, self._threads, self._kernel = polish, threads, choose_kernel(where, kernel)
+        self._engine = Engine(loaded, where)
+        _log.info(
+            "matcher: %s", ", ".join(f"{key} {value}" for key, value in list(self.describe().items())[1:])
+        )
+
+    def describe(self) -> dict[str, str]:
+        """What runs, and where."""
+        engine = self._engine
+        return {
+            "matcher": "wam",
+            "preset": engine.network.preset.name,
+            "device": str(engine.device),
+            "kernel": f"cpu ({native.instructions()})" if self._kernel == "cpu" else self._kernel,
+        }
+
+    def __call__(self, image0: np.ndarray, image1: np.ndarray) -> Matches:
+        return self.match(self.encode(image0), self.encode(image1))
+
+    def encode(self, image: np.ndarray, *, pad_to: int | None = None) -> ImageEncoding:
+        """`pad_to` pads what the network sees to a masked square, as the paper's benchmarks do."""
+        engine, image = self._engine, preparation.checked(image)
+        size = preparation.network_size(image.shape, self._size)
+        if pad_to is not None and (pad_to % 8 or not max(size) <= pad_to <= preparation.MAX_SIDE):
+            raise WamError(
+                f"pad_to {pad_to}: expected a multiple of 8 from {max(size)} to {preparation.MAX_SIDE}"
+            )
+        with engine.stopwatch("resize"):
+            grey, zoom = preparation.to_grey(image), np.divide(image.shape[1::-1], size)
+            source = grey if engine.network.preset.input_channels == 1 else image
+            pixels = preparation.resized(source, size, engine.rules.as_released)
+        with engine.stopwatch("polish"):
+            levels = polishing.pyramid(grey, zoom.max()) if self._polish else []
+        with self._running():
+            return ImageEncoding(engine, engine.encode(pixels, pad_to), zoom, levels)
+
+    def match(self, encoding0: ImageEncoding, encoding1: ImageEncoding) -> Matches:
+        engine, a, b = self._engine, encoding0, encoding1
+        if not all(isinstance(own, ImageEncoding) and own._engine is engine for own in (a, b)):
+            raise WamError(
+                "match() takes two results of this Matcher's encode(); to match images, call the Matcher"
+            )
+        with self._running():
+            raw, threads = engine.match(a._encoded, b._encoded), torch.get_num_threads()
+        points0, points1 = (
+            raw.points[:, side] * own._zoom + (own._zoom - 1) / 2 for side, own in enumerate((a, b))
+        )
+        keep = np.ones(len(points0), bool)
+        if self._polish or engine.rules.min_neighbours:
+            with engine.stopwatch("polish"):
+                affines, _, support = polishing.local_affines(
+                    *raw.points.swapaxes(0, 1), None, _NEIGHBOURHOOD, threads
+                )
+                keep = support >= engine.rules.min_neighbours
+                if self._polish:
+                    maps = affines[keep] * b._zoom[:, None] / a._zoom
+                    found = polishing.polish(
+                        a._levels, b._levels, points0[keep], points1[keep], maps, b._zoom.max(), threads
+                    )
+                    points0[keep], points1[keep], keep[keep.copy()] = found
+        return Matches(
+            points0[keep].astype(np.float32), points1[keep].astype(np.float32), raw.confidence[keep]
+        )
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        if self._threads and torch.get_num_threads() != self._threads:
+            torch.set_num_threads(self._threads)
+        with torch.inference_mode(), use_kernel(self._kernel):
+            yield

@@ -1,0 +1,118 @@
+"""Sub-pixel photometric alignment of matches, under the affine map that their neighbours suggest."""
+
+import cv2
+import numpy as np
+
+from wam_ros.core.native import call
+
+_FAR_AWAY = 1e12
+_MIN_CORRELATION = 0.8
+_MAX_MOVE = 4.0  # in the network's pixels
+_ENOUGH = 150  # with fewer sharp matches, rougher ones help more than they harm
+_MAX_SIGMA_PX = 0.6
+
+
+def _floats(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values, np.float32)
+
+
+def local_affines(
+    points0: np.ndarray, points1: np.ndarray, at: np.ndarray | None, radius_px: float, threads: int = 1
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Robust affine maps from image 0 to image 1, each fitted to the matches around one point.
+
+    Gives their linear parts (M, 2, 2), the flow at each point (M, 2), and how many matches agree (M,).
+    With `at=None` there is one map through each match, and the match itself is not counted.
+    """
+    rows = np.full((4, len(points0) + -len(points0) % 16), _FAR_AWAY, np.float32)
+    rows[:2, : len(points0)], rows[2:, : len(points0)] = points0.T, points1.T
+    queries = _floats(points0 if at is None else at)
+    out = np.empty((len(queries), 7), np.float32)
+    call(
+        "local_affines",
+        rows,
+        queries,
+        out,
+        rows.shape[1],
+        len(queries),
+        float(radius_px),
+        at is None,
+        threads,
+    )
+    return out[:, :4].reshape(-1, 2, 2), out[:, 4:6], out[:, 6].astype(int)
+
+
+def _align(
+    greys: tuple[np.ndarray, np.ndarray],
+    points0: np.ndarray,
+    guess1: np.ndarray,
+    affines: np.ndarray,
+    trust_px: float,
+    threads: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    grey0, grey1 = (np.ascontiguousarray(grey, np.uint8) for grey in greys)
+    points1, quality = np.array(guess1, np.float32, order="C"), np.empty((len(guess1), 2), np.float32)
+    arrays = grey0, grey1, _floats(points0), points1, _floats(affines), quality
+    call("align", *arrays, *grey0.shape, *grey1.shape, len(points1), trust_px, threads)
+    return points1, quality[:, 0], quality[:, 1]
+
+
+def align(
+    grey0: np.ndarray,
+    grey1: np.ndarray,
+    points0: np.ndarray,
+    guess1: np.ndarray,
+    affines: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the 13×13 patches at `points0` lie in image 1, and their correlation (0 near an edge).
+
+    The images are uint8, and the guesses within about two pixels.
+    """
+    maps = np.broadcast_to(np.eye(2), (len(points0), 2, 2)) if affines is None else affines
+    return _align((grey0, grey1), points0, guess1, maps, 4.0, 1)[:2]
+
+
+def pyramid(grey: np.ndarray, zoom: float) -> list[np.ndarray]:
+    """Levels for `polish`, down to one below the network's resolution. `zoom` is pixels for each of the network's."""
+    levels = [cv2.GaussianBlur(grey, (3, 3), 0.6), cv2.pyrDown(grey)]
+    while zoom > 1.7 * 2 ** (len(levels) - 2):
+        levels.append(cv2.pyrDown(levels[-1]))
+    return levels
+
+
+def polish(
+    levels0: list[np.ndarray],
+    levels1: list[np.ndarray],
+    points0: np.ndarray,
+    points1: np.ndarray,
+    affines: np.ndarray,
+    zoom: float,
+    threads: int = 1,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Moves points0 to whole pixels and aligns points1 to them. Also gives which matches to keep."""
+    whole = np.rint(points0)
+    start = points1 + (affines * (whole - points0)[:, None]).sum(-1)
+
+    def at_level(
+        level: int, guess: np.ndarray, rows: np.ndarray | slice
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        greys, shrink = (levels0[level], levels1[level]), 2**level
+        found, correlation, sigma = _align(
+            greys, whole[rows] / shrink, guess[rows] / shrink, affines[rows], 1.5 * zoom / shrink, threads
+        )
+        near = np.linalg.norm(found * shrink - start[rows], axis=1) < _MAX_MOVE * zoom
+        return found * shrink, near & (correlation > _MIN_CORRELATION), sigma * shrink
+
+    coarsest, refined = min(len(levels0), len(levels1)) - 1, start
+    for level in reversed(range(coarsest)):
+        found, keep, sigma = at_level(level, refined, slice(None))
+        refined = np.where(keep[:, None], found, refined)
+    sharp = keep & (sigma < _MAX_SIGMA_PX)
+    if sharp.sum() >= _ENOUGH:
+        return whole, refined, sharp
+    # Blur, noise and bare walls: a larger, smoother patch still finds something.
+    rest = np.flatnonzero(~sharp)
+    found, good, wide_sigma = at_level(coarsest, refined, rest)
+    better = good & (~keep[rest] | (wide_sigma < sigma[rest]))
+    refined[rest[better]], keep[rest[better]] = found[better], True
+    return whole, refined, keep
