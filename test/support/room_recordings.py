@@ -1,8 +1,10 @@
 """A flight through a generated room, written to disk as other people's software would write it."""
 
+import pickle
 from functools import cache
 
 import cv2
+import h5py
 import numpy as np
 import yaml
 from scipy.spatial.transform import Rotation
@@ -126,7 +128,7 @@ def write_euroc_folder(root, count):
         (folder / "data.csv").write_text(f"#timestamp [ns],filename\r\n{rows}")
         mount = body_from_left @ pose(translation=(side * BASELINE_M, 0, 0))
         (folder / "sensor.yaml").write_text(
-            f"%YAML:1.0\nsensor_type: camera\nT_BS:\n  cols: 4\n  rows: 4\n  data: [{numbers(mount, ', ')}]\n"
+            f"%YAML:1.0\nT_BS:\n  cols: 4\n  rows: 4\n  data: [{numbers(mount, ', ')}]\n"
             f"resolution: {list(SIZE)}\ncamera_model: pinhole\nintrinsics: {list(INTRINSICS)} #fu, fv, cu, cv\n"
             "distortion_model: radial-tangential\ndistortion_coefficients: [0, 0, 0, 0]\n"
         )
@@ -149,10 +151,6 @@ def write_video(path, count):
 
 def write_megadepth_scene(images, file, indices, archive=False):
     """A scene file, and its images and depth below `images`. Each view is paired with the next two."""
-    import pickle
-
-    import h5py
-
     names = [f"Undistorted_SfM/{file.stem}/images/{index}.jpg" for index in indices]
     depths = [f"phoenix/S6/zl548/MegaDepth_v1/{file.stem}/dense0/depths/{index}.h5" for index in indices]
     for index, name, depth in zip(indices, names, depths, strict=True):

@@ -37,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     name = words[0] if words else ""
     split = words.index("--ros-args") if name in ROS_COMMANDS and "--ros-args" in words else len(words)
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would add lines of its own to an error
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wam_ros").setLevel(logging.INFO)
     try:

@@ -86,10 +86,11 @@ def _first_ctrl_c() -> Iterator[threading.Event]:
 def _summary(figures: dict[str, Any], out: Path) -> str:
     frames, errors, maps = figures["frames"], figures["errors"], figures["maps"]
     accepted = sum(bool(loop["accepted"]) for loop in figures["loops"])
+    where = "one map" if len(maps) == 1 else f"the first of {len(maps)} maps"
     lines = [
-        f"{figures['mode']}, {figures['matcher']['matcher']}: {frames['in_map']} of {frames['read']} frames in "
-        f"{'one map' if len(maps) == 1 else f'the first of {len(maps)} maps'}; keyframes {figures['keyframes']}, "
-        f"loops {accepted}; {figures['seconds']:.1f} s{', interrupted' if figures['interrupted'] else ''}"
+        f"{figures['mode']}, {figures['matcher']['matcher']}: {frames['in_map']} of {frames['read']} frames "
+        f"in {where}; keyframes {figures['keyframes']}, loops {accepted}; {figures['seconds']:.1f} s"
+        + (", interrupted" if figures["interrupted"] else "")
     ]
     if errors:
         before = figures["odometry_errors"]

@@ -40,13 +40,18 @@ def config_from_arguments(args: argparse.Namespace) -> Config:
     config = Config.load(args.config) if args.config else Config()
     files = {"input.calibration": args.calibration, "input.right_calibration": args.right_calibration}
     values: dict[str, object] = {name: file for name, file in files.items() if file}
-    defaults = config.values()
-    for assignment in args.set:
+    return config.with_values({**values, **assigned_values(args.set)})
+
+
+def assigned_values(assignments: list[str]) -> dict[str, object]:
+    """Reads NAME=VALUE, or ROS's NAME:=VALUE, as the type of that setting."""
+    values, defaults = {}, Config().values()
+    for assignment in assignments:
         name, *text = re.split(":?=", assignment, maxsplit=1)
         if not text:
             raise WamError(f"--set {assignment}: write NAME=VALUE")
         values[name] = _typed(text[0], defaults.get(name, ""))
-    return config.with_values(values)
+    return values
 
 
 def source_from_arguments(path: str | Path, args: argparse.Namespace, config: Config) -> Source:

@@ -137,7 +137,7 @@ def _match_padded(matcher: PairMatcher, image0: np.ndarray, image1: np.ndarray) 
 def resize_as_paper(
     image: np.ndarray, side_px: int, side: Callable[..., int] = max
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Brings the longer (`max`) or shorter (`min`) side to `side_px`; also gives original / new, as x and y."""
+    """Brings the longer (`max`) or shorter (`min`) side to `side_px`; also gives original / new."""
     original = image.shape[1::-1]
     width, height = (max(round(length * side_px / side(original)) // 8, 1) * 8 for length in original)
     return _bicubic(image, (width, height)), np.divide(original, (width, height))

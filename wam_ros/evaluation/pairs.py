@@ -1,6 +1,7 @@
 """Image pairs with ground truth, and the tab-separated lists that hold them."""
 
 import csv
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,10 +45,16 @@ def pixels(image: np.ndarray | Path) -> np.ndarray:
 
 def read_pair_list(path: Path) -> list[Pair]:
     """A list with an `H` column holds homographies; any other holds relative poses."""
-    lines = read_lines(path)
+    lines = list(itertools.dropwhile(lambda line: "image0" not in line[1].lower(), read_lines(path)))
     if len(lines) < 2:
-        raise WamError(f"{path}: no pairs; expected a line of column names, then a line for each pair")
-    rows = [[cell.strip() for cell in next(csv.reader([line], delimiter="\t"))] for _, line in lines]
+        raise WamError(
+            f"{path}: no pairs; expected column names (image0, image1, ...), then a line for each pair"
+        )
+    separator = max("\t;,", key=lines[0][1].count)
+    rows = [
+        [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+        for _, line in lines
+    ]
     columns = [name.lower() for name in rows[0]]
     needed = ["image0", "image1"] + (["H"] if "h" in columns else ["K0", "K1", "T_1_0"])
     if missing := [name for name in needed if name.lower() not in columns]:

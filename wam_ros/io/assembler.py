@@ -167,8 +167,8 @@ class FrameAssembler:
         pose = self._between(left, right)
         if pose is None or not pose[:3, 3].any():
             raise WamError(
-                f"the baseline in P is zero, and tf gives none from {left!r} to {right!r}: calibrate the pair "
-                "as stereo, publish that transform, or set input.calibration"
+                f"the baseline in P is zero, and tf gives none from {left!r} to {right!r}: calibrate the "
+                "pair as stereo, publish that transform, or set input.calibration"
             )
         return as_rectified(pose) if self._rectified else pose
 
@@ -186,8 +186,9 @@ class FrameAssembler:
         if info is None or pose is None:
             missing = self._topics["depth/camera_info"] if info is None else "a transform between the two"
             raise WamError(
-                f"depth is in frame {source!r} and the image in {target!r}, and registering it needs {missing}: "
-                "publish that, use the driver's aligned depth, or set input.depth_registered if it lines up"
+                f"depth is in frame {source!r} and the image in {target!r}, and registering it needs "
+                f"{missing}: publish that, use the driver's aligned depth, or set input.depth_registered "
+                "if it lines up"
             )
         return register_depth(depth_m, info.calibration(depth_m.shape), colour, pose)
 

@@ -45,7 +45,8 @@ def encode_pixels(image: np.ndarray, suffix: str) -> bytes:
 def decode_pixels(data: bytes) -> np.ndarray:
     """The bytes of an image file at their own bit depth, H×W or H×W×3 RGB."""
     check_size(*_size_from_header(data))
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    is_cut = data.startswith(b"\x89PNG") and data.rfind(b"IEND") < 0  # libpng would print a line of its own
+    pixels = None if is_cut else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise WamError("the image data is damaged or cut short")
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels

@@ -1,7 +1,6 @@
 """A video file as a recording from one camera."""
 
 import itertools
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,7 +49,6 @@ def open_video(path: Path, config: InputConfig, options: SourceOptions) -> Sourc
 
 
 def _capture(path: Path) -> cv2.VideoCapture:
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would add lines of its own to our message
     capture = cv2.VideoCapture(str(path.resolve()))  # an absolute path cannot be taken for a URL or pipeline
     with naming(path):
         if not capture.isOpened():

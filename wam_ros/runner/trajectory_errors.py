@@ -41,7 +41,7 @@ class Comparison:
 
     @property
     def rotation_errors_deg(self) -> np.ndarray:
-        """With the first poses aligned: a fit to positions leaves rotation loose on a short or straight path."""
+        """With the first poses aligned: on a short or straight path, positions leave rotation loose."""
         estimate = self.truth.poses[0] @ rigid.invert(self.estimate.poses[0]) @ self.estimate.poses
         return _angles_deg(np.linalg.inv(self.truth.poses) @ estimate)
 

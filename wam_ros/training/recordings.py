@@ -59,7 +59,7 @@ def _views(source: Source, size: int) -> list[PosedImage]:
     """Spread evenly along the path: when there are too many, every other one goes and the step doubles."""
     if source.ground_truth is None:
         raise WamError(
-            f"{source.path}: no poses: give a TUM file, such as the trajectory.tum of `wam run`, or a bag's topic"
+            f"{source.path}: no poses: give a TUM file, such as `wam run`'s trajectory.tum, or a bag's topic"
         )
     intake, views, spacing = Intake(Config(mode=source.mode)), list[PosedImage](), 1
     for frame in _frames(source):

@@ -1,0 +1,213 @@
+import json
+import os
+import re
+import shutil
+import signal
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import room_recordings as room
+from evo.tools import file_interface
+from mcap.reader import make_reader
+from rosbags.highlevel import AnyReader
+
+from wam_ros.cli.main import main
+from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.images import read_image
+from wam_ros.io.trajectories import read_trajectory
+
+pytest.importorskip("gtsam")
+
+LAP = range(0, 66, 2)
+NAME = "<img src=x onerror=alert(1)> $1 & ü"
+
+
+def run(source, out, *words):
+    return main(["run", str(source), "--out", str(out), "--matcher", "sift", *map(str, words)])
+
+
+def report(out):
+    return json.loads((out / "report.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def lap(tmp_path_factory):
+    return room.write_tum_folder(tmp_path_factory.mktemp("lap") / NAME, LAP)
+
+
+@pytest.fixture(scope="module")
+def out(lap):
+    """One run round the room, with every kind of output."""
+    folder = lap.parent / "out"
+    assert (
+        run(lap, folder, "--mcap", "--export", "kitti", "g2o", "ply", "--save-map", folder / "room.map") == 0
+    )
+    return folder
+
+
+def test_the_lap_is_measured_and_its_loop_closed(out, lap):
+    figures = report(out)
+    assert figures["frames"]["in_map"] == len(LAP) and figures["errors"]["ate_rmse_m"] < 0.02
+    assert any(loop["accepted"] and loop["frames"][1] - loop["frames"][0] > 25 for loop in figures["loops"])
+    assert max(loop["error_m"] for loop in figures["loops"] if loop["accepted"]) < 0.05
+    ours, truth = map(
+        file_interface.read_tum_trajectory_file, (out / "trajectory.tum", lap / "groundtruth.txt")
+    )
+    ours.align(truth)
+    squares = np.sum((ours.positions_xyz - truth.positions_xyz) ** 2, axis=1)
+    assert np.sqrt(squares.mean()) == pytest.approx(figures["errors"]["ate_rmse_m"], abs=1e-7)
+    kitti = read_trajectory(out / "trajectory.kitti").poses
+    np.testing.assert_allclose(kitti[10], np.linalg.solve(room.truth(0), room.truth(LAP[10])), atol=0.05)
+    assert read_image(out / "trajectory.png").std() > 5
+
+
+def test_the_page_is_self_contained_and_keeps_names_as_text(out):
+    class Page(HTMLParser):
+        links, text = (), ""
+
+        def handle_starttag(self, tag, attributes):
+            assert tag != "script" and not any(name.startswith("on") for name, _ in attributes)
+            self.links += tuple(value for name, value in attributes if name in ("src", "href"))
+
+        def handle_data(self, data):
+            self.text += data
+
+    page = Page()
+    page.feed((out / "report.html").read_text("utf-8"))
+    assert all(link.startswith("data:") for link in page.links)
+    assert sum("image/svg" in link for link in page.links) == 2 and any(
+        "image/jpeg" in link for link in page.links
+    )
+    assert NAME in page.text and f"{report(out)['errors']['ate_rmse_m']:.3f} m" in page.text
+
+
+def test_the_bag_holds_what_the_nodes_publish(out):
+    messages = {}
+    with AnyReader([out / "published"]) as reader:  # knows our types only from the bag itself
+        for connection, _, data in reader.messages():
+            messages.setdefault(connection.topic, []).append(reader.deserialize(data, connection.msgtype))
+    frontend = ("keyframes", "correspondences", "relative_pose", "odometry", "debug_image")
+    topics = [f"/wam_frontend/{n}" for n in frontend] + [
+        f"/wam_backend/{n}" for n in ("path", "graph", "cloud")
+    ]
+    assert set(messages) == {*topics, "/tf", "/diagnostics"}
+    positions = [message.pose.pose.position for message in messages["/wam_frontend/odometry"]]
+    np.testing.assert_allclose(
+        [(p.x, p.y, p.z) for p in positions], read_trajectory(out / "odometry.tum").positions, atol=1e-8
+    )
+    assert (
+        len(messages["/wam_frontend/keyframes"])
+        == len(messages["/wam_backend/path"][-1].poses)
+        == report(out)["keyframes"]
+    )
+    assert {(t.header.frame_id, t.child_frame_id) for m in messages["/tf"] for t in m.transforms} == {
+        ("map", "odom"),
+        ("odom", "camera"),
+    }
+    with (out / "published/published.mcap").open("rb") as file:
+        assert sum(1 for _ in make_reader(file).iter_messages()) == sum(map(len, messages.values()))
+
+
+def test_a_saved_map_exports_and_localises(out, lap, tmp_path):
+    saved = (out / "room.map").read_bytes()
+    assert (
+        main(["export", str(out / "room.map"), *(str(tmp_path / f"a.{s}") for s in ("tum", "g2o", "ply"))])
+        == 0
+    )
+    keyframes, final = read_trajectory(tmp_path / "a.tum"), read_trajectory(out / "trajectory.tum")
+    assert len(keyframes) == (tmp_path / "a.g2o").read_text().count("VERTEX") == report(out)["keyframes"]
+    np.testing.assert_allclose(keyframes.poses, [final.at(stamp) for stamp in keyframes.stamps_ns], atol=1e-6)
+    assert (tmp_path / "a.ply").read_bytes().startswith(b"ply\n")
+
+    assert run(lap, tmp_path, "--frames", "10:14", "--load-map", out / "room.map", "--localise-only") == 0
+    np.testing.assert_allclose(
+        read_trajectory(tmp_path / "trajectory.tum").poses, final.poses[10:14], atol=0.04
+    )
+    assert (out / "room.map").read_bytes() == saved
+
+
+def test_the_written_configuration_repeats_a_run_exactly(lap, tmp_path):
+    words = ["--frames", ":6", "--worker-delay", "2"]
+    assert run(lap, tmp_path / "a", "--mode", "mono", "--set", "tracker.points=120", *words) == 0
+    assert (
+        main(
+            [
+                "run",
+                str(lap),
+                "--out",
+                str(tmp_path / "b"),
+                "--config",
+                str(tmp_path / "a/config.yaml"),
+                *words,
+            ]
+        )
+        == 0
+    )
+    assert report(tmp_path / "b")["errors"]["alignment"] == "sim3"
+    for name in ("trajectory.tum", "odometry.tum", "config.yaml"):
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
+def test_a_new_run_replaces_the_old_one_and_nothing_else(out, tmp_path, capsys):
+    folder = shutil.copytree(out, tmp_path / "out")
+    source = room.write_kitti_folder(tmp_path / "kitti", 3)
+    assert run(source, folder, "--no-backend", "--json") == 0
+    assert json.loads(capsys.readouterr().out) == report(folder)
+    names = "config.yaml odometry.tum report.html report.json room.map trajectory.png trajectory.tum"
+    assert sorted(file.name for file in folder.iterdir()) == names.split()
+
+    earlier = (folder / "trajectory.tum").read_bytes()
+    (tmp_path / "wrong.yaml").write_text(
+        room.write_calibration(tmp_path / "c.yaml").read_text().replace("320", "640")
+    )
+    assert run(source, folder, "--mode", "mono", "--calibration", tmp_path / "wrong.yaml") == 1
+    assert re.search("none of its 3 frames.*640x240", capsys.readouterr().err.splitlines()[-1])
+    assert (folder / "trajectory.tum").read_bytes() == earlier
+
+
+def test_maps_that_no_loop_joins_go_to_segments(tmp_path):
+    assert run(room.write_tum_folder(tmp_path / "tum", [0, 1, 30, 31, 32, 33]), tmp_path) == 0
+    ends = [read_trajectory(tmp_path / name).stamps_ns[-1] for name in ("trajectory.tum", "segments/1.tum")]
+    assert ends == [room.stamp(33), room.stamp(1)]
+
+
+def test_ctrl_c_keeps_the_frames_so_far(lap, tmp_path, monkeypatch):
+    def process(self, frame, original=Frontend.process):
+        if frame.stamp_ns == room.stamp(LAP[2]):
+            os.kill(os.getpid(), signal.SIGINT)
+        return original(self, frame)
+
+    monkeypatch.setattr(Frontend, "process", process)
+    assert run(lap, tmp_path, "--save-map", tmp_path / "a.map") == 130
+    assert len(read_trajectory(tmp_path / "trajectory.tum")) == 3 and (tmp_path / "a.map").exists()
+
+
+def test_a_video_needs_a_calibration_for_poses_but_not_for_matches(tmp_path, capsys):
+    video = room.write_video(tmp_path / "a.avi", 8)
+    assert run(video, tmp_path / "out") == 1
+    assert "--calibration" in capsys.readouterr().err and not (tmp_path / "out").exists()
+    assert run(video, tmp_path / "out", "--mcap") == 0
+    with AnyReader([tmp_path / "out/published"]) as reader:
+        assert (
+            "/wam_frontend/correspondences" in reader.topics and "/wam_frontend/odometry" not in reader.topics
+        )
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--set tracker.pionts=100", "did you mean 'tracker.points'"),
+        ("--set tracker.points=many", "tracker.points must be a whole number"),
+        ("--calibration gone.yaml", "gone.yaml: No such file"),
+        ("--load-map gone.map", "gone.map"),
+        ("--localise-only", "needs a map"),
+        ("--save-map .", "this is a folder"),
+        ("--no-backend --export ply", "leave out --no-backend"),
+        ("--image-topic /a", "only in a bag"),
+    ],
+)
+def test_bad_options_get_one_line_before_any_work(lap, tmp_path, capsys, words, cause):
+    assert run(lap, tmp_path / "out", *words.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line and not (tmp_path / "out").exists()

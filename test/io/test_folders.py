@@ -1,0 +1,137 @@
+import shutil
+
+import numpy as np
+import pytest
+import room_recordings as room
+from shared_data import DATA, needs_data
+
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Notice
+from wam_ros.io.source import SourceOptions
+from wam_ros.io.sources import open_source
+
+
+@pytest.fixture
+def tum(tmp_path):
+    return room.write_tum_folder(tmp_path / "tum", range(4))
+
+
+def notices(source):
+    return [item.message for item in source.read() if isinstance(item, Notice)]
+
+
+def test_tum(tum):
+    for name in ("rgb.txt", "depth.txt", "groundtruth.txt"):
+        (tum / name).write_bytes(b"\xef\xbb\xbf" + (tum / name).read_bytes().replace(b"\n", b"\r\n\r\n"))
+    source = open_source(tum, options=SourceOptions(start=1, stop=3))
+    assert (source.kind, source.mode, source.frame_count) == ("tum", "rgbd", 2)
+    for index, frame in zip((1, 2), source.frames(), strict=True):
+        assert frame.stamp_ns == room.stamp(index) and frame.calibration.intrinsics == room.INTRINSICS
+        assert np.array_equal(frame.image, room.view(index).image)
+        np.testing.assert_allclose(frame.depth_m, np.nan_to_num(room.view(index).depth_m), atol=2e-4)
+        np.testing.assert_allclose(source.ground_truth.at(frame.stamp_ns), room.truth(index), atol=1e-7)
+
+
+@pytest.mark.parametrize("write", [room.write_kitti_folder, room.write_euroc_folder])
+def test_stereo_layouts(tmp_path, write):
+    source = open_source(write(tmp_path, 3))
+    first, _, last = source.frames()
+    assert source.mode == "stereo" and last.stamp_ns - first.stamp_ns == 2 * room.PERIOD_NS
+    assert np.array_equal(last.right, room.view(2, True).image[..., 1])
+    assert last.calibration.intrinsics == last.right_calibration.intrinsics == room.INTRINSICS
+    np.testing.assert_allclose(
+        last.left_from_right, room.pose(translation=(room.BASELINE_M, 0, 0)), atol=1e-7
+    )
+    motion = np.linalg.solve(*(source.ground_truth.at(frame.stamp_ns) for frame in (first, last)))
+    np.testing.assert_allclose(motion, np.linalg.solve(room.truth(0), room.truth(2)), atol=1e-6)
+
+
+def test_a_missing_kitti_image_shifts_nothing(tmp_path):
+    (room.write_kitti_folder(tmp_path, 3) / "image_1/000001.png").unlink()
+    source = open_source(tmp_path)
+    assert [frame.stamp_ns for frame in source.frames()] == [0, 2 * room.PERIOD_NS]
+    assert "200.0 ms away" in notices(source)[0]
+
+
+def test_kitti_times_with_decimal_commas_are_not_misread(tmp_path):
+    (room.write_kitti_folder(tmp_path, 2) / "times.txt").write_text("0,0\n0,2\n")
+    with pytest.raises(WamError, match=r"times.txt:1: .*decimal point"):
+        open_source(tmp_path)
+
+
+def test_images_come_in_natural_order(tmp_path):
+    for name, value in [("frame10.png", 3), ("Frame2.PNG", 2), ("frame1.png", 1), ("._frame1.png", 9)]:
+        room.save_image(tmp_path / name, np.full((8, 8), value, np.uint8))
+    source = open_source(tmp_path, options=SourceOptions(rate_hz=10))
+    assert [(f.stamp_ns, f.image[0, 0]) for f in source.frames()] == [(0, 1), (10**8, 2), (2 * 10**8, 3)]
+    assert not source.calibrated
+
+
+def test_names_that_are_stamps_are_used(tum):
+    assert [frame.stamp_ns for frame in open_source(tum / "rgb").frames()] == [
+        room.stamp(n) for n in range(4)
+    ]
+
+
+def test_bad_files_are_said_and_the_rest_is_read(tum):
+    first, second, *_ = sorted((tum / "rgb").iterdir())
+    first.unlink()
+    shutil.copy(second, sorted((tum / "depth").iterdir())[1])
+    source = open_source(tum)
+    missing, colour = notices(source)
+    assert first.name in missing and "a colour image, not depth" in colour
+    assert [frame.stamp_ns for frame in source.frames()] == [room.stamp(2), room.stamp(3)]
+
+
+def test_video(tmp_path):
+    config = Config().with_values({"input.calibration": str(room.write_calibration(tmp_path / "c.yaml"))})
+    video = room.write_video(tmp_path / "a.avi", 4)
+    frames = list(open_source(video, config, SourceOptions(start=2)).frames())
+    assert [frame.stamp_ns for frame in frames] == [2 * room.PERIOD_NS, 3 * room.PERIOD_NS]
+    assert np.abs(frames[0].image.astype(int) - room.view(2).image).mean() < 5
+    assert frames[0].calibration.intrinsics == room.INTRINSICS
+    video.write_bytes(video.read_bytes()[: video.stat().st_size * 6 // 10])
+    assert "of its 4 frames" in notices(open_source(video))[0]
+
+
+def test_what_cannot_be_opened_is_named(tmp_path, tum):
+    (tmp_path / "empty").mkdir()
+    for name in ("a.mp4", "a.bag", "a.pdf"):
+        (tmp_path / name).write_text("something else")
+    causes = {
+        "empty": "no images",
+        "gone": "no such",
+        "a.mp4": "cannot open",
+        "a.bag": "no message",
+        "a.pdf": "not a bag",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(WamError, match=f"{name}: .*{cause}"):
+            open_source(tmp_path / name)
+    with pytest.raises(WamError, match="stereo needs a right camera; it allows rgbd, mono"):
+        open_source(tum, options=SourceOptions(mode="stereo"))
+    with pytest.raises(WamError, match="past its end"):
+        open_source(tum, options=SourceOptions(start=9))
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "mode", "count", "path_m", "baseline_m"),
+    [
+        ("hololens_000", "rgbd", 373, 30.6, None),
+        ("tum_fr1_rpy", "rgbd", 40, 0.26, None),
+        ("kitti_06", "stereo", 51, 59.9, 0.537),
+        ("euroc_V1_01", "stereo", 100, 49.4, 0.110),
+    ],
+)
+def test_real_sequences(name, mode, count, path_m, baseline_m):
+    source = open_source(DATA / "sequences" / name)
+    assert (source.mode, source.frame_count) == (mode, count)
+    assert source.ground_truth.length == pytest.approx(path_m, rel=0.2)  # denser than the frames, in EuRoC
+    frame = next(source.frames())
+    assert frame.calibration.size == frame.image.shape[1::-1]
+    if baseline_m:
+        assert frame.left_from_right[0, 3] == pytest.approx(baseline_m, abs=1e-3)
+    else:
+        assert 0.5 < np.median(frame.depth_m[frame.depth_m > 0]) < 4

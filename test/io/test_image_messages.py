@@ -1,0 +1,121 @@
+import struct
+
+import cv2
+import numpy as np
+import pytest
+from bag_builder import MESSAGES
+from room_recordings import millimetres, view
+
+from wam_ros.core.errors import WamError
+from wam_ros.io.image_messages import message_pixels
+from wam_ros.io.images import BitDepth
+
+
+@pytest.fixture(scope="module")
+def rgb():
+    return cv2.GaussianBlur(view(0).image, (0, 0), 1.5) * np.array([1, 1, 0], np.uint8) // np.uint8([1, 2, 1])
+
+
+def decoded(pixels, encoding=None, **options):
+    return BitDepth().to_uint8(message_pixels(MESSAGES.image(1, pixels, encoding, **options)))
+
+
+@pytest.mark.parametrize("padding", [0, 7])
+@pytest.mark.parametrize(
+    ("encoding", "order"),
+    [
+        ("rgb8", [0, 1, 2]),
+        ("bgr8", [2, 1, 0]),
+        ("8UC3", [2, 1, 0]),
+        ("rgba8", [0, 1, 2, 1]),
+        ("bgra8", [2, 1, 0, 1]),
+    ],
+)
+def test_colour_encodings(rgb, encoding, order, padding):
+    assert np.array_equal(decoded(rgb[..., order], encoding, padding=padding), rgb)
+
+
+@pytest.mark.parametrize("encoding", ["mono8", "8UC1"])
+def test_grey_encodings(rgb, encoding):
+    assert np.array_equal(decoded(rgb[..., 0], encoding, padding=3), rgb[..., 0])
+
+
+@pytest.mark.parametrize("byte_order", "<>")
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_mono16_uses_the_bits_that_the_sensor_has(rgb, bits, byte_order):
+    wide = (rgb[..., 0].astype(np.uint16) << (bits - 8)).astype(f"{byte_order}u2")
+    assert np.array_equal(decoded(wide, "mono16", padding=1), rgb[..., 0])
+
+
+def test_a_dark_frame_is_not_brightened_beside_its_neighbours():
+    stream = BitDepth()
+    assert [stream.to_uint8(np.uint16([[value]])).item() for value in (4000, 160)] == [250, 10]
+
+
+@pytest.mark.parametrize("pattern", ["rggb", "bggr", "gbrg", "grbg"])
+def test_bayer_patterns(rgb, pattern):
+    mosaic = np.zeros(rgb.shape[:2], np.uint8)
+    for place, colour in enumerate(pattern):
+        mosaic[place // 2 :: 2, place % 2 :: 2] = rgb[place // 2 :: 2, place % 2 :: 2, "rgb".index(colour)]
+    assert np.abs(decoded(mosaic, f"bayer_{pattern}8").astype(int) - rgb).mean() < 1
+
+
+@pytest.mark.parametrize(
+    ("encoding", "luma_first"), [("yuv422", 0), ("uyvy", 0), ("yuv422_yuy2", 1), ("yuyv", 1)]
+)
+def test_yuv(rgb, encoding, luma_first):
+    bt601 = np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]]) / 255
+    y, u, v = np.moveaxis(rgb @ bt601.T + (16, 128, 128), 2, 0)
+    chroma = np.where(np.arange(rgb.shape[1]) % 2, v, u)
+    packed = np.rint(np.stack([y, chroma] if luma_first else [chroma, y], axis=2)).astype(np.uint8)
+    assert np.abs(decoded(packed, encoding).astype(int) - rgb).mean() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("suffix", "file_format", "limit"),
+    [(".png", "rgb8; png compressed bgr8", 0), (".jpg", "jpeg", 2), (".png", "", 0)],
+)
+def test_compressed(rgb, suffix, file_format, limit):
+    message = MESSAGES.compressed(1, cv2.imencode(suffix, rgb[..., ::-1])[1], file_format)
+    assert np.abs(message_pixels(message).astype(int) - rgb).mean() <= limit
+
+
+def test_compressed_depth_in_millimetres():
+    depth = millimetres(view(0).depth_m)
+    content = bytes(12) + cv2.imencode(".png", depth)[1].tobytes()
+    assert np.array_equal(
+        message_pixels(MESSAGES.compressed(1, content, "16UC1; compressedDepth png")), depth
+    )
+
+
+def test_compressed_depth_as_quantised_inverse_metres():
+    depth, gain = np.float32([[0.5, 2.0, 7.5, np.nan]]), 100.0 * 101.0
+    offset = 1 - gain / 10.0
+    stored = np.nan_to_num(gain / depth + offset).astype(np.uint16)
+    content = struct.pack("<iff", 0, gain, offset) + cv2.imencode(".png", stored)[1].tobytes()
+    found = message_pixels(MESSAGES.compressed(1, content, "32FC1; compressedDepth"))
+    np.testing.assert_allclose(found, depth, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"data": np.zeros(100, np.uint8)}, "too short: 100 bytes"),
+        ({"step": 10}, "too short.*step 10"),
+        ({"encoding": "hsv8"}, "unknown encoding 'hsv8'"),
+        ({"width": 9000, "height": 9000}, "9000x9000.*64 megapixels"),
+        ({"width": 0}, "empty"),
+    ],
+)
+def test_a_malformed_image_is_said(rgb, change, cause):
+    message = MESSAGES.image(1, rgb)
+    vars(message).update(change)
+    with pytest.raises(WamError, match=cause):
+        message_pixels(message)
+
+
+@pytest.mark.parametrize("file_format", ["jpeg", "16UC1; compressedDepth", "32FC1; compressedDepth"])
+@pytest.mark.parametrize("content", [b"", b"short", b"not an image at all, though long enough"])
+def test_compressed_rubbish_is_said(content, file_format):
+    with pytest.raises(WamError, match="not an image"):
+        message_pixels(MESSAGES.compressed(1, content, file_format))
