@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import re
@@ -105,8 +106,26 @@ def test_the_bag_holds_what_the_nodes_publish(out):
         ("map", "odom"),
         ("odom", "camera"),
     }
+
+
+def test_ros_itself_reads_every_message_of_the_bag(out):
+    deserialize = pytest.importorskip("rclpy.serialization").deserialize_message
+    pytest.importorskip("wam_ros.msg")
+    last = {}
     with (out / "published/published.mcap").open("rb") as file:
-        assert sum(1 for _ in make_reader(file).iter_messages()) == sum(map(len, messages.values()))
+        for schema, channel, record in make_reader(file).iter_messages():
+            package, _, name = schema.name.split("/")
+            kind = getattr(importlib.import_module(f"{package}.msg"), name)
+            last[channel.topic] = deserialize(record.data, kind)
+    assert last["/wam_frontend/keyframes"].camera_info.k[0] == room.INTRINSICS[0]
+    assert (
+        len(last["/wam_frontend/correspondences"].confidence) == last["/wam_frontend/relative_pose"].matches
+    )
+    assert [marker.ns for marker in last["/wam_backend/graph"].markers if marker.points][:2] == [
+        "sequential",
+        "loops",
+    ]
+    assert last["/diagnostics"].status[0].message == "tracking"
 
 
 def test_a_saved_map_exports_and_localises(out, lap, tmp_path):

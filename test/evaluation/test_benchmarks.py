@@ -17,12 +17,12 @@ def megadepth(root):
 
 def scannet(root):
     """Its images are larger than the 640×480 that its intrinsics describe."""
-    for index in (0, 2, 4):
+    for index in (0, 3, 4):
         room.save_image(
             root / f"scene0707_00/color/{15 * index}.jpg", cv2.resize(room.view(index).image, (1296, 968))
         )
-    motions = [np.linalg.solve(room.truth(second), room.truth(0))[:3].ravel() for second in (2, 4)]
-    np.savez(root / "test.npz", name=np.uint16([[707, 0, 0, 30], [707, 0, 0, 60]]), rel_pose=motions)
+    motions = [np.linalg.solve(room.truth(second), room.truth(0))[:3].ravel() for second in (3, 4)]
+    np.savez(root / "test.npz", name=np.uint16([[707, 0, 0, 45], [707, 0, 0, 60]]), rel_pose=motions)
     np.savez(root / "intrinsics.npz", scene0707_00=np.array([[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]) @ room.K)
     return 2
 
@@ -47,7 +47,19 @@ def hpatches(root):
 def test_easy_pairs_score_well_beside_the_papers_figure(tmp_path, capsys, write, size, paper, matcher):
     count = write(tmp_path)
     assert (
-        main(["eval", write.__name__, str(tmp_path), "--matcher", matcher, "--size", str(size), "--json"])
+        main(
+            [
+                "eval",
+                write.__name__,
+                str(tmp_path),
+                "--matcher",
+                matcher,
+                "--size",
+                str(size),
+                "--polish",
+                "--json",
+            ]
+        )
         == 0
     )
     figures = json.loads(capsys.readouterr().out)

@@ -37,13 +37,15 @@ FILES = {
     "kalibr": KALIBR,
     "euroc": "%YAML:1.0\n"
     + KALIBR.replace("cam0:\n", "").replace("  ", "").replace("radtan", "radial-tangential"),
-    "ini": f"[image]\nwidth\n320\nheight\n240\n[left]\ncamera matrix\n{numbers(K)}\ndistortion\n{numbers(D)}\n",
+    "ini": "[image]\nwidth\n320\nheight\n240\n[left]\n"
+    f"camera matrix\n{numbers(K)}\ndistortion\n{numbers(D)}\n",
     "echo": yaml.dump(dict(width=320, height=240, k=K.ravel().tolist(), d=list(D), binning_x=0)) + "---\n",
     "json": json.dumps(dict(imageWidth=320, imageHeight=240, cameraMatrix=K.tolist(), dist_coeff=[D])),
 }
 SAVED = {
     "clean": lambda text: text,
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "typed": lambda text: text.replace("\n  ", "\n\t").replace(": ", ":\xa0").replace("radtan", "RadTan"),
     "commented": lambda text: "# Kamera für vorn\n\n" + text.replace("\n", "  \n\n# note\n"),
 }
 

@@ -60,6 +60,20 @@ def test_kitti_times_with_decimal_commas_are_not_misread(tmp_path):
         open_source(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("n/a a.png\n2 b.png\n", ":1: 'n/a' is not a finite"),
+        ("1 2 a.png\n", ":1: expected a stamp"),
+        ("1.4E+09 a.png\n" * 3, ": most of its stamps repeat"),
+    ],
+)
+def test_a_bad_list_is_named(tmp_path, text, cause):
+    (tmp_path / "rgb.txt").write_text(text)
+    with pytest.raises(WamError, match=f"rgb.txt{cause}"):
+        open_source(tmp_path)
+
+
 def test_images_come_in_natural_order(tmp_path):
     for name, value in [("frame10.png", 3), ("Frame2.PNG", 2), ("frame1.png", 1), ("._frame1.png", 9)]:
         room.save_image(tmp_path / name, np.full((8, 8), value, np.uint8))

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from evo.tools import file_interface
@@ -35,6 +37,7 @@ def test_evo_reads_what_we_write(tmp_path):
         "\ufeff" + TEXT.replace("\n", "\r\n\r\n"),
         "Run 3 of the lab\ntime,x,y,z,qx,qy,qz,qw\n" + TEXT.replace(" ", ",") + ",,,,,,,\n",
         TEXT.replace(" ", ", "),
+        "# t x y z qw qx qy qz\n" + re.sub(r"( \S+ \S+ \S+)( \S+)\n", r"\2\1\n", TEXT),
         TEXT.replace(" ", ";").replace(".", ","),
         TEXT.replace(" ", "\t").replace(".", ","),
         "  # comment\n" + TEXT.replace("\n", "  # note\n"),

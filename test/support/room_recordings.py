@@ -129,7 +129,7 @@ def write_euroc_folder(root, count):
         mount = body_from_left @ pose(translation=(side * BASELINE_M, 0, 0))
         (folder / "sensor.yaml").write_text(
             f"%YAML:1.0\nT_BS:\n  cols: 4\n  rows: 4\n  data: [{numbers(mount, ', ')}]\n"
-            f"resolution: {list(SIZE)}\ncamera_model: pinhole\nintrinsics: {list(INTRINSICS)} #fu, fv, cu, cv\n"
+            f"resolution: {list(SIZE)}\ncamera_model: pinhole\nintrinsics: {list(INTRINSICS)} # fu, fv\n"
             "distortion_model: radial-tangential\ndistortion_coefficients: [0, 0, 0, 0]\n"
         )
     for index in range(count):

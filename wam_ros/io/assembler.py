@@ -204,8 +204,8 @@ def _same_view(info: CameraInfo, shape: tuple[int, ...], colour: Calibration) ->
     if not info.matrix[0, 0] > 0:
         return True
     sensor = info.calibration(shape)
-    views = [np.divide(camera.intrinsics, camera.size * 2) for camera in (sensor, colour)]
-    return bool(np.allclose(*views, atol=0.01))
+    first, second = (np.divide(camera.intrinsics, camera.size * 2) for camera in (sensor, colour))
+    return bool(np.allclose(first, second, atol=0.01))
 
 
 def _notice(kind: str, role: str, message: str) -> Notice:

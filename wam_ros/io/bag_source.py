@@ -68,7 +68,8 @@ def _choose(
         else:
             bag.problems.append(
                 f"{depth} is not used: it is in frame {frames[1]!r}, not {frames[0]!r}, and the bag lacks "
-                "its camera_info or the transform; record those or aligned depth, or set input.depth_registered"
+                "its camera_info or the transform; record those or aligned depth, or set "
+                "input.depth_registered"
             )
     if right:
         offers["stereo"] = cameras.with_infos({"image": image, "right/image": right})

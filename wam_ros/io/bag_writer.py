@@ -2,18 +2,18 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from rosbags import interfaces
 from rosbags.interfaces import Nodetype
-from rosbags.rosbag2 import StoragePlugin, Writer
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from wam_ros.core.share import share_directory
 from wam_ros.io.message_factory import MessageFactory
 
-_METADATA_VERSION = 8  # version 9 spells QoS in a way that Humble cannot read
+_METADATA_VERSION: Final = 8  # version 9 spells QoS in a way that Humble cannot read
 _FOREVER = interfaces.QosTime(2147483647, 4294967295)
 _LATCHED = interfaces.Qos(
     interfaces.QosHistory.KEEP_LAST,
@@ -38,6 +38,7 @@ class BagWriter:
         self.factory = MessageFactory({name: partial(self._make, name) for name in self._store.types})
         self._connections: dict[str, Any] = {}
         self._writer = Writer(path, version=_METADATA_VERSION, storage_plugin=StoragePlugin.MCAP)
+        self._writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
         self._writer.open()
 
     def __enter__(self) -> "BagWriter":

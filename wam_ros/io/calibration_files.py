@@ -34,7 +34,7 @@ _KEYS = {
 
 def read_cameras(path: Path) -> list[CameraInfo]:
     """The cameras of a file, in its order."""
-    text = read_text(path, _MAX_BYTES)
+    text = read_text(path, _MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)  # YAML takes neither
     with naming(path):
         if re.search(r"^\s*P0:", text, re.MULTILINE):
             cameras = _kitti(text)
@@ -98,7 +98,7 @@ def _ros_or_opencv(fields: dict[str, Any]) -> CameraInfo:
     return CameraInfo(
         (_count(fields, "image_width"), _count(fields, "image_height")),
         matrix,
-        _MODEL_NAMES.get(model, model),
+        _MODEL_NAMES.get(model.lower(), model.lower()),
         distortion,
         rectification.reshape(3, 3) if rectification.any() else np.eye(3),
         projection.reshape(3, 4) if projection.any() else np.zeros((3, 4)),
@@ -130,7 +130,7 @@ def _imu_from_camera(camera: dict[str, Any]) -> np.ndarray | None:
 
 def _listed_intrinsics(fields: dict[str, Any], rig_from_camera: np.ndarray | None) -> CameraInfo:
     """One camera of Kalibr or EuRoC."""
-    if (projection := fields.get("camera_model", "pinhole")) != "pinhole":
+    if (projection := str(fields.get("camera_model", "pinhole"))).lower() != "pinhole":
         raise WamError(f"camera model {projection!r} is not supported: use pinhole, radtan or equidistant")
     fx, fy, cx, cy = _numbers(fields, "intrinsics", 4)
     width, height = _numbers(fields, "resolution", 2)
@@ -139,7 +139,7 @@ def _listed_intrinsics(fields: dict[str, Any], rig_from_camera: np.ndarray | Non
     return CameraInfo(
         (int(width), int(height)),
         np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]),
-        _MODEL_NAMES.get(model, model),
+        _MODEL_NAMES.get(model.lower(), model.lower()),
         tuple(_numbers(fields, name, 0, 1, 4, 5, 8)),
         rig_from_camera=rig_from_camera,
     )

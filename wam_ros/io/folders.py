@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from natsort import natsorted
@@ -155,7 +156,7 @@ def _ground_truth(root: Path, layout: _Layout) -> Trajectory | None:
 
 def _read(layout: _Layout, images: Stream, mode: str, config: InputConfig) -> Iterator[Frame | Notice]:
     partners, bit_depth = layout.partners.get(mode, []), BitDepth()
-    nearest = (
+    nearest: Any = (
         nearest_stamps([stamp for stamp, _ in partners], [stamp for stamp, _ in images]) if partners else []
     )
     for index, (stamp, file) in enumerate(images):
@@ -176,7 +177,9 @@ def _frame(
     def view(file: Path, camera: CameraInfo | None) -> tuple[np.ndarray, Calibration | None]:
         pixels = read_pixels(file)
         with naming(file):
-            return bit_depth.to_uint8(pixels), camera and camera.calibration(pixels.shape, config.rectified)
+            return bit_depth.to_uint8(pixels), camera.calibration(
+                pixels.shape, config.rectified
+            ) if camera else None
 
     frame = Frame(stamp, *view(files[0], layout.left))
     if mode == "rgbd":
@@ -202,9 +205,13 @@ def _left_from_right(layout: _Layout, config: InputConfig) -> np.ndarray | None:
 def _listed(file: Path, folder: Path, unit_ns: int) -> Stream:
     stream = []
     for row in read_rows(file):
-        if len(row.fields) != 2:
-            raise WamError(f"{row.where}: expected a stamp and a file name, found {len(row.fields)} fields")
+        if len(row.fields) < 2 or Path(row.fields[1]).suffix.lower() not in IMAGE_SUFFIXES:
+            raise WamError(
+                f"{row.where}: expected a stamp and an image file, not {' '.join(row.fields)[:80]!r}"
+            )
         stream.append((parse_stamp_ns(row, unit_ns), folder / row.fields[1].replace("\\", "/")))
+    if 2 * len({stamp for stamp, _ in stream}) < len(stream):
+        raise WamError(f"{file}: most of its stamps repeat, as when a spreadsheet has rounded them")
     return sorted(stream)
 
 

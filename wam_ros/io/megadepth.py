@@ -50,7 +50,10 @@ def read_scene(path: Path) -> MegaDepthScene:
             fields = _ArrayUnpickler(io.BytesIO(path.read_bytes())).load()
         infos = fields["pair_infos"]
         return MegaDepthScene(
-            *(list(fields[key]) for key in ("image_paths", "depth_paths", "intrinsics", "poses")),
+            list(fields["image_paths"]),
+            list(fields["depth_paths"]),
+            list(fields["intrinsics"]),
+            list(fields["poses"]),
             pairs=np.array([info[0] for info in infos], np.int32).reshape(-1, 2),
             overlap=np.array([info[1] for info in infos], float),
         )

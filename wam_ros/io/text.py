@@ -11,6 +11,7 @@ import numpy as np
 from wam_ros.core.errors import WamError
 
 _DECIMAL_COMMA = re.compile(r'"?[-+]?\d+,\d+([eE][-+]?\d+)?"?')
+_IMAGE_NAME = re.compile(r"\.(png|jpe?g|p[gp]m|bmp|tiff?|webp)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ def _fields(line: str) -> list[str]:
 
 
 def _is_heading(row: Row) -> bool:
-    return not is_number(row.fields[0]) and 2 * sum(map(is_number, row.fields)) < len(row.fields)
+    """A first row with one mistyped number must not pass for a heading."""
+    values = sum(is_number(field) or bool(_IMAGE_NAME.search(field)) for field in row.fields)
+    return not row.fields or (not is_number(row.fields[0]) and 2 * values < len(row.fields))
 
 
 def parse_numbers(words: Sequence[str], counts: Sequence[int], where: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Trajectories, and their files in the TUM, KITTI and EuRoC formats."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from wam_ros.core.errors import WamError
 from wam_ros.geometry import rigid
-from wam_ros.io.text import Row, read_rows
+from wam_ros.io.text import Row, read_rows, read_text
 
 SECOND_NS = 1_000_000_000
 _LATEST_S = 9e9  # what int64 nanoseconds hold
@@ -88,7 +89,7 @@ def read_trajectory(path: Path) -> Trajectory:
         return _kitti(rows)
     values = np.array([row.numbers(0, 8) for row in rows])
     is_euroc = count >= 17 or (path.suffix == ".csv" and values[0, 0] > _LATEST_S)
-    xyzw = values[:, [5, 6, 7, 4]] if is_euroc else values[:, 4:]
+    xyzw = values[:, [5, 6, 7, 4]] if is_euroc or _names_w_first(path) else values[:, 4:]
     _refuse_first(rows, np.abs(np.linalg.norm(xyzw, axis=1) - 1) > 0.1, "the quaternion's length is not 1")
     poses = np.tile(np.eye(4), (len(rows), 1, 1))
     poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_quat(xyzw).as_matrix(), values[:, 1:4]
@@ -105,6 +106,11 @@ def write_tum(path: Path, trajectory: Trajectory) -> None:
 
 def write_kitti(path: Path, trajectory: Trajectory) -> None:
     np.savetxt(path, trajectory.poses[:, :3].reshape(-1, 12), fmt="%.9e")
+
+
+def _names_w_first(path: Path) -> bool:
+    """Whether the file's own column names put the quaternion in another order than TUM's."""
+    return bool(re.search(r"\bq_?w\W+q_?x\b", read_text(path)[:2000], re.IGNORECASE))
 
 
 def _kitti(rows: list[Row]) -> Trajectory:

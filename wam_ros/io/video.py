@@ -38,7 +38,7 @@ def open_video(path: Path, config: InputConfig, options: SourceOptions) -> Sourc
                     return
                 if index >= options.start:
                     image = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-                    calibration = camera and camera.calibration(image.shape, config.rectified)
+                    calibration = camera.calibration(image.shape, config.rectified) if camera else None
                     yield Frame(round(index * SECOND_NS / rate_hz), image, calibration)
         finally:
             capture.release()

@@ -22,7 +22,8 @@ def trajectory_figure(report: Report) -> Figure:
         axes.plot(points[:, across], points[:, along], *form, **style)  # type: ignore[arg-type]
 
     if errors:
-        draw(errors.truth.positions, "--", color=_TRUTH, linewidth=1.2, label="ground truth")
+        truth = max(errors.truth, (odometry_errors or errors).truth, key=len)
+        draw(truth.positions, "--", color=_TRUTH, linewidth=1.2, label="ground truth")
     draw(odometry.positions, color=_ODOMETRY, linewidth=1, label="odometry")
     draw(final.positions, color=_FINAL, linewidth=1.5, label="final")
     if len(loops := _loop_lines(report, final)):
@@ -41,7 +42,7 @@ def error_figure(report: Report) -> Figure | None:
         return None
     figure = Figure((7, 5.5), layout="constrained")
     position, rotation = figure.subplots(2, sharex=True)
-    start_ns = report.final_errors.estimate.stamps_ns.min()
+    start_ns = min(np.concatenate([report.maps[0].stamps_ns, report.odometry.stamps_ns]))
     for errors, colour, label in (
         (report.odometry_errors, _ODOMETRY, "odometry"),
         (report.final_errors, _FINAL, "final"),

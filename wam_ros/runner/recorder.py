@@ -34,7 +34,8 @@ class Recorder:
         self._faults: dict[str, str] = {}
         self._map_from_odom = np.eye(4)
         self._viewed_keyframes = 0
-        self._has_map = self._has_mount = False
+        self._has_map = False
+        self._fixed_frames: set[str] = set()
 
     def begin_frame(self, stamp_ns: int) -> None:
         self._now_ns += max(stamp_ns - (self._stamp_ns or 0), 0)
@@ -50,6 +51,12 @@ class Recorder:
             child = robot.child_frame(event.frame_id)
             message = lost_message(self._factory, event.stamp_ns, self._config.odom_frame, child)
             self._write("/wam_frontend/odometry", message)
+
+    def fix(self, links: dict[tuple[str, str], np.ndarray]) -> None:
+        """Repeats the recording's /tf_static, so that the bag can be viewed alone."""
+        self._fixed_frames.update(child for _, child in links)
+        if links:
+            self._write("/tf_static", self._factory.tf(self._stamp_ns or 0, links), latched=True)
 
     def say(self, key: str, line: str) -> None:
         self._faults[key] = line
@@ -87,13 +94,9 @@ class Recorder:
     def _odometry(self, event: Odometry, robot: RobotFrames) -> None:
         config, moved = self._config, robot.odometry(event)
         self._write("/wam_frontend/odometry", odometry_message(self._factory, moved, config.odom_frame))
-        if robot.mount is not None and not self._has_mount:
-            self._has_mount = True
-            mount = {(config.base_frame, event.frame_id): robot.mount}
-            self._write("/tf_static", self._factory.tf(event.stamp_ns, mount), latched=True)
         if event.scale != Scale.METRIC and not config.mono_tf:
             return
-        if config.publish_odom_tf:
+        if config.publish_odom_tf and moved.frame_id not in self._fixed_frames:  # a frame has one parent
             link = {(config.odom_frame, moved.frame_id): moved.odom_from_camera}
             self._write("/tf", self._factory.tf(event.stamp_ns, link))
         if config.publish_map_tf and self._has_map:

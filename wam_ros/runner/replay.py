@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from wam_ros.core.config import Config
@@ -14,7 +15,7 @@ from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
-from wam_ros.io.transforms import check_mounting, named_from_optical
+from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, named_from_optical
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
@@ -42,15 +43,15 @@ class Replay:
         self.times_ms: defaultdict[str, list[float]] = defaultdict(list)  # by stage
         self._odometry: list[Odometry] = []
         self._robot = RobotFrames(config.ros.base_frame)
+        self._optical_names: dict[str, str] = {}
         self._recorder = recorder
 
     def run(self, frames: Iterable[Frame]) -> None:
         for frame in frames:
-            if not self.stamps_ns:
-                self._find_mount(frame.frame_id)
             self.stamps_ns.append(frame.stamp_ns)
             if self._recorder:
                 self._recorder.begin_frame(frame.stamp_ns)
+            frame = replace(frame, frame_id=self._locate_camera(frame.frame_id))
             with self._timed("front end, a frame"):
                 events = self.frontend.process(frame)
             self._deliver(events)
@@ -109,13 +110,29 @@ class Replay:
             if self._recorder:
                 self._recorder.map_changed(self.backend)
 
-    def _find_mount(self, frame_id: str) -> None:
-        base_from_named = self.source.transforms.lookup(self.config.ros.base_frame, frame_id)
-        if base_from_named is not None:
-            axes = self.config.input.frame_axes
-            self._robot.mount = base_from_named @ named_from_optical(axes)
-            if notice := check_mounting(self._robot.mount, frame_id, axes):
-                self._hear(notice)
+    def _locate_camera(self, named: str) -> str:
+        """Finds how the frame that the images name is mounted, and returns the optical frame's name."""
+        if named not in self._optical_names:
+            axes, base, static = (
+                self.config.input.frame_axes,
+                self.config.ros.base_frame,
+                self.source.transforms,
+            )
+            optical = self._optical_names[named] = named if axes == "optical" else f"{named}_optical"
+            if (base_from_named := static.lookup(base, named)) is None:
+                self._robot.base_frame, self._robot.mount = (
+                    named,
+                    None if optical == named else BODY_FROM_OPTICAL,
+                )
+            else:
+                self._robot.base_frame, self._robot.mount = base, base_from_named @ named_from_optical(axes)
+                if notice := check_mounting(self._robot.mount, named, axes):
+                    self._hear(notice)
+            if self._recorder:
+                self._recorder.fix(
+                    static.links | ({} if optical == named else {(named, optical): BODY_FROM_OPTICAL})
+                )
+        return self._optical_names[named]
 
     def _hear(self, notice: Notice) -> None:
         line = self.source.describe(notice)

@@ -65,7 +65,7 @@ def run_slam(
         started = time.perf_counter()
         with ExitStack() as recording:
             bag = recording.enter_context(BagWriter(staging / _BAG)) if options.mcap else None
-            replay = Replay(source, config, frontend, backend, bag and Recorder(bag, config.ros))
+            replay = Replay(source, config, frontend, backend, Recorder(bag, config.ros) if bag else None)
             replay.run(
                 itertools.takewhile(lambda _: not options.interrupted(), options.watch(replay.frames()))
             )

@@ -34,7 +34,9 @@ def recording_pairs(
 ) -> tuple[PairSource, PairSource]:
     """Pairs to train on, and held-out pairs from the last fifth. `poses` is a TUM file or a bag's topic."""
     config = Config().with_values({"input.calibration": str(calibration or "")})
-    return source_pairs(open_source(source, config, SourceOptions(ground_truth=poses and str(poses))), size)
+    return source_pairs(
+        open_source(source, config, SourceOptions(ground_truth=str(poses) if poses else None)), size
+    )
 
 
 def source_pairs(source: Source, size: int) -> tuple[PairSource, PairSource]:
