@@ -144,6 +144,7 @@ def test_a_saved_map_exports_and_localises(out, lap, tmp_path):
         read_trajectory(tmp_path / "trajectory.tum").poses, final.poses[10:14], atol=0.04
     )
     assert (out / "room.map").read_bytes() == saved
+    assert "room.map" not in (out / "config.yaml").read_text()
 
 
 def test_the_written_configuration_repeats_a_run_exactly(lap, tmp_path):

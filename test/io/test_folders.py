@@ -24,6 +24,7 @@ def notices(source):
 def test_tum(tum):
     for name in ("rgb.txt", "depth.txt", "groundtruth.txt"):
         (tum / name).write_bytes(b"\xef\xbb\xbf" + (tum / name).read_bytes().replace(b"\n", b"\r\n\r\n"))
+    (tum / "the_same.bag").touch()
     source = open_source(tum, options=SourceOptions(start=1, stop=3))
     assert (source.kind, source.mode, source.frame_count) == ("tum", "rgbd", 2)
     for index, frame in zip((1, 2), source.frames(), strict=True):
@@ -45,6 +46,14 @@ def test_stereo_layouts(tmp_path, write):
     )
     motion = np.linalg.solve(*(source.ground_truth.at(frame.stamp_ns) for frame in (first, last)))
     np.testing.assert_allclose(motion, np.linalg.solve(room.truth(0), room.truth(2)), atol=1e-6)
+
+
+def test_kitti_poses_from_elsewhere_serve_its_folder_and_a_plain_one(tmp_path):
+    poses = (room.write_kitti_folder(tmp_path / "06", 3) / "poses.txt").rename(tmp_path / "elsewhere.txt")
+    for folder in ("06", "06/image_0"):
+        source = open_source(tmp_path / folder, options=SourceOptions(ground_truth=str(poses), start=2))
+        found = source.ground_truth.at(next(source.frames()).stamp_ns)
+        np.testing.assert_allclose(found, np.linalg.solve(room.truth(0), room.truth(2)), atol=1e-6)
 
 
 def test_a_missing_kitti_image_shifts_nothing(tmp_path):

@@ -72,8 +72,8 @@ def _evaluate_pairs(args: argparse.Namespace) -> tuple[Figures, str]:
     unrelated = [_set(listed, name) for name in args.unrelated or []]
     conditions = [None, *map(Degradation.parse, args.degrade)]
     results, unrelated_medians = [], {}
-    for name in args.matcher:
-        matcher = _create(args, name, args.size or "auto", not args.no_polish)
+    matchers = {name: _create(args, name, args.size or "auto", not args.no_polish) for name in args.matcher}
+    for name, matcher in matchers.items():
         for degradation in conditions:
             condition = str(degradation or "clean")
             scores = score_pairs(
@@ -92,11 +92,11 @@ def _evaluate_pairs(args: argparse.Namespace) -> tuple[Figures, str]:
         ]
         for r in results
     ]
-    overall = "mean" if isinstance(pairs[0], PosePair) else "all pairs"
+    overall, ten = ("mean", "10°") if isinstance(pairs[0], PosePair) else ("all pairs", "10 px")
     table = markdown_table(
         ["matcher", "images", *results[0]["sets"], f"{overall}, {_metric(pairs[0])}"], rows
     )
-    lines = [f"{len(pairs)} pairs, {args.seeds} RANSAC seeds; each set's AUC is at 10", table]
+    lines = [f"{len(pairs)} pairs, {args.seeds} RANSAC seeds; each set's AUC is at {ten}", table]
     lines += [f"{name}: median of {n:g} matches on unrelated images" for name, n in unrelated_medians.items()]
     return {"seeds": args.seeds, "results": results, "unrelated_matches": unrelated_medians}, "\n".join(lines)
 
@@ -105,8 +105,8 @@ def _evaluate_benchmark(args: argparse.Namespace) -> tuple[Figures, str]:
     benchmark = BENCHMARKS[args.kind]
     pairs = benchmark.pairs(args.folder, args.index)
     results = []
-    for name in args.matcher:
-        matcher = _create(args, name, None, args.polish)
+    matchers = {name: _create(args, name, None, args.polish) for name in args.matcher}
+    for name, matcher in matchers.items():
         scores = benchmark.score(matcher, progress(pairs, name, "pair"), args.size)
         results.append({**matcher.describe(), **_summary(scores, pairs[0])})
     paper = {threshold: benchmark.paper_auc.get(threshold) for threshold in results[0]["auc"]}

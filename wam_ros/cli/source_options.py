@@ -20,8 +20,14 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mode", choices=["mono", "stereo", "rgbd"], help="default: the best that the recording allows")
     add("--calibration", metavar="FILE", help="a ROS, Kalibr, EuRoC, OpenCV or KITTI calibration")
     add("--right-calibration", metavar="FILE", help="the right camera's, if it has a file of its own")
-    add("--ground-truth", metavar="FILE|TOPIC", help="the camera's true poses, if the recording has none")
-    add("--frames", type=_frame_range, default=(0, None), metavar="START:STOP", help="as a Python slice")
+    add("--ground-truth", metavar="FILE|TOPIC", help="the camera's true poses, instead of the recording's")
+    add(
+        "--frames",
+        type=_frame_range,
+        default=(0, None),
+        metavar="START:STOP",
+        help="only these frames, as 0:280",
+    )
     add("--fps", type=positive_float, help="the frame rate of an image folder (default: 30) or a video")
     for role, flag in FLAGS.items():
         add(flag, dest=f"topic:{role}", metavar="TOPIC", help=f"a bag's topic for {role}")

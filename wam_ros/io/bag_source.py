@@ -42,8 +42,10 @@ def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
     count = len(range(bag.topics[topics["image"]].count)[options.start : options.stop])
 
     def read() -> Iterator[Frame | Notice]:
+        known = list(bag.problems)
+        yield from (Notice(problem, problem, "bag") for problem in known)
         yield from _replay(bag, FrameAssembler(config, topics, rig.lookup), topics, options)
-        yield from (Notice(f"bag:{index}", problem, "bag") for index, problem in enumerate(bag.problems))
+        yield from (Notice(problem, problem, "bag") for problem in bag.problems[len(known) :])
 
     weakref.finalize(read, bag.close)
     calibrated = "camera_info" in topics or bool(config.input.calibration)

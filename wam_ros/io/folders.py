@@ -47,6 +47,10 @@ class _Layout:
     depth_unit_m: float = 0.0
 
 
+def is_data_set(path: Path) -> bool:
+    return any((path / name).exists() for name in ("rgb.txt", "mav0", "cam0/data.csv", "image_0", "image_2"))
+
+
 def open_folder(path: Path, config: InputConfig, options: SourceOptions) -> Source:
     root = path / "mav0" if (path / "mav0").is_dir() else path
     left, right = configured_cameras(config)
@@ -66,7 +70,7 @@ def open_folder(path: Path, config: InputConfig, options: SourceOptions) -> Sour
             f"{path}: no right camera with a baseline is calibrated: pass --right-calibration, or --mode mono"
         )
     images = layout.images[options.start : options.stop]
-    truth = None if options.ground_truth else _ground_truth(root, layout)
+    truth = _ground_truth(root, layout, options.ground_truth)
     read = partial(_read, layout, images, mode, config)
     return Source(path, layout.kind, mode, len(images), read, layout.left is not None, truth)
 
@@ -132,26 +136,27 @@ def _plain(root: Path, left: CameraInfo | None, rate_hz: float | None) -> _Layou
     return _Layout("images", sorted(zip(stamps, files, strict=True)), left=left or _camera_beside(root))
 
 
-def _ground_truth(root: Path, layout: _Layout) -> Trajectory | None:
-    candidates = {
+def _ground_truth(root: Path, layout: _Layout, given: str | None) -> Trajectory | None:
+    usual = {
         "euroc": [root / "state_groundtruth_estimate0/data.csv"],
         "kitti": [root / "poses.txt", root.resolve().parent.parent / "poses" / f"{root.resolve().name}.txt"],
     }.get(layout.kind, [root / "groundtruth.txt"])
-    file = next(filter(Path.exists, candidates), None)
+    file = Path(given) if given else next(filter(Path.exists, usual), None)
     if file is None:
         return None
     truth = read_trajectory(file).in_time_order()
-    if layout.kind == "euroc":  # poses of the body
+    if layout.kind == "euroc" and file.suffix == ".csv":  # poses of the body
         sensor = root / "cam0/sensor.yaml"
         body_from_camera = read_cameras(sensor)[0].rig_from_camera if sensor.exists() else None
         return None if body_from_camera is None else replace(truth, poses=truth.poses @ body_from_camera)
+    if truth.stamped:
+        return truth
     if layout.kind == "kitti" and layout.left:  # poses of camera 0, one for each line of times.txt
-        stamps = _kitti_stamps(root)
-        if truth.stamped:
-            return truth
         offset = rigid.make_pose(np.eye(3), layout.left.rectified_position())
-        return Trajectory.from_poses(zip(stamps, truth.poses @ offset, strict=False))
-    return truth if truth.stamped else None
+        return Trajectory.from_poses(zip(_kitti_stamps(root), truth.poses @ offset, strict=False))
+    if len(truth) != len(layout.images):
+        raise WamError(f"{file}: {len(truth)} poses without stamps, for {len(layout.images)} images")
+    return Trajectory.from_poses(zip((stamp for stamp, _ in layout.images), truth.poses, strict=True))
 
 
 def _read(layout: _Layout, images: Stream, mode: str, config: InputConfig) -> Iterator[Frame | Notice]:

@@ -69,7 +69,7 @@ class Replay:
         started = time.perf_counter()
         for item in self.source.read():
             if isinstance(item, Notice):
-                self._hear(item)
+                self.hear(item)
             else:
                 self.times_ms["reading a frame"].append(1e3 * (time.perf_counter() - started))
                 yield item
@@ -95,7 +95,7 @@ class Replay:
                 if self.backend is not None:
                     self.backend.add(event)
             if isinstance(event, Notice):
-                self._hear(event)
+                self.hear(event)
             elif self._recorder:
                 self._recorder.event(event, self._robot)
             if isinstance(event, Odometry):
@@ -127,14 +127,15 @@ class Replay:
             else:
                 self._robot.base_frame, self._robot.mount = base, base_from_named @ named_from_optical(axes)
                 if notice := check_mounting(self._robot.mount, named, axes):
-                    self._hear(notice)
+                    self.hear(notice)
             if self._recorder:
                 self._recorder.fix(
                     static.links | ({} if optical == named else {(named, optical): BODY_FROM_OPTICAL})
                 )
         return self._optical_names[named]
 
-    def _hear(self, notice: Notice) -> None:
+    def hear(self, notice: Notice) -> None:
+        """Counts it for the report, and logs the first of its kind."""
         line = self.source.describe(notice)
         self.notice_counts[notice.key] += 1
         if notice.key not in self.notices:

@@ -1,6 +1,5 @@
 """The figures of a finished run: the content of report.json."""
 
-import logging
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 import wam_ros
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Kind, RelativePose, Scale
+from wam_ros.core.events import Kind, Notice, RelativePose, Scale
 from wam_ros.geometry import rigid
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.runner.replay import Replay
@@ -16,8 +15,6 @@ from wam_ros.runner.trajectory_errors import Comparison, compare
 
 REPORT_VERSION = 1
 _STATUS_COUNTS = ("posed", "lost", "refused", "repeated", "dropped")
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,11 @@ class Report:
 def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
     source, status = replay.source, asdict(replay.frontend.status())
     maps, odometry = replay.maps() or [Trajectory.from_poses([])], replay.odometry()
+    if replay.config.map.load and not len(maps[0]):
+        problem = (
+            "the camera was never found in this map, so trajectory.tum is empty; its path is in segments/"
+        )
+        replay.hear(Notice("not_localised", f"{replay.config.map.load}: {problem}", "map"))
     final_errors = _compared(maps[0], replay)
     odometry_errors = _compared(odometry, replay) if final_errors else None
     read = len(replay.stamps_ns)
@@ -74,7 +76,7 @@ def _compared(estimate: Trajectory, replay: Replay) -> Comparison | None:
             estimate, replay.source.ground_truth, "sim3" if replay.source.mode == "mono" else "se3"
         )
     except WamError as error:
-        _log.warning("warning: the ground truth is not used: %s", error)
+        replay.hear(Notice("ground_truth", f"the ground truth is not used: {error}", "ground_truth"))
         return None
 
 

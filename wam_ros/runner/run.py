@@ -131,7 +131,8 @@ def _write(folder: Path, replay: Replay, report: Report, options: RunOptions) ->
             export_trajectory(report.maps[0], folder / EXPORTS[name])
         elif replay.backend is not None:
             export_map(replay.backend, folder / EXPORTS[name])
-    settings, figure = replay.config.to_yaml(), trajectory_figure(report)
+    # Left in, map.save would make a later run with this file overwrite the map.
+    settings, figure = replay.config.with_values({"map.save": ""}).to_yaml(), trajectory_figure(report)
     figure.savefig(folder / "trajectory.png", dpi=130)
     html = render_html(report, figure, sample_matches(replay), settings)
     (folder / "config.yaml").write_text(settings, "utf-8")
