@@ -119,7 +119,13 @@ def test_every_parameter_has_a_description_and_numbers_a_range(bench):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("tracker.points", 1), ("depth.max_m", "far"), ("mode", "mono"), ("tracker.pionts", 99)],
+    [
+        ("tracker.points", 1),
+        ("depth.max_m", "far"),
+        ("mode", "mono"),
+        ("tracker.pionts", 99),
+        ("ros.cloud_points", 9),
+    ],
 )
 def test_a_bad_change_is_refused_by_name(bench, name, value):
     result = bench.set(name, value)

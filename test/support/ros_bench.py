@@ -1,6 +1,7 @@
 """A camera that a test steps by hand past a real wam_frontend process."""
 
 import itertools
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 
@@ -76,12 +77,13 @@ class Bench:
         return self.rig.start(name, parameters, ros_args=self._ros_args, program=program)
 
     def wait(self, ready, what):
-        self.rig.wait(ready, what, self.frontend, timeout_s=60)
+        self.rig.wait(ready, what, self.frontend, timeout_s=15)
 
     def connect(self):
         """Matching is seen at each end separately, so it also waits for the node's next diagnostics."""
         self.wait(lambda: not self.camera.unheard(), "the subscriptions")
         self.status()
+        self.camera.deliver()
         return self
 
     def status(self, node="wam_frontend"):
@@ -104,6 +106,8 @@ class Bench:
         self.now_ns += PERIOD_NS
         frame = replace(shot(self.mode, index, size)[0], stamp_ns=self.now_ns, frame_id=self.frame_id)
         messages = self.camera.messages(frame)
+        for message in messages.values():
+            message.header = deepcopy(message.header)
         if change:
             change(messages)
         self.camera.send(messages)

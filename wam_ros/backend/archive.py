@@ -1,7 +1,7 @@
 """The messages received so far. Their bulk stays on disk."""
 
 import dataclasses
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
 
 from wam_ros.backend.checks import check
 from wam_ros.core.config import MemoryConfig
@@ -51,11 +51,9 @@ class Archive:
         assert isinstance(event, Keyframe)
         return event
 
-    def records(self, keys: Container[int]) -> Iterator[bytes]:
+    def records(self, keys: Collection[int]) -> Iterator[bytes]:
         """The stored form of the given keyframes, and then of the messages between them."""
-        yield from (
-            self._journal.record(record) for key, record in self._keyframe_records.items() if key in keys
-        )
+        yield from (self._journal.record(self._keyframe_records[key]) for key in keys)
         for records in (self._pose_records, self._match_records):
             yield from (self._journal.record(r) for (a, b), r in records.items() if a in keys and b in keys)
 

@@ -23,7 +23,7 @@ from wam_ros.geometry.similarity import Measurement, rigid_part
 
 _WINDOW_TRACKS = 400  # of each message
 _FINAL_SIGHTINGS_PER_MB = 600
-_SAME_RUN = 1 << 21  # a front end numbers its keyframes upwards, from a start of its own
+_RUN_BITS = 22  # a front end numbers its keyframes upwards, from a start of its own
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Backend:
         self._parent: dict[int, int] = {}
         self._unadjusted: dict[int, None] = {}
         self._loaded: set[int] = set()
+        self._runs: dict[int, int] = {}  # the order in which front ends were first heard
         self._recent_sightings = lru_cache(maxsize=64)(lambda ends: self._sightings(ends, _WINDOW_TRACKS))
         self.latest: int | None = None
         if config.map.load:
@@ -74,7 +75,8 @@ class Backend:
         for usable in self._archive.add(event):
             if isinstance(usable, Keyframe):
                 # It starts where odometry says, with the correction so far, until a relative pose places it.
-                correction = self.map_from_odom()
+                self._runs.setdefault(usable.id >> _RUN_BITS, len(self._runs))
+                correction = self.map_from_odom() if self._is_newest(usable.id) else None
                 pose = usable.odom_from_camera if correction is None else correction @ usable.odom_from_camera
                 self._graph.add_keyframe(usable.id, pose, metric=usable.metric)
                 self._new.append(usable)
@@ -97,7 +99,7 @@ class Backend:
             self._graph.add_loop((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
         self._graph.settle()
         for keyframe in self._new:
-            if self.latest is None or not 0 < self.latest - keyframe.id < _SAME_RUN:
+            if self._is_newest(keyframe.id):
                 self.latest = keyframe.id
         self._new = []
         return changed
@@ -118,9 +120,9 @@ class Backend:
                 self._graph.freeze(edges)
 
     def maps(self) -> list[list[int]]:
-        """Each connected map's keyframes, as they arrived. The loaded map comes first, or else the largest."""
+        """Each connected map's keyframes, oldest first. The loaded map leads, or else the largest."""
         groups: defaultdict[int, list[int]] = defaultdict(list)
-        for key in self._keyframes:
+        for key in sorted(self._keyframes, key=self._age):
             groups[self._network.map_of(key)[0]].append(key)
         return sorted(groups.values(), key=lambda keys: (self._loaded.isdisjoint(keys), -len(keys)))
 
@@ -148,7 +150,7 @@ class Backend:
         return self.pose(self.latest) @ invert(self._keyframes[self.latest].odom_from_camera)
 
     def trajectories(self, odometry: Iterable[Odometry]) -> list[list[tuple[int, np.ndarray]]]:
-        """(stamp, map_from_camera) of every frame, map by map. The loaded map comes first, or else the longest."""
+        """(stamp, map_from_camera) of every frame, map by map: the loaded map, or else the longest, first."""
         frames: defaultdict[int, dict[int, np.ndarray]] = defaultdict(dict)
         for frame in odometry:
             if frame.keyframe in self:
@@ -177,7 +179,7 @@ class Backend:
         keys = self._loaded if self._config.map.localise_only else self._keyframes
         if not keys:
             raise WamError(f"{path}: not saved, since the map is empty")
-        poses = {key: self._network.poses[key] for key in self._keyframes if key in keys}
+        poses = {key: self._network.poses[key] for key in sorted(keys, key=self._age)}
         rejected = [(edge.keyframe0, edge.keyframe1) for edge in self.edges() if not edge.accepted]
         write_map(path, self._archive.records(poses), poses, rejected)
 
@@ -203,6 +205,12 @@ class Backend:
         self._graph.senior.update(saved.poses)
         if self._config.map.localise_only:
             self._graph.held.update(saved.poses)
+
+    def _age(self, key: int) -> tuple[int, int]:
+        return self._runs[key >> _RUN_BITS], key
+
+    def _is_newest(self, key: int) -> bool:
+        return self.latest is None or self._age(key) > self._age(self.latest)
 
     def _is_first(self, pose: RelativePose) -> bool:
         """Notes the pose's kind, unless the same two keyframes have a pose already, the other way round."""

@@ -13,7 +13,7 @@ from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.frontend.atlas import Atlas, is_duplicate
 from wam_ros.frontend.jobs import Job, Linked, Revisited
 from wam_ros.frontend.pairs import Pair, make_pair
-from wam_ros.frontend.scale import estimate_pair, log_scale_variance, scale_between
+from wam_ros.frontend.scale import estimate_pair, estimate_step, log_scale_variance, scale_between
 from wam_ros.frontend.store import Store
 from wam_ros.frontend.verification import is_plausible, is_trustworthy
 from wam_ros.frontend.view import Features, View
@@ -38,12 +38,14 @@ class Mapper:
         """Gives the sequential result first, since odometry may be waiting for it."""
         view = View(job.id, job.shot)
         self._atlas.network.add(view.id, np.eye(4))
-        reference = None if job.reference is None else self._store.view(job.reference)
-        self._store.add(view)
-        self._encoding(view)
-        linked = self._link(reference, view, job) if reference else Linked(job)
-        if linked.pose:
-            self._atlas.add_edge(linked.pose)
+        linked = Linked(job, pose=job.tracked_pose())
+        try:
+            self._store.add(view)
+            if job.reference is not None and (reference := self._store.view(job.reference)):
+                linked = self._link(reference, view, job)
+        finally:  # after a failure the worker publishes the tracker's pose, and the atlas must agree
+            if linked.pose:
+                self._atlas.add_edge(linked.pose)
         yield dataclasses.replace(linked, **self._pictures(view))
         if self.config.loop.enabled and job.shot.calibrated:
             yield from self._revisit(view, None if linked.pose else job.reference, hurried)
@@ -89,7 +91,7 @@ class Mapper:
     def _link(self, reference: View, view: View, job: Job) -> Linked:
         pair = self._pair(reference, view)
         view.typical_inverse_depth = reference.typical_inverse_depth
-        estimate = estimate_pair(pair, self.config.keyframe.min_inliers) if job.shot.calibrated else None
+        estimate = estimate_step(pair, self.config.keyframe.min_inliers) if job.shot.calibrated else None
         if estimate and not _believable(pair, estimate, job):
             estimate = None
         if estimate is None:
@@ -130,16 +132,14 @@ class Mapper:
 
     def _close_loop(self, old: View, view: View) -> Revisited | None:
         min_inliers = self.config.loop.min_inliers
+        if view.shot.metric and not old.shot.metric:
+            return None
         pair = self._pair(old, view)
-        has_units = (
-            old.shot.metric or view.shot.metric or (pair.known0.sigma < 0.3 * pair.known0.value).sum() >= 15
-        )
+        has_units = old.shot.metric or (pair.known0.sigma < 0.3 * pair.known0.value).sum() >= 15
         estimate = estimate_pair(pair, min_inliers) if len(pair) >= min_inliers and has_units else None
         if estimate is None or not is_trustworthy(pair, estimate):
             return None
         ratio, variance, adopts = 1.0, 0.0, False
-        if old.shot.metric != view.shot.metric and view.shot.metric:
-            return None
         if not view.shot.metric:
             # A keyframe with no depths has no units yet, so it takes the old one's.
             adopts = not view.features.sharp.any()

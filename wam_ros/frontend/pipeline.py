@@ -1,5 +1,6 @@
 """The front end: frames in, events out. The ROS node and the offline runner both drive this class."""
 
+import os
 import secrets
 import time
 from collections import Counter
@@ -68,8 +69,9 @@ class Frontend:
             raise WamError("map.localise_only needs a map: set map.load")
         self._config, self._intake = config, Intake(config)
         saved = MapFile(config.map.load) if config.map.load else None
-        self._matcher = matcher or _create_matcher(config)
-        self._tracker, self._odometer, self._store = Tracker(config.tracker), Odometer(), Store(config)
+        self._matcher = matcher or _create_matcher(config, live)
+        self._tracker, self._odometer = Tracker(config.tracker), Odometer()
+        self._store = Store(config, self._matcher.encode)
         self._mapper = Mapper(config, self._matcher, self._store)
         self._worker: Worker = (
             ThreadWorker(self._mapper, on_ready) if live else DelayedWorker(self._mapper, worker_delay)
@@ -102,21 +104,13 @@ class Frontend:
         events += verdict.notices
         if verdict.restart:
             self._restart()
-        if shot := verdict.shot:
-            self._latest, small = shot, shrink(shot.grey)
-            if is_blank(small):
-                events.append(
-                    Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
-                )
-                self._lose(shot)
-            else:
-                tracked = self._tracker.track(shot, small)
-                self._tracker_inliers = tracked.inliers if tracked else 0
-                self._track_ms = 1e3 * (time.perf_counter() - started)
-                if tracked and not self._wants_keyframe(tracked):
-                    self._add_step(shot, tracked)
-                else:
-                    events += self._take_keyframe(shot, small, tracked)
+        if verdict.shot:
+            outcome = self._follow(verdict.shot)
+            self._track_ms = 1e3 * (time.perf_counter() - started)
+            if isinstance(outcome, Job):
+                self._worker.submit(outcome)
+            elif outcome:
+                events.append(outcome)
         return events + self.poll()
 
     def poll(self) -> list[Event]:
@@ -173,8 +167,9 @@ class Frontend:
         return self._worker.call(lambda: self._mapper.match(*views))
 
     def status(self) -> Status:
+        bridging = self._odometer.waiting and self._state == TrackingState.TRACKING
         return Status(
-            TrackingState.BRIDGING if self._odometer.waiting and self._state == TrackingState.TRACKING else self._state,
+            TrackingState.BRIDGING if bridging else self._state,
             **{name: int(self._counts[name]) for name in _COUNTS},
             tracker_inliers=self._tracker_inliers, keyframe_inliers=self._keyframe_inliers,
             track_ms=self._track_ms, keyframe_ms=self._keyframe_ms,
@@ -187,38 +182,46 @@ class Frontend:
         trails = self._tracker.trails if self._tracker_inliers else self._tracker.trails[:0]
         return None if self._latest is None else draw_tracking(self._latest.image, trails, self.status())
 
+    def _follow(self, shot: Shot) -> Job | Notice | None:
+        """Tracks the frame, and makes it a keyframe if the view has changed enough or the tracker failed."""
+        self._latest, small = shot, shrink(shot.grey)
+        if is_blank(small):
+            self._lose(shot)
+            return Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
+        tracked = self._tracker.track(shot, small)
+        self._tracker_inliers = tracked.inliers if tracked else 0
+        if tracked and not self._wants_keyframe(tracked):
+            self._add_step(shot, tracked)
+        elif not tracked and self._tracker.shows_nothing_new(small):
+            self._lose(shot)
+        else:
+            return self._take_keyframe(shot, small, tracked)
+        return None
+
     def _wants_keyframe(self, tracked: Tracked) -> bool:
         limits = self._config.keyframe
         if self._worker.busy:
             return tracked.overlap < 0.6 * limits.min_overlap and not self._worker.full
         return tracked.overlap < limits.min_overlap or tracked.parallax_deg > limits.max_parallax_deg
 
-    def _take_keyframe(self, shot: Shot, small: np.ndarray, tracked: Tracked | None) -> list[Event]:
+    def _take_keyframe(self, shot: Shot, small: np.ndarray, tracked: Tracked | None) -> Job | Notice | None:
         if self._worker.full:
             self._counts["dropped"] += 1
-            return []
+            return None
         if tracked is None and shot.depth and np.count_nonzero(shot.depth.image()[::4, ::4] > 0) < 20:
             self._lose(shot)
             limits, stream = self._config.depth, "depth" if self._config.mode == "rgbd" else "right"
             message = (
                 f"no depth between {limits.min_m:g} and {limits.max_m:g} m: check its units and calibration"
             )
-            return [Notice("empty_depth", message, stream)]
-        before = self._reference
-        job = Job(
-            self._next_id,
-            shot,
-            before and before.id,
-            before.shot.stamp_ns if before else 0,
-            tracked,
-            time.perf_counter(),
-        )  # type: ignore[arg-type]
+            return Notice("empty_depth", message, stream)
+        before = (self._reference.id, self._reference.shot.stamp_ns) if self._reference else (None, 0)
+        job = Job(self._next_id, shot, *before, tracked, time.perf_counter())
         self._next_id += 1
         self._add_step(shot, tracked, job)
         self._reference = job
         self._tracker.start(shot, small)
-        self._worker.submit(job)
-        return []
+        return job
 
     def _add_step(self, shot: Shot, tracked: Tracked | None, job: Job | None = None) -> None:
         if shot.calibrated:
@@ -321,11 +324,13 @@ class Frontend:
         return [*graph]
 
 
-def _create_matcher(config: Config) -> PairMatcher:
+def _create_matcher(config: Config, live: bool) -> PairMatcher:
     from wam_ros.matching import create_matcher
 
     options = config.matcher
+    # Live, one core is left to the tracker: torch's threads spin while they wait for each other.
+    spare_cores = max(1, min((os.cpu_count() or 1) - 1, 4)) if live else None
     return create_matcher(
         options.name, weights=options.weights, device=options.device, size=options.size or "auto",
-        polish=options.polish, threads=options.threads or None,
+        polish=options.polish, threads=options.threads or spare_cores,
     )  # fmt: skip

@@ -16,12 +16,27 @@ from wam_ros.geometry.with_depth import MIN_DEPTHS, metric_pose, scaled_pose
 UNKNOWN_LOG_SCALE_VARIANCE = 0.25  # a new scene is taken to be about as deep as the last
 
 _DRIFT_PER_KEYFRAME = 0.01
+_LENIENCIES = (1.0, 2.0, 4.0)
 
 
-def estimate_pair(pair: Pair, min_inliers: int) -> PoseEstimate | None:
+def estimate_step(pair: Pair, min_inliers: int) -> PoseEstimate | None:
+    """For keyframes that follow each other. Blur and a rolling shutter move good matches by several pixels,
+    so the tolerance widens while most matches disagree and widening wins many of them over."""
+    best = None
+    for leniency in _LENIENCIES:
+        estimate = estimate_pair(pair, min_inliers, leniency)
+        if best and not (estimate and estimate.inlier_count > 1.3 * best.inlier_count):
+            break
+        best = estimate
+        if best and best.inlier_count > 0.55 * len(pair):
+            break
+    return best
+
+
+def estimate_pair(pair: Pair, min_inliers: int, leniency: float = 1.0) -> PoseEstimate | None:
     """Metric, in view 0's units, or rotation only. A metric camera gets a metric pose or none."""
     shot = pair.view1.shot
-    limits = focal_px(shot.calibration), shot.max_error_px, min_inliers
+    limits = focal_px(shot.calibration), leniency * shot.max_error_px, min_inliers
     if shot.metric and (measured := metric_pose(pair.rays0, pair.rays1, pair.depth0, pair.depth1, *limits)):
         return measured
     known0 = pair.known0

@@ -9,14 +9,11 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import DepthConfig
 from wam_ros.core.errors import WamError
 from wam_ros.frontend.depth import within
+from wam_ros.frontend.disparity import refine_disparity
 from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
 
 _COARSE_PIXELS = 130_000  # semi-global matching runs on at most this many
 _NEAREST_SHARE = 0.15  # the largest disparity, as a share of the width
-_PATCH = np.mgrid[-4:5, -4:5][::-1].reshape(2, -1).astype(np.float32)  # x and y offsets
-_SLANT = np.vstack([np.ones(_PATCH.shape[1], np.float32), _PATCH])  # disparity is a plane over the patch
-_MIN_CORRELATION = 0.85
-_MAX_SIGMA_PX = 0.25
 
 
 class StereoRig:
@@ -115,36 +112,15 @@ class StereoDepth:
         return cv2.remap(self._coarse, where, None, cv2.INTER_NEAREST, borderValue=np.nan)  # type: ignore[call-overload]
 
     def _refine(self, pixels: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-        """Lucas-Kanade along the rows, for a slanted patch whose gain and offset may differ."""
         left, right = (cv2.GaussianBlur(image.astype(np.float32), (3, 3), 0.6) for image in self._pair)
-        x, y = pixels[:, :1] + _PATCH[0], pixels[:, 1:] + _PATCH[1]
-        template = _patches(left, x, y)
-        contrast = np.linalg.norm(template, axis=1, keepdims=True) + 1e-3
-        slope = _patches(left, x + 0.5, y) - _patches(left, x - 0.5, y)
-        jacobian = slope[:, None] * _SLANT  # (N, 3, pixels)
-        covariance = np.linalg.inv(
-            jacobian @ jacobian.transpose(0, 2, 1) + np.diag([1e-2, 2e3, 5e2]).astype(np.float32)
+        fine = refine_disparity(left, right, pixels, coarse)
+        return np.where(
+            (np.abs(fine - coarse) < 1.5 * self._shrink) & (pixels[:, 0] - fine > 4), fine, np.nan
         )
-        plane = np.zeros((len(pixels), 3), np.float32)
-        plane[:, 0] = coarse
-        for _ in range(4):
-            seen = _patches(right, x - plane @ _SLANT, y)
-            error = seen * (contrast / (np.linalg.norm(seen, axis=1, keepdims=True) + 1e-3)) - template
-            plane += (covariance @ (jacobian @ error[:, :, None]))[:, :, 0]
-        squared = np.einsum("ni,ni->n", error, error)
-        sigma = np.sqrt(covariance[:, 0, 0] * squared / _PATCH.shape[1])
-        good = (1 - squared / (2 * contrast[:, 0] ** 2) > _MIN_CORRELATION) & (sigma < _MAX_SIGMA_PX)
-        good &= (np.abs(plane[:, 0] - coarse) < 1.5 * self._shrink) & (pixels[:, 0] - plane[:, 0] > 4)
-        return np.where(good, plane[:, 0], np.nan)
 
     def _depth(self, disparity: np.ndarray, left_z: np.ndarray) -> np.ndarray:
         gain = self._rig.rectified.fx * self._rig.baseline_m
         return within(gain * left_z / np.maximum(disparity, 1e-9), self._limits)
-
-
-def _patches(image: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    values = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return values - values.mean(axis=1, keepdims=True)
 
 
 def _grid(size: tuple[int, int]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import threading
 from array import array
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from wam_ros.frontend.depth import DepthImage
 from wam_ros.frontend.shot import Shot, guessed_calibration
 from wam_ros.frontend.view import Features, View
 from wam_ros.geometry.reprojection import InverseDepths
+from wam_ros.matching.interface import Encoding
 
 _STORED_DEPTH_SIGMA = 0.04  # messages carry depths without their uncertainty
 
@@ -22,12 +24,14 @@ _STORED_DEPTH_SIGMA = 0.04  # messages carry depths without their uncertainty
 class Store:
     """`record` and `page` belong to the pipeline's thread, and the rest to the worker's."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, encode: Callable[[np.ndarray], Encoding]) -> None:
+        self._encode = encode
         self._config, self._budget = config, (config.memory.max_mb << 20) // 2
         self._journal, self._published = Journal(config.memory), array("q")
         self._keyframes: dict[int, int] = {}
         self._tracks: defaultdict[int, list[int]] = defaultdict(list)
         self._views: OrderedDict[int, View] = OrderedDict()
+        self._sizes: dict[int, int] = {}
         self._newest: deque[int] = deque(maxlen=2)
         self._lock = threading.Lock()
 
@@ -37,10 +41,7 @@ class Store:
 
     @property
     def nbytes(self) -> int:
-        return sum(view.nbytes for view in self._views.values())
-
-    def __contains__(self, key: int) -> bool:
-        return key in self._keyframes
+        return sum(self._sizes.values())
 
     def record(self, event: GraphEvent, *, published: bool = True, sequential: bool = False) -> None:
         index = self._journal.append(event)
@@ -58,28 +59,34 @@ class Store:
         return [self._journal.read(index) for index in indices], len(self._published)
 
     def add(self, view: View) -> None:
-        """Takes a new keyframe, which stays in memory at least until the next has been matched to it."""
+        """Encodes a new keyframe, which stays in memory at least until the next has been matched to it."""
         self._newest.append(view.id)
-        self._keep(view)
-
-    def _keep(self, view: View) -> None:
-        self._views[view.id] = view
-        self._views.move_to_end(view.id)
-        excess = self.nbytes - self._budget
-        for key in [key for key in self._views if key not in self._newest]:
-            if excess <= 0:
-                break
-            excess -= self._views.pop(key).nbytes
+        try:
+            view.encoding = self._encode(view.shot.image)
+        finally:
+            self._keep(view)
 
     def view(self, key: int) -> View | None:
-        """None for an unknown keyframe, or one that left memory and had no image."""
+        """Encoded. None for an unknown keyframe, or one that left memory and had no image."""
         view = self._views.get(key) or self._rebuild(key)
         if view is not None:
+            view.encoding = view.encoding or self._encode(view.shot.image)
             self._keep(view)
         return view
 
     def close(self) -> None:
         self._journal.close()
+
+    def _keep(self, view: View) -> None:
+        """Marks the view as just used, notes its present size, and drops the longest unused to make room."""
+        self._views[view.id], self._sizes[view.id] = view, view.nbytes
+        self._views.move_to_end(view.id)
+        excess = self.nbytes - self._budget
+        for key in [key for key in self._views if key not in self._newest]:
+            if excess <= 0:
+                break
+            del self._views[key]
+            excess -= self._sizes.pop(key)
 
     def _rebuild(self, key: int) -> View | None:
         with self._lock:

@@ -14,7 +14,7 @@ from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
 from wam_ros.geometry.monocular import rotation_only
 from wam_ros.geometry.refinement import Fit, Views, refine
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
-from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.matching.polish import align
 
@@ -24,9 +24,11 @@ _FLOW_PIXELS = 100_000  # optical flow runs on at most about this many
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
 _MIN_CORRELATION = 0.8
 _MARGIN_PX = 8
-_RAY_SIGMA_PX = 0.3
+_RAY_SIGMA = 0.2  # of the tolerance
 _DEPTH_SIGMA = 0.01  # of the scene's typical inverse depth
 _STILL_PX = 0.5
+_MAX_COAST_S = 0.5  # the last velocity says nothing about a longer gap
+_SMEAR_S = 0.003  # blur and a rolling shutter misplace a corner by about its travel in this time
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +52,9 @@ class Tracker:
     def forget(self) -> None:
         self._keyframe: Shot | None = None
         self._typical = TYPICAL_INVERSE_DEPTH
-        self._seen: tuple[np.ndarray, InverseDepths] | None = (
-            None  # the last frame's pixels with their depths
-        )
+        # The last frame's agreeing pixels, with their depths.
+        self._seen: tuple[np.ndarray, InverseDepths] | None = None
+        self._velocity = np.zeros(6)  # a second
         self.trails = np.zeros((0, 2, 2))  # agreeing corners, in the keyframe and now
 
     def start(self, shot: Shot, small: np.ndarray) -> None:
@@ -74,7 +76,8 @@ class Tracker:
         elif self._seen:
             self.borrow_depths(*self._seen)
         self._pixels, self._fitted = self._corners, self._depths.filled(self._typical).value
-        self._pose, self._step, self._seen, self._found = np.eye(4), np.eye(4), None, 0
+        self._pose, self._stamp_ns, self._seen, self._found = np.eye(4), shot.stamp_ns, None, 0
+        self._keyframe_smear_px = self._smear_px(shot)
 
     def borrow_depths(self, pixels: np.ndarray, depths: InverseDepths) -> None:
         """Gives corners that have no measured depth that of the nearest of the keyframe's given points."""
@@ -93,10 +96,15 @@ class Tracker:
         self._depths, self._fitted = InverseDepths(value, sigma), value
 
     def track(self, shot: Shot, small: np.ndarray) -> Tracked | None:
-        """None when too few corners agree on a pose; the tracker is then as it was."""
+        """None when too few corners agree on a pose."""
+        self._seen = None
         if self._keyframe is None or len(self._corners) < self.config.min_inliers:
             return None
-        pixels, found = self._follow(self._keyframe, shot, small)
+        seconds = (shot.stamp_ns - self._stamp_ns) / 1e9
+        expected = self._pose @ from_vector(self._velocity * (seconds if seconds < _MAX_COAST_S else 0.0))
+        limit_px = shot.max_error_px + max(self._smear_px(shot), self._keyframe_smear_px)
+        self._velocity = np.zeros(6)
+        pixels, found = self._follow(self._keyframe, shot, small, expected)
         rays = unproject(shot.calibration, pixels)
         index = np.flatnonzero(found & np.isfinite(rays).all(axis=1))
         needed = max(self.config.min_inliers, 0.2 * len(self._corners))
@@ -104,10 +112,9 @@ class Tracker:
             return None
         depths = self._depths.filled(self._typical)[index]
         views = Views(self._rays[index], rays[index], depths, InverseDepths.unknown(len(index)))
-        fit, agree = self._solve(views, self._fitted[index], shot)
+        fit, agree = _solve(views, expected, self._fitted[index], focal_px(shot.calibration), limit_px)
         scaled = (agree & self._depths.known[index]).sum() >= MIN_DEPTHS
         if agree.sum() < max(needed, 0.6 * len(index)) or (shot.metric and not scaled):
-            self._seen = None
             return None
 
         pose, covariance = fit.camera0_from_camera1, fit.covariance
@@ -123,7 +130,8 @@ class Tracker:
                 pose, covariance, scale = still.camera0_from_camera1, still.covariance, still.scale
 
         index = index[agree]
-        self._step, self._pose, self._small = invert(self._pose) @ pose, pose, small
+        self._velocity = to_vector(invert(self._pose) @ pose) / seconds
+        self._pose, self._stamp_ns, self._small = pose, shot.stamp_ns, small
         self._fitted = self._fitted.copy()
         self._fitted[index] = fit.depths0.value[agree]
         # Corners that were missed are looked for again where they should be.
@@ -134,6 +142,16 @@ class Tracker:
         self._found = self._found or max(len(index), int(0.8 * len(self._corners)))
         parallax = np.degrees(np.linalg.norm(pose[:3, 3]) * self._typical)
         return Tracked(pose, covariance, scale, len(index), len(index) / self._found, float(parallax))
+
+    def shows_nothing_new(self, small: np.ndarray) -> bool:
+        """Whether a frame that could not be tracked is the last usable one over again, but for noise."""
+        if self._keyframe is None:
+            return False
+        before, now = (cv2.blur(image, (5, 5)) for image in (self._small, small))
+        return cv2.norm(before, now, cv2.NORM_INF) < 6
+
+    def _smear_px(self, shot: Shot) -> float:
+        return min(_SMEAR_S * float(np.linalg.norm(self._velocity[:3])) * focal_px(shot.calibration), 3.0)
 
     def _detect(self, shot: Shot, small: np.ndarray) -> np.ndarray:
         mask = np.zeros_like(small)
@@ -149,11 +167,13 @@ class Tracker:
         pixels = project(shot.calibration, view.seen[:, :2].clip(-9, 9))
         return np.where(view.in_front[:, None], pixels, -1.0)
 
-    def _follow(self, keyframe: Shot, shot: Shot, small: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _follow(
+        self, keyframe: Shot, shot: Shot, small: np.ndarray, expected: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         pixels, found = self._pixels.copy(), shot.sees(self._pixels, _MARGIN_PX)
         if found.sum() < 3:
             return pixels, found
-        guess = pixels + self._predict(self._pose @ self._step, shot) - self._predict(self._pose, shot)
+        guess = pixels + self._predict(expected, shot) - self._predict(self._pose, shot)
         before, after = (((p[found] + 0.5) / self._zoom - 0.5).astype(np.float32) for p in (pixels, guess))
         after, _, _ = cv2.calcOpticalFlowPyrLK(
             self._small, small, before, after, winSize=(11, 11), maxLevel=3, criteria=_FLOW_STOP,
@@ -168,20 +188,22 @@ class Tracker:
         found[found] = correlation > _MIN_CORRELATION
         return pixels, found & shot.sees(pixels, _MARGIN_PX)
 
-    def _solve(self, views: Views, start: np.ndarray, shot: Shot) -> tuple[Fit, np.ndarray]:
-        focal = focal_px(shot.calibration)
-        sigma, limit = _RAY_SIGMA_PX / focal, shot.max_error_px / focal
-        fit = refine(views, self._pose @ self._step, sigma, iterations=6, start=start)
-        agree = (fit.ray_error < limit) & (fit.depth_error < 4)
-        if agree.mean() < 0.7:
-            points = homogeneous(views.rays0) / np.maximum(start, 1e-6)[:, None]
-            pose = minimal.absolute_pose(points, views.rays1, 2 * limit)
-            if pose is not None:
-                other = refine(views, pose, sigma, iterations=6, start=start)
-                other_agree = (other.ray_error < limit) & (other.depth_error < 4)
-                if other_agree.sum() > agree.sum():
-                    return other, other_agree
-        return fit, agree
+
+def _solve(
+    views: Views, expected: np.ndarray, start: np.ndarray, focal: float, limit_px: float
+) -> tuple[Fit, np.ndarray]:
+    """Refines the expected pose, or if most corners then disagree, one from RANSAC."""
+
+    def refined(pose: np.ndarray) -> tuple[Fit, np.ndarray]:
+        fit = refine(views, pose, _RAY_SIGMA * limit_px / focal, iterations=6, start=start)
+        return fit, (fit.ray_error < limit_px / focal) & (fit.depth_error < 4)
+
+    fits = [refined(expected)]
+    if fits[0][1].mean() < 0.7:
+        points = homogeneous(views.rays0) / np.maximum(start, 1e-6)[:, None]
+        if (pose := minimal.absolute_pose(points, views.rays1, 2 * limit_px / focal)) is not None:
+            fits.append(refined(pose))
+    return max(fits, key=lambda entry: entry[1].sum())
 
 
 def shrink(grey: np.ndarray) -> np.ndarray:
@@ -192,7 +214,7 @@ def shrink(grey: np.ndarray) -> np.ndarray:
 
 
 def is_blank(small: np.ndarray) -> bool:
-    """Black, saturated, or nothing but sensor noise. Shrinking averages noise away, and detail survives it."""
+    """Black, saturated, or only sensor noise. Shrinking averages noise away, and detail survives it."""
     height, width = (side // 4 for side in small.shape)
     tiny = cv2.resize(small[: 4 * height, : 4 * width], (width, height), interpolation=cv2.INTER_AREA)
     coarse, fine = (np.abs(cv2.Laplacian(image, cv2.CV_16S)).ravel() for image in (tiny, small))

@@ -3,6 +3,8 @@
 A small motion is a 6-vector [rotation, translation], applied on the right: T' = T · from_vector(v).
 """
 
+import math
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -23,11 +25,20 @@ def transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def from_vector(vector: np.ndarray) -> np.ndarray:
-    return make_pose(Rotation.from_rotvec(vector[:3]).as_matrix(), vector[3:6])
+    # Every frame needs a dozen of these and of `to_vector`, and SciPy's Rotation costs twenty times as much.
+    angle, cross = math.hypot(*vector[:3]) + 1e-30, skew(vector[:3])
+    turn = math.sin(angle) / angle * cross + 2 * (math.sin(angle / 2) / angle) ** 2 * (cross @ cross)
+    return make_pose(np.eye(3) + turn, vector[3:6])
 
 
 def to_vector(pose: np.ndarray) -> np.ndarray:
-    return np.concatenate([Rotation.from_matrix(pose[:3, :3]).as_rotvec(), pose[:3, 3]])
+    (xx, xy, xz, x), (yx, yy, yz, y), (zx, zy, zz, z) = pose[:3].tolist()
+    axis, cosine = ((zy - yz) / 2, (xz - zx) / 2, (yx - xy) / 2), (xx + yy + zz - 1) / 2
+    if cosine < -0.9:  # near half a turn, the axis above vanishes
+        return np.append(Rotation.from_matrix(pose[:3, :3]).as_rotvec(), (x, y, z))
+    sine = math.hypot(*axis) + 1e-30
+    gain = math.atan2(sine, cosine) / sine
+    return np.array([gain * axis[0], gain * axis[1], gain * axis[2], x, y, z])
 
 
 def from_quaternion(translation: np.ndarray, xyzw: np.ndarray) -> np.ndarray:

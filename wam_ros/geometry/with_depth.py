@@ -28,7 +28,7 @@ def metric_pose(
     max_error_px: float = 1.5,
     min_inliers: int = 15,
 ) -> PoseEstimate | None:
-    """From measured depths in metres, NaN where unknown. Their noise is estimated from how the views differ."""
+    """From measured depths in metres, NaN where unknown. How the views differ gives their noise."""
     depths0, depths1 = InverseDepths.from_depth(depth0, 1.0), InverseDepths.from_depth(depth1, 1.0)
     max_error = max_error_px / focal_px
     if depths0.known.sum() >= 0.7 * depths1.known.sum():
@@ -44,7 +44,7 @@ def metric_pose(
     both = depths0.known & depths1.known & (np.hypot(*(seen[:, :2] - rays1).T) < 4 * max_error)
     sigma = _ASSUMED_NOISE * typical
     if both.sum() >= MIN_DEPTHS:
-        sigma = robust_sigma((seen[:, 2] - depths1.value)[both]) / np.sqrt(2)
+        sigma = _depth_noise(rays1[both], (seen[:, 2] - depths1.value)[both])
         sigma = float(np.clip(sigma, _NOISE_LIMITS[0] * typical, _NOISE_LIMITS[1] * typical))
     depths0, depths1 = InverseDepths.from_depth(depth0, sigma), InverseDepths.from_depth(depth1, sigma)
     return pose_near(pose, Views(rays0, rays1, depths0, depths1), focal_px, max_error_px, min_inliers)
@@ -103,6 +103,17 @@ def pose_near(
         fit.camera0_from_camera1, fit.covariance, Scale.METRIC, "depth", inliers, fit.depths0, fit.depths1
     )
     return estimate.scattered(near)
+
+
+def _depth_noise(rays: np.ndarray, differences: np.ndarray) -> float:
+    """Of each view's inverse depths. The rough pose's error tilts their differences, so a plane is removed."""
+    terms, rest = homogeneous(rays), differences - np.median(differences)
+    for _ in range(2):
+        weighted = terms.T / (1 + (rest / (2 * robust_sigma(rest) + 1e-12)) ** 2)
+        rest = differences - terms @ np.linalg.solve(
+            weighted @ terms + 1e-9 * np.eye(3), weighted @ differences
+        )
+    return robust_sigma(rest) * float(np.sqrt(len(rest) / (len(rest) - 3) / 2))
 
 
 def _first_pose(

@@ -16,7 +16,7 @@ from wam_ros.ros.interfaces import BACKEND_SERVICES
 from wam_ros.ros.map_transform import MapTransform
 from wam_ros.ros.map_views import MapViews
 from wam_ros.ros.messages import graph_event
-from wam_ros.ros.parameters import Parameters, backend_settings
+from wam_ros.ros.parameters import NODE_OPTIONS, Parameters, backend_settings
 from wam_ros.ros.process import forward_logs, serve
 from wam_ros.runner.exports import export_map
 
@@ -26,7 +26,7 @@ Fields = dict[str, Any]
 
 class BackendNode(Node):
     def __init__(self) -> None:
-        super().__init__("wam_backend")
+        super().__init__("wam_backend", **NODE_OPTIONS)
         self._settings = Parameters(self, backend_settings())
         forward_logs(self)
         config = self._settings.config

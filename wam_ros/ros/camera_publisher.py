@@ -38,6 +38,11 @@ class CameraPublisher:
     def unheard(self) -> list[str]:
         return [out.topic_name for out in self.publishers.values() if not out.get_subscription_count()]
 
+    def deliver(self) -> None:
+        """Waits, for a few seconds at most, until the subscribers have all that was sent."""
+        for publisher in filter(None, (self._static, *self.publishers.values())):
+            publisher.wait_for_all_acked(Duration(seconds=4))
+
     def mount(self, parent: str, child: str, parent_from_child: np.ndarray) -> None:
         """Adds a transform to /tf_static."""
         if not np.array_equal(self._mounts.get((parent, child), ()), parent_from_child):
@@ -119,7 +124,7 @@ def broadcast(
             node.get_logger().info(f"waiting for a subscriber to {topics[0]}", throttle_duration_sec=10.0)
             time.sleep(0.1)
         time.sleep(_SETTLE_S * wait)
+        camera.deliver()
         for frame, truth in paced(shots, rate):
             camera.publish(frame, truth)
-        for publisher in camera.publishers.values():
-            publisher.wait_for_all_acked(Duration(seconds=1))
+        camera.deliver()

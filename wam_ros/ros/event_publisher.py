@@ -8,25 +8,28 @@ from wam_ros.core.config import Config
 from wam_ros.core.events import GraphEvent, Lost, Odometry
 from wam_ros.io.event_messages import GRAPH_TOPICS, graph_message, lost_message, odometry_message
 from wam_ros.io.robot_frames import RobotFrames
-from wam_ros.io.transforms import BODY_FROM_OPTICAL, TransformTree, check_mounting, named_from_optical
+from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, named_from_optical
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import FRONTEND_TOPICS, TF_STATIC
 from wam_ros.ros.messages import FACTORY
+from wam_ros.ros.static_transforms import StaticTransforms
 
 
 class EventPublisher:
-    def __init__(self, node: Any, health: Health, config: Config, static: TransformTree) -> None:
+    def __init__(self, node: Any, health: Health, config: Config, static: StaticTransforms) -> None:
         self.config = config
         self._node, self._health, self._static = node, health, static
         self._robot = RobotFrames(config.ros.base_frame)
         self._publishers = {name: topic.publisher(node) for name, topic in FRONTEND_TOPICS.items()}
         self._optical_frames: dict[tuple[str, str], np.ndarray] = {}
-        if config.input.frame_axes == "body":
-            self._publishers["tf_static"] = TF_STATIC.publisher(node)
 
     @property
     def is_watched(self) -> bool:
         return self._publishers["debug_image"].get_subscription_count() > 0
+
+    def awaits_mount(self, named: str) -> bool:
+        """Odometry that began without the mount would begin in the wrong frame."""
+        return self._static.lookup(self.config.ros.base_frame, named) is None and self._static.more_is_due()
 
     def locate_camera(self, named: str) -> str:
         """Finds how the frame that the images name is mounted, and returns the optical frame's name."""
@@ -46,6 +49,8 @@ class EventPublisher:
             return named
         link = named, f"{named}_optical"
         if link not in self._optical_frames:
+            if not self._optical_frames:
+                self._publishers["tf_static"] = TF_STATIC.publisher(self._node)
             self._optical_frames[link] = BODY_FROM_OPTICAL
             self._publishers["tf_static"].publish(FACTORY.tf(0, self._optical_frames))
         return link[1]

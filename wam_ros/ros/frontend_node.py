@@ -4,20 +4,20 @@ from typing import Any
 
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
-from wam_ros.io.transforms import TransformTree
 from wam_ros.ros.frontend_services import FrontendServices
 from wam_ros.ros.health import Health
-from wam_ros.ros.interfaces import FRONTEND_SERVICES, TF_STATIC
+from wam_ros.ros.interfaces import FRONTEND_SERVICES
 from wam_ros.ros.live_frontend import LiveFrontend
-from wam_ros.ros.parameters import Parameters, frontend_settings
+from wam_ros.ros.parameters import NODE_OPTIONS, Parameters, frontend_settings
 from wam_ros.ros.process import forward_logs, serve
+from wam_ros.ros.static_transforms import StaticTransforms
 
 
 class FrontendNode(LifecycleNode):
     """When it starts itself, a failure to configure is raised; under a manager it fails the transition."""
 
     def __init__(self) -> None:
-        super().__init__("wam_frontend")
+        super().__init__("wam_frontend", **NODE_OPTIONS)
         self._settings = Parameters(self, frontend_settings())
         forward_logs(self)
         self._live: LiveFrontend | None = None
@@ -27,8 +27,7 @@ class FrontendNode(LifecycleNode):
             self, lambda: self._live.measure() if self._live else {"state": self._idle_state}
         )
         # Subscribed before the weights load, so that the camera's mount is known by the first frame.
-        self._static = TransformTree()
-        TF_STATIC.subscription(self, self._static.add)
+        self._static = StaticTransforms(self)
         if self._settings.config.ros.autostart:
             self._open()
             self.trigger_configure()

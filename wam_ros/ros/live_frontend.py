@@ -9,17 +9,17 @@ from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Lost, Notice, Odometry
 from wam_ros.core.frame import Frame
 from wam_ros.frontend.pipeline import Frontend
-from wam_ros.io.transforms import TransformTree
 from wam_ros.ros.camera_input import CameraInput
 from wam_ros.ros.event_publisher import EventPublisher
 from wam_ros.ros.health import Health
+from wam_ros.ros.static_transforms import StaticTransforms
 
 _LOST = "tracking is lost: it resumes by itself once the camera sees texture"
 _COUNTS = ("repeated", "keyframes", "loops", "segments", "worker_errors")
 
 
 class LiveFrontend:
-    def __init__(self, node: Any, health: Health, config: Config, static: TransformTree) -> None:
+    def __init__(self, node: Any, health: Health, config: Config, static: StaticTransforms) -> None:
         self._node, self._health = node, health
         self._active = False
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=256)
@@ -85,6 +85,8 @@ class LiveFrontend:
         }
 
     def _take(self, frame: Frame, arrived: float) -> None:
+        if self.publisher.awaits_mount(frame.frame_id):
+            return
         frame = replace(frame, frame_id=self.publisher.locate_camera(frame.frame_id))
         self._arrivals.append((frame.stamp_ns, arrived))
         self.deliver(self.frontend.process(frame))

@@ -10,9 +10,10 @@ from wam_ros.core.events import Keyframe
 from wam_ros.core.ros_config import RosConfig
 from wam_ros.geometry.rigid import invert
 from wam_ros.io.trajectories import Trajectory
-from wam_ros.io.transforms import TransformTree, pose_from_message
-from wam_ros.ros.interfaces import TF, TF_STATIC
+from wam_ros.io.transforms import pose_from_message
+from wam_ros.ros.interfaces import TF
 from wam_ros.ros.messages import FACTORY, nanoseconds
+from wam_ros.ros.static_transforms import StaticTransforms
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
@@ -27,13 +28,12 @@ class MapTransform:
     def __init__(self, node: Any, config: RosConfig) -> None:
         self.config = config
         self._clock = node.get_clock()
-        self._static = TransformTree()
+        self._static = StaticTransforms(node)
         self._base = ""  # the child of the odometry frame
         self._history: deque[tuple[int, Any]] = deque(maxlen=_HISTORY)
         self._anchor: tuple[int, np.ndarray] | None = None  # a keyframe, and its odom_from_camera by /tf
         self._latest: tuple[np.ndarray, bool] | None = None  # map_from_odom, and whether it is in metres
         TF.subscription(node, self._hear)
-        TF_STATIC.subscription(node, self._static.add)
         self._publisher = TF.publisher(node)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._broadcast, name="wam_map_tf", daemon=True)

@@ -9,6 +9,8 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.settings import Setting
 
+# Without this, rclpy refuses a misspelt name before `Parameters` sees it, and does not say which.
+NODE_OPTIONS = {"allow_undeclared_parameters": True}
 _OWNED_BY_ROS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 _BACKEND_ONLY = ("backend.", "map.save", "ros.map_frame", "ros.publish_map_tf", "ros.tf_tol", "ros.cloud_")
 _SHARED = ("map.", "memory.", "ros.odom_frame", "ros.mono_tf")
@@ -34,6 +36,7 @@ class Parameters:
         given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
         self.config = Config().with_values(_ours(given))
         self.apply: Callable[[Config], None] | None = None
+        self._names = {entry.name for entry in settings}
         self._live = {entry.name for entry in settings if entry.live}
         values = self.config.values()
         declarations = [(entry.name, values[entry.name], _descriptor(entry)) for entry in settings]
@@ -44,6 +47,8 @@ class Parameters:
         values = _ours({parameter.name: parameter.value for parameter in parameters})
         try:
             config = self.config.with_values(values)
+            if foreign := sorted(values.keys() - self._names):
+                raise WamError(f"{foreign[0]} belongs to the other node")
             if self.apply:
                 current = self.config.values()
                 if fixed := [name for name in values.keys() - self._live if values[name] != current[name]]:

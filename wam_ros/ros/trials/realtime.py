@@ -41,6 +41,7 @@ def realtime(
     camera.mount("base_link", FRAME_ID, BASE_FROM_CAMERA)
     rig.wait(lambda: not camera.unheard(), "the front end to subscribe", slam.frontend)
     rig.spin(1.0)
+    camera.deliver()
     _log.info("publishing %d frames at %g Hz", len(frames), fps)
     sent, nodes = {}, (slam.frontend, slam.backend)
     busy_s = [node.cpu_s for node in nodes]
