@@ -11,6 +11,7 @@ from torch import Tensor
 
 from wam_ros.scenes import renderer
 from wam_ros.scenes.appearance import random_light, random_materials
+from wam_ros.scenes.device_renderer import DeviceRenderer
 from wam_ros.scenes.layouts import Layout, random_layout
 from wam_ros.scenes.renderer import FAR_M, Intrinsics
 from wam_ros.training.batch import Batch
@@ -27,15 +28,23 @@ def _layout(seed: int, number: int) -> Layout:
     return random_layout(np.random.default_rng([seed, number]))
 
 
+def _two_thirds(image: Tensor) -> Tensor:
+    """Undoes the supersampling along the rows, by area."""
+    left, middle, right = image.unflatten(1, (-1, 3)).unbind(2)
+    return torch.stack([2 * left + middle, middle + 2 * right], 2).flatten(1) / 3
+
+
 class GeneratedScenes:
     """A batch depends only on the seed and the step, so a resumed run sees what an unbroken one would."""
 
-    def __init__(self, textures: np.ndarray, seed: int, device: torch.device) -> None:
-        self._textures, self._seed, self._device = textures, seed, device
+    def __init__(self, textures: np.ndarray, seed: int, device: torch.device, in_torch: bool = False) -> None:
+        """A GPU always renders in torch; `in_torch` makes a CPU take that path too."""
+        self._textures, self.seed, self.device = textures, seed, device
+        self._renderer = DeviceRenderer(textures, device) if in_torch or device.type != "cpu" else None
 
     def batch(self, step: int, size: tuple[int, int], scenes: int, difficulty: float = 1.0) -> Batch:
         """`size` is (width, height). Neighbouring scenes also give one pair of strangers."""
-        rng = np.random.default_rng([self._seed, step, 1])
+        rng = np.random.default_rng([self.seed, step, 1])
         drawn = [view for _ in range(scenes) for view in self._scene(rng, step * scenes, size, difficulty)]
         viewpoints, brightness, depth = zip(*drawn, strict=True)
         within = np.array(list(itertools.combinations(range(VIEWS), 2)))
@@ -45,9 +54,9 @@ class GeneratedScenes:
         return Batch(
             photograph(rng, torch.stack(brightness), difficulty)[..., None],
             torch.stack(depth),
-            torch.tensor([view.intrinsics for view in viewpoints], dtype=torch.float32, device=self._device),
-            torch.tensor(np.stack([view.world_from_camera for view in viewpoints]), device=self._device),
-            torch.tensor(pairs, device=self._device),
+            torch.tensor([view.intrinsics for view in viewpoints], dtype=torch.float32, device=self.device),
+            torch.tensor(np.stack([view.world_from_camera for view in viewpoints]), device=self.device),
+            torch.tensor(pairs, device=self.device),
             len(strangers),
         )
 
@@ -56,7 +65,7 @@ class GeneratedScenes:
     ) -> list[tuple[Viewpoint, Tensor, Tensor]]:
         viewpoints = None
         while viewpoints is None:
-            layout = _layout(self._seed, scenes_so_far // 8 + int(rng.integers(_POOL)))
+            layout = _layout(self.seed, scenes_so_far // 8 + int(rng.integers(_POOL)))
             viewpoints = overlapping_viewpoints(rng, layout, size, VIEWS, difficulty)
         materials = random_materials(rng, layout, len(self._textures), difficulty * rng.uniform(0.05, 0.75))
         usual, views = random_light(rng, layout), []
@@ -80,6 +89,9 @@ class GeneratedScenes:
             renderer.resampled(camera, _SUPERSAMPLING),
             (int(size[0] * _SUPERSAMPLING), int(size[1] * _SUPERSAMPLING)),
         )
+        if self._renderer:
+            sharp = self._renderer.shade(solids, materials, light, *larger)
+            return _two_thirds(_two_thirds(sharp).T).T, self._renderer.cast(solids, camera, size)[0]
         brightness = renderer.shade(solids, materials, self._textures, light, *larger)
         shrunk = cv2.resize(brightness, size, interpolation=cv2.INTER_AREA)
         return torch.from_numpy(shrunk), torch.from_numpy(renderer.cast(solids, camera, size)[0])

@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from wam_ros.model.weight_files import Weights, save_weights
 from wam_ros.training.batch import Batch
 from wam_ros.training.objective import Objective
+from wam_ros.training.processes import process_rank
 from wam_ros.training.state import Progress, restore_state, save_state
 
 _SAVE_EVERY_S = 60.0
@@ -48,7 +49,7 @@ def train(recipe: Recipe, budget: Budget, folder: Path, half_precision: bool = F
     """Writes `last.safetensors`, the state to resume from and, with validation, `best.safetensors`."""
     _keep_freed_memory()
     device = next(recipe.objective.parameters()).device
-    rank = distributed.get_rank() if distributed.is_initialized() else 0
+    rank = process_rank()
     progress = restore_state(folder, recipe.objective, recipe.optimisers)
     model = DistributedDataParallel(recipe.objective) if distributed.is_initialized() else recipe.objective
     history: list[dict[str, torch.Tensor]] = []

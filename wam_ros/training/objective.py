@@ -33,10 +33,11 @@ class Objective(nn.Module):
     def in_context(self, batch: Batch, images: Tensor) -> tuple[Features, Tensor, Tensor]:
         """Each view's features, and the coarse maps (P, h, w, C) of the pairs' first and second views."""
         features = self.network.encode(images, batch.cell_mask)
-        sides = (
-            features.map(lambda tensor, views=views: tensor.index_select(0, views)) for views in batch.pairs.T
-        )  # type: ignore[misc]
-        return features, *self.network.wam(*sides)
+
+        def side(views: Tensor) -> Features:
+            return features.map(lambda tensor: tensor.index_select(0, views))
+
+        return features, *self.network.wam(*map(side, batch.pairs.T))
 
     def fine_tokens(self, quarter: Tensor, coarse: Tensor, pair: Tensor, cells: Tensor) -> Tensor:
         """Mixed tokens (N, 50, C) of the windows at `cells` (N, 2), in the pairs numbered `pair` (N,).

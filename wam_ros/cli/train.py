@@ -1,0 +1,157 @@
+"""`wam train`: new weights from generated scenes or MegaDepth, or fine-tuning on a recording."""
+
+import argparse
+import functools
+import json
+import logging
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import torch
+
+from wam_ros.cli.options import non_negative_int, positive_float, positive_int
+from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
+from wam_ros.core.errors import WamError
+from wam_ros.matching.preparation import MAX_SIDE, MIN_SIDE
+from wam_ros.model.presets import ABLATIONS, PRESETS, MatchingRules, preset_named
+from wam_ros.model.weight_files import Weights, load_weights
+from wam_ros.model.weight_sources import locate_weights
+from wam_ros.scenes.textures import make_textures
+from wam_ros.training import loop, paper_recipe, small_recipe, validation
+from wam_ros.training.generated import GeneratedScenes
+from wam_ros.training.initial import fresh_network, load_convnext
+from wam_ros.training.megadepth import MegaDepthPairs, scene_files
+from wam_ros.training.processes import joined, process_count, process_rank
+from wam_ros.training.recordings import source_pairs
+from wam_ros.training.tuning_recipe import tuning_recipe
+
+_SCENE_MINUTES, _TUNING_MINUTES = 120.0, 10.0
+_log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="for the weights; a run there is resumed")
+    add("--minutes", type=positive_float, help="default: 120; 10 on a recording; 20 epochs on MegaDepth")
+    add("--steps", type=positive_int, help="end after this many steps")
+    add("--device", default="auto", help="auto (default), cpu or cuda")
+    add("--precision", choices=["float32", "half"], help="default: half on a GPU, but for MegaDepth")
+    add("--threads", type=positive_int, help="CPU threads")
+    add("--seed", type=non_negative_int, default=0, help="of the weights and the data (default: 0)")
+    add("--batch", type=positive_int, help="scenes or pairs in a step, over all processes")
+    add("--textures", type=positive_int, default=1200, help="for the generated scenes (default: 1200)")
+    add("--validation", type=positive_int, default=100, metavar="PAIRS", help="default: 100")
+    add("--json", action="store_true", help="print the result as JSON")
+    add = parser.add_argument_group("the network").add_argument
+    add("--preset", choices=PRESETS, help="default: small; paper on MegaDepth")
+    add("--without", nargs="+", choices=ABLATIONS, default=[], help="components to switch off")
+    add("--weights", help="start from small, outdoor or a file (default: new weights; small on a recording)")
+    add("--convnext", type=Path, metavar="FILE", help="start paper's backbone from ConvNeXt V2 Nano")
+    add("--size", type=positive_int, help="the longer side that the weights will see by default")
+    data = parser.add_argument_group("real data instead of generated scenes").add_mutually_exclusive_group()
+    data.add_argument("--megadepth", type=Path, metavar="DIR", help="train by the paper's recipe")
+    data.add_argument("--recording", type=Path, metavar="SOURCE", help="fine-tune on RGB-D or stereo")
+    add_source_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.threads:
+        torch.set_num_threads(args.threads)
+        cv2.setNumThreads(args.threads)
+    with joined(args.device) as device:
+        start = _start(args)
+        start.network.to(device)
+        args.out.mkdir(parents=True, exist_ok=True)
+        plan = _on_megadepth if args.megadepth else _on_recording if args.recording else _on_scenes
+        recipe, usual = plan(args, start, device)
+        given = loop.Budget(args.minutes or math.inf, args.steps or math.inf)
+        before = recipe.validate(start) if args.recording and recipe.validate else None
+        half = args.precision == "half" if args.precision else device.type == "cuda" and not args.megadepth
+        _log.info("training %s on %s", start.network.preset.name, device)
+        done = loop.train(recipe, given if args.minutes or args.steps else usual, args.out, half)
+        if process_rank() == 0:
+            _report(args, done, before, validated=recipe.validate is not None)
+    return 0
+
+
+def _start(args: argparse.Namespace) -> Weights:
+    if args.size and (args.size % 8 or not MIN_SIDE <= args.size <= MAX_SIDE):
+        raise WamError(f"--size {args.size}: expected a multiple of 8 from {MIN_SIDE} to {MAX_SIDE}")
+    if args.seed >= 2**20:
+        raise WamError(f"--seed {args.seed}: expected a number under {2**20}")
+    torch.manual_seed(args.seed)
+    if args.weights or args.recording:
+        if args.preset or args.without or args.convnext:
+            raise WamError("--preset, --without and --convnext make new weights: they exclude given ones")
+        start = load_weights(locate_weights(args.weights or "small"))
+    elif args.megadepth:
+        network = fresh_network(preset_named(args.preset or "paper", args.without))
+        start = Weights(network, paper_recipe.SIZE, MatchingRules())
+    else:
+        start = small_recipe.fresh_weights(preset_named(args.preset or "small", args.without))
+    if args.convnext:
+        load_convnext(start.network, args.convnext)
+    return replace(start, size=args.size or start.size)
+
+
+def _share(batch: int | None, usual: int) -> int:
+    """One process's part of a step."""
+    if batch and batch % process_count():
+        raise WamError(f"--batch {batch}: {process_count()} processes cannot share it equally")
+    return batch // process_count() if batch else usual
+
+
+def _scenes(args: argparse.Namespace, device: torch.device) -> GeneratedScenes:
+    _log.info("drawing %d textures", args.textures)
+    return GeneratedScenes(
+        make_textures(args.seed, args.textures), args.seed + 2**20 * process_rank(), device
+    )
+
+
+def _on_scenes(
+    args: argparse.Namespace, start: Weights, device: torch.device
+) -> tuple[loop.Recipe, loop.Budget]:
+    per_step = _share(args.batch, 2 if device.type == "cpu" else 8)
+    validate = functools.partial(validation.pose_auc, pairs=validation.generated_pairs(args.validation))
+    recipe = small_recipe.scene_recipe(start, _scenes(args, device), per_step, validate)
+    return recipe, loop.Budget(_SCENE_MINUTES)
+
+
+def _on_recording(
+    args: argparse.Namespace, start: Weights, device: torch.device
+) -> tuple[loop.Recipe, loop.Budget]:
+    per_step = _share(args.batch, 2 if device.type == "cpu" else 8)
+    source = source_from_arguments(args.recording, args, config_from_arguments(args))
+    pairs, held_out = source_pairs(source, start.size)
+    _log.info("%d pairs to train on, %d held out", len(pairs), len(held_out))
+    scored = validation.sampled_pairs(held_out, args.validation)
+    validate = functools.partial(validation.pose_auc, pairs=scored)
+    return tuning_recipe(start, pairs, _scenes(args, device), per_step, validate), loop.Budget(
+        _TUNING_MINUTES
+    )
+
+
+def _on_megadepth(
+    args: argparse.Namespace, start: Weights, device: torch.device
+) -> tuple[loop.Recipe, loop.Budget]:
+    batch = process_count() * _share(args.batch or paper_recipe.BATCH, 1)
+    source = MegaDepthPairs(args.megadepth, scene_files(args.megadepth), start.size)
+    epochs = paper_recipe.Epochs(source, batch, args.seed)
+    budget = loop.Budget(steps=paper_recipe.EPOCHS * epochs.steps_per_epoch)
+    return paper_recipe.paper_recipe(start, epochs, None), budget
+
+
+def _report(args: argparse.Namespace, done: loop.Progress, before: float | None, validated: bool) -> None:
+    path = args.out / ("best.safetensors" if validated else "last.safetensors")
+    after = done.best_score if validated else None
+    if args.json:
+        figures = {"steps": done.step, "minutes": done.seconds / 60, "auc_before": before, "auc": after}
+        print(json.dumps({"weights": str(path), **figures}, indent=1))
+        return
+    print(f"{done.step} steps in {done.seconds / 60:.1f} minutes: {path}")
+    if before is not None:
+        print(f"held-out pose AUC@10°: {before:.1f} before, {after:.1f} after")
+    elif after is not None:
+        print(f"validation pose AUC@10°: {after:.1f}")
