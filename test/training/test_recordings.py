@@ -9,8 +9,14 @@ from room_recordings import stamp, truth, tum_line, write_kitti_folder, write_tu
 from warp_check import photometric_error
 
 from wam_ros.core.errors import WamError
+from wam_ros.io.source import SourceOptions
+from wam_ros.io.sources import open_source
 from wam_ros.training import recordings
-from wam_ros.training.recordings import recording_pairs
+from wam_ros.training.recordings import source_pairs
+
+
+def recording_pairs(path, size, poses=None):
+    return source_pairs(open_source(path, options=SourceOptions(ground_truth=poses and str(poses))), size)
 
 
 def assert_consistent(pairs):

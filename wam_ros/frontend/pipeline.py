@@ -1,6 +1,5 @@
 """The front end: frames in, events out. The ROS node and the offline runner both drive this class."""
 
-import os
 import secrets
 import time
 from collections import Counter
@@ -26,6 +25,7 @@ from wam_ros.core.events import (
 )
 from wam_ros.core.frame import Frame
 from wam_ros.core.map_file import MapFile
+from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.frontend.drawing import draw_tracking
 from wam_ros.frontend.intake import Intake
 from wam_ros.frontend.jobs import Failed, Job, Linked, Result
@@ -69,7 +69,7 @@ class Frontend:
             raise WamError("map.localise_only needs a map: set map.load")
         self._config, self._intake = config, Intake(config)
         saved = MapFile(config.map.load) if config.map.load else None
-        self._matcher = matcher or _create_matcher(config, live)
+        self._matcher = matcher or configured_matcher(config.matcher, live)
         self._tracker, self._odometer = Tracker(config.tracker), Odometer()
         self._store = Store(config, self._matcher.encode)
         self._mapper = Mapper(config, self._matcher, self._store)
@@ -322,15 +322,3 @@ class Frontend:
                 ),
             ]
         return [*graph]
-
-
-def _create_matcher(config: Config, live: bool) -> PairMatcher:
-    from wam_ros.matching import create_matcher
-
-    options = config.matcher
-    # Live, one core is left to the tracker: torch's threads spin while they wait for each other.
-    spare_cores = max(1, min((os.cpu_count() or 1) - 1, 4)) if live else None
-    return create_matcher(
-        options.name, weights=options.weights, device=options.device, size=options.size or "auto",
-        polish=options.polish, threads=options.threads or spare_cores,
-    )  # fmt: skip

@@ -9,6 +9,7 @@ from torch import Tensor
 from wam_ros.core.native import call
 from wam_ros.model import ops
 from wam_ros.model.presets import MatchingRules
+from wam_ros.model.scan import active_kernel
 
 _BORDER_CELLS = 2
 _TILE_ELEMENTS = 2**24
@@ -24,26 +25,28 @@ class Candidates:
     confidence: Tensor  # (N,), 0 where the entry is no match
 
 
-def _tiled_partners(f0: Tensor, f1: Tensor, rival: float | None) -> Partners:
-    def one_way(own: Tensor, other: Tensor) -> Partners:
-        indices, probabilities = [], []
-        for tile in own.split(max(1, _TILE_ELEMENTS // len(other))):
-            scores = tile.float() @ other.float().T
-            best, index = scores.max(1)
-            total = scores.sub_(best[:, None]).clamp_(min=-60).exp_().sum(1)
-            indices.append(index)
-            probabilities.append(1 / (total if rival is None else total + (rival - best).exp()))
-        return torch.cat(indices), torch.cat(probabilities)
+def one_way(own: Tensor, other: Tensor, rival: float | None) -> Partners:
+    """Each row's best partner and its probability."""
+    if own.is_cuda and own.dtype is torch.float16 and active_kernel(own.device) == "triton":
+        from wam_ros.matching import triton_coarse
 
-    rows, columns = one_way(f0, f1), one_way(f1, f0)
-    return torch.cat([rows[0], columns[0]]), torch.cat([rows[1], columns[1]])
+        return triton_coarse.one_way(own, other, rival)
+    indices, probabilities = [], []
+    for tile in own.split(max(1, _TILE_ELEMENTS // len(other))):
+        scores = tile.float() @ other.float().T
+        best, index = scores.max(1)
+        total = scores.sub_(best[:, None]).clamp_(min=-60).exp_().sum(1)
+        indices.append(index)
+        probabilities.append(1 / (total if rival is None else total + (rival - best).exp()))
+    return torch.cat(indices), torch.cat(probabilities)
 
 
 def best_partners(f0: Tensor, f1: Tensor, rules: MatchingRules) -> Partners:
     """The row and column softmaxes' maxima for descriptors (n0, C) and (n1, C)."""
     rival = rules.no_match_logit
     if not ops.compiled_inference(f0):
-        return _tiled_partners(f0, f1, rival)
+        rows, columns = one_way(f0, f1, rival), one_way(f1, f0, rival)
+        return torch.cat([rows[0], columns[0]]), torch.cat([rows[1], columns[1]])
     index, probability = torch.empty(len(f0) + len(f1), dtype=torch.int64), f0.new_empty(len(f0) + len(f1))
     tensors = f0.contiguous(), F.pad(f1, (0, 0, 0, -len(f1) % 64)).contiguous(), index, probability
     settings = rival is not None, float(rival or 0), float(rules.coarse_threshold), torch.get_num_threads()

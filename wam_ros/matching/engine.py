@@ -43,9 +43,10 @@ class Engine:
         """`pixels` is (H, W, 1 or 3) uint8, with sides that are multiples of 8."""
         valid = pixels.shape[0] // CELL_PX, pixels.shape[1] // CELL_PX
         h, w = (pad_to // CELL_PX,) * 2 if pad_to else valid
-        return Encoded(
-            self._features(torch.tensor(pixels, device=self.device), self._position(h, w, valid)), valid
-        )
+        given = torch.tensor(pixels)
+        if self.device.type == "cuda":
+            given = given.pin_memory().to(self.device, non_blocking=True)
+        return Encoded(self._features(given, self._position(h, w, valid)), valid)
 
     def _features(self, pixels: Tensor, position: Tensor) -> Features:
         images, mask = self.network.normalise(pixels[None]).to(position.dtype), None

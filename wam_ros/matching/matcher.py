@@ -12,11 +12,12 @@ import torch
 import torch.nn.functional as F
 
 from wam_ros.core import native
-from wam_ros.core.errors import WamError
+from wam_ros.core.errors import GpuMemoryError, WamError
 from wam_ros.matching import polish as polishing
 from wam_ros.matching import preparation
 from wam_ros.matching.engine import Encoded, Engine
 from wam_ros.matching.interface import Matches
+from wam_ros.matching.static_engine import StaticEngine
 from wam_ros.model.devices import choose_device
 from wam_ros.model.scan import choose_kernel, use_kernel
 from wam_ros.model.weight_files import Weights, load_weights
@@ -59,7 +60,7 @@ class Matcher:
     polish: refine the matches by photometric alignment at the images' own resolution.
     threads: CPU threads; None leaves torch's setting alone.
     kernel: the selective scan's: "auto", "reference", "cpu", "triton" or "mamba".
-    precision: "float32", "half", or "auto" for half wherever the device computes it natively.
+    precision: "float32", "half", or "auto" for half on a GPU and float32 on a CPU.
     """
 
     def __init__(
@@ -86,7 +87,8 @@ class Matcher:
         loaded = weights if isinstance(weights, Weights) else load_weights(locate_weights(weights))
         self._size = loaded.size if size == "auto" else None if size is None else int(size)
         self._polish, self._threads, self._kernel = polish, threads, choose_kernel(where, kernel)
-        self._engine = Engine(loaded, where)
+        self._half = precision == "half" or (precision == "auto" and where.type == "cuda")
+        self._engine = StaticEngine(loaded, where, torch.float16) if self._half else Engine(loaded, where)
         _log.info(
             "matcher: %s", ", ".join(f"{key} {value}" for key, value in list(self.describe().items())[1:])
         )
@@ -99,6 +101,7 @@ class Matcher:
             "preset": engine.network.preset.name,
             "device": str(engine.device),
             "kernel": f"cpu ({native.instructions()})" if self._kernel == "cpu" else self._kernel,
+            "precision": "half" if self._half else "float32",
         }
 
     def __call__(self, image0: np.ndarray, image1: np.ndarray) -> Matches:
@@ -153,5 +156,12 @@ class Matcher:
     def _running(self) -> Iterator[None]:
         if self._threads and torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
-        with torch.inference_mode(), use_kernel(self._kernel):
-            yield
+        with contextlib.ExitStack() as stack, torch.inference_mode(), use_kernel(self._kernel):
+            if self._engine.device.type == "cuda":
+                stack.enter_context(torch.backends.cudnn.flags(True, benchmark=self._half, allow_tf32=False))
+            try:
+                yield
+            except torch.cuda.OutOfMemoryError as error:
+                raise GpuMemoryError(
+                    f"{self._engine.device} ran out of memory: free some, set a smaller size, or use the CPU"
+                ) from error

@@ -1,6 +1,6 @@
 """The whole network, in the stages that training and matching share. Attribute names are the checkpoint's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -29,6 +29,14 @@ class Features:
     def tensors(self) -> list[Tensor]:
         anchors = vars(self.anchors).values() if self.anchors else ()
         return [tensor for tensor in (self.quarter, self.coarse, self.mask, *anchors) if tensor is not None]
+
+    @classmethod
+    def of(cls, tensors: Sequence[Tensor]) -> "Features":
+        """The inverse of `tensors`. A mask brings the anchors' `occupied` with it."""
+        quarter, coarse, *rest = tensors
+        if len(rest) % 2 or len(rest) == 4:
+            return cls(quarter, coarse, Anchors(*rest[1:]) if rest[1:] else None, rest[0])
+        return cls(quarter, coarse, Anchors(rest[0], rest[1], None) if rest else None, None)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Features":
         anchors = self.anchors

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,8 +14,7 @@ from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
 from wam_ros.frontend.intake import Intake
 from wam_ros.geometry import camera, rigid
-from wam_ros.io.source import Source, SourceOptions
-from wam_ros.io.sources import open_source
+from wam_ros.io.source import Source
 from wam_ros.training.batch import PairSource, PosedImage
 
 _MOST_VIEWS = 800  # they stay in memory
@@ -29,18 +27,8 @@ _PROBES = 200  # points of each view that measure overlap
 _log = logging.getLogger(__name__)
 
 
-def recording_pairs(
-    source: Path, size: int, poses: Path | None = None, calibration: Path | None = None
-) -> tuple[PairSource, PairSource]:
-    """Pairs to train on, and held-out pairs from the last fifth. `poses` is a TUM file or a bag's topic."""
-    config = Config().with_values({"input.calibration": str(calibration or "")})
-    return source_pairs(
-        open_source(source, config, SourceOptions(ground_truth=str(poses) if poses else None)), size
-    )
-
-
 def source_pairs(source: Source, size: int) -> tuple[PairSource, PairSource]:
-    """The same, from a recording that is already open."""
+    """Pairs to train on, and held-out pairs from the last fifth."""
     if source.mode == "mono":
         raise WamError(
             f"{source.path}: training needs depth or a right camera, and this recording has neither"

@@ -74,6 +74,9 @@ def use_kernel(name: str) -> Iterator[None]:
         _forced.reset(token)
 
 
+def active_kernel(device: torch.device) -> str:
+    return choose_kernel(device, _forced.get()) if ops.tuned() else "reference"
+
+
 def selective_scan(u: Tensor, step: Tensor, decay: Tensor, b: Tensor, c: Tensor, skip: Tensor) -> Tensor:
-    name = choose_kernel(u.device, _forced.get()) if ops.tuned() else "reference"
-    return kernel_function(name)(u, step, decay, b, c, skip)
+    return kernel_function(active_kernel(u.device))(u, step, decay, b, c, skip)

@@ -1,0 +1,49 @@
+"""Every build of the compiled kernels against torch's own operators, through the whole network."""
+
+import numpy as np
+import pytest
+import torch
+from room_views import room_pair, share_found_again
+
+from wam_ros import Matcher
+from wam_ros.core import native
+from wam_ros.model import ops
+from wam_ros.model.weight_files import load_weights
+from wam_ros.model.weight_sources import BUNDLED
+
+
+@pytest.fixture(params=native.supported_instructions())
+def every_build(request, monkeypatch):
+    monkeypatch.setattr(native, "instructions", lambda: request.param)
+
+
+def test_gradients(every_build):
+    network = load_weights(BUNDLED).network
+    images = torch.randn(4, 56, 72, 1, generator=torch.Generator().manual_seed(0))
+
+    def gradients():
+        first, second = network.encode(images[:2]), network.encode(images[2:])
+        x0, x1 = network.wam(first, second)
+        tokens = network.inter_fpn(first.quarter, x0).flatten(0, 2)[:2000].view(40, 50, -1)
+        loss = network.coarse_matching(x1).sin().mean() + network.fine_enc(tokens).sin().mean()
+        named = {name: value for name, value in network.named_parameters() if "fine_matching" not in name}
+        return loss, dict(zip(named, torch.autograd.grad(loss, list(named.values())), strict=True))
+
+    loss, found = gradients()
+    with ops.plain_torch():
+        true_loss, true = gradients()
+    torch.testing.assert_close(loss, true_loss, atol=1e-5, rtol=1e-4)
+    for name in true:
+        assert (found[name] - true[name]).norm() < 5e-3 * true[name].norm() + 1e-7, name
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_matches(every_build, threads):
+    usual, (image0, image1, _) = torch.get_num_threads(), room_pair((328, 232))
+    matcher = Matcher(device="cpu", size=None, polish=False, threads=threads)
+    found = matcher(image0, image1[:200])
+    with ops.plain_torch():
+        true = matcher(image0, image1[:200])
+    torch.set_num_threads(usual)
+    assert len(true) > 100 and np.isclose(len(found), len(true), rtol=0.01)
+    assert share_found_again(true, found, 0.01) > 0.99

@@ -1,0 +1,110 @@
+import os
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+from scans import assert_scans_right, stepwise
+
+from wam_ros.core.errors import WamError
+from wam_ros.model import scan
+
+CPU = torch.device("cpu")
+SUPPORT = Path(__file__).parents[1] / "support"
+
+
+def in_new_process(script, **variables):
+    """Triton decides between its interpreter and its compiler when it is imported."""
+    pytest.importorskip("triton")
+    environment = {**os.environ, "PYTHONPATH": str(SUPPORT), **variables}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("kernel", ["reference", "cpu"])
+@pytest.mark.parametrize("shape", [(1, 1, 16, 4), (2, 77, 64, 4), (1, 150, 40, 8), (3, 9, 5, 3)])
+def test_values_and_gradients(kernel, shape):
+    assert_scans_right(scan.kernel_function(kernel), *shape)
+
+
+def test_triton_in_its_interpreter():
+    script = """
+import torch
+from scans import assert_scans_right
+from wam_ros.matching import coarse, triton_coarse
+from wam_ros.model.scan import triton_scan
+
+assert_scans_right(triton_scan.scan, 1, 140, 16, 8)
+assert_scans_right(triton_scan.scan, 2, 5, 40, 3)
+torch.manual_seed(0)
+own, other = torch.randn(100, 48).half(), torch.randn(150, 48).half()
+other[140] = other[3] = own[0]
+for rival in (None, 15.0):
+    torch.testing.assert_close(triton_coarse.one_way(own, other, rival), coarse.one_way(own, other, rival))
+print("equal")
+"""
+    assert in_new_process(script, TRITON_INTERPRET="1") == "equal\n"
+
+
+def test_triton_compiles_for_jetson_orin_and_h100(tmp_path):
+    script = """
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from wam_ros.matching import triton_coarse as coarse
+from wam_ros.model.scan import triton_scan as scan
+
+def build(kernel, types, constants, **options):
+    signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
+    source = ASTSource(kernel, signature, dict(zip(kernel.arg_names[len(types):], constants)))
+    for capability in (87, 90):
+        built = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+        print(len(built.asm["cubin"]) > 0 and built.metadata.shared < 160_000)
+
+half, single = "*fp16", "*fp32"
+for stage, fused, kind in ((0, True, half), (1, True, half), (2, False, single)):
+    types = [kind, kind, single, kind, kind, kind, single, single, kind, "i32", "i32", "i32"]
+    build(scan.sweep, types, [stage, fused, scan.CHUNK, scan.CHANNELS, 8], num_warps=1)
+build(scan.join, [single, single, "i32", "i32"], [128])
+types = [half, half, "*i64", single, "i32", "i32", "i32", "fp32"]
+build(coarse.best_of_rows, types, [coarse.ROWS, coarse.COLUMNS, 256], num_stages=2)
+"""
+    assert in_new_process(script, TRITON_CACHE_DIR=str(tmp_path)).split() == ["True"] * 10
+
+
+@pytest.fixture
+def install_mamba(monkeypatch):
+    def forget():
+        scan.kernel_function.cache_clear()
+        scan.choose_kernel.cache_clear()
+        sys.modules.pop("wam_ros.model.scan.mamba_scan", None)
+
+    def install(function):
+        forget()
+        module = types.SimpleNamespace(selective_scan_fn=function)
+        monkeypatch.setitem(sys.modules, "mamba_ssm.ops.selective_scan_interface", module)
+
+    yield install
+    forget()
+
+
+def test_mamba_ssm_gets_its_documented_layout(install_mamba):
+    def documented(u, delta, a, b, c, d=None, z=None, delta_bias=None, delta_softplus=False):
+        assert delta_softplus and z is None and delta_bias is None
+        return stepwise(u.mT, delta.mT, a, b.mT, c.mT, d).mT
+
+    install_mamba(documented)
+    assert_scans_right(scan.kernel_function(scan.choose_kernel(CPU, "mamba")), 2, 30, 16, 4)
+
+
+def test_a_kernel_that_imports_but_is_wrong_or_broken_is_not_used(install_mamba, monkeypatch, caplog):
+    install_mamba(lambda u, *rest, **options: u)
+    with pytest.raises(WamError, match=r"'mamba'.*differs from the reference"):
+        scan.choose_kernel(CPU, "mamba")
+    install_mamba(None)
+    monkeypatch.setitem(scan._PREFERENCE, "cpu", ("mamba", "cpu"))
+    assert scan.choose_kernel(CPU) == "cpu"
+    assert "'mamba' does not work" in caplog.text

@@ -1,0 +1,76 @@
+"""The matcher that a configuration asks for, which moves to the CPU if the GPU's memory runs out."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from wam_ros import matching
+from wam_ros.core.config import MatcherConfig
+from wam_ros.core.errors import GpuMemoryError
+from wam_ros.matching.interface import Encoding, Matches, PairMatcher
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+
+
+def configured_matcher(options: MatcherConfig, live: bool) -> PairMatcher:
+    # Live, one core is left to the tracker: torch's threads spin while they wait for each other.
+    spare_cores = max(1, min((os.cpu_count() or 1) - 1, 4)) if live else None
+    threads = options.threads or spare_cores
+
+    def on(device: str) -> PairMatcher:
+        return matching.create_matcher(
+            options.name, options.weights, device, options.size or "auto", options.polish, threads=threads
+        )
+
+    first = on(options.device)
+    return first if first.describe()["device"] == "cpu" else _WithFallback(first, lambda: on("cpu"))
+
+
+@dataclass
+class _Reencodable:
+    image: np.ndarray
+    maker: PairMatcher
+    encoding: Encoding
+
+    @property
+    def nbytes(self) -> int:
+        return self.encoding.nbytes
+
+    @property
+    def descriptors(self) -> np.ndarray:
+        return self.encoding.descriptors
+
+
+class _WithFallback:
+    def __init__(self, first: PairMatcher, make_second: Callable[[], PairMatcher]) -> None:
+        self._matcher, self._make_second = first, make_second
+
+    def encode(self, image: np.ndarray) -> _Reencodable:
+        return self._attempt(lambda: _Reencodable(image, self._matcher, self._matcher.encode(image)))
+
+    def match(self, encoding0: _Reencodable, encoding1: _Reencodable) -> Matches:
+        return self._attempt(lambda: self._matcher.match(self._current(encoding0), self._current(encoding1)))
+
+    def __call__(self, image0: np.ndarray, image1: np.ndarray) -> Matches:
+        return self.match(self.encode(image0), self.encode(image1))
+
+    def describe(self) -> dict[str, str]:
+        return self._matcher.describe()
+
+    def _current(self, kept: _Reencodable) -> Encoding:
+        if kept.maker is not self._matcher:
+            kept.maker, kept.encoding = self._matcher, self._matcher.encode(kept.image)
+        return kept.encoding
+
+    def _attempt(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        except GpuMemoryError:
+            _log.warning("%s ran out of memory: matching goes on on the CPU", self.describe()["device"])
+            self._matcher = self._make_second()
+            return work()

@@ -1,0 +1,109 @@
+"""The selective scan in Triton. Chunks are scanned side by side, joined, and scanned again from their entry."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from torch import Tensor
+
+CHUNK, CHANNELS = 64, 32  # the steps and channels of one program
+
+
+@triton.jit
+def sweep(  # type: ignore[no-untyped-def]
+    u, step, decay, b, c, skip, states, fades, out, length, width, count,
+    STAGE: tl.constexpr, FUSED: tl.constexpr, CHUNK: tl.constexpr, CHANNELS: tl.constexpr, STATES: tl.constexpr,
+):  # fmt: skip
+    """Stage 0 writes a chunk's end state and its fade. Stage 1 writes y, stage 2 every state.
+
+    Without FUSED, `step` is Δ itself and `u` is already multiplied by it.
+    """
+    chunk, image = tl.program_id(0), tl.program_id(2).to(tl.int64)
+    k, n = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS), tl.arange(0, STATES)
+    cell, real = k[:, None] * count + n[None, :], (k < width)[:, None] & (n < count)[None, :]
+    slot = (image * tl.num_programs(0) + chunk) * width * count + cell
+    rate = tl.load(decay + cell, real, 0).to(tl.float32)
+    passed = tl.load(skip + k, k < width, 0).to(tl.float32)
+    state = tl.load(states + slot, real & (STAGE > 0), 0)
+    elapsed = tl.zeros((CHANNELS,), tl.float32)
+    for i in range(CHUNK):
+        live, t = chunk * CHUNK + i < length, image * length + chunk * CHUNK + i
+        x = tl.load(u + t * width + k, live & (k < width), 0).to(tl.float32)
+        delta = tl.load(step + t * width + k, live & (k < width), 0).to(tl.float32)
+        drive = x
+        if FUSED:
+            delta = tl.maximum(delta, 0) + tl.log(1 + tl.exp(-tl.abs(delta)))
+            drive = delta * x
+        into = tl.load(b + t * count + n, live & (n < count), 0).to(tl.float32)
+        state = tl.exp(delta[:, None] * rate) * state + drive[:, None] * into[None, :]
+        elapsed += delta
+        if STAGE == 1:
+            read = tl.load(c + t * count + n, live & (n < count), 0).to(tl.float32)
+            tl.store(out + t * width + k, tl.sum(state * read[None, :], 1) + passed * x, live & (k < width))
+        if STAGE == 2:
+            tl.store(out + t * width * count + cell, state, live & real)
+    if STAGE == 0:
+        tl.store(states + slot, state, real)
+        tl.store(fades + slot, tl.exp(elapsed[:, None] * rate), real)
+
+
+@triton.jit
+def join(states, fades, chunks, size, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+    """Replaces each chunk's end state by its entry state."""
+    cell = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    entry = tl.zeros((BLOCK,), tl.float32)
+    for chunk in range(chunks):
+        slot = (tl.program_id(1).to(tl.int64) * chunks + chunk) * size + cell
+        end, fade = tl.load(states + slot, cell < size, 0), tl.load(fades + slot, cell < size, 0)
+        tl.store(states + slot, entry, cell < size)
+        entry = fade * entry + end
+
+
+def _run(inputs: tuple[Tensor, ...], history: bool) -> Tensor:
+    """y (B, L, K), or with `history` the states (B, L, K, N) of the plain recurrence."""
+    inputs = tuple(tensor.contiguous() for tensor in inputs)
+    u, decay = inputs[0], inputs[2]
+    (batch, length, width), count = u.shape, decay.shape[1]
+    chunks = triton.cdiv(length, CHUNK)
+    states, fades = u.new_empty(2, batch, chunks, width, count, dtype=torch.float32)
+    out = states.new_empty(*u.shape, count) if history else torch.empty_like(u)
+    launch = sweep[chunks, triton.cdiv(width, CHANNELS), batch]
+    arguments = *inputs, states, fades, out, length, width, count
+    shape = not history, CHUNK, CHANNELS, triton.next_power_of_2(count)
+    with torch.cuda.device_of(u):
+        launch(*arguments, 0, *shape, num_warps=1)
+        join[triton.cdiv(width * count, 128), batch](states, fades, chunks, width * count, 128)
+        launch(*arguments, 1 + history, *shape, num_warps=1)
+    return out
+
+
+class _Scan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(*inputs)
+        return _run(inputs, history=False)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        """The states are computed again. Their gradients obey the same recurrence, backwards in time."""
+        u, step, decay, b, c, skip, to_y = (tensor.float() for tensor in (*ctx.saved_tensors, gradient))
+        delta = F.softplus(step)
+        drive, later = delta * u, F.pad(delta[:, 1:], (0, 0, 0, 1))
+        states = _run((drive, delta, decay, b, b, skip), history=True)
+        to_states = _run((to_y.flip(1), later.flip(1), decay, c.flip(1), c, skip), history=True).flip(1)
+        to_drive = (to_states * b[:, :, None]).sum(3)
+        to_exponent = to_states * (states - drive[..., None] * b[:, :, None])
+        return (
+            to_drive * delta + to_y * skip,
+            ((to_exponent * decay).sum(3) + to_drive * u) * step.sigmoid(),
+            (to_exponent * delta[..., None]).sum((0, 1)),
+            (to_states * drive[..., None]).sum(2),
+            (states * to_y[..., None]).sum(2),
+            (to_y * u).sum((0, 1)),
+        )
+
+
+def scan(u: Tensor, step: Tensor, decay: Tensor, b: Tensor, c: Tensor, skip: Tensor) -> Tensor:
+    return _Scan.apply(u, step, decay, b, c, skip)
