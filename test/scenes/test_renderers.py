@@ -46,4 +46,4 @@ def test_warping_there_and_back_returns():
     there = warp(batch, pairs, points)
     back = warp(batch, pairs.flip(1), there.points)
     assert there.seen.float().mean() > 0.1 and not (there.seen & there.unseen).any()
-    assert (back.points - points).norm(dim=-1)[there.seen].quantile(0.95) < 0.5
+    assert (back.points - points).norm(dim=-1)[there.seen].median() < 0.2  # depth is the nearest pixel's

@@ -26,24 +26,25 @@ def sweep(  # type: ignore[no-untyped-def]
     slot = (image * tl.num_programs(0) + chunk) * width * count + cell
     rate = tl.load(decay + cell, real, 0).to(tl.float32)
     passed = tl.load(skip + k, k < width, 0).to(tl.float32)
-    state = tl.load(states + slot, real & (STAGE > 0), 0)
+    state = tl.zeros((CHANNELS, STATES), tl.float32) if STAGE == 0 else tl.load(states + slot, real, 0)
     elapsed = tl.zeros((CHANNELS,), tl.float32)
     for i in range(CHUNK):
         live, t = chunk * CHUNK + i < length, image * length + chunk * CHUNK + i
-        x = tl.load(u + t * width + k, live & (k < width), 0).to(tl.float32)
-        delta = tl.load(step + t * width + k, live & (k < width), 0).to(tl.float32)
+        has_k, has_n = k < tl.where(live, width, 0), n < tl.where(live, count, 0)
+        x = tl.load(u + t * width + k, has_k, 0).to(tl.float32)
+        delta = tl.load(step + t * width + k, has_k, 0).to(tl.float32)
         drive = x
         if FUSED:
             delta = tl.maximum(delta, 0) + tl.log(1 + tl.exp(-tl.abs(delta)))
             drive = delta * x
-        into = tl.load(b + t * count + n, live & (n < count), 0).to(tl.float32)
+        into = tl.load(b + t * count + n, has_n, 0).to(tl.float32)
         state = tl.exp(delta[:, None] * rate) * state + drive[:, None] * into[None, :]
         elapsed += delta
         if STAGE == 1:
-            read = tl.load(c + t * count + n, live & (n < count), 0).to(tl.float32)
-            tl.store(out + t * width + k, tl.sum(state * read[None, :], 1) + passed * x, live & (k < width))
+            read = tl.load(c + t * count + n, has_n, 0).to(tl.float32)
+            tl.store(out + t * width + k, tl.sum(state * read[None, :], 1) + passed * x, has_k)
         if STAGE == 2:
-            tl.store(out + t * width * count + cell, state, live & real)
+            tl.store(out + t * width * count + cell, state, has_k[:, None] & has_n[None, :])
     if STAGE == 0:
         tl.store(states + slot, state, real)
         tl.store(fades + slot, tl.exp(elapsed[:, None] * rate), real)
