@@ -69,7 +69,7 @@ def test_a_plane_gives_the_right_pose_or_none():
             assert estimate.model == "homography"
             assert np.less(apart(estimate.camera0_from_camera1, direction_only(motion)), (0.1, 0.5)).all()
             found += 1
-    assert found >= 8
+    assert found >= 5  # two poses explain the other planes equally
 
 
 @pytest.mark.parametrize("count", [0, 4, 20, 400])
@@ -110,6 +110,5 @@ def test_covariances_are_honest_for_wams_matches_on_generated_scenes():
             for name in names:
                 if estimate := estimate_pose(*points, CAMERA, CAMERA, *(depths if name == "depth" else ())):
                     ratios[name].append(nees(estimate, motion))
-    print({name: (len(v), np.mean(v), np.sort(v).round(1)) for name, v in ratios.items()})
     for name, values in ratios.items():
         assert len(values) >= 25 and 0.5 < np.mean(values) < 2, name

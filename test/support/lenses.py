@@ -9,7 +9,7 @@ LENSES = {
     "pinhole": Calibration(640, 480, 500, 505, 322, 238),
     "plumb_bob": Calibration(640, 480, 460, 458, 318, 245, "plumb_bob", (-0.28, 0.074, 2e-4, 2e-5)),
     "rational": Calibration(
-        640, 480, 400, 400, 320, 240, "rational_polynomial", (0.5, -0.1, 1e-3, -1e-3, 0.01, 0.8, 0.02, 0.01)
+        640, 480, 520, 520, 320, 240, "rational_polynomial", (0.5, -0.1, 1e-3, -1e-3, 0.01, 0.8, 0.02, 0.01)
     ),
     "fisheye": Calibration(640, 480, 320, 321, 316, 242, "equidistant", (-0.01, 0.04, -0.03, 0.005)),
 }

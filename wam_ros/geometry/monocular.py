@@ -39,6 +39,7 @@ def monocular_pose(
     if pose is None:
         return None
 
+    pose, sigma = _sharpest(pose, sigma, rays0[agree], rays1[agree], max_error)
     model: Model = "essential"
     tolerance = max(0.3 / focal_px, 3.5 * sigma)
     plane = minimal.homography(rays0[agree], rays1[agree], tolerance)
@@ -67,11 +68,23 @@ def rotation_only(
     pose = make_pose(rotation, (0, 0, 0))
     jacobian = reproject_rays(invert(pose), rays0[inliers], np.zeros(inliers.sum())).by_pose()[:, :2, :3]
     rows = jacobian.reshape(-1, 3)
-    variance = max(float(np.mean(error[inliers] ** 2)) / 2, (MIN_SIGMA_PX / focal_px) ** 2)
+    variance = max(float(np.median(error[inliers] ** 2)) / np.log(4), (MIN_SIGMA_PX / focal_px) ** 2)
     covariance = np.eye(6) * UNKNOWN_VARIANCE
     covariance[:3, :3] = 1.5 * variance * np.linalg.inv(rows.T @ rows + 1e-9 * np.eye(3))
     unknown = InverseDepths.unknown(len(rays0))
     return PoseEstimate(pose, covariance, Scale.ROTATION_ONLY, "rotation", inliers, unknown, unknown)
+
+
+def _sharpest(
+    pose: np.ndarray, sigma: float, rays0: np.ndarray, rays1: np.ndarray, max_error: float
+) -> tuple[np.ndarray, float]:
+    """With little parallax, wrong poses too fit within a tolerance far above the noise. A tight one tells."""
+    other = minimal.relative_pose(rays0, rays1, 1.5 * sigma) if 0 < 4 * sigma < max_error else None
+    if other is None:
+        return pose, sigma
+    errors = [minimal.triangulate(each, rays0, rays1)[1] for each in (pose, other)]
+    before, after = (np.log1p((error / sigma) ** 2).sum() for error in errors)
+    return (other, robust_sigma(errors[1])) if after < before else (pose, sigma)
 
 
 def _pose_from_plane(

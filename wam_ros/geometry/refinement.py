@@ -63,6 +63,12 @@ class _Linearisation:
         self.gradients = (self.residual[:, None] @ by_pose)[:, 0]
         self._by_pose = by_pose
 
+    def each_information(self, weight: np.ndarray) -> np.ndarray:
+        """(N, 36): the terms that `information` sums."""
+        kept = self._by_pose.transpose(0, 2, 1) @ self._by_pose
+        lost = self.coupling[:, :, None] * (self.coupling / self.depth_information[:, None])[:, None]
+        return (kept - lost).reshape(-1, 36) * weight[:, None]
+
     def information(self, weight: np.ndarray) -> np.ndarray:
         rows = (self._by_pose * np.sqrt(weight)[:, None, None]).reshape(-1, 6)
         return rows.T @ rows - (self.coupling.T * (weight / self.depth_information)) @ self.coupling
@@ -95,12 +101,15 @@ def refine(
             break
 
     system = _Linearisation(views, pose, inverse_depth, ray_sigma)
-    covariance = covariance * _inflation(
-        views.rays1, system.gradients * weight[:, None], covariance, free_length
-    )
+    regions = _regions(views.rays1)
+    sums = regions @ (system.gradients * weight[:, None])
     if free_length:
         direction = _along_translation(pose)
+        shifts = _shifts_without(regions @ system.each_information(weight), sums, direction)
+        covariance = covariance * _inflation(sums, covariance, 5) + shifts.T @ shifts
         covariance = covariance + _LENGTH_VARIANCE * np.outer(direction, direction)
+    else:
+        covariance = covariance * _inflation(sums, covariance, 6)
     sigma = system.depth_information**-0.5
     view = system.view
     return Fit(
@@ -122,22 +131,31 @@ def _along_translation(pose: np.ndarray) -> np.ndarray:
 
 def _inverse(information: np.ndarray, held: np.ndarray | None) -> np.ndarray:
     """The covariance, with the direction `held` kept still."""
-    information = information + np.diag(1e-6 + 1e-12 * np.diag(information))
+    information = information + np.eye(6) * (1e-6 + 1e-12 * information)
     if held is None:
         return np.linalg.inv(information)
     basis = np.linalg.svd(held[None])[2][1:]
     return basis.T @ np.linalg.inv(basis @ information @ basis.T) @ basis
 
 
-def _inflation(rays: np.ndarray, gradients: np.ndarray, covariance: np.ndarray, free_length: bool) -> float:
-    """How much more the image's regions disagree about the pose than independent errors would make them.
+def _regions(rays: np.ndarray) -> np.ndarray:
+    """(regions, N) of 0 and 1: which matches lie in each part of the image."""
+    low, span = rays.min(axis=0), np.ptp(rays, axis=0) + 1e-9
+    cell = ((rays - low) / span * _CELLS).astype(int).clip(0, _CELLS - 1) @ (1, _CELLS)
+    return (cell == np.arange(_CELLS**2)[:, None]).astype(float)
+
+
+def _inflation(sums: np.ndarray, covariance: np.ndarray, freedom: int) -> float:
+    """How much more the regions' gradients disagree about the pose than independent errors would make them.
 
     Neighbouring matches share pixels and depth errors, so their number overstates what they know.
     """
-    low, span = rays.min(axis=0), np.ptp(rays, axis=0) + 1e-9
-    cell = ((rays - low) / span * _CELLS).astype(int).clip(0, _CELLS - 1) @ (1, _CELLS)
-    sums = (cell == np.arange(_CELLS**2)[:, None]) @ gradients
-    freedom, cells = 5 if free_length else 6, np.count_nonzero(sums[:, 0])
-    scatter = np.sum(sums @ covariance * sums) / freedom
+    cells, scatter = np.count_nonzero(sums[:, 0]), np.sum(sums @ covariance * sums) / freedom
     # The fit itself absorbs part of each cell's error, and the robust kernel flattens the cost.
     return 1.5 * max(1.0, float(scatter) * cells / max(cells - freedom, 1))
+
+
+def _shifts_without(informations: np.ndarray, sums: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """(regions, 6): how the pose would move without each region. One near object often decides a direction."""
+    rest = (informations.sum(axis=0) - informations).reshape(-1, 6, 6)
+    return (_inverse(rest, held) @ sums[:, :, None])[:, :, 0]

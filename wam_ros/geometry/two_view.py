@@ -10,6 +10,8 @@ from wam_ros.geometry.with_depth import metric_pose
 
 __all__ = ["PoseEstimate", "estimate_pose"]
 
+_MAX_TURN_SIGMA_RAD = 0.2
+
 
 def estimate_pose(
     points0: np.ndarray,
@@ -34,4 +36,6 @@ def estimate_pose(
     )
     estimate = metric_pose(rays0, rays1, depth0, depth1, focal, max_error_px, min_inliers)
     estimate = estimate or monocular_pose(rays0, rays1, focal, max_error_px, min_inliers)
-    return estimate and estimate.scattered(usable)
+    if estimate is None or np.trace(estimate.covariance[:3, :3]) > _MAX_TURN_SIGMA_RAD**2:
+        return None
+    return estimate.scattered(usable)

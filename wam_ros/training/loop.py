@@ -48,6 +48,7 @@ class Budget:
 def train(recipe: Recipe, budget: Budget, folder: Path, half_precision: bool = False) -> Progress:
     """Writes `last.safetensors`, the state to resume from and, with validation, `best.safetensors`."""
     _keep_freed_memory()
+    torch.set_flush_denormal(True)
     device = next(recipe.objective.parameters()).device
     rank = process_rank()
     progress = restore_state(folder, recipe.objective, recipe.optimisers)
