@@ -67,7 +67,7 @@ def test_every_stage(checkpoint, either_path, letter):
     xs = [x + network.position(*x.shape[1:3], mask) for x, mask in zip(xs, masks, strict=True)]
     check("posenc", xs, 1e-4)
     for number, layer in enumerate(network.wam.layers):
-        if number % 3 == 1:
+        if number % 3 == 1:  # anchor cross attention
             xs = layer(*xs, *map(layer.gather, xs, masks))
         else:
             xs = list(map(layer, xs, masks))

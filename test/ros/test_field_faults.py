@@ -181,15 +181,7 @@ def test_a_covered_lens_is_lost_and_tracking_resumes(bench):
     before, black = bench.seen.messages["odometry"][-1], recode("image", "rgb8", np.zeros_like)
     assert all(map(is_lost, bench.fly([6, 7], black)))
     bench.says("tracking is lost", meanwhile=lambda: bench.send(7, black))
-    for i, a in zip((8, 9), bench.fly([8, 9])):
-        print(
-            i,
-            (np.linalg.inv(true_motion(5, i)) @ motion(before, a))[:3, 3],
-            [
-                (k.id % 1000, k.segment % 1000, stamp_ns(k) - bench.now_ns)
-                for k in bench.seen.messages["keyframes"][-3:]
-            ],
-        )  # DBG
+    a = bench.fly([8, 9])[-1]
     assert_close(motion(before, a), true_motion(5, 9), 0.03, 0.7)
 
 

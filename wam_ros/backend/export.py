@@ -10,7 +10,7 @@ from wam_ros.geometry.similarity import rigid_part, scale_of
 
 
 def write_g2o(backend: Backend, path: str | Path) -> None:
-    """SE(3) vertices and accepted edges, in the map's units. g2o's ids are 32-bit, so vertices count from 0."""
+    """SE(3) vertices and accepted edges, in the map's units. Vertices count from 0: g2o's ids are 32-bit."""
     maps = backend.maps()
     vertex = {key: index for index, key in enumerate(key for members in maps for key in members)}
     lines = [f"VERTEX_SE3:QUAT {index} {_pose_text(backend.pose(key))}" for key, index in vertex.items()]

@@ -1,4 +1,4 @@
-"""The front end's own rough map: which old keyframes to try against a new one, and which loops are possible."""
+"""The front end's own rough map: which old keyframes to try on a new one, and which loops are possible."""
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Atlas:
         return self.network.allows(self.network.path(first, second), Measurement.of(pose))
 
     def candidates(self, view: View, descriptors: np.ndarray, count: int, previous: int | None) -> list[int]:
-        """Alternately the most alike and the nearest. `previous` is the keyframe before, if its link failed."""
+        """By turns the most alike and the nearest. `previous` is the keyframe before, if its link failed."""
         keys = np.array(self.places.keys, np.int64)
         network, newest = self.network, min(view.oldest_shared(_SHARED_TRACKS), view.id - _RECENT)
         connected = np.array([network.connected(view.id, key) for key in self.places.keys], bool)
@@ -61,7 +61,7 @@ class Atlas:
         return list(dict.fromkeys(mixed))[:count]
 
     def _view_distance(self, view: View, keys: np.ndarray) -> np.ndarray:
-        """How far each keyframe's line of sight passes from the scene that `view` sees, roughly in radians."""
+        """How far each keyframe's line of sight passes from what `view` sees, roughly in radians."""
         relative = np.linalg.inv(self.network.poses[view.id]) @ np.array(
             [self.network.poses[k] for k in keys.tolist()]
         )

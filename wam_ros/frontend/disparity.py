@@ -20,7 +20,7 @@ _MIN_ROW_SAMPLES = 30
 def refine_disparity(
     left: np.ndarray, right: np.ndarray, pixels: np.ndarray, coarse: np.ndarray
 ) -> np.ndarray:
-    """For smoothed float32 images and (N, 2) float32 pixels of the left one. NaN where a patch does not fit."""
+    """For smoothed float32 images and (N, 2) float32 pixels of the left one. NaN where no patch fits."""
     x, y = pixels[:, :1] + _PATCH[0], pixels[:, 1:] + _PATCH[1]
     template = _patches(left, x, y)
     contrast = np.linalg.norm(template, axis=1, keepdims=True) + 1e-3

@@ -67,7 +67,8 @@ class Intake:
         camera = (shot.calibration, shot.calibrated, frame.right_calibration if shot.metric else None)
         if self._camera not in (None, camera):
             width, height = shot.calibration.size
-            message = f"the camera is now {width}x{height} with fx={shot.calibration.fx:.1f}: starting a new segment"
+            camera = f"{width}x{height} with fx={shot.calibration.fx:.1f}"
+            message = f"the camera is now {camera}: starting a new segment"
             notices.append(Notice("camera_changed", message, "camera_info"))
         self._stamp_ns, self._camera = frame.stamp_ns, camera
         return Verdict(shot, tuple(notices), restart=len(notices) > said)
@@ -96,7 +97,8 @@ class Intake:
                 raise _RefusalError("no_depth", "mode is rgbd, but the frame has no depth in metres", "depth")
             if abs(depth.shape[1] / depth.shape[0] * grey.shape[0] / grey.shape[1] - 1) > 0.02:
                 message = (
-                    f"depth is {depth.shape[1]}x{depth.shape[0]} and the image {grey.shape[1]}x{grey.shape[0]}, "
+                    f"depth is {depth.shape[1]}x{depth.shape[0]} "
+                    f"and the image {grey.shape[1]}x{grey.shape[0]}, "
                     "so they are not registered: use the driver's aligned depth"
                 )
                 raise _RefusalError("depth_shape", message, "depth")

@@ -74,7 +74,7 @@ class Odometer:
         self.anchors = {key: anchor for key, anchor in self.anchors.items() if key >= keyframe}
 
     def _correct(self, keyframe: int, from_reference: np.ndarray) -> None:
-        """Moves the keyframe and all measured after it. The published pose stays, and catches up by itself."""
+        """Moves the keyframe and all measured after it. The published pose catches up by itself."""
         late = self.anchors[keyframe]
         change = (
             late.odom_from_camera

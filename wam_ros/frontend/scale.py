@@ -9,6 +9,7 @@ from wam_ros.core.events import Scale
 from wam_ros.frontend.pairs import Pair
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.geometry.minimal import triangulate
 from wam_ros.geometry.monocular import monocular_pose
 from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
 from wam_ros.geometry.with_depth import MIN_DEPTHS, metric_pose, scaled_pose
@@ -16,6 +17,7 @@ from wam_ros.geometry.with_depth import MIN_DEPTHS, metric_pose, scaled_pose
 UNKNOWN_LOG_SCALE_VARIANCE = 0.25  # a new scene is taken to be about as deep as the last
 
 _DRIFT_PER_KEYFRAME = 0.01
+_BLUNTER = 1.25  # epipolar errors this many times larger mark a wrong pose
 _LENIENCIES = (1.0, 2.0, 4.0)
 
 
@@ -45,10 +47,8 @@ def estimate_pair(pair: Pair, min_inliers: int, leniency: float = 1.0) -> PoseEs
     inherited = scaled_pose(pair.rays0, pair.rays1, known0, *limits)
     if shot.metric:
         return inherited and dataclasses.replace(inherited, scale=Scale.METRIC)
-    if inherited and inherited.inlier_count > 0.8 * len(pair):
-        return inherited
     free = monocular_pose(pair.rays0, pair.rays1, *limits)
-    if free is None or (inherited and inherited.inlier_count > 0.85 * free.inlier_count):
+    if free is None or (inherited and not _overrules(free, inherited, pair)):
         return inherited
     return (
         _in_units(free, known0, pair.view0.typical_inverse_depth)
@@ -80,6 +80,15 @@ def scale_between(pair: Pair, estimate: PoseEstimate) -> tuple[float, float] | N
     logs = np.log(own.depths.value[nearest] / estimate.depths1.value[sharp])[close]
     centre = float(np.median(logs))
     return float(np.exp(centre)), _DRIFT_PER_KEYFRAME**2 + (robust_sigma(logs - centre) / 3) ** 2
+
+
+def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
+    """A few or wrong inherited depths can hold a pose degrees off, and within the tolerance all the same."""
+    if free.scale != Scale.DIRECTION_ONLY or inherited.inlier_count <= 0.85 * free.inlier_count:
+        return inherited.inlier_count <= min(0.85 * free.inlier_count, 0.8 * len(pair))
+    rays = pair.rays0[free.inliers], pair.rays1[free.inliers]
+    errors = [triangulate(each.camera0_from_camera1, *rays)[1] for each in (free, inherited)]
+    return robust_sigma(errors[1]) > _BLUNTER * robust_sigma(errors[0])
 
 
 def _in_units(estimate: PoseEstimate, known0: InverseDepths, typical: float) -> PoseEstimate:

@@ -90,7 +90,7 @@ def _sharpest(
 def _pose_from_plane(
     plane: np.ndarray, on_plane: np.ndarray, rays0: np.ndarray, rays1: np.ndarray, tolerance: float
 ) -> np.ndarray | None:
-    """A plane allows two poses. The wrong one must put points behind a camera, or miss those off the plane."""
+    """A plane allows two poses. The wrong one puts points behind a camera, or misses those off the plane."""
     _, rotations, translations, _ = cv2.decomposeHomographyMat(
         plane * np.sign(np.linalg.det(plane)), np.eye(3)
     )

@@ -156,6 +156,6 @@ def _inflation(sums: np.ndarray, covariance: np.ndarray, freedom: int) -> float:
 
 
 def _shifts_without(informations: np.ndarray, sums: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """(regions, 6): how the pose would move without each region. One near object often decides a direction."""
+    """(regions, 6): how the pose would move without each region. A near object often decides a direction."""
     rest = (informations.sum(axis=0) - informations).reshape(-1, 6, 6)
     return (_inverse(rest, held) @ sums[:, :, None])[:, :, 0]

@@ -106,7 +106,7 @@ def pose_near(
 
 
 def _depth_noise(rays: np.ndarray, differences: np.ndarray) -> float:
-    """Of each view's inverse depths. The rough pose's error tilts their differences, so a plane is removed."""
+    """Of each view's inverse depths. The pose's error tilts their differences, so a plane is removed."""
     terms, rest = homogeneous(rays), differences - np.median(differences)
     for _ in range(2):
         weighted = terms.T / (1 + (rest / (2 * robust_sigma(rest) + 1e-12)) ** 2)

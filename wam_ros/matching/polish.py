@@ -73,7 +73,7 @@ def align(
 
 
 def pyramid(grey: np.ndarray, zoom: float) -> list[np.ndarray]:
-    """Levels for `polish`, down to one below the network's resolution. `zoom` is pixels for each of the network's."""
+    """Levels for `polish`, down to one below the network's resolution. Its pixel is `zoom` pixels wide."""
     levels = [cv2.GaussianBlur(grey, (3, 3), 0.6), cv2.pyrDown(grey)]
     while zoom > 1.7 * 2 ** (len(levels) - 2):
         levels.append(cv2.pyrDown(levels[-1]))

@@ -44,7 +44,7 @@ def network_size(shape: tuple[int, ...], size: int | None) -> tuple[int, int]:
 
 
 def resized(image: np.ndarray, size: tuple[int, int], as_released: bool) -> np.ndarray:
-    """(height, width, 1 or 3). The authors' weights expect Pillow's filter; ours take OpenCV's faster ones."""
+    """(height, width, 1 or 3). The authors' weights expect Pillow's filter; ours, OpenCV's faster ones."""
     if image.shape[1::-1] != size and as_released:
         image = np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
     elif image.shape[1::-1] != size:

@@ -1,4 +1,4 @@
-"""Runs the network with shapes that no match changes, so that a GPU replays it without waiting for the host."""
+"""Runs the network with shapes that no match changes, so that a GPU replays it without the host."""
 
 import copy
 import functools
@@ -19,7 +19,7 @@ _PLACES_STEP = 1024
 
 
 class StaticEngine(Engine):
-    """Fine matching always fills a fixed number of places. If a pair needs more, they grow and it runs again."""
+    """Fine matching fills a fixed number of places. If a pair needs more, they grow and it runs again."""
 
     def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
         network = copy.deepcopy(weights.network)

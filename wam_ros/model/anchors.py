@@ -24,7 +24,7 @@ class Anchors:
 
 
 def to_windows(x: Tensor) -> Tensor:
-    """(B, h, w, C) to (B, N, 64, C). A window is 2×2 blocks of 4×4 cells, and its cells come block by block."""
+    """(B, h, w, C) to (B, N, 64, C). A window is 2×2 blocks of 4×4 cells, listed block by block."""
     batch, h, w, channels = x.shape
     if h % STRIDE or w % STRIDE:
         x = F.pad(x, (0, 0, 0, -w % STRIDE, 0, -h % STRIDE))

@@ -1,5 +1,7 @@
 """The first two stages of ConvNeXt V2, and the position encoding."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -67,7 +69,7 @@ class PositionEncoding(nn.Module):
         super().__init__()
         widths = (2, *preset.position_widths)
         self.encoder = nn.ModuleList()
-        for inputs, outputs in zip(widths, widths[1:], strict=False):
+        for inputs, outputs in pairwise(widths):
             norm = nn.ModuleDict({"ln": nn.LayerNorm(outputs)})
             self.encoder.extend([nn.Conv2d(inputs, outputs, 1), norm, nn.GELU()])
         self.encoder.append(nn.Conv2d(widths[-1], preset.width, 1))

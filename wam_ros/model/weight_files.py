@@ -97,7 +97,8 @@ def _build(path: Path, preset: Preset, state: dict[str, Tensor]) -> WovenAnchorM
     found = {key: value.shape for key, value in state.items()}
     if wrong := sorted(key for key in expected.keys() | found.keys() if expected.get(key) != found.get(key)):
         raise WamError(
-            f"{path}: weights of another model: {len(wrong)} tensors do not fit {preset.name!r}, such as {wrong[0]}"
+            f"{path}: weights of another model: {len(wrong)} tensors do not fit {preset.name!r}, "
+            f"such as {wrong[0]}"
         )
     if broken := [key for key, value in state.items() if not value.isfinite().all()]:
         raise WamError(f"{path}: the weight file is damaged: {broken[0]} is not finite")

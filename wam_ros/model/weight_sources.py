@@ -30,7 +30,7 @@ def locate_weights(name: str | Path) -> Path:
 
 
 def _download(url: str, path: Path) -> None:
-    """The file gets its name only once it is whole and loads, so an interruption leaves nothing to trip over."""
+    """The file gets its name only once it is whole and loads, so an interruption leaves nothing."""
     advice = f"try again, or fetch it elsewhere and save it as {path}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

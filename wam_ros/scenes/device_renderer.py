@@ -113,7 +113,7 @@ class DeviceRenderer:
 
 
 def _surface(solid: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The unit normal and the texture coordinates, in metres, of points that each lie on their row's solid."""
+    """The unit normal and the texture coordinates, in metres, of points, each on its row's solid."""
     axes, half, shape = solid[:, :9].view(-1, 3, 3), solid[:, 12:15], solid[:, 15]
     local = _dot(axes, (points - solid[:, 9:12])[:, None])
     x, y, z = (local / half).abs().unbind(1)

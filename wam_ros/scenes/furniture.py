@@ -1,4 +1,4 @@
-"""Things to fill scenes with. Each stands on z = 0 about its origin; wall fittings lie on y = 0 and face +y."""
+"""Things for scenes. Each stands on z = 0 about its origin; wall fittings lie on y = 0 and face +y."""
 
 import itertools
 

@@ -38,7 +38,7 @@ class Solids:
         return len(self.shapes)
 
     def seen_from(self, world_from_camera: np.ndarray) -> np.ndarray:
-        """(N, 16) float32 rows for the renderers: axes, centre, half extents and shape in the camera's frame."""
+        """(N, 16) float32 rows for renderers: axes, centre, half extents and shape in the camera's frame."""
         rotation, position = world_from_camera[:3, :3], world_from_camera[:3, 3]
         axes = (self.axes.reshape(-1, 3) @ rotation).reshape(-1, 9)
         columns = axes, (self.centres - position) @ rotation, self.halves, self.shapes[:, None]

@@ -44,7 +44,7 @@ def _scatter(rng: Generator, canvas: np.ndarray, count: int, smallest: float) ->
         if kind == "polygon":
             outline = rng.normal((x, y), size, (rng.integers(3, 7), 2))
         elif kind == "curve":
-            outline = (x, y) + np.cumsum(np.cumsum(rng.normal(0, size / 8, (14, 2)), 0), 0)
+            outline = np.array([x, y]) + np.cumsum(np.cumsum(rng.normal(0, size / 8, (14, 2)), 0), 0)
         if kind in ("frame", "curve"):
             cv2.polylines(
                 canvas,

@@ -50,7 +50,7 @@ class Batch:
 def stack_pairs(
     pairs: Sequence[tuple[PosedImage, PosedImage]], device: torch.device, side: int | None = None
 ) -> Batch:
-    """Pads the images at the bottom and right, to a square of `side` or to the smallest size that holds all."""
+    """Pads the images at the bottom and right, to a square of `side` or the least size that holds all."""
     views = [view for pair in pairs for view in pair]
     height, width = (side or max(-(-v.depth_m.shape[k] // CELL_PX) * CELL_PX for v in views) for k in (0, 1))
 

@@ -46,7 +46,7 @@ def ease_start(network: WovenAnchorMatcher) -> None:
 
 
 def load_convnext(network: WovenAnchorMatcher, path: Path) -> None:
-    """Fills the backbone from the first two stages of a ConvNeXt V2 Nano file, as its authors published it."""
+    """Fills the backbone from the first two stages of a ConvNeXt V2 Nano file, as it was published."""
     given, own = read_checkpoint(path, "model"), network.backbone.cnn.state_dict()
     if wrong := [key for key, value in own.items() if key not in given or given[key].shape != value.shape]:
         raise WamError(f"{path}: not ConvNeXt V2 Nano weights: {wrong[0]} is missing or has another shape")

@@ -1,4 +1,4 @@
-"""Muon: momentum, orthogonalised by Newton-Schulz steps. torch has it only from 2.9, and not for convolutions."""
+"""Muon: momentum, orthogonalised by Newton-Schulz steps. torch's own does not take convolutions."""
 
 from collections.abc import Iterable
 

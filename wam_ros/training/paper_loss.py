@@ -47,7 +47,7 @@ def coarse_labels(batch: Batch) -> Tensor:
 
 
 def fine_labels(batch: Batch, pairs: Tensor, centres: Tensor) -> Tensor:
-    """(N, 25, 25) bool: the tokens that map to each other. Window n shows views `pairs[n]` at `centres[n]`."""
+    """(N, 25, 25) bool: tokens that map to each other. Window n shows views `pairs[n]` at `centres[n]`."""
     tokens = torch.arange(TOKENS, device=centres.device)
 
     def nearest(side: int) -> Tensor:

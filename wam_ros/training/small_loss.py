@@ -1,4 +1,4 @@
-"""The loss of the bundled weights: cross entropy with a "no match" class, and fine matching where there is contrast."""
+"""The bundled weights' loss: cross entropy with a "no match" class, and fine matching by contrast."""
 
 from dataclasses import replace
 from typing import Any
@@ -126,11 +126,11 @@ class SmallLoss(Objective):
         return 2 * total / (weight * truth.seen).sum().clamp(min=1), recall
 
     def _fine(self, batch: Batch, pairs: Tensor, tokens: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
-        """`centres` is (P, windows, image, xy). Gives the token pairs' loss and the refiner's error in pixels."""
+        """`centres` is (P, windows, image, xy). Gives the token pairs' loss and the refiner's error."""
         offsets = token_offsets(torch.arange(TOKENS, device=tokens.device))
 
         def across(side: int, own: Tensor) -> tuple[Tensor, Tensor]:
-            """Fine cells (N, M, 2) from one window's centre, to those from the other's; and which are seen."""
+            """Fine cells (N, M, 2) from one window's centre, to those from the other's; which are seen."""
             pixels = centres[:, :, side, None] + 2 * own.unflatten(0, centres.shape[:2])
             moved = warp(batch, pairs.flip(1) if side else pairs, pixels.flatten(1, 2))
             other = (moved.points.view_as(pixels) - centres[:, :, 1 - side, None]) / 2

@@ -1,4 +1,4 @@
-"""The selective scan in Triton. Chunks are scanned side by side, joined, and scanned again from their entry."""
+"""The selective scan in Triton. Chunks are scanned side by side, joined, and rescanned from their entry."""
 
 from typing import Any
 
@@ -14,7 +14,8 @@ CHUNK, CHANNELS = 64, 32  # the steps and channels of one program
 @triton.jit
 def sweep(  # type: ignore[no-untyped-def]
     u, step, decay, b, c, skip, states, fades, out, length, width, count,
-    STAGE: tl.constexpr, FUSED: tl.constexpr, CHUNK: tl.constexpr, CHANNELS: tl.constexpr, STATES: tl.constexpr,
+    STAGE: tl.constexpr, FUSED: tl.constexpr, CHUNK: tl.constexpr, CHANNELS: tl.constexpr,
+    STATES: tl.constexpr,
 ):  # fmt: skip
     """Stage 0 writes a chunk's end state and its fade. Stage 1 writes y, stage 2 every state.
 

@@ -1,0 +1,153 @@
+from dataclasses import replace
+
+import gtsam
+import numpy as np
+import pytest
+from flights import apart, ate, configured, lap
+from room_recordings import stamp, truth
+
+from wam_ros.backend.backend import Backend
+from wam_ros.backend.export import write_g2o
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import GraphEvent, Keyframe, Kind, Odometry, RelativePose, Scale
+from wam_ros.geometry.rigid import from_vector, invert
+
+SIGMAS = np.repeat([0.003, 0.01], 3)
+
+
+def laps(seed, metric=True, count=120):
+    """Twice round the circle, as bare poses. With one camera, each keyframe's unit is 0.3% over the last."""
+    rng, events, odometry = np.random.default_rng(seed), [], np.eye(4)
+    unit = (lambda index: 1.0) if metric else (lambda index: 1.003**index)
+
+    def edge(first, second, kind):
+        relative = invert(truth(first)) @ truth(second) @ from_vector(rng.normal(0, SIGMAS))
+        relative[:3, 3] /= unit(first)
+        ratio = unit(second) / unit(first) if kind == Kind.LOOP else 1.0
+        return RelativePose(
+            stamp(second), "camera", stamp(first), first + 1, second + 1, kind,
+            Scale.METRIC if metric else Scale.RELATIVE, relative, np.diag(SIGMAS**2),
+            ratio, 0.0 if metric else 0.01**2,
+        )  # fmt: skip
+
+    for index in range(count):
+        edges = [edge(index - 1, index, Kind.SEQUENTIAL)] if index else []
+        odometry = odometry @ edges[0].camera0_from_camera1 if index else odometry
+        edges += [edge(index - 60, index, Kind.LOOP)] if index >= 60 else []
+        events += [Keyframe(stamp(index), "camera", index + 1, 1, metric, odometry, None), *edges]
+    return events
+
+
+def is_loop(event):
+    return isinstance(event, RelativePose) and event.kind == Kind.LOOP
+
+
+def keyframe_path(backend):
+    return [(backend.keyframe(key).stamp_ns, backend.pose(key)) for key in backend.maps()[0]]
+
+
+def solved(events, finish=True):
+    with Backend(Config()) as backend:
+        for event in events:
+            backend.add(event)
+            backend.update()
+        if finish:
+            backend.finish()
+        return keyframe_path(backend), backend.edges()
+
+
+@pytest.mark.parametrize("metric", [True, False])
+def test_loops_take_out_drift_as_they_arrive(metric):
+    events, align = laps(0, metric), "se3" if metric else "sim3"
+    chained = solved([event for event in events if not is_loop(event)])[0]
+    assert ate(solved(events, finish=False)[0], align) < 0.6 * ate(chained, align)
+
+
+def test_the_result_is_gtsams_batch_optimum(tmp_path):
+    with Backend(Config()) as backend:
+        for event in laps(1):
+            backend.add(event)
+        backend.finish()
+        write_g2o(backend, tmp_path / "graph.g2o")
+        ours = [pose for _, pose in keyframe_path(backend)]
+    graph, _ = gtsam.readG2o(str(tmp_path / "graph.g2o"), True)
+    start = gtsam.Values()
+    for index in range(len(ours)):
+        start.insert(index, gtsam.Pose3(ours[0] @ invert(truth(0)) @ truth(index)))
+    graph.add(gtsam.PriorFactorPose3(0, gtsam.Pose3(ours[0]), gtsam.noiseModel.Isotropic.Sigma(6, 1e-6)))
+    theirs = gtsam.LevenbergMarquardtOptimizer(graph, start).optimize()
+    assert graph.size() == 119 + 60 + 1
+    assert max(apart(pose, theirs.atPose3(index).matrix())[0] for index, pose in enumerate(ours)) < 0.02
+
+
+@pytest.mark.parametrize("metric", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tenth_of_the_loops_may_be_wrong(seed, metric):
+    rng, events, align = np.random.default_rng(seed), laps(seed, metric), "se3" if metric else "sim3"
+    loops = [event for event in events if is_loop(event)]
+    # The first loop is the hardest to refuse: only the long way round contradicts it.
+    wrong = [loops[0], *rng.choice(loops[1:], 5, replace=False)]
+    spoilt = [
+        replace(event, camera0_from_camera1=event.camera0_from_camera1 @ from_vector(rng.normal(0, 0.2, 6)))
+        if event in wrong
+        else event
+        for event in events
+    ]
+    path, edges = solved(spoilt)
+    assert ate(path, align) < 1.2 * ate(solved([e for e in events if e not in wrong])[0], align)
+    assert {e.keyframe1 for e in edges if not e.accepted} >= {event.keyframe1 for event in wrong}
+
+
+def test_messages_may_come_in_any_order_and_twice():
+    flown = lap("rgbd")
+    graph = [event for event in flown.events if isinstance(event, GraphEvent)]
+    with Backend(Config()) as backend:
+        for count, index in enumerate(np.random.default_rng(0).permutation(2 * len(graph))):
+            backend.add(graph[index % len(graph)])
+            if count % 7 == 0:
+                backend.update()
+        backend.finish()
+        (path,) = backend.trajectories(flown.of(Odometry))
+    assert len(path) == 66 and ate(path) < 0.01
+
+
+def test_bundle_adjustment_beats_chained_poses():
+    flown, errors = lap("stereo"), []
+    open_lap = replace(flown, events=[event for event in flown.events if not is_loop(event)])
+    for settings in ({"backend.window": 0, "backend.final_keyframes": 0}, {}):
+        with Backend(configured(settings=settings)) as backend:
+            errors.append(ate(open_lap.feed(backend)[0]))
+    assert errors[1] < errors[0]
+
+
+def test_a_saved_map_comes_back_whole(tmp_path):
+    with Backend(Config()) as first:
+        lap("mono").feed(first)
+        first.save(tmp_path / "a.wam")
+        with Backend(configured(settings={"map.load": str(tmp_path / "a.wam")})) as second:
+            assert second.maps() == first.maps() and set(second.edges()) == set(first.edges())
+            for key in first.maps()[0]:
+                np.testing.assert_allclose(second.similarity(key), first.similarity(key), atol=1e-12)
+            assert len(second.point_cloud()[0]) == len(first.point_cloud()[0]) > 1000
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"camera0_from_camera1": np.full((4, 4), np.nan)}, "not a finite pose"),
+        ({"covariance": -np.eye(6)}, "covariance"),
+        ({"scale_ratio": 0.0}, "scale_ratio"),
+        ({"keyframe0": 2}, "must differ"),
+    ],
+)
+def test_a_corrupt_pose_is_refused_and_changes_nothing(change, words):
+    *keyframes, edge = laps(0, count=2)
+    with Backend(Config()) as backend:
+        for keyframe in keyframes:
+            backend.add(keyframe)
+        with pytest.raises(WamError, match=words):
+            backend.add(replace(edge, **change))
+        backend.add(edge)
+        backend.finish()
+        assert backend.maps() == [[1, 2]]

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from flights import apart, ate, edge_error, frame, frames_from, index_of, lap, run
+from room_recordings import pose, truth
+
+from wam_ros.core.events import Correspondences, Keyframe, Kind, Lost, Odometry, RelativePose, Scale
+from wam_ros.geometry.rigid import invert
+from wam_ros.scenes import World
+
+
+@pytest.mark.parametrize(
+    ("mode", "align", "limit_m"), [("rgbd", "se3", 0.01), ("stereo", "se3", 0.03), ("mono", "sim3", 0.03)]
+)
+def test_a_lap_is_one_map_with_its_loop_closed(mode, align, limit_m):
+    flown = lap(mode)
+    (path,) = flown.maps()
+    assert len(path) == 66 and ate(path, align) < limit_m
+    assert any(index_of(loop.stamp_ns) - index_of(loop.stamp0_ns) > 45 for loop in flown.loops)
+    assert max(edge_error(edge)[1] for edge in flown.of(RelativePose)) < 1.5
+    assert flown.of(RelativePose)[-1].scale == (Scale.RELATIVE if mode == "mono" else Scale.METRIC)
+
+
+def test_a_track_has_one_pixel_in_a_keyframe_and_runs_through_several():
+    pixels = {}
+    for event in lap("rgbd").of(Correspondences):
+        tracked = event.track_id >= 0
+        for keyframe, points in ((event.keyframe0, event.points0), (event.keyframe1, event.points1)):
+            for track, point in zip(event.track_id[tracked], points[tracked], strict=True):
+                assert np.array_equal(pixels.setdefault((track, keyframe), point), point)
+    assert np.unique([track for track, _ in pixels], return_counts=True)[1].max() >= 5
+
+
+def test_the_matcher_bridges_a_jump_that_the_tracker_cannot_follow():
+    shown = [0, 1, 2, 8, 9]
+    flown = run([frame(index, at=at) for at, index in enumerate(shown)])
+    assert flown.status.segments == 1 and not flown.of(Lost)
+    metres, degrees = apart(invert(truth(0)) @ truth(9), flown.odometry[-1][1])
+    assert metres < 0.03 and degrees < 0.6
+
+
+def test_a_blurred_stretch_does_not_break_the_map():
+    def blurred(index):
+        sharp = frame(index)
+        return replace(sharp, image=cv2.blur(sharp.image, (13, 1))) if 3 <= index <= 5 else sharp
+
+    (path,) = run(map(blurred, range(9))).maps()
+    assert len(path) == 9 and ate(path) < 0.03
+
+
+def test_after_a_loss_a_loop_joins_the_new_segment_to_the_old():
+    shown = [*range(8), *range(30, 34), *range(2, 6)]
+    flown = run([frame(index, at=at) for at, index in enumerate(shown)])
+    assert flown.status.segments == 3
+    assert [index_of(event.stamp_ns) for event in flown.of(Lost)] == [8, 12]
+    main, apart_from_it = flown.maps()
+    assert (len(main), len(apart_from_it)) == (12, 4)
+    assert ate(main, where=lambda at: truth(shown[at])) < 0.02
+
+
+def test_late_results_neither_lose_frames_nor_make_odometry_jump():
+    flown = run(map(frame, range(16)), worker_delay=2)
+    poses = [event.odom_from_camera for event in flown.of(Odometry)]
+    assert len(poses) == 16
+    for index in range(15):
+        true_step = invert(truth(index)) @ truth(index + 1)
+        metres, degrees = apart(true_step, invert(poses[index]) @ poses[index + 1])
+        assert metres < 0.02 and degrees < 0.4
+
+
+@pytest.mark.parametrize("mode", ["rgbd", "mono"])
+def test_repeated_texture_gives_no_false_loop(mode):
+    flown = run(frames_from(map(truth, range(66)), World.room(3, repeated=True)), mode)
+    assert flown.loops
+    for loop in flown.loops:
+        metres, degrees = edge_error(loop)
+        assert degrees < 2 and (mode == "mono" or metres < 0.1)
+
+
+def test_a_camera_carried_to_a_lookalike_wall_is_not_joined_wrongly():
+    """Odometry cannot vouch for these loops, since every stretch is a segment of its own."""
+    starts = [truth(index) for index in (0, 30, 15, 45)]
+    poses = [start @ pose((0, 2 * step, 0), (0.08 * step, 0, 0)) for start in starts for step in range(3)]
+    flown = run(frames_from(poses, World.room(3, repeated=True)))
+    assert len(flown.of(Keyframe)) >= 4 and any(e.kind == Kind.SEQUENTIAL for e in flown.of(RelativePose))
+    for edge in flown.of(RelativePose):
+        metres, degrees = edge_error(edge, poses.__getitem__)
+        assert metres < 0.1 and degrees < 2
