@@ -67,10 +67,8 @@ def test_every_stage(checkpoint, either_path, letter):
     xs = [x + network.position(*x.shape[1:3], mask) for x, mask in zip(xs, masks, strict=True)]
     check("posenc", xs, 1e-4)
     for number, layer in enumerate(network.wam.layers):
-        if number % 3 == 1:  # anchor cross attention
-            xs = layer(*xs, *map(layer.gather, xs, masks))
-        else:
-            xs = list(map(layer, xs, masks))
+        crosses = number % 3 == 1
+        xs = layer(*xs, *map(layer.gather, xs, masks)) if crosses else list(map(layer, xs, masks))
         check(f"layer{number}", xs, 5e-4)
     assert not unchecked
 

@@ -89,7 +89,7 @@ class Mapper:
         )
 
     def _link(self, reference: View, view: View, job: Job) -> Linked:
-        pair = self._pair(reference, view)
+        pair = self._pair(reference, view, trails=job.tracked.trails if job.tracked else None)
         view.typical_inverse_depth = reference.typical_inverse_depth
         estimate = estimate_step(pair, self.config.keyframe.min_inliers) if job.shot.calibrated else None
         if estimate and not _believable(pair, estimate, job):
@@ -159,10 +159,11 @@ class Mapper:
             pair.correspondences(estimate, track_id, ratio), pose, view.features if adopts else None
         )
 
-    def _pair(self, view0: View, view1: View, *, carry: bool = True) -> Pair:
-        return make_pair(
-            view0, view1, self._matcher.match(self._encoding(view0), self._encoding(view1)), carry=carry
-        )
+    def _pair(
+        self, view0: View, view1: View, *, carry: bool = True, trails: np.ndarray | None = None
+    ) -> Pair:
+        matches = self._matcher.match(self._encoding(view0), self._encoding(view1))
+        return make_pair(view0, view1, matches, carry=carry, trails=trails)
 
     def _encoding(self, view: View) -> Encoding:
         if view.encoding is None:
@@ -180,7 +181,7 @@ class Mapper:
 
 
 def _believable(pair: Pair, estimate: PoseEstimate, job: Job) -> bool:
-    """A weak estimate must agree with the tracker, or without one, pass for a loop."""
+    """A weak estimate needs half as many inliers as the tracker, or without one, must be plausible."""
     if estimate.inlier_count >= max(_SURE_INLIERS, 0.6 * len(pair)) and job.tracked is not None:
         return True
     if job.tracked is not None:

@@ -7,7 +7,7 @@ from scipy.spatial import cKDTree
 
 from wam_ros.core.events import Correspondences, Kind, RelativePose
 from wam_ros.frontend.view import Features, View
-from wam_ros.geometry.camera import unproject
+from wam_ros.geometry.camera import homogeneous, unproject
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.matching.interface import Matches
@@ -18,6 +18,7 @@ _MIN_CORRELATION = 0.85
 # As shares of the square root of the image's area.
 _NEIGHBOURHOOD = 0.09
 _SPACING = 0.014
+_ASTRAY = 0.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +70,14 @@ class Pair:
         return track_id
 
 
-def make_pair(view0: View, view1: View, matches: Matches, *, carry: bool = True) -> Pair:
+def make_pair(
+    view0: View, view1: View, matches: Matches, *, carry: bool = True, trails: np.ndarray | None = None
+) -> Pair:
+    """`trails` are the tracker's, if it followed the camera from one view to the other."""
     shot0, shot1 = view0.shot, view1.shot
     seen = shot0.sees(matches.points0) & shot1.sees(matches.points1)
+    if trails is not None and len(matches):
+        seen &= _beside(trails, matches, float(np.sqrt(shot0.grey.size)))
     matches = Matches(matches.points0[seen], matches.points1[seen], matches.confidence[seen])
     carried, carried1 = Features(), np.zeros((0, 2), np.float32)
     if carry and len(view0.features) and len(matches) >= 8:
@@ -99,6 +105,20 @@ def make_pair(view0: View, view1: View, matches: Matches, *, carry: bool = True)
         np.pad(carried.track_id, extra, constant_values=-1)[keep], known0[keep],
         shot0.depth_at(points0[keep]), shot1.depth_at(points1[keep]),
     )  # fmt: skip
+
+
+def _beside(trails: np.ndarray, matches: Matches, size: float) -> np.ndarray:
+    """Which matches move roughly as a corner near them did.
+
+    On tiles or bricks most matches may land one period off, and agree with each other. Corners that were
+    followed through every frame cannot.
+    """
+    starts, ends = trails[:, 0], trails[:, 1]
+    warp = np.linalg.lstsq(homogeneous(starts), ends, rcond=None)[0]
+    distance, nearest = cKDTree(starts).query(matches.points0, k=3)
+    own = matches.points1 - homogeneous(matches.points0) @ warp
+    theirs = (ends - homogeneous(starts) @ warp)[nearest]
+    return (np.linalg.norm(own[:, None] - theirs, axis=2) < _ASTRAY * size + 0.5 * distance).any(axis=1)
 
 
 def _carry(view0: View, view1: View, matches: Matches) -> tuple[Features, np.ndarray]:

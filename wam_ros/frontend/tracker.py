@@ -39,6 +39,7 @@ class Tracked:
     inliers: int
     overlap: float  # the share of the keyframe's corners that still agree
     parallax_deg: float
+    trails: np.ndarray | None = None  # (N, 2, 2): the agreeing corners, in the keyframe and now
 
 
 class Tracker:
@@ -141,7 +142,8 @@ class Tracker:
         self.trails = np.stack([self._corners[index], pixels[index]], axis=1)
         self._found = self._found or max(len(index), int(0.8 * len(self._corners)))
         parallax = np.degrees(np.linalg.norm(pose[:3, 3]) * self._typical)
-        return Tracked(pose, covariance, scale, len(index), len(index) / self._found, float(parallax))
+        overlap = len(index) / self._found
+        return Tracked(pose, covariance, scale, len(index), overlap, float(parallax), self.trails)
 
     def shows_nothing_new(self, small: np.ndarray) -> bool:
         """Whether a frame that could not be tracked is the last usable one over again, but for noise."""
