@@ -30,7 +30,7 @@ install: $(INSTALLED)
 reference: $(INSTALLED)
 	$(BIN)/python -m wam_ros.ros.reference > docs/ros-reference.md
 
-$(INSTALLED): pyproject.toml setup.py CMakeLists.txt $(wildcard msg/* srv/* kernels/*)
+$(INSTALLED): pyproject.toml setup.py CMakeLists.txt $(wildcard requirements*.txt msg/* srv/* kernels/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	touch .venv/COLCON_IGNORE
 	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev]"

@@ -157,7 +157,7 @@ class Backend:
                 frames[frame.keyframe][frame.stamp_ns] = rigid_part(
                     self.similarity(frame.keyframe) @ frame.keyframe_from_camera
                 )
-        found = []
+        found: list[list[tuple[int, np.ndarray]]] = []
         for members in self.maps():
             path = []
             for key in (key for key in members if key not in self._loaded):

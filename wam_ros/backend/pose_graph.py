@@ -84,7 +84,7 @@ class PoseGraph:
 
     def remeasure(self, chain: dict[Ends, np.ndarray]) -> None:
         """Takes better values for a chain of sequential measurements. Its loose end follows at once."""
-        network, loose = self.network, []
+        network, loose = self.network, list[Ends]()
         for ends, relative in chain.items():
             network.measurements[ends] = Measurement(relative, network.measurements[ends].covariance)
         for first, second in reversed(chain):

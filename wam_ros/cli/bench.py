@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     for name, size in progress(cases, "timing", "row"):
         try:
             row = _apart(speed.measure, machine, name, args.weights, images[size], args.seconds)
-        except (RuntimeError, MemoryError) as error:  # one matcher out of memory should not cost the table
+        except (RuntimeError, MemoryError, ImportError) as error:  # one matcher should not cost the table
             row = {"error": str(error).splitlines()[0]}
         figures["rows"].append({"matcher": name, "size": "{}x{}".format(*size), **row})
     print(json.dumps(figures, indent=1) if args.json else _text(figures))

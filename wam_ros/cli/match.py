@@ -87,7 +87,9 @@ def _draw_insides(args: argparse.Namespace, image0: np.ndarray, image1: np.ndarr
 
 
 def _figures(pose: PoseEstimate | None) -> dict[str, Any] | None:
-    return pose and {
+    if pose is None:
+        return None
+    return {
         "camera0_from_camera1": pose.camera0_from_camera1.tolist(),
         "covariance": pose.covariance.tolist(),
         "scale": pose.scale.name.lower(),

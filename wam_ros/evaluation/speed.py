@@ -76,7 +76,7 @@ def product_gflops(machine: Machine) -> float:
 def measure(machine: Machine, name: str, weights: str, images: Images, seconds: float) -> dict[str, Any]:
     """One row of the table. The peak memory is the process's, so each row needs a new one."""
     machine.prepare()
-    contender, runs = contenders.create(name, machine.device, weights), []
+    contender, runs = contenders.create(name, machine.device, weights), list[tuple[float, float]]()
     encode = contender.encode or (lambda image: image)
     contender.match(*map(encode, images))
     stages, deadline = dict(contender.stages or {}), time.monotonic() + seconds

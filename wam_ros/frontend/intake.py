@@ -67,8 +67,8 @@ class Intake:
         camera = (shot.calibration, shot.calibrated, frame.right_calibration if shot.metric else None)
         if self._camera not in (None, camera):
             width, height = shot.calibration.size
-            camera = f"{width}x{height} with fx={shot.calibration.fx:.1f}"
-            message = f"the camera is now {camera}: starting a new segment"
+            now = f"{width}x{height} with fx={shot.calibration.fx:.1f}"
+            message = f"the camera is now {now}: starting a new segment"
             notices.append(Notice("camera_changed", message, "camera_info"))
         self._stamp_ns, self._camera = frame.stamp_ns, camera
         return Verdict(shot, tuple(notices), restart=len(notices) > said)

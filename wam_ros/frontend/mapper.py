@@ -46,7 +46,7 @@ class Mapper:
         finally:  # after a failure the worker publishes the tracker's pose, and the atlas must agree
             if linked.pose:
                 self._atlas.add_edge(linked.pose)
-        yield dataclasses.replace(linked, **self._pictures(view))
+        yield _with_pictures(linked) if self.config.keyframe.images else linked
         if self.config.loop.enabled and job.shot.calibrated:
             yield from self._revisit(view, None if linked.pose else job.reference, hurried)
 
@@ -82,11 +82,11 @@ class Mapper:
                 pair.points0, pair.points1, shot0.calibration, shot1.calibration, pair.depth0, pair.depth1,
                 max_error_px=shot1.max_error_px, min_inliers=self.config.keyframe.min_inliers,
             )  # fmt: skip
-        correspondences = pair.correspondences(estimate, pair.track_id)
-        depths = {"depth0": pair.depth0.astype(np.float32), "depth1": pair.depth1.astype(np.float32)}
-        return dataclasses.replace(correspondences, **depths), estimate and pair.relative_pose(
-            estimate, Kind.LOOP
+        depth0, depth1 = pair.depth0.astype(np.float32), pair.depth1.astype(np.float32)
+        found = dataclasses.replace(
+            pair.correspondences(estimate, pair.track_id), depth0=depth0, depth1=depth1
         )
+        return found, pair.relative_pose(estimate, Kind.LOOP) if estimate else None
 
     def _link(self, reference: View, view: View, job: Job) -> Linked:
         pair = self._pair(reference, view, trails=job.tracked.trails if job.tracked else None)
@@ -170,14 +170,11 @@ class Mapper:
             view.encoding = self._matcher.encode(view.shot.image)
         return view.encoding
 
-    def _pictures(self, view: View) -> dict[str, bytes]:
-        if not self.config.keyframe.images:
-            return {}
-        depth = view.shot.depth
-        return {
-            "image": compress_image(view.shot.image),
-            "depth": compress_depth(depth.image()) if depth else b"",
-        }
+
+def _with_pictures(linked: Linked) -> Linked:
+    shot = linked.job.shot
+    depth = compress_depth(shot.depth.image()) if shot.depth else b""
+    return dataclasses.replace(linked, image=compress_image(shot.image), depth=depth)
 
 
 def _believable(pair: Pair, estimate: PoseEstimate, job: Job) -> bool:

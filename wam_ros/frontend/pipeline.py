@@ -215,8 +215,10 @@ class Frontend:
                 f"no depth between {limits.min_m:g} and {limits.max_m:g} m: check its units and calibration"
             )
             return Notice("empty_depth", message, stream)
-        before = (self._reference.id, self._reference.shot.stamp_ns) if self._reference else (None, 0)
-        job = Job(self._next_id, shot, *before, tracked, time.perf_counter())
+        before, before_ns = (
+            (self._reference.id, self._reference.shot.stamp_ns) if self._reference else (None, 0)
+        )
+        job = Job(self._next_id, shot, before, before_ns, tracked, time.perf_counter())
         self._next_id += 1
         self._add_step(shot, tracked, job)
         self._reference = job

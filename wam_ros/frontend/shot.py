@@ -30,7 +30,8 @@ class Shot:
 
     def sees(self, pixels: np.ndarray, margin: float = 0.0) -> np.ndarray:
         """Which pixels are in the image and not masked."""
-        inside = ((pixels >= margin) & (pixels <= np.subtract(self.calibration.size, 1 + margin))).all(axis=1)
+        within = (pixels >= margin) & (pixels <= np.subtract(self.calibration.size, 1 + margin))
+        inside = within[:, 0] & within[:, 1]
         if self.mask is not None:
             x, y = np.rint(pixels[inside]).astype(int).T
             inside[inside] = self.mask[y, x] > 0

@@ -31,7 +31,7 @@ def relative_pose(rays0: np.ndarray, rays1: np.ndarray, max_error: float) -> np.
     pose, info = poselib.estimate_relative_pose(
         rays0[some] * _FOCAL, rays1[some] * _FOCAL, _CAMERA, _CAMERA, options, _BUNDLE
     )
-    result = _checked(pose, info["num_inliers"] >= 6 and np.linalg.norm(pose.t) > 1e-9)
+    result = _checked(pose, info["num_inliers"] >= 6 and float(np.linalg.norm(pose.t)) > 1e-9)
     return None if result is None else make_pose(result[:3, :3], result[:3, 3] / np.linalg.norm(pose.t))
 
 

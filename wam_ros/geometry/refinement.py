@@ -150,7 +150,7 @@ def _inflation(sums: np.ndarray, covariance: np.ndarray, freedom: int) -> float:
 
     Neighbouring matches share pixels and depth errors, so their number overstates what they know.
     """
-    cells, scatter = np.count_nonzero(sums[:, 0]), np.sum(sums @ covariance * sums) / freedom
+    cells, scatter = int(np.count_nonzero(sums[:, 0])), np.sum(sums @ covariance * sums) / freedom
     # The fit itself absorbs part of each cell's error, and the robust kernel flattens the cost.
     return 1.5 * max(1.0, float(scatter) * cells / max(cells - freedom, 1))
 

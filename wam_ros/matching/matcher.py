@@ -139,7 +139,7 @@ class Matcher:
         if self._polish or engine.rules.min_neighbours:
             with engine.stopwatch("polish"):
                 affines, _, support = polishing.local_affines(
-                    *raw.points.swapaxes(0, 1), None, _NEIGHBOURHOOD, threads
+                    raw.points[:, 0], raw.points[:, 1], None, _NEIGHBOURHOOD, threads
                 )
                 keep = support >= engine.rules.min_neighbours
                 if self._polish:

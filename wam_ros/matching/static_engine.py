@@ -34,7 +34,7 @@ class StaticEngine(Engine):
         self, key: Hashable, function: Callable[..., Sequence[Tensor]], *inputs: Tensor
     ) -> Sequence[Tensor]:
         key = key, *(tensor.shape for tensor in inputs)
-        self._graphs[key] = self._graphs.pop(key, None) or Replay(function)
+        self._graphs[key] = self._graphs.pop(key) if key in self._graphs else Replay(function)
         if len(self._graphs) > _GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         return self._graphs[key](*inputs)

@@ -46,7 +46,7 @@ def chair(rng: Generator, build: Builder) -> None:
     finish, bars = _stand(rng, build, 0.22, 0.22, 0.45), int(rng.integers(2, 7))
     for x in np.linspace(-0.2, 0.2, bars):
         build.add((x, -0.21, 0.68), (0.012, 0.012, 0.23), finish, Shape.CYLINDER)
-    build.add((0, -0.21, 0.85), (0.23, 0.025, rng.uniform(0.03, 0.22)), shape=Shape(rng.integers(2)))
+    build.add((0, -0.21, 0.85), (0.23, 0.025, rng.uniform(0.03, 0.22)), shape=Shape(int(rng.integers(2))))
 
 
 def shelf(rng: Generator, build: Builder) -> None:
@@ -84,7 +84,7 @@ def cabinet(rng: Generator, build: Builder) -> None:
 def sofa(rng: Generator, build: Builder) -> None:
     x, cloth = rng.uniform(0.4, 1.0), build.new_finish()
     build.add((0, 0, 0.2), (x, 0.42, 0.17), cloth)
-    build.add((0, -0.36, 0.55), (x, 0.12, 0.3), cloth, Shape(rng.integers(2)))
+    build.add((0, -0.36, 0.55), (x, 0.12, 0.3), cloth, Shape(int(rng.integers(2))))
     for side in (-x, x):
         build.add((side, 0, 0.42), (0.12, 0.2, 0.42), cloth, Shape.CYLINDER, turn(0, np.pi / 2))
     for across in rng.uniform(-x, x, rng.integers(1, 6)):
@@ -129,7 +129,7 @@ def lamp(rng: Generator, build: Builder) -> None:
     """Also serves as a pillar or a sign."""
     height, radius = rng.uniform(1.2, 2.6), log_uniform(rng, 0.01, 0.2)
     build.add((0, 0, height / 2), (radius, radius, height / 2), shape=Shape.CYLINDER)
-    build.add((0, 0, height), rng.uniform(0.03, 0.25, 3), shape=Shape(rng.integers(3)))
+    build.add((0, 0, height), rng.uniform(0.03, 0.25, 3), shape=Shape(int(rng.integers(3))))
 
 
 def picture(rng: Generator, build: Builder) -> None:

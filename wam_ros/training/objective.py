@@ -37,7 +37,8 @@ class Objective(nn.Module):
         def side(views: Tensor) -> Features:
             return features.map(lambda tensor: tensor.index_select(0, views))
 
-        return features, *self.network.wam(*map(side, batch.pairs.T))
+        x0, x1 = self.network.wam(*map(side, batch.pairs.T))
+        return features, x0, x1
 
     def fine_tokens(self, quarter: Tensor, coarse: Tensor, pair: Tensor, cells: Tensor) -> Tensor:
         """Mixed tokens (N, 50, C) of the windows at `cells` (N, 2), in the pairs numbered `pair` (N,).

@@ -84,7 +84,10 @@ class PaperLoss(Objective):
         windows = self._windows(batch, f0.detach(), f1.detach(), labels)
         quarter = features.quarter.index_select(0, batch.pairs.T.flatten())
         tokens = self.fine_tokens(quarter, torch.cat([x0, x1]), windows[:, 0], windows[:, 1:])
-        pairs, centres = batch.pairs[windows[:, 0]], cell_points(*x0.shape[1:3], x0.device)[windows[:, 1:]]
+        pairs, centres = (
+            batch.pairs[windows[:, 0]],
+            cell_points(x0.shape[1], x0.shape[2], x0.device)[windows[:, 1:]],
+        )
         probability = self.network.fine_matching.log_probability(tokens).exp()
         some = torch.randperm(len(windows), device=x0.device)[:_MAX_LOSS_WINDOWS]
         true = fine_labels(batch, pairs[some], centres[some])

@@ -64,7 +64,10 @@ def paper_recipe(start: Weights, epochs: Epochs, validate: Callable[[Weights], f
     exempt: dict[bool, list[torch.Tensor]] = {True: [], False: []}
     for name, value in objective.named_parameters():
         exempt[name.endswith(("_log", "_D"))].append(value)
-    groups = [{"params": exempt[False]}, {"params": exempt[True], "weight_decay": 0.0}]
+    groups: list[dict[str, object]] = [
+        {"params": exempt[False]},
+        {"params": exempt[True], "weight_decay": 0.0},
+    ]
     optimiser = torch.optim.AdamW(groups, _RATE_PER_PAIR * epochs.batch, weight_decay=0.1)
     return Recipe(
         objective, [optimiser], batch, lambda step, share: rate(step * epochs.batch, share), 0.5, validate

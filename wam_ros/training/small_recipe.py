@@ -41,7 +41,7 @@ def rate(step: int, share: float) -> float:
 
 def optimisers(objective: Objective, scale: float = 1.0) -> list[torch.optim.Optimizer]:
     """Muon for the matrices. Thin ones, depthwise kernels and the stem do better with Adam."""
-    matrices, others = [], []
+    matrices, others = list[torch.Tensor](), list[torch.Tensor]()
     for name, value in objective.named_parameters():
         wide = value.ndim >= 2 and min(value.shape[:2]) >= 12
         (matrices if wide and name.endswith("weight") else others).append(value)

@@ -27,7 +27,7 @@ def draw_trial(path: Path, seen: Observer, optimised: Trajectory, truth: Traject
     for cloud in seen.messages["cloud"][-1:]:
         rows = np.frombuffer(cloud.data, np.uint8).reshape(-1, cloud.point_step)
         points = transform(comparison.alignment.truth_from_estimate, rows[:, :12].copy().view("<f4"))
-        top.scatter(*points[:, :2].T, s=1.5, c=rows[:, 14:11:-1] / 320, linewidths=0)
+        top.scatter(points[:, 0], points[:, 1], s=1.5, c=rows[:, 14:11:-1] / 320, linewidths=0)
     top.plot(*truth.positions[:, :2].T, color="0.75", linewidth=5, label="ground truth")
     estimate = comparison.alignment.apply(optimised)
     top.plot(*estimate.positions[:, :2].T, color="tab:blue", linewidth=1.3, label="estimate")

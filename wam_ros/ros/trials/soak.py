@@ -72,7 +72,7 @@ def soak(
     restarts = {kill + max(round(_DOWN_FOR * count), 1) for kill in kills}
     faults, fault, injected, rewound_ns = itertools.cycle(_FAULTS), "", 0, 0
     sent: dict[int, float] = {}
-    windows, window = [], _Window(slam, sent)
+    windows, window = list[dict[str, float]](), _Window(slam, sent)
     flight = SimulatedCamera("rgbd", size, speed_mps=speed_mps, turn_dps=60 * speed_mps).shots(fps, seconds)
     for index, (frame, _) in enumerate(paced(flight, sleep=rig.spin), 1):
         if index in kills:
