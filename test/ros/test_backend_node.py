@@ -1,5 +1,8 @@
 """wam_backend as a process beside wam_frontend, round one lap of the room."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ros_bench import Bench, assert_close, shot, true_motion
@@ -158,3 +161,18 @@ def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
         return np.linalg.norm(placed[:3, 3] - true_motion(0, 79)[:3, 3])
 
     visitor.wait(lambda: error_m() < 0.08, "the visitor to be placed in the saved map")
+
+
+def test_the_gtsam_example_places_the_keyframes(rig):
+    bench, example = Bench(rig), Path(__file__).parents[2] / "examples/gtsam_consumer.py"
+    consumer = rig.run("consumer", [sys.executable, example, "--ros-args", "-r", f"__ns:={bench.namespace}"])
+    poses = f"{bench.namespace}/wam_frontend/relative_pose"
+    rig.wait(lambda: rig.node.count_subscribers(poses) == 2, "the example to subscribe", consumer)
+    flown = bench.connect().fly(LAP[:12])
+    index_of = {stamp_ns(odometry): index for index, odometry in zip(LAP, flown, strict=False)}
+    bench.status()
+    last = bench.seen.messages["keyframes"][-1]
+    rig.wait(lambda: f"keyframe {last.id} is at" in consumer.log, "the last keyframe", consumer)
+    position = np.array(consumer.log.split(f"keyframe {last.id} is at")[-1].split()[:3], float)
+    assert np.linalg.norm(position - camera_in_map(index_of[stamp_ns(last)])[:3, 3]) < 0.05
+    assert consumer.interrupt() == 0 and len(example.read_text().splitlines()) < 60

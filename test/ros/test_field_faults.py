@@ -181,8 +181,7 @@ def test_a_covered_lens_is_lost_and_tracking_resumes(bench):
     before, black = bench.seen.messages["odometry"][-1], recode("image", "rgb8", np.zeros_like)
     assert all(map(is_lost, bench.fly([6, 7], black)))
     bench.says("tracking is lost", meanwhile=lambda: bench.send(7, black))
-    a = bench.fly([8, 9])[-1]
-    assert_close(motion(before, a), true_motion(5, 9), 0.03, 0.7)
+    assert_close(motion(before, bench.fly([8, 9])[-1]), true_motion(5, 9), 0.03, 0.7)
 
 
 def test_a_still_camera_does_not_drift(bench):

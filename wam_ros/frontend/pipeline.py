@@ -228,7 +228,9 @@ class Frontend:
     def _add_step(self, shot: Shot, tracked: Tracked | None, job: Job | None = None) -> None:
         if shot.calibrated:
             reference = self._reference.id if self._reference else None
-            waiting = job is not None and tracked is None and reference is not None
+            # A tracker that lost most of its corners at once is often centimetres off.
+            unsure = tracked is None or tracked.overlap < 0.5 * self._config.keyframe.min_overlap
+            waiting = job is not None and unsure and reference is not None
             self._odometer.add(
                 Step(
                     shot.stamp_ns,

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_QUEUE_LENGTH = 16
+QUEUE_LENGTH = 16
 
 
 class StampPairer(Generic[T]):
@@ -33,7 +33,7 @@ class StampPairer(Generic[T]):
         if gaps:
             self.nearest_miss_ns = min(*gaps, self.nearest_miss_ns or gaps[0])
         own.append((stamp_ns, item))
-        self._drop(stream, len(own) - _QUEUE_LENGTH)
+        self._drop(stream, len(own) - QUEUE_LENGTH)
         return None
 
     def flush(self) -> None:
