@@ -47,10 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_ros("gtsam")
+    from wam_ros.ros.trials.gazebo import raise_private_network
     from wam_ros.ros.trials.rig import open_rig
 
     parameters = assigned_values(args.set)
     Config().with_values(parameters)  # refuses a bad one before anything starts
+    if args.trial == "gazebo":
+        raise_private_network()
     with open_rig(args.out / "logs") as rig:
         report = _measure(rig, args, parameters)
     (args.out / "report.json").write_text(json.dumps(report, indent=2) + "\n")

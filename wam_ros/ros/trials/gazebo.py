@@ -34,7 +34,6 @@ _EGL_VENDORS = "/usr/share/glvnd/egl_vendor.d"
 def gazebo(rig: Rig, out: Path, parameters: Parameters, prefix: Path) -> Report:
     """`prefix` holds bin/gz, and a bin/python with Gazebo's bindings."""
     folder, environment = share_directory() / "config/gazebo", _environment(prefix.absolute(), out.absolute())
-    _require_private_network()
     frame, (*xyz, roll, pitch, yaw) = camera_mount()
     base_from_sensor = make_pose(Rotation.from_euler("xyz", (roll, pitch, yaw)).as_matrix(), np.array(xyz))
     TF_STATIC.publisher(rig.node).publish(FACTORY.tf(0, {("base_link", frame): base_from_sensor}))
@@ -93,8 +92,11 @@ def _environment(prefix: Path, out: Path) -> dict[str, str]:
     }
 
 
-def _require_private_network() -> None:
-    """Gazebo looks for peers by multicast, which must not leave this machine."""
+def raise_private_network() -> None:
+    """Gazebo looks for peers by multicast, which must not leave this machine.
+
+    Call it before ROS starts: Fast DDS tells one host from another by the interfaces that were up then.
+    """
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise WamError("run this in a network of its own: unshare --map-root-user --net wam trial gazebo ...")
     if not (ip := shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")):
