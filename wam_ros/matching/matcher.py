@@ -23,7 +23,7 @@ from wam_ros.model.scan import choose_kernel, use_kernel
 from wam_ros.model.weight_files import Weights, load_weights
 from wam_ros.model.weight_sources import locate_weights
 
-_NEIGHBOURHOOD = 36.0  # in the network's pixels
+_NEIGHBOURHOOD = 44.0  # in the network's pixels
 _log = logging.getLogger(__name__)
 
 

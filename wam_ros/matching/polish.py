@@ -6,9 +6,9 @@ import numpy as np
 from wam_ros.core.native import call
 
 _FAR_AWAY = 1e12
-_MIN_CORRELATION = 0.8
+_MIN_CORRELATION = 0.7
 _MAX_MOVE = 4.0  # in the network's pixels
-_ENOUGH = 150  # with fewer sharp matches, rougher ones help more than they harm
+_ENOUGH = 100  # with fewer sharp matches, rougher ones help more than they harm
 _MAX_SIGMA_PX = 0.6
 
 

@@ -18,7 +18,7 @@ from wam_ros.training.small_loss import SmallLoss
 SIZE = 512
 RULES = MatchingRules(
     coarse_threshold=0.1,
-    fine_threshold=0.1,
+    fine_threshold=0.0,  # polish judges a match better
     mutual=True,
     min_neighbours=2,
     max_matches=1000,
