@@ -2,6 +2,7 @@
 
 import argparse
 
+from wam_ros.core.allocator import keep_freed_memory
 from wam_ros.ros.installed import require_ros
 
 
@@ -14,4 +15,5 @@ def run(args: argparse.Namespace) -> int:
     from wam_ros.ros.frontend_node import FrontendNode
     from wam_ros.ros.process import run_node
 
+    keep_freed_memory(128)
     return run_node(FrontendNode, args.ros_args, finish_callback=False)

@@ -12,6 +12,7 @@ from typing import Any
 from wam_ros.cli.options import non_negative_int
 from wam_ros.cli.progress import progress
 from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
+from wam_ros.core.allocator import keep_freed_memory
 from wam_ros.runner.run import EXPORTS, RunOptions, run_slam
 
 # Options that are short for one setting.
@@ -50,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    keep_freed_memory(128)
     given = {name: value for option, name in _SETTINGS.items() if (value := getattr(args, option))}
     config = config_from_arguments(args).with_values(given)
     source = source_from_arguments(args.source, args, config)

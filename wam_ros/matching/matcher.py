@@ -17,13 +17,13 @@ from wam_ros.matching import polish as polishing
 from wam_ros.matching import preparation
 from wam_ros.matching.engine import Encoded, Engine
 from wam_ros.matching.interface import Matches
+from wam_ros.matching.rough import first_look, second_look
 from wam_ros.matching.static_engine import StaticEngine
 from wam_ros.model.devices import choose_device
 from wam_ros.model.scan import choose_kernel, use_kernel
 from wam_ros.model.weight_files import Weights, load_weights
 from wam_ros.model.weight_sources import locate_weights
 
-_NEIGHBOURHOOD = 44.0  # in the network's pixels
 _log = logging.getLogger(__name__)
 
 
@@ -33,14 +33,13 @@ class ImageEncoding:
 
     _engine: Engine
     _encoded: Encoded
+    _pixels: np.ndarray  # what the network saw
     _zoom: np.ndarray  # (2,): the image's pixels for each of the network's, along x and y
     _levels: list[np.ndarray]  # for polish
 
     @property
     def nbytes(self) -> int:
-        return sum(t.nbytes for t in self._encoded.features.tensors()) + sum(
-            level.nbytes for level in self._levels
-        )
+        return sum(part.nbytes for part in (*self._encoded.features.tensors(), self._pixels, *self._levels))
 
     @property
     def descriptors(self) -> np.ndarray:
@@ -122,7 +121,7 @@ class Matcher:
         with engine.stopwatch("polish"):
             levels = polishing.pyramid(grey, zoom.max()) if self._polish else []
         with self._running():
-            return ImageEncoding(engine, engine.encode(pixels, pad_to), zoom, levels)
+            return ImageEncoding(engine, engine.encode(pixels, pad_to), pixels.copy(), zoom, levels)
 
     def match(self, encoding0: ImageEncoding, encoding1: ImageEncoding) -> Matches:
         engine, a, b = self._engine, encoding0, encoding1
@@ -131,25 +130,21 @@ class Matcher:
                 "match() takes two results of this Matcher's encode(); to match images, call the Matcher"
             )
         with self._running():
-            raw, threads = engine.match(a._encoded, b._encoded), torch.get_num_threads()
+            rough = first_look(engine, a._encoded, b._encoded)
+            if engine.rules.second_look:
+                rough = second_look(engine, a._encoded, b._pixels, rough)
         points0, points1 = (
-            raw.points[:, side] * own._zoom + (own._zoom - 1) / 2 for side, own in enumerate((a, b))
+            rough.points[:, side] * own._zoom + (own._zoom - 1) / 2 for side, own in enumerate((a, b))
         )
-        keep = np.ones(len(points0), bool)
-        if self._polish or engine.rules.min_neighbours:
+        keep = np.ones(len(rough), bool)
+        if self._polish:
             with engine.stopwatch("polish"):
-                affines, _, support = polishing.local_affines(
-                    raw.points[:, 0], raw.points[:, 1], None, _NEIGHBOURHOOD, threads
+                maps, threads = rough.affines * b._zoom[:, None] / a._zoom, torch.get_num_threads()
+                points0, points1, keep = polishing.polish(
+                    a._levels, b._levels, points0, points1, maps, b._zoom.max(), threads
                 )
-                keep = support >= engine.rules.min_neighbours
-                if self._polish:
-                    maps = affines[keep] * b._zoom[:, None] / a._zoom
-                    found = polishing.polish(
-                        a._levels, b._levels, points0[keep], points1[keep], maps, b._zoom.max(), threads
-                    )
-                    points0[keep], points1[keep], keep[keep.copy()] = found
         return Matches(
-            points0[keep].astype(np.float32), points1[keep].astype(np.float32), raw.confidence[keep]
+            points0[keep].astype(np.float32), points1[keep].astype(np.float32), rough.confidence[keep]
         )
 
     @contextlib.contextmanager

@@ -42,6 +42,7 @@ class MatchingRules:
     no_match_logit: float | None = None  # a rival in every softmax, which wins for cells without a partner
     min_neighbours: int = 0  # nearby matches that must move alike
     max_matches: int | None = None
+    second_look: bool = False  # match again with a strong roll or zoom undone
     as_released: bool = True  # the authors' ties and fallback in fine matching, and their bicubic resizing
 
 

@@ -1,8 +1,6 @@
 """The training loop: timed, resumable after a kill, and data-parallel under torchrun."""
 
-import ctypes
 import logging
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ import torch
 import torch.distributed as distributed
 from torch.nn.parallel import DistributedDataParallel
 
+from wam_ros.core.allocator import keep_freed_memory
 from wam_ros.model.weight_files import Weights, save_weights
 from wam_ros.training.batch import Batch
 from wam_ros.training.objective import Objective
@@ -47,7 +46,7 @@ class Budget:
 
 def train(recipe: Recipe, budget: Budget, folder: Path, half_precision: bool = False) -> Progress:
     """Writes `last.safetensors`, the state to resume from and, with validation, `best.safetensors`."""
-    _keep_freed_memory()
+    keep_freed_memory(2047)
     torch.set_flush_denormal(True)
     device = next(recipe.objective.parameters()).device
     rank = process_rank()
@@ -109,11 +108,3 @@ def _agreed(seconds: float, device: torch.device) -> float:
     value = torch.tensor(seconds, dtype=torch.float64, device=device)
     distributed.broadcast(value, 0)
     return value.item()
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns large tensors to the system at once, and every step would fault them in again."""
-    if sys.platform == "linux":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)

@@ -15,13 +15,14 @@ from wam_ros.training.muon import Muon
 from wam_ros.training.objective import Objective
 from wam_ros.training.small_loss import SmallLoss
 
-SIZE = 512
+SIZE = 448
 RULES = MatchingRules(
     coarse_threshold=0.1,
     fine_threshold=0.0,  # polish judges a match better
     mutual=True,
     min_neighbours=2,
     max_matches=1000,
+    second_look=True,
     as_released=False,
 )
 _CROPS = ((0.3, (192, 160)), (0.8, (288, 224)), (np.inf, (384, 288)))  # until this share of the run: (w, h)

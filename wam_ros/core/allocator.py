@@ -1,0 +1,13 @@
+"""Tunes the C library's allocator. It holds for the whole process, so only our own programs call it."""
+
+import ctypes
+import platform
+
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+
+
+def keep_freed_memory(most_mb: int) -> None:
+    """glibc returns large tensors to the system at once, and every step would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, most_mb << 20)
+        ctypes.CDLL(None).mallopt(_MMAP_MAX, 0)
