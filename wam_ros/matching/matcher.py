@@ -17,7 +17,7 @@ from wam_ros.matching import polish as polishing
 from wam_ros.matching import preparation
 from wam_ros.matching.engine import Encoded, Engine
 from wam_ros.matching.interface import Matches
-from wam_ros.matching.rough import first_look, second_look
+from wam_ros.matching.rough import rough_matches
 from wam_ros.matching.static_engine import StaticEngine
 from wam_ros.model.devices import choose_device
 from wam_ros.model.scan import choose_kernel, use_kernel
@@ -130,9 +130,7 @@ class Matcher:
                 "match() takes two results of this Matcher's encode(); to match images, call the Matcher"
             )
         with self._running():
-            rough = first_look(engine, a._encoded, b._encoded)
-            if engine.rules.second_look:
-                rough = second_look(engine, a._encoded, b._pixels, rough)
+            rough = rough_matches(engine, a._encoded, b._encoded, b._pixels)
         points0, points1 = (
             rough.points[:, side] * own._zoom + (own._zoom - 1) / 2 for side, own in enumerate((a, b))
         )

@@ -41,6 +41,7 @@ class MatchingRules:
     mutual: bool = False  # keep a pair only if each cell is the other's best; otherwise either suffices
     no_match_logit: float | None = None  # a rival in every softmax, which wins for cells without a partner
     min_neighbours: int = 0  # nearby matches that must move alike
+    min_firm: int = 0  # with fewer matches that many neighbours support, the images are unrelated
     max_matches: int | None = None
     second_look: bool = False  # match again with a strong roll or zoom undone
     as_released: bool = True  # the authors' ties and fallback in fine matching, and their bicubic resizing

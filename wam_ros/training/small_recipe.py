@@ -21,6 +21,7 @@ RULES = MatchingRules(
     fine_threshold=0.0,  # polish judges a match better
     mutual=True,
     min_neighbours=2,
+    min_firm=25,
     max_matches=1000,
     second_look=True,
     as_released=False,
