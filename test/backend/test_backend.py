@@ -112,13 +112,20 @@ def test_messages_may_come_in_any_order_and_twice():
     assert len(path) == 66 and ate(path) < 0.01
 
 
-def test_bundle_adjustment_beats_chained_poses():
-    flown, errors = lap("stereo"), []
-    open_lap = replace(flown, events=[event for event in flown.events if not is_loop(event)])
-    for settings in ({"backend.window": 0, "backend.final_keyframes": 0}, {}):
+def test_bundle_adjustment_mends_poses_from_their_tracks():
+    flown, rng, errors = lap("stereo"), np.random.default_rng(0), []
+
+    def roughened(event):
+        if not isinstance(event, RelativePose):
+            return event
+        pose = event.camera0_from_camera1 @ from_vector(rng.normal(0, SIGMAS))
+        return replace(event, camera0_from_camera1=pose, covariance=np.diag(SIGMAS**2))
+
+    open_lap = replace(flown, events=[roughened(event) for event in flown.events if not is_loop(event)])
+    for settings in ({"backend.window": 0, "backend.final_keyframes": 0}, {"backend.final_keyframes": 0}, {}):
         with Backend(configured(settings=settings)) as backend:
             errors.append(ate(open_lap.feed(backend)[0]))
-    assert errors[1] < errors[0]
+    assert max(errors[1:]) < errors[0] / 2
 
 
 def test_a_saved_map_comes_back_whole(tmp_path):

@@ -57,6 +57,15 @@ def test_encodings_can_be_reused(matcher):
         Matcher().match(a, b)
 
 
+@pytest.mark.parametrize(("roll_deg", "zoom"), [(45, 1), (-60, 1), (0, 0.5)])
+def test_a_turned_or_zoomed_image_is_matched_to_a_fraction_of_a_pixel(matcher, roll_deg, zoom):
+    image0, image1, partners = room_pair()
+    change = cv2.getRotationMatrix2D((320, 240), roll_deg, zoom)
+    matches = matcher(image0, cv2.warpAffine(image1, change, (640, 480)))
+    errors = errors_px(matches, lambda points: partners(points) @ change[:, :2].T + change[:, 2])
+    assert len(matches) > 200 and np.median(errors) < 0.5
+
+
 def test_unrelated_and_blank_images_give_next_to_nothing():
     rough, room, other = Matcher(polish=False), room_pair()[0], room_pair(seed=8)[0]
     assert len(rough(room, other)) < len(rough(*room_pair()[:2])) / 10

@@ -117,6 +117,8 @@ def _refined(
 ) -> PoseEstimate | None:
     inverse_depth, distance = minimal.triangulate(pose, rays0, rays1)
     near = (distance < 2 * max_error) & (inverse_depth > -2 * max_error)
+    # A wrong match far along its epipolar line poses as a very near point, and would decide the direction.
+    near &= inverse_depth < 3 * np.quantile(np.abs(inverse_depth[near]), 0.97) if near.any() else False
     if near.sum() < 6:
         return None
     count, typical = int(near.sum()), max(float(np.median(inverse_depth[near])), max_error)
