@@ -1,5 +1,7 @@
 """The pose between two views without depth: general motion, a plane, or rotation alone."""
 
+import dataclasses
+
 import cv2
 import numpy as np
 
@@ -12,6 +14,7 @@ from wam_ros.geometry.rigid import angle_deg, invert, make_pose
 
 _EXPLAINED = 0.85  # of the general model's inliers, for a simpler model to be preferred
 _MIN_PARALLAX_PX = 1.0
+_FAINT_SIGMAS, _MOST_DOUBT = 8.0, 10.0
 _SAME_POSE_DEG = 10.0  # between two directions of travel
 
 
@@ -50,7 +53,11 @@ def monocular_pose(
     if pose is None:
         return None
     estimate = _refined(pose, model, rays0, rays1, focal_px, max_error)
-    return estimate if estimate and estimate.inlier_count >= min_inliers else None
+    if estimate is None or estimate.inlier_count < min_inliers:
+        return None
+    # With parallax of a few sigmas, the matches' shared errors outweigh their independent ones.
+    doubt = 1 + (_FAINT_SIGMAS * sigma / max(float(np.median(error)), sigma, 1e-12)) ** 4
+    return dataclasses.replace(estimate, covariance=estimate.covariance * min(doubt, _MOST_DOUBT))
 
 
 def rotation_only(
