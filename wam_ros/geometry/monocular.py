@@ -8,13 +8,13 @@ import numpy as np
 from wam_ros.core.events import UNKNOWN_VARIANCE, Scale
 from wam_ros.geometry import minimal
 from wam_ros.geometry.estimate import MIN_SIGMA_PX, Model, PoseEstimate
-from wam_ros.geometry.refinement import Views, refine
+from wam_ros.geometry.refinement import Views, inflation, refine, regions_of
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays, robust_sigma
 from wam_ros.geometry.rigid import angle_deg, invert, make_pose
 
 _EXPLAINED = 0.85  # of the general model's inliers, for a simpler model to be preferred
 _MIN_PARALLAX_PX = 1.0
-_FAINT_SIGMAS, _MOST_DOUBT = 8.0, 10.0
+_FAINT_SIGMAS, _MOST_DOUBT = 6.5, 10.0
 _SAME_POSE_DEG = 10.0  # between two directions of travel
 
 
@@ -56,7 +56,7 @@ def monocular_pose(
     if estimate is None or estimate.inlier_count < min_inliers:
         return None
     # With parallax of a few sigmas, the matches' shared errors outweigh their independent ones.
-    doubt = 1 + (_FAINT_SIGMAS * sigma / max(float(np.median(error)), sigma, 1e-12)) ** 4
+    doubt = 1 + (_FAINT_SIGMAS * sigma / max(float(np.median(error)), 1e-12)) ** 4
     return dataclasses.replace(estimate, covariance=estimate.covariance * min(doubt, _MOST_DOUBT))
 
 
@@ -73,11 +73,15 @@ def rotation_only(
     if inliers.sum() < min_inliers:
         return None
     pose = make_pose(rotation, (0, 0, 0))
-    jacobian = reproject_rays(invert(pose), rays0[inliers], np.zeros(inliers.sum())).by_pose()[:, :2, :3]
+    view = reproject_rays(invert(pose), rays0[inliers], np.zeros(inliers.sum()))
+    jacobian, residual = view.by_pose()[:, :2, :3], view.seen[:, :2] - rays1[inliers]
     rows = jacobian.reshape(-1, 3)
     variance = max(float(np.median(error[inliers] ** 2)) / np.log(4), (MIN_SIGMA_PX / focal_px) ** 2)
+    independent = variance * np.linalg.inv(rows.T @ rows + 1e-9 * np.eye(3))
+    weight = 1 / (variance + error[inliers] ** 2 / 12)
+    sums = regions_of(rays1[inliers]) @ np.einsum("n,ni,nij->nj", weight, residual, jacobian)
     covariance = np.eye(6) * UNKNOWN_VARIANCE
-    covariance[:3, :3] = 1.5 * variance * np.linalg.inv(rows.T @ rows + 1e-9 * np.eye(3))
+    covariance[:3, :3] = independent * inflation(sums, independent, 3)
     unknown = InverseDepths.unknown(len(rays0))
     return PoseEstimate(pose, covariance, Scale.ROTATION_ONLY, "rotation", inliers, unknown, unknown)
 

@@ -101,15 +101,15 @@ def refine(
             break
 
     system = _Linearisation(views, pose, inverse_depth, ray_sigma)
-    regions = _regions(views.rays1)
+    regions = regions_of(views.rays1)
     sums = regions @ (system.gradients * weight[:, None])
     if free_length:
         direction = _along_translation(pose)
         shifts = _shifts_without(regions @ system.each_information(weight), sums, direction)
-        covariance = covariance * _inflation(sums, covariance, 5) + shifts.T @ shifts
+        covariance = 0.85 * (covariance * inflation(sums, covariance, 5) + shifts.T @ shifts)  # they overlap
         covariance = covariance + _LENGTH_VARIANCE * np.outer(direction, direction)
     else:
-        covariance = covariance * _inflation(sums, covariance, 6)
+        covariance = covariance * inflation(sums, covariance, 6)
     sigma = system.depth_information**-0.5
     view = system.view
     return Fit(
@@ -138,14 +138,14 @@ def _inverse(information: np.ndarray, held: np.ndarray | None) -> np.ndarray:
     return basis.T @ np.linalg.inv(basis @ information @ basis.T) @ basis
 
 
-def _regions(rays: np.ndarray) -> np.ndarray:
+def regions_of(rays: np.ndarray) -> np.ndarray:
     """(regions, N) of 0 and 1: which matches lie in each part of the image."""
     low, span = rays.min(axis=0), np.ptp(rays, axis=0) + 1e-9
     cell = ((rays - low) / span * _CELLS).astype(int).clip(0, _CELLS - 1) @ (1, _CELLS)
     return (cell == np.arange(_CELLS**2)[:, None]).astype(float)
 
 
-def _inflation(sums: np.ndarray, covariance: np.ndarray, freedom: int) -> float:
+def inflation(sums: np.ndarray, covariance: np.ndarray, freedom: int) -> float:
     """How much more the regions' gradients disagree about the pose than independent errors would make them.
 
     Neighbouring matches share pixels and depth errors, so their number overstates what they know.
