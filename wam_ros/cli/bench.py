@@ -3,7 +3,6 @@
 import argparse
 import json
 import multiprocessing
-import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 import torch
 
-from wam_ros.cli.options import positive_float, positive_int
+from wam_ros.cli.options import image_size, positive_float, positive_int
 from wam_ros.cli.progress import progress
 from wam_ros.core import native
 from wam_ros.core.errors import WamError
@@ -29,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     names = [*contenders.OWN, *contenders.PEERS]
     add("--matchers", nargs="+", choices=names, metavar="NAME", help=f"of {', '.join(names)} (default: all)")
-    add("--sizes", nargs="+", type=_size, metavar="WxH", help="default: 320x240 640x480 832x832 1600x1200")
+    add("--sizes", nargs="+", type=image_size, metavar="WxH", help="default: four, 320x240 to 1600x1200")
     add("--pairs", type=Path, metavar="LIST", help="real pairs for the step beside SIFT (default: generated)")
     add("--sets", nargs="+", metavar="SET", help="take only these sets from the list")
     add("--weights", default="small", help="for the rows named small")
@@ -37,13 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=positive_int, default=2, help="CPU threads (default: 2)")
     add("--seconds", type=positive_float, default=2.0, help="to repeat each row for (default: 2)")
     add("--json", action="store_true", help="print the figures as JSON")
-
-
-def _size(text: str) -> tuple[int, int]:
-    parts = re.fullmatch(r"(\d{2,4})[xX×](\d{2,4})", text)
-    if not parts or not all(64 <= int(side) <= 4096 for side in parts.groups()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 640x480, with sides of 64 to 4096")
-    return int(parts[1]), int(parts[2])
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:

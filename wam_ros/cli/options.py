@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 
 
 def positive_int(text: str) -> int:
@@ -23,3 +24,12 @@ def positive_float(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def image_size(text: str) -> tuple[int, int]:
+    sides = re.fullmatch(r"(\d{2,4})[xX×](\d{2,4})", text)
+    if not sides or not all(64 <= int(side) <= 4096 for side in sides.groups()):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a size such as 640x480, with sides from 64 to 4096"
+        )
+    return int(sides[1]), int(sides[2])

@@ -1,9 +1,8 @@
 """`wam sim`: a simulated camera, with /clock and ground truth."""
 
 import argparse
-import re
 
-from wam_ros.cli.options import non_negative_int, positive_float
+from wam_ros.cli.options import image_size, non_negative_int, positive_float
 from wam_ros.ros.installed import require_ros
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, SimulatedCamera
 
@@ -36,12 +35,3 @@ def run(args: argparse.Namespace) -> int:
     mount = {("base_link", FRAME_ID): BASE_FROM_CAMERA}
     broadcast("wam_sim", args.ros_args, args.mode, shots, mount, args.rate, clock=True, wait=args.wait)
     return 0
-
-
-def image_size(text: str) -> tuple[int, int]:
-    sides = re.fullmatch(r"(\d{2,4})[xX×](\d{2,4})", text)
-    if not sides or not all(64 <= int(side) <= 4096 for side in sides.groups()):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a size such as 640x480, with sides from 64 to 4096"
-        )
-    return int(sides[1]), int(sides[2])

@@ -5,8 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from wam_ros.cli.options import positive_float
-from wam_ros.cli.sim import image_size
+from wam_ros.cli.options import image_size, positive_float
 from wam_ros.cli.source_options import assigned_values
 from wam_ros.core.config import Config
 from wam_ros.evaluation.tables import markdown_table
