@@ -113,7 +113,7 @@ class Config:
             if not isinstance(content, dict):
                 raise WamError("expected settings as 'name: value' lines")
             version = content.pop("version", CONFIG_VERSION)
-            if version != CONFIG_VERSION:
+            if str(version) != str(CONFIG_VERSION):
                 raise WamError(f"its version is {version!r}, and this wam_ros reads version {CONFIG_VERSION}")
             return cls().with_values(flatten(content))
         except OSError as error:
