@@ -21,6 +21,14 @@ if(WAM_WITH_ROS)
     DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs)
   include(cmake/prune_missing_includes.cmake)
 
+  # A system ROS has tf2_msgs, and the ROS wheels do not.
+  find_package(tf2_msgs QUIET)
+  if(NOT tf2_msgs_FOUND)
+    include(ExternalProject)
+    ExternalProject_Add(own_tf2_msgs SOURCE_DIR ${PROJECT_SOURCE_DIR}/cmake/tf2_msgs CMAKE_ARGS
+      -DBUILD_TESTING=OFF -DCMAKE_INSTALL_PREFIX=${CMAKE_INSTALL_PREFIX} -DPython3_EXECUTABLE=${Python3_EXECUTABLE})
+  endif()
+
   # rosidl has claimed this name with ament_python_install_package(), so the sources are laid over it.
   # The exclusions are what an editable pip install generates in the checkout.
   install(DIRECTORY wam_ros DESTINATION ${PYTHON_INSTALL_DIR}

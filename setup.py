@@ -23,7 +23,7 @@ def ros_prefix() -> Path | None:
     return next(folder for folder in Path(ament.origin).parents if (folder / "share/ament_index").is_dir())
 
 
-def cmake_install(source: Path, prefix: Path, ros: Path | None) -> None:
+def cmake_install(prefix: Path, ros: Path | None) -> None:
     environment = dict(os.environ)
     if ros:
         environment.update(AMENT_PREFIX_PATH=str(ros), CMAKE_PREFIX_PATH=str(ros))
@@ -31,12 +31,13 @@ def cmake_install(source: Path, prefix: Path, ros: Path | None) -> None:
         "BUILD_TESTING": "OFF",
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_CXX_FLAGS_RELEASE": "-DNDEBUG",  # The only C++ is message glue: optimising it buys nothing.
+        "CMAKE_DISABLE_FIND_PACKAGE_tf2_msgs": "ON",  # An installed one may be ours, about to be replaced.
         "CMAKE_INSTALL_PREFIX": prefix,
         "Python3_EXECUTABLE": sys.executable,
         "WAM_WITH_ROS": "ON" if ros else "OFF",
     }
     with tempfile.TemporaryDirectory() as build:
-        configure = ["-S", str(source), "-B", build, "-GNinja", *(f"-D{k}={v}" for k, v in options.items())]
+        configure = ["-S", str(SOURCE), "-B", build, "-GNinja", *(f"-D{k}={v}" for k, v in options.items())]
         for arguments in (configure, ["--build", build, "--target", "install"]):
             subprocess.run(["cmake", *arguments], env=environment, check=True)
 
@@ -57,10 +58,7 @@ class BuildWithCMake(build_ext):
     def run(self) -> None:
         prefix = Path(self.build_temp).resolve() / "prefix"
         shutil.rmtree(prefix, ignore_errors=True)
-        ros = ros_prefix()
-        cmake_install(SOURCE, prefix, ros)
-        if ros:
-            cmake_install(SOURCE / "cmake/tf2_msgs", prefix, ros)
+        cmake_install(prefix, ros_prefix())
 
         (site,) = prefix.glob("lib/python3*/site-packages")
         self.distribution.data_files = []
