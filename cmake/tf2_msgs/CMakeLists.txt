@@ -1,5 +1,5 @@
-# The ROS wheels on PyPI lack tf2_msgs, so the pip route builds the one type that /tf carries.
-# It has the same name and type hash as the system's. colcon never builds this folder.
+# The ROS wheels on PyPI lack tf2_msgs, so this builds the one type that /tf carries.
+# It has the same name and type hash as the system's.
 cmake_minimum_required(VERSION 3.16)
 project(tf2_msgs C CXX)
 
