@@ -18,6 +18,7 @@ from wam_ros.training.processes import process_rank
 from wam_ros.training.state import Progress, restore_state, save_state
 
 _SAVE_EVERY_S = 60.0
+_END_FAVOUR = 3.0  # points; a validation score is about this noisy, and a run's end is usually its best
 _log = logging.getLogger(__name__)
 
 
@@ -95,7 +96,7 @@ def _save(recipe: Recipe, progress: Progress, budget: Budget, folder: Path) -> N
     if recipe.validate and tenth != progress.validated_tenth:
         score, progress.validated_tenth = recipe.validate(weights), tenth
         _log.info("validation score %.1f", score)
-        if score >= progress.best_score:
+        if score >= progress.best_score - (_END_FAVOUR if tenth >= 10 else 0):
             progress.best_score = score
             save_weights(weights, folder / "best.safetensors")
     save_state(folder, recipe.objective, recipe.optimisers, progress)
