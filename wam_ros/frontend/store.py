@@ -8,6 +8,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from wam_ros.core.allocator import return_freed_memory
 from wam_ros.core.config import Config
 from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
 from wam_ros.core.journal import Journal
@@ -18,6 +19,7 @@ from wam_ros.frontend.view import Features, View
 from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.matching.interface import Encoding
 
+_TRIM_EVERY = 50  # keyframes
 _STORED_DEPTH_SIGMA = 0.04  # messages carry depths without their uncertainty
 
 
@@ -61,6 +63,8 @@ class Store:
     def add(self, view: View) -> None:
         """Encodes a new keyframe, which stays in memory at least until the next has been matched to it."""
         self._newest.append(view.id)
+        if view.id % _TRIM_EVERY == 0:
+            return_freed_memory()
         try:
             view.encoding = self._encode(view.shot.image)
         finally:
