@@ -39,7 +39,8 @@ class ImageEncoding:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self._encoded.features.tensors(), self._pixels, *self._levels))
+        images = sum(image.nbytes for image in (self._pixels, *self._levels))
+        return images + sum(tensor.nbytes for tensor in self._encoded.features.tensors())
 
     @property
     def descriptors(self) -> np.ndarray:

@@ -70,8 +70,10 @@ def _second_look(engine: Engine, first: Encoded, pixels1: np.ndarray, found: Rou
     again = _look(engine, first, engine.encode(upright.reshape(*size[::-1], -1)))
     linear, points = similarity[:, :2].astype(np.float32), again.points.copy()
     points[:, 1] = points[:, 1] @ linear.T + similarity[:, 2]
-    inside = ((points[:, 1] >= 0) & (points[:, 1] <= np.subtract(pixels1.shape[1::-1], 1))).all(axis=1)
-    again = Rough(points, again.confidence, linear @ again.affines, again.support)[inside]
+    inside = (points[:, 1] >= 0) & (points[:, 1] <= np.subtract(pixels1.shape[1::-1], 1))
+    again = Rough(points, again.confidence, linear @ again.affines, again.support)[
+        inside[:, 0] & inside[:, 1]
+    ]
     return _merged(*sorted((found, again), key=lambda look: -look.confidence.sum()))
 
 
