@@ -84,8 +84,9 @@ def scale_between(pair: Pair, estimate: PoseEstimate) -> tuple[float, float] | N
 
 def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
     """A few or wrong inherited depths can hold a pose degrees off, and within the tolerance all the same."""
-    if free.scale != Scale.DIRECTION_ONLY or inherited.inlier_count <= 0.85 * free.inlier_count:
-        return inherited.inlier_count <= min(0.85 * free.inlier_count, 0.8 * len(pair))
+    outnumbers = inherited.inlier_count <= min(0.85 * free.inlier_count, 0.8 * len(pair))
+    if outnumbers or free.scale != Scale.DIRECTION_ONLY:
+        return outnumbers
     rays = pair.rays0[free.inliers], pair.rays1[free.inliers]
     errors = [triangulate(each.camera0_from_camera1, *rays)[1] for each in (free, inherited)]
     return robust_sigma(errors[1]) > _BLUNTER * robust_sigma(errors[0])
