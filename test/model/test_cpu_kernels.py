@@ -7,8 +7,11 @@ from room_views import room_pair, share_found_again
 
 from wam_ros import Matcher
 from wam_ros.core import native
+from wam_ros.matching.engine import Engine
 from wam_ros.model import ops
-from wam_ros.model.weight_files import load_weights
+from wam_ros.model.network import WovenAnchorMatcher
+from wam_ros.model.presets import PAPER, MatchingRules
+from wam_ros.model.weight_files import Weights, load_weights
 from wam_ros.model.weight_sources import BUNDLED
 
 
@@ -47,3 +50,18 @@ def test_matches(every_build, threads):
     torch.set_num_threads(usual)
     assert len(true) > 100 and np.isclose(len(found), len(true), rtol=0.01)
     assert share_found_again(true, found, 0.01) > 0.99
+
+
+@pytest.mark.parametrize(("gain", "threshold"), [(1, 0.0), (30, 0.1), (1, 1.0)])
+def test_fused_fine_matching_keeps_the_authors_ties_and_fallback(gain, threshold):
+    torch.manual_seed(0)
+    network, features = WovenAnchorMatcher(PAPER), gain * torch.randn(1, 40, 40, 64)
+    engine = Engine(Weights(network, 80, MatchingRules(fine_threshold=threshold)), torch.device("cpu"))
+    maps, cells = (features, features.clone()), torch.tensor([[22, 22], [33, 45], [56, 56], [64, 27]])
+    with torch.inference_mode():
+        kept, offsets = engine._refine(maps, cells)
+        with ops.plain_torch():
+            plain_kept, plain_offsets = engine._refine(maps, cells)
+    assert len(kept) > 4 if gain > 1 else len(kept) == (1 if threshold else 4)
+    assert kept.tolist() == plain_kept.tolist()
+    torch.testing.assert_close(offsets, plain_offsets, atol=1e-3, rtol=0)

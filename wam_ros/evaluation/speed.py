@@ -1,6 +1,5 @@
 """Times matchers, and the matrix product that gives the machine's limit."""
 
-import resource
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -100,7 +99,8 @@ def measure(machine: Machine, name: str, weights: str, images: Images, seconds: 
 
 
 def _peak_mb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    """Not getrusage's figure, which starts from the parent process's."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def step_beside_sift(

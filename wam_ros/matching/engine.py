@@ -15,6 +15,8 @@ from wam_ros.model import ops
 from wam_ros.model.network import CELL_PX, Features
 from wam_ros.model.weight_files import Weights
 
+_SATURATED = 0.999  # float32 probabilities tie exactly only near 1, and the fused kernel gives no ties
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -99,11 +101,22 @@ class Engine:
         return order[(first * 2**32 + second).argsort()]
 
     def _refine(self, maps: fine.Maps, cells: Tensor) -> tuple[Tensor, Tensor]:
-        if self.rules.as_released:
-            tokens = fine.mixed_tokens(self.network, maps, cells)
-            kept, pairs = fine.choose_as_released(self.network, tokens, self.rules.fine_threshold)
-            return kept, self.network.fine_matching.locate(tokens[kept], pairs[:, None])[:, 0]
         fused = ops.compiled_inference(maps[0], maps[0].shape[-1])
+        if self.rules.as_released and not fused:
+            return self._refine_as_released(maps, cells)
         probability, offsets = (fine.choose_fused if fused else fine.choose)(self.network, maps, cells)
-        kept = (probability > self.rules.fine_threshold).nonzero()[:, 0]
-        return kept, offsets[kept]
+        passed = probability > self.rules.fine_threshold
+        if self.rules.as_released and not passed.any():
+            return self._refine_as_released(maps, cells[:1])
+        kept = passed.nonzero()[:, 0]
+        saturated = probability[kept] > _SATURATED
+        if not (self.rules.as_released and saturated.any()):
+            return kept, offsets[kept]
+        rest, (again, tied) = kept[~saturated], self._refine_as_released(maps, cells[kept[saturated]])
+        kept, order = torch.cat([rest, kept[saturated][again]]).sort(stable=True)
+        return kept, torch.cat([offsets[rest], tied])[order]
+
+    def _refine_as_released(self, maps: fine.Maps, cells: Tensor) -> tuple[Tensor, Tensor]:
+        tokens = fine.mixed_tokens(self.network, maps, cells)
+        kept, pairs = fine.choose_as_released(self.network, tokens, self.rules.fine_threshold)
+        return kept, self.network.fine_matching.locate(tokens[kept], pairs[:, None])[:, 0]
