@@ -1,5 +1,6 @@
 """wam_backend as a process beside wam_frontend, round one lap of the room."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -166,13 +167,19 @@ def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
 def test_the_gtsam_example_places_the_keyframes(rig):
     bench, example = Bench(rig), Path(__file__).parents[2] / "examples/gtsam_consumer.py"
     consumer = rig.run("consumer", [sys.executable, example, "--ros-args", "-r", f"__ns:={bench.namespace}"])
-    poses = f"{bench.namespace}/wam_frontend/relative_pose"
-    rig.wait(lambda: rig.node.count_subscribers(poses) == 2, "the example to subscribe", consumer)
-    flown = bench.connect().fly(LAP[:12])
-    index_of = {stamp_ns(odometry): index for index, odometry in zip(LAP, flown, strict=False)}
-    bench.status()
-    last = bench.seen.messages["keyframes"][-1]
-    rig.wait(lambda: f"keyframe {last.id} is at" in consumer.log, "the last keyframe", consumer)
-    position = np.array(consumer.log.split(f"keyframe {last.id} is at")[-1].split()[:3], float)
-    assert np.linalg.norm(position - camera_in_map(index_of[stamp_ns(last)])[:3, 3]) < 0.05
+    topic = f"{bench.namespace}/wam_frontend/relative_pose"
+    rig.wait(lambda: rig.node.count_subscribers(topic) == 2, "the example to subscribe", consumer)
+    bench.connect()
+    # Discovery and matching take their own time, so the camera flies until the example has spoken.
+    index_of = {}
+    for index in LAP:
+        index_of[stamp_ns(bench.step(index))] = index
+        rig.spin(0.1)
+        if placed := re.findall(r"keyframe (\d+) is at (.*)\n", consumer.log)[1:]:
+            break
+    key, position = int(placed[0][0]), np.array(placed[0][1].split(), float)
+    keyframes = bench.seen.messages["keyframes"]
+    bench.wait(lambda: keyframes and keyframes[-1].id >= key, "that keyframe")
+    (index,) = (index_of[stamp_ns(keyframe)] for keyframe in keyframes if keyframe.id == key)
+    assert np.linalg.norm(position - camera_in_map(index)[:3, 3]) < 0.05
     assert consumer.interrupt() == 0 and len(example.read_text().splitlines()) < 60
