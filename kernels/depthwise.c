@@ -1,12 +1,8 @@
 // Depthwise convolutions of size 3 or 7. Data is [images, h, w, channels], zero outside; channels are a
 // multiple of 16; weights are [size, size, channels].
-#include "vector.h"
+#include "layers.h"
 
 #define RUN 8  // output pixels held in registers
-
-typedef struct {
-  long h, w, channels;
-} Shape;
 
 INLINE void convolve_run(const float *x, const float *weight, vec bias, float *y, Shape s, long row,
                          long column, long silu, const int size, const int at_edge) {
@@ -27,7 +23,7 @@ INLINE void convolve_run(const float *x, const float *weight, vec bias, float *y
   UNROLL for (int q = 0; q < RUN; q++)
     if (!at_edge || column + q < s.w) {
       if (silu) sum[q] *= vsigmoid(sum[q]);
-      AT(y + (row * s.w + column + q) * s.channels) = sum[q];
+      AT(y + (column + q) * s.channels) = sum[q];
     }
 }
 
@@ -43,17 +39,27 @@ INLINE void convolve_row(const float *x, const float *weight, const float *bias,
     }
 }
 
+void depthwise_row(const float *x, const float *taps, const float *bias, float *y, Shape s, long row, long size,
+                   long silu) {
+  if (size == 3)
+    convolve_row(x, taps, bias, y, s, row, silu, 3);
+  else
+    convolve_row(x, taps, bias, y, s, row, silu, 7);
+}
+
+float *pack_taps(const float *weight, long channels, long size) {
+  float *taps = floats(size * size * channels);
+  for (long c = 0; c < channels; c++)
+    for (long i = 0; i < size * size; i++) taps[i * channels + c] = weight[c * size * size + i];
+  return taps;
+}
+
 void wam_depthwise(const float *x, const float *weight, const float *bias, float *y, long images, long h,
-                   long w, long channels, long size, long silu, long threads) {
+                   long w, long channels, long size, long threads) {
   Shape s = {h, w, channels};
 #pragma omp parallel for num_threads(threads)
-  for (long line = 0; line < images * h; line++) {
-    long image = line / h * h * w * channels;
-    if (size == 3)
-      convolve_row(x + image, weight, bias, y + image, s, line % h, silu, 3);
-    else
-      convolve_row(x + image, weight, bias, y + image, s, line % h, silu, 7);
-  }
+  for (long line = 0; line < images * h; line++)
+    depthwise_row(x + line / h * h * w * channels, weight, bias, y + line * w * channels, s, line % h, size, 0);
 }
 
 // Correlates one row of x with one row of the gradient, sliding the gradient through registers.

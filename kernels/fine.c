@@ -74,33 +74,49 @@ static vec best_pair(const vec *projected, vec *scores, long channels, float sca
   return vexp(best);
 }
 
-// maps: [pixels, channels]; windows: [count, 25] pixel indices. parameters: the mixer's, layer by layer in their
-// order of definition, then in_proj. Gives pair [count], probability [count] and chosen [count, 2, channels].
-void wam_fine_matching(const float *map0, const float *map1, const int64_t *windows0, const int64_t *windows1,
-                       const float *parameters, int64_t *pair, float *probability, float *chosen, long count,
+// The pixel of a fine map, `width` wide, at the centre of a cell's window.
+INLINE long centre_of(long cell, long width) { return 4 * (cell / (width / 4) * width + cell % (width / 4)); }
+
+// Sets the pixels within `reach` of each cell's centre.
+void wam_mark_windows(const int64_t *cells, uint8_t *needed, long count, long width, long reach) {
+  for (long i = 0; i < count; i++)
+    for (long row = -reach, left = centre_of(cells[i], width) - reach; row <= reach; row++)
+      memset(needed + left + row * width, 1, 2 * reach + 1);
+}
+
+// Lays one cell's window into one lane of 25 tokens.
+INLINE void load_window(const float *map, long width, long cell, long channels, float *lane) {
+  for (long t = 0, centre = centre_of(cell, width); t < TOKENS; t++, lane += channels * LANES) {
+    const float *from = map + (centre + (t / 5 - 2) * width + t % 5 - 2) * channels;
+    for (long c = 0; c < channels; c += 16) UNROLL for (int j = 0; j < 16; j++) lane[(c + j) * LANES] = from[c + j];
+  }
+}
+
+// maps: [rows, width, channels]; cells: [count, 2]. parameters: the mixer's, layer by layer in their
+// order of definition, then in_proj. Gives pair [count, 2], probability [count] and chosen [count, 2, channels].
+void wam_fine_matching(const float *map0, const float *map1, const int64_t *cells, const float *parameters,
+                       int64_t *pair, float *probability, float *chosen, long width0, long width1, long count,
                        long channels, long layers, double scale, long threads) {
 #pragma omp parallel num_threads(threads)
   {
     vec *tokens = (vec *)floats((2 * BOTH * channels + TOKENS * TOKENS) * LANES), *hidden = tokens + BOTH * channels;
 #pragma omp for schedule(dynamic)
     for (long first = 0; first < count; first += LANES) {
-      for (long t = 0; t < BOTH; t++)
-        for (long lane = 0; lane < LANES; lane++) {
-          long at = MIN(first + lane, count - 1) * TOKENS + t % TOKENS;
-          const float *from = t < TOKENS ? map0 + windows0[at] * channels : map1 + windows1[at] * channels;
-          float *to = (float *)(tokens + t * channels) + lane;
-          for (long c = 0; c < channels; c += 16) UNROLL for (int j = 0; j < 16; j++) to[(c + j) * LANES] = from[c + j];
-        }
+      for (long lane = 0; lane < LANES; lane++) {
+        const int64_t *own = cells + 2 * MIN(first + lane, count - 1);
+        load_window(map0, width0, own[0], channels, (float *)tokens + lane);
+        load_window(map1, width1, own[1], channels, (float *)(tokens + TOKENS * channels) + lane);
+      }
       const float *p = parameters;
       for (long layer = 0; layer < layers; layer++) p = mixer_layer(tokens, hidden, p, channels);
       mix(tokens, hidden, p, 0, channels, 1, BOTH, channels, GROUP, 5, 0, 0);
       ivec place = {0};
       vec best = best_pair(hidden, hidden + BOTH * channels, channels, scale, &place);
       for (long lane = 0, i = first; lane < LANES && i < count; lane++, i++) {
-        pair[i] = place[lane], probability[i] = best[lane];
+        pair[2 * i] = place[lane] / TOKENS, pair[2 * i + 1] = place[lane] % TOKENS, probability[i] = best[lane];
         for (long c = 0; c < channels; c++) {
-          chosen[2 * i * channels + c] = tokens[place[lane] / TOKENS * channels + c][lane];
-          chosen[(2 * i + 1) * channels + c] = tokens[(TOKENS + place[lane] % TOKENS) * channels + c][lane];
+          chosen[2 * i * channels + c] = tokens[pair[2 * i] * channels + c][lane];
+          chosen[(2 * i + 1) * channels + c] = tokens[(TOKENS + pair[2 * i + 1]) * channels + c][lane];
         }
       }
     }

@@ -1,6 +1,6 @@
 // Matrix products and 3x3 convolutions on channels-last data, with bias, residual and activation fused.
 // Output widths are multiples of 16.
-#include "tile.h"
+#include "layers.h"
 
 INLINE void multiply_rows(const Product *p, long row, long last, const int rows, const int vectors) {
   for (; row + rows <= last; row += rows) {
@@ -37,6 +37,26 @@ void pack_panel(const float *b, long b_k, long b_n, long k, long n, long first, 
 }
 
 INLINE const float *shifted(const float *base, long by) { return base ? base + by : 0; }
+
+Linear pack_linear(const float *weight, const float *bias, long n, long k) {
+  long padded = (n + 15) / 16 * 16;
+  Linear layer = {floats(padded * k), bias, padded, k};
+  float *copy = n < padded ? memcpy(zeros(padded * k), weight, n * k * sizeof(float)) : 0;
+  for (long j = 0; j < padded; j += PANEL) pack_panel(copy ? copy : weight, 1, k, k, padded, j, layer.panels);
+  free(copy);
+  return layer;
+}
+
+void apply_linear(const Linear *layer, const float *x, const float *residual, float *y, long rows,
+                  long activation) {
+  for (long j = 0, n = layer->n, k = layer->k; j < n; j += PANEL) {
+    long width = MIN(PANEL, n - j);
+    Product p = {.a = x, .b = layer->panels + j * k, .bias = shifted(layer->bias, j), .residual = shifted(residual, j),
+                 .c = y + j, .a_row = k, .a_k = 1, .b_k = width, .c_row = n, .segments = 1, .k = k,
+                 .activation = activation};
+    multiply_panel(&p, 0, rows, width);
+  }
+}
 
 // c[m, n] = activation(a[m, k] b[k, n] + bias + residual), for any strides of b.
 void wam_gemm(const float *a, const float *b, const float *bias, const float *residual, float *c, float *slope,

@@ -1,5 +1,5 @@
 // Normalisation of [rows, channels] data; channels are a multiple of 16.
-#include "vector.h"
+#include "layers.h"
 
 INLINE void normalise_row(const float *x, const float *weight, const float *bias, float *y, float *moments,
                           float epsilon, const long channels) {
@@ -13,10 +13,8 @@ INLINE void normalise_row(const float *x, const float *weight, const float *bias
   if (moments) moments[0] = mean, moments[1] = scale;
 }
 
-// Layer normalisation, or RMS normalisation where there is no bias. moments: [rows, 2] or null.
-void wam_norm(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
-              long channels, double epsilon, long threads) {
-#pragma omp parallel for num_threads(threads)
+void normalise_rows(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
+                    long channels, float epsilon) {
   for (long row = 0; row < rows; row++) {
     float *kept = moments ? moments + 2 * row : 0;
     long at = row * channels;
@@ -27,6 +25,14 @@ void wam_norm(const float *x, const float *weight, const float *bias, float *y, 
     else
       normalise_row(x + at, weight, bias, y + at, kept, epsilon, channels);
   }
+}
+
+void wam_norm(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
+              long channels, double epsilon, long threads) {
+#pragma omp parallel for num_threads(threads)
+  for (long row = 0; row < rows; row += 32)
+    normalise_rows(x + row * channels, weight, bias, y + row * channels, moments ? moments + 2 * row : 0,
+                   MIN(32, rows - row), channels, epsilon);
 }
 
 // Adds to parameter_gradients: [2, channels], the weight's and the bias's.
@@ -48,10 +54,7 @@ void wam_norm_backward(const float *x, const float *weight, const float *moments
   }
 }
 
-// Adds each channel's sum and sum of squares to sums: [2, channels].
-void wam_channel_sums(const float *x, float *sums, long rows, long channels, long threads) {
-  float *partial = calloc(threads * 2 * channels, sizeof(float));
-#pragma omp parallel for num_threads(threads)
+void add_channel_sums(const float *x, float *sums, long rows, long channels) {
   for (long first = 0; first < rows; first += 32)
     for (long c = 0; c < channels; c += LANES) {
       vec sum = splat(0), squares = splat(0);
@@ -60,23 +63,16 @@ void wam_channel_sums(const float *x, float *sums, long rows, long channels, lon
         sum += value;
         squares += value * value;
       }
-      float *own = partial + omp_get_thread_num() * 2 * channels;
-      AT(own + c) += sum;
-      AT(own + channels + c) += squares;
+      AT(sums + c) += sum;
+      AT(sums + channels + c) += squares;
     }
-  for (long i = 0; i < threads * 2 * channels; i++) sums[i % (2 * channels)] += partial[i];
-  free(partial);
 }
 
-// Pixel shuffle, then a scale and a shift for each channel, then GELU.
-// x: [h, w, 2, 2, channels] -> y: [2h, 2w, channels].
-void wam_shuffle_gelu(const float *x, const float *scale, const float *shift, float *y, long h, long w,
-                      long channels, long threads) {
+void wam_channel_sums(const float *x, float *sums, long rows, long channels, long threads) {
+  float *partial = zeros(threads * 2 * channels);
 #pragma omp parallel for num_threads(threads)
-  for (long row = 0; row < 2 * h; row++)
-    for (long column = 0; column < 2 * w; column++) {
-      const float *from = x + ((row / 2 * w + column / 2) * 4 + row % 2 * 2 + column % 2) * channels;
-      float *to = y + (row * 2 * w + column) * channels;
-      for (long c = 0; c < channels; c += LANES) AT(to + c) = vgelu(AT(from + c) * AT(scale + c) + AT(shift + c));
-    }
+  for (long row = 0; row < rows; row += 32)
+    add_channel_sums(x + row * channels, partial + omp_get_thread_num() * 2 * channels, MIN(32, rows - row), channels);
+  for (long i = 0; i < threads * 2 * channels; i++) sums[i % (2 * channels)] += partial[i];
+  free(partial);
 }

@@ -40,6 +40,23 @@ def test_gradients(every_build):
         assert (found[name] - true[name]).norm() < 5e-3 * true[name].norm() + 1e-7, name
 
 
+@pytest.mark.parametrize("size", [(40, 40), (48, 104), (88, 56), (128, 96)])
+def test_fused_layers(every_build, size):
+    """The sizes leave every remainder of cells past the last whole block of an anchor window."""
+    network, generator = load_weights(BUNDLED).network, torch.Generator().manual_seed(0)
+    images = torch.randn(1, *size, 1, generator=generator), torch.randn(1, 64, 72, 1, generator=generator)
+
+    @torch.inference_mode()
+    def outputs():
+        first, second = map(network.encode, images)
+        x0, x1 = network.wam(first, second)
+        return *first.tensors(), x0, x1, network.inter_fpn(first.quarter, x0)
+
+    with ops.plain_torch():
+        true = outputs()
+    torch.testing.assert_close(outputs(), true, atol=5e-4, rtol=5e-4)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_matches(every_build, threads):
     usual, (image0, image1, _) = torch.get_num_threads(), room_pair((328, 232))

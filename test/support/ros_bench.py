@@ -77,7 +77,7 @@ class Bench:
         return self.rig.start(name, parameters, ros_args=self._ros_args, program=program)
 
     def wait(self, ready, what):
-        self.rig.wait(ready, what, self.frontend, timeout_s=15)
+        self.rig.wait(ready, what, self.frontend, timeout_s=60)
 
     def connect(self):
         """Matching is seen at each end separately, so it also waits for the node's next diagnostics."""

@@ -14,13 +14,12 @@ Maps = tuple[Tensor, Tensor]  # the two fine maps, (1, 4h, 4w, C) each
 Choice = tuple[Tensor, Tensor]  # each match's probability (N,), and its offsets (N, image, xy) in fine cells
 
 
-def _windows(maps: Maps, cells: Tensor) -> list[Tensor]:
-    return [window_indices(own, fine.shape[2]) for fine, own in zip(maps, cells.T, strict=True)]
-
-
 def mixed_tokens(network: WovenAnchorMatcher, maps: Maps, cells: Tensor) -> Tensor:
     """(N, 50, C) for cells (N, 2)."""
-    windows = [fine.flatten(0, 2)[index] for fine, index in zip(maps, _windows(maps, cells), strict=True)]
+    windows = [
+        fine.flatten(0, 2)[window_indices(own, fine.shape[2])]
+        for fine, own in zip(maps, cells.T, strict=True)
+    ]
     tokens = torch.cat(windows, 1)
     return torch.cat(
         [network.fine_enc(part) for part in tokens.split(_WINDOWS_AT_ONCE if tokens.is_cpu else len(tokens))]
@@ -38,31 +37,12 @@ def choose_fused(network: WovenAnchorMatcher, maps: Maps, cells: Tensor) -> Choi
     """As `choose`, in one CPU kernel."""
     count, channels = len(cells), network.preset.half_width
     weights = (*network.fine_enc.parameters(), network.fine_matching.in_proj.weight)
-    pair, probability, chosen = (
-        torch.empty(count, dtype=torch.int64),
-        torch.empty(count),
-        torch.empty(count, 2, channels),
-    )
-    tensors = (
-        *maps,
-        *_windows(maps, cells),
-        torch.cat([weight.flatten() for weight in weights]),
-        pair,
-        probability,
-        chosen,
-    )
-    scale = 1 / (channels * TEMPERATURE)
-    call(
-        "fine_matching",
-        *tensors,
-        count,
-        channels,
-        network.preset.mixer_layers,
-        scale,
-        torch.get_num_threads(),
-    )
-    offsets = token_offsets(torch.stack([pair // TOKENS, pair % TOKENS], -1))
-    return probability, offsets + network.fine_matching.refiner(chosen)
+    parameters = torch.cat([weight.flatten() for weight in weights])
+    pair, probability, chosen = cells.new_empty(count, 2), torch.empty(count), torch.empty(count, 2, channels)
+    tensors = *maps, cells.contiguous(), parameters, pair, probability, chosen
+    sizes = maps[0].shape[2], maps[1].shape[2], count, channels, network.preset.mixer_layers
+    call("fine_matching", *tensors, *sizes, 1 / (channels * TEMPERATURE), torch.get_num_threads())
+    return probability, token_offsets(pair) + network.fine_matching.refiner(chosen)
 
 
 def choose_as_released(

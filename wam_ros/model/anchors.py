@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import ops
+from wam_ros.model import fused, ops
 from wam_ros.model.presets import Preset
 from wam_ros.model.woven_mamba import RMSNorm
 
@@ -106,6 +106,9 @@ class AnchorCrossAttention(nn.Module):
         self.cross_attn = CrossAttention(preset)
         self.delta_proj = nn.Linear(preset.width, preset.width)
 
+    def _directions(self) -> Tensor:
+        return self.cluster_conv.weight.flatten(1) / F.softplus(self.cluster_temp)
+
     def cluster(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Assigns each window's cells to its anchors (B, N, 64, K), and pools them raw and standardised."""
         cells = to_windows(ops.masked(x, mask).float())
@@ -115,7 +118,7 @@ class AnchorCrossAttention(nn.Module):
         variance = ((cells * cells).sum(2, keepdim=True) / count - mean * mean).clamp(min=0)
         scale = (variance + 1e-5).rsqrt()
         # Standardising is linear, so it is applied to the few directions and pools, not to the many cells.
-        directions = self.cluster_conv.weight.flatten(1) / F.softplus(self.cluster_temp) * scale
+        directions = self._directions() * scale
         logits = directions @ cells.mT - (directions * mean).sum(-1, keepdim=True)
         assignment = logits.softmax(2) * valid.mT
         mass = assignment.sum(-1, keepdim=True)
@@ -124,6 +127,8 @@ class AnchorCrossAttention(nn.Module):
 
     def gather(self, x: Tensor, mask: Tensor | None) -> Anchors:
         """The part that depends on one image alone."""
+        if fused.applies(x, mask=mask):
+            return self._gather_fused(x)
         assignment, raw, normed = self.cluster(x, mask)
         described = torch.cat([raw, normed, self.geo_encoder(assignment)], -1).to(x.dtype)
         entropy = -(assignment * (assignment + 1e-6).log()).sum(-1, keepdim=True)
@@ -134,9 +139,18 @@ class AnchorCrossAttention(nn.Module):
             ops.linear(described, self.anchor_proj), (assignment * (weight / total)).to(x.dtype), occupied
         )
 
+    def _gather_fused(self, x: Tensor) -> Anchors:
+        overlap = self.overlap_weight_scale.item(), self.overlap_weight_bias.item()
+        pools, moments, spread = fused.gather_anchors(x, self._directions(), self.geo_encoder.pos, overlap)
+        described = torch.cat([pools, self.geo_encoder.proj(moments)], -1)
+        return Anchors(ops.linear(described, self.anchor_proj), spread, None)
+
     def forward(self, x0: Tensor, x1: Tensor, anchors0: Anchors, anchors1: Anchors) -> tuple[Tensor, Tensor]:
         heard0, heard1 = self.cross_attn(anchors0, anchors1)
         return self._scatter(x0, anchors0, heard0), self._scatter(x1, anchors1, heard1)
 
     def _scatter(self, x: Tensor, anchors: Anchors, heard: Tensor) -> Tensor:
-        return x + sum_windows(anchors.spread @ ops.linear(heard, self.delta_proj), *x.shape[1:3])
+        updates = ops.linear(heard, self.delta_proj)
+        if fused.applies(x):
+            return fused.scatter_anchors(x, anchors.spread, updates)
+        return x + sum_windows(anchors.spread @ updates, *x.shape[1:3])

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import ops
+from wam_ros.model import fused, ops
 from wam_ros.model.presets import Preset
 
 
@@ -27,6 +27,8 @@ class Block(nn.Module):
         self.pwconv2 = nn.Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
+        if fused.applies(x, self.pwconv1.out_features):
+            return fused.convnext_block(x, self, self.pwconv1.out_features, self.norm.eps)
         y = ops.linear(ops.layer_norm(ops.depthwise(x, self.dwconv), self.norm), self.pwconv1, gelu=True)
         return ops.response_norm_linear(y, self.grn.gamma, self.grn.beta, self.pwconv2, residual=x)
 

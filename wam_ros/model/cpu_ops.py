@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from wam_ros.core.native import call
 
@@ -172,23 +172,18 @@ class Conv3x3(torch.autograd.Function):
         return to_x, to_weight.permute(3, 2, 0, 1), to_bias, None, None
 
 
-def taps(weight: Tensor) -> Tensor:
-    """A depthwise weight (C, 1, k, k) as (k, k, C)."""
-    return weight[:, 0].permute(1, 2, 0).contiguous()
-
-
-def convolve_depthwise(x: Tensor, kernel: Tensor, bias: Tensor | None, silu: bool = False) -> Tensor:
+def _convolve_depthwise(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     y = x.new_empty(x.shape)
-    call("depthwise", x.contiguous(), kernel, bias, y, *x.shape, len(kernel), silu, threads())
+    call("depthwise", x, kernel, bias, y, *x.shape, len(kernel), threads())
     return y
 
 
 class Depthwise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        x, kernel = x.contiguous(), taps(weight)
+        x, kernel = x.contiguous(), weight[:, 0].permute(1, 2, 0).contiguous()
         ctx.save_for_backward(x, kernel)
-        return convolve_depthwise(x, kernel, bias)
+        return _convolve_depthwise(x, kernel, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Gradients:
@@ -197,7 +192,7 @@ class Depthwise(torch.autograd.Function):
         call("depthwise_weight_gradient", x, gradient, to_kernel, *x.shape, len(kernel), threads())
         to_bias = channel_sums(gradient, x.shape[-1])[0] if ctx.needs_input_grad[2] else None
         return (
-            convolve_depthwise(gradient, kernel.flip(0, 1), None),
+            _convolve_depthwise(gradient, kernel.flip(0, 1), None),
             to_kernel.permute(2, 0, 1)[:, None],
             to_bias,
         )
@@ -221,17 +216,3 @@ class Norm(torch.autograd.Function):
         sizes = len(moments), len(weight), bias is not None
         call("norm_backward", x, weight, moments, gradient.contiguous(), to_x, to_parameters, *sizes)
         return to_x, to_parameters[0], None if bias is None else to_parameters[1], None
-
-
-def shuffle_norm_gelu(x: Tensor, norm: nn.GroupNorm) -> Tensor:
-    """The statistics do not depend on the pixels' order, so they are taken before the shuffle."""
-    batch, h, w, _ = x.shape
-    x, channels, groups = x.contiguous(), norm.num_channels, norm.num_groups
-    y = x.new_empty(batch, 2 * h, 2 * w, channels)
-    sums = torch.stack([channel_sums(image, channels) for image in x], 1)
-    mean, square = sums.view(2, batch, groups, -1).mean(3, keepdim=True) / (4 * h * w)
-    scale = norm.weight.view(groups, -1) * (square - mean * mean).clamp(min=0).add(norm.eps).rsqrt()
-    shift = norm.bias.view(groups, -1) - mean * scale
-    for i in range(batch):
-        call("shuffle_gelu", x[i], scale[i], shift[i], y[i], h, w, channels, threads())
-    return y

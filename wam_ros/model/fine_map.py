@@ -1,9 +1,10 @@
 """Builds the half-resolution features on which matches are refined."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import ops
+from wam_ros.model import fused, ops
 from wam_ros.model.presets import Preset
 
 
@@ -21,9 +22,20 @@ class Upsample(nn.Module):
         self.norm = nn.GroupNorm(8, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
+        batch, h, w, _ = x.shape
+        depthwise, pointwise, outputs = (
+            self.conv.depthwise,
+            self.conv.pointwise.weight,
+            self.norm.num_channels,
+        )
+        if fused.applies(x, outputs):
+            return fused.upsample(x, depthwise.weight, pointwise, self.norm)
         # Reordering the weight's rows keeps each output pixel's channels together in the shuffle.
-        weight = self.conv.pointwise.weight.view(self.norm.num_channels, 4, -1).transpose(0, 1).flatten(0, 1)
-        return ops.shuffle_norm_gelu(ops.affine(ops.depthwise(x, self.conv.depthwise), weight), self.norm)
+        y = ops.affine(
+            ops.depthwise(x, depthwise), pointwise.view(outputs, 4, -1).transpose(0, 1).flatten(0, 1)
+        )
+        y = y.view(batch, h, w, 2, -1).transpose(2, 3).reshape(batch, 2 * h, 2 * w, -1)
+        return F.gelu(self.norm(y.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
 
 
 class FineMap(nn.Module):
@@ -41,21 +53,15 @@ class FineMap(nn.Module):
         """Gives (B, 4h, 4w, C). With `cells` (flat indices, B = 1), only their windows are defined."""
         y = ops.conv3x3(torch.cat([quarter, self.up2(coarse)], -1), self.conv7a, gelu=True)
         y = self.up3(ops.conv3x3(y, self.conv7b, gelu=True))
-        if cells is None or not ops.compiled_inference(y):
+        if cells is None or not fused.applies(y):
             return ops.conv3x3(ops.conv3x3(y, self.conv8a, gelu=True), self.conv8b)
-        y = ops.conv3x3(y, self.conv8a, gelu=True, needed=_around(cells, y, reach=3))
-        return ops.conv3x3(y, self.conv8b, needed=_around(cells, y, reach=2))
+        y = ops.conv3x3(y, self.conv8a, gelu=True, needed=fused.around_cells(cells, y, reach=3))
+        return ops.conv3x3(y, self.conv8b, needed=fused.around_cells(cells, y, reach=2))
 
 
-def window_indices(cells: Tensor, fine_width: int, reach: int = 2) -> Tensor:
-    """Flat indices (N, (2·reach + 1)²) into the fine map, row-major, around cells that are off its border."""
-    ticks = torch.arange(-reach, reach + 1, device=cells.device)
+def window_indices(cells: Tensor, fine_width: int) -> Tensor:
+    """Flat indices (N, 25) into the fine map, row-major, around cells that are off its border."""
+    ticks = torch.arange(-2, 3, device=cells.device)
     columns = fine_width // 4
     centres = 4 * (cells // columns * fine_width + cells % columns)
     return centres[:, None] + (ticks[:, None] * fine_width + ticks).flatten()
-
-
-def _around(cells: Tensor, fine: Tensor, reach: int) -> Tensor:
-    needed = torch.zeros(fine.shape[:3], dtype=torch.bool)
-    needed.view(-1).index_fill_(0, window_indices(cells, fine.shape[2], reach).flatten(), True)
-    return needed

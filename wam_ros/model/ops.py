@@ -97,14 +97,10 @@ def conv3x3(x: Tensor, layer: nn.Conv2d, gelu: bool = False, needed: Tensor | No
     return _activate(_convolve(x, layer), Activation(gelu))
 
 
-def depthwise(x: Tensor, layer: nn.Conv2d, silu: bool = False) -> Tensor:
-    if silu and compiled_inference(x, x.shape[-1]):
-        return cpu_ops.convolve_depthwise(x, cpu_ops.taps(layer.weight), layer.bias, silu=True)
+def depthwise(x: Tensor, layer: nn.Conv2d) -> Tensor:
     if compiled(x, x.shape[-1]):
-        y = cpu_ops.run(cpu_ops.Depthwise, x, layer.weight, layer.bias)
-    else:
-        y = _convolve(x, layer)
-    return F.silu(y) if silu else y
+        return cpu_ops.run(cpu_ops.Depthwise, x, layer.weight, layer.bias)
+    return _convolve(x, layer)
 
 
 def layer_norm(x: Tensor, layer: nn.LayerNorm) -> Tensor:
@@ -129,15 +125,6 @@ def response_norm_linear(
     strength = torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True, dtype=torch.float32)
     gain = 1 + gamma * strength / (strength.mean(-1, keepdim=True) + 1e-6)
     return residual + layer(torch.addcmul(beta, x, gain.to(x.dtype)))
-
-
-def shuffle_norm_gelu(x: Tensor, norm: nn.GroupNorm) -> Tensor:
-    """(B, H, W, 4C) with channels ordered (row, column, C) to GELU(norm(·)) of (B, 2H, 2W, C)."""
-    if compiled_inference(x, norm.num_channels):
-        return cpu_ops.shuffle_norm_gelu(x, norm)
-    batch, h, w, _ = x.shape
-    y = x.view(batch, h, w, 2, -1).transpose(2, 3).reshape(batch, 2 * h, 2 * w, -1)
-    return F.gelu(norm(y.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
 
 
 def children(module: nn.Module) -> list[Any]:

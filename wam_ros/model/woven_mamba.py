@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import ops
+from wam_ros.model import fused, ops
 from wam_ros.model.presets import Preset
-from wam_ros.model.scan import selective_scan
+from wam_ros.model.scan import active_kernel, selective_scan
 
 SEPARATOR_STEP = 6.0  # added before softplus, so that the state fades between lines
 MASKED_STEP = -20.0  # the state passes over padding unchanged
@@ -51,15 +51,20 @@ class WovenMamba(nn.Module):
 
     def _scan(self, a: Tensor, mask: Tensor | None, axis: str) -> Tensor:
         """Scans an image as one sequence, in which a separator ends each line."""
-        u = ops.masked(ops.depthwise(ops.masked(a, mask), getattr(self, f"{axis}_conv"), silu=True), mask)
+        conv, x_proj, dt_proj = (getattr(self, f"{axis}_{name}") for name in ("conv", "x_proj", "dt_proj"))
+        log_decay, skip = getattr(self, f"A_{axis}_log"), getattr(self, f"{axis}_D")
+        if fused.applies(a, mask=mask) and active_kernel(a.device) == "cpu":
+            weights = [conv.weight, conv.bias, x_proj.weight, dt_proj.weight, dt_proj.bias, log_decay, skip]
+            return fused.weave(a, weights, self.split[0], self.split[1], axis == "v", SEPARATOR_STEP)
+        u = ops.masked(F.silu(ops.depthwise(ops.masked(a, mask), conv)), mask)
         lines = F.pad(u.transpose(1, 2) if axis == "v" else u, (0, 0, 0, 1))
-        low_rank, b, c = ops.linear(lines, getattr(self, f"{axis}_x_proj")).split(self.split, -1)
-        step = ops.linear(low_rank, getattr(self, f"{axis}_dt_proj"))
+        low_rank, b, c = ops.linear(lines, x_proj).split(self.split, -1)
+        step = ops.linear(low_rank, dt_proj)
         step[:, :, -1] += SEPARATOR_STEP
         if mask is not None:
             padding = F.pad(mask.transpose(1, 2) if axis == "v" else mask, (0, 0, 0, 1), value=1) == 0
             step = step.masked_fill(padding, MASKED_STEP)
-        decay = -getattr(self, f"A_{axis}_log").float().exp()
+        decay = -log_decay.float().exp()
         sequence, step, b, c = (tensor.flatten(1, 2) for tensor in (lines, step, b, c))
-        y = selective_scan(sequence, step, decay, b, c, getattr(self, f"{axis}_D")).view_as(lines)[:, :, :-1]
+        y = selective_scan(sequence, step, decay, b, c, skip).view_as(lines)[:, :, :-1]
         return ops.masked(y.transpose(1, 2) if axis == "v" else y, mask)

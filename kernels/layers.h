@@ -1,0 +1,37 @@
+// Pieces that work on a few rows of a feature map, so that a fused layer's steps stay in the cache.
+// Weights come in torch's own layouts.
+#pragma once
+#include "tile.h"
+
+typedef struct {
+  long h, w, channels;
+} Shape;
+
+typedef struct {
+  float *panels;  // the caller frees them
+  const float *bias;
+  long n, k;
+} Linear;
+
+// weight: [n, k]. Without a bias, n may be any number: the result's n is padded to a multiple of 16.
+Linear pack_linear(const float *weight, const float *bias, long n, long k);
+
+// y[rows, n] = activation(x[rows, k] weight^T + bias + residual).
+void apply_linear(const Linear *layer, const float *x, const float *residual, float *y, long rows,
+                  long activation);
+
+// [channels, size, size] as [size, size, channels]. The caller frees it.
+float *pack_taps(const float *weight, long channels, long size);
+
+// One row of the convolution of the image x, written to y: [w, channels].
+void depthwise_row(const float *x, const float *taps, const float *bias, float *y, Shape s, long row, long size,
+                   long silu);
+
+// Layer normalisation, or RMS normalisation where there is no bias. moments: [rows, 2] or null.
+void normalise_rows(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
+                    long channels, float epsilon);
+
+// Adds each channel's sum and sum of squares to sums: [2, channels].
+void add_channel_sums(const float *x, float *sums, long rows, long channels);
+
+INLINE float *zeros(long count) { return memset(floats(count), 0, count * sizeof(float)); }

@@ -1,0 +1,64 @@
+// One of WovenMamba's two passes on one image: convolution, projections, and the scan along its lines.
+#include "layers.h"
+
+typedef struct {
+  const float *step_weight, *step_bias, *decay, *skip;  // [rank, channels], [channels], [states, channels], [channels]
+  long channels, rank, states;
+} Scan;
+
+// Replaces u's channels [first, first + band) by the output. projected: the low-rank step, then b, then c.
+INLINE void advance(const Scan *s, float *state, float *u, const float *projected, float extra_step, long first,
+                    long band) {
+  const float *b = projected + s->rank, *c = b + s->states;
+  for (long k = first; k < first + band; k += LANES, state += LANES) {
+    vec step = AT(s->step_bias + k) + extra_step;
+    for (long r = 0; r < s->rank; r++) step += projected[r] * AT(s->step_weight + r * s->channels + k);
+    vec delta = vsoftplus(step), drive = delta * AT(u + k), output = AT(s->skip + k) * AT(u + k);
+    for (long n = 0; n < s->states; n++) {
+      vec next = vexp2(delta * AT(s->decay + n * s->channels + k)) * AT(state + n * band) + drive * b[n];
+      AT(state + n * band) = next;
+      output += next * c[n];
+    }
+    AT(u + k) = output;
+  }
+}
+
+// x, y: [h, w, channels]. A separator, with no input and a longer step, ends each row or, if `vertical`, column.
+void wam_weave(const float *x, const float *conv, const float *conv_bias, const float *projection,
+               const float *step_weight, const float *step_bias, const float *log_decay, const float *skip, float *y,
+               long h, long w, long channels, long rank, long states, long vertical, double separator_step,
+               long threads) {
+  Shape shape = {h, w, channels};
+  Linear project = pack_linear(projection, 0, rank + 2 * states, channels);
+  float *taps = pack_taps(conv, channels, 3), *projected = floats(h * w * project.n);
+  float *by_rank = floats(rank * channels), *decay = floats(states * channels);
+  for (long k = 0; k < channels; k++) {
+    for (long r = 0; r < rank; r++) by_rank[r * channels + k] = step_weight[k * rank + r];
+    for (long n = 0; n < states; n++) decay[n * channels + k] = -LOG2_E * expf(log_decay[k * states + n]);
+  }
+  const Scan scan = {by_rank, step_bias, decay, skip, channels, rank, states};
+  const long band = channels % (16 * threads) ? channels : channels / threads;
+  const long lines = vertical ? w : h, length = vertical ? h : w, along = vertical ? w : 1, across = vertical ? 1 : w;
+#pragma omp parallel num_threads(threads)
+  {
+#pragma omp for schedule(static)
+    for (long row = 0; row < h; row++) {
+      depthwise_row(x, taps, conv_bias, y + row * w * channels, shape, row, 3, 1);
+      apply_linear(&project, y + row * w * channels, 0, projected + row * w * project.n, w, IDENTITY);
+    }
+#pragma omp for schedule(static) nowait
+    for (long first = 0; first < channels; first += band) {
+      float *state = zeros(states * band), *nothing = zeros(MAX(channels, project.n));
+      for (long line = 0; line < lines; line++) {
+        for (long t = 0, cell = line * across; t < length; t++, cell += along) {
+          for (long k = first; k < first + band; k += 16) __builtin_prefetch(y + (cell + 4 * along) * channels + k, 1);
+          __builtin_prefetch(projected + (cell + 4 * along) * project.n);
+          advance(&scan, state, y + cell * channels, projected + cell * project.n, 0, first, band);
+        }
+        advance(&scan, state, nothing, nothing, separator_step, first, band);  // its output is zero too
+      }
+      free(state), free(nothing);
+    }
+  }
+  free(taps), free(projected), free(by_rank), free(decay), free(project.panels);
+}
