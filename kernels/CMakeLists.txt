@@ -10,7 +10,7 @@ function(add_kernels variant)
   add_library(${target} MODULE ${sources})
   # No -ffast-math: it would undo the rounding trick in vexp2 and change the process's floating-point mode.
   target_compile_options(${target} PRIVATE
-    -O3 -std=gnu11 -Wall -ffp-contract=fast -fno-math-errno -fno-trapping-math ${ARGN})
+    -O3 -std=gnu11 -Wall -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-strict-aliasing ${ARGN})
   target_link_libraries(${target} PRIVATE OpenMP::OpenMP_C m)
   install(TARGETS ${target} LIBRARY DESTINATION "${WAM_KERNEL_DESTINATION}")
 endfunction()

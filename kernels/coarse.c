@@ -1,5 +1,6 @@
 // Each row's and column's best partner in the similarity a b^T, which is never stored beyond one tile.
-#include "tile.h"
+#include "integer_product.h"
+#include "layers.h"
 
 #define BLOCK 48
 #define LOWEST -1e30f
@@ -62,15 +63,20 @@ void wam_best_partners(const float *a, const float *b, int64_t *index, float *pr
   long padded = (n + 63) / 64 * 64, vectors = padded / LANES;
   float *panels = floats(k * padded), *bias = floats(padded);
   Running *all_columns = (Running *)floats(threads * 3 * padded);
+  // Weights with a rival are our own, and need not repeat the authors' numbers to the last bit.
+  const int integers = HAS_INTEGER_PRODUCT && has_rival && k % 16 == 0, vnni = has_vnni();
+  int32_t *a_pairs = (int32_t *)zeros(integers * (m + BLOCK) * k / 2), *b_pairs = (int32_t *)floats(integers * padded * k / 2);
+  const float unit = integers ? quantise(a, a_pairs, m, k) * quantise(b, b_pairs, padded, k) : 0;
+  const long depth = integers ? k / 2 : k;
   const Running fresh = {.best = splat(LOWEST)};
   for (long j = 0; j < padded; j++) bias[j] = j < n ? -rival : LOWEST;
   for (long j = 0; j < threads * vectors; j++) all_columns[j] = fresh;
 #pragma omp parallel num_threads(threads)
   {
     Running rows[BLOCK], *columns = all_columns + omp_get_thread_num() * vectors;
-    float scores[BLOCK * PANEL] __attribute__((aligned(64)));
+    float scores[BLOCK * PANEL] ALIGNED;
 #pragma omp for
-    for (long j = 0; j < padded; j += PANEL) pack_panel(b, 1, k, k, padded, j, panels);
+    for (long j = 0; j < padded; j += PANEL) pack_panel(integers ? (float *)b_pairs : b, 1, depth, depth, padded, j, panels);
 #pragma omp for schedule(static)
     for (long row = 0; row < m; row += BLOCK) {
       long count = MIN(BLOCK, m - row);
@@ -78,7 +84,10 @@ void wam_best_partners(const float *a, const float *b, int64_t *index, float *pr
       for (long j = 0; j < n; j += PANEL) {
         Product p = {.a = a + row * k, .b = panels + j * k, .bias = bias + j, .c = scores, .a_row = k, .a_k = 1,
                      .b_k = PANEL, .c_row = PANEL, .segments = 1, .k = k, .activation = has_rival ? EXP : IDENTITY};
-        multiply_panel(&p, 0, count, PANEL);
+        if (integers)
+          integer_odds(a_pairs + row * depth, (int32_t *)panels + j * depth, bias + j, scores, count, depth, unit, vnni);
+        else
+          multiply_panel(&p, 0, count, PANEL);
         if (has_rival)
           absorb(scores, rows, columns + j / LANES, row, count, j, PANEL_VECTORS, threshold, 1);
         else
@@ -90,5 +99,5 @@ void wam_best_partners(const float *a, const float *b, int64_t *index, float *pr
     for (long j = 0; j < n; j++)
       conclude(all_columns + j / LANES, j % LANES, 3 * padded, threads, has_rival, index + m + j, probability + m + j);
   }
-  free(panels), free(bias), free(all_columns);
+  free(panels), free(bias), free(all_columns), free(a_pairs), free(b_pairs);
 }

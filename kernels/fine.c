@@ -74,19 +74,10 @@ static vec best_pair(const vec *projected, vec *scores, long channels, float sca
   return vexp(best);
 }
 
-// The pixel of a fine map, `width` wide, at the centre of a cell's window.
-INLINE long centre_of(long cell, long width) { return 4 * (cell / (width / 4) * width + cell % (width / 4)); }
-
-// Sets the pixels within `reach` of each cell's centre.
-void wam_mark_windows(const int64_t *cells, uint8_t *needed, long count, long width, long reach) {
-  for (long i = 0; i < count; i++)
-    for (long row = -reach, left = centre_of(cells[i], width) - reach; row <= reach; row++)
-      memset(needed + left + row * width, 1, 2 * reach + 1);
-}
-
 // Lays one cell's window into one lane of 25 tokens.
 INLINE void load_window(const float *map, long width, long cell, long channels, float *lane) {
-  for (long t = 0, centre = centre_of(cell, width); t < TOKENS; t++, lane += channels * LANES) {
+  long centre = 4 * (cell / (width / 4) * width + cell % (width / 4));
+  for (long t = 0; t < TOKENS; t++, lane += channels * LANES) {
     const float *from = map + (centre + (t / 5 - 2) * width + t % 5 - 2) * channels;
     for (long c = 0; c < channels; c += 16) UNROLL for (int j = 0; j < 16; j++) lane[(c + j) * LANES] = from[c + j];
   }

@@ -94,14 +94,8 @@ void wam_gemm_transposed(const float *a, const float *b, float *c, long m, long 
 }
 
 // One output row of a convolution. `p` reads three pixels from each pixel's left neighbour on.
-static void convolve_row(Product p, const uint8_t *needed, long w, long channels, long width) {
-  long step = width == 4 * LANES ? WIDE_ROWS : NARROW_ROWS;
-  if (!needed) multiply_panel(&p, 1, w - 1, width);
-  for (long x = 1; needed && x < w - 1; x++)
-    if (needed[x]) {
-      multiply_panel(&p, x, MIN(w - 1, x + step), width);
-      x += step - 1;
-    }
+static void convolve_row(Product p, long w, long channels, long width) {
+  multiply_panel(&p, 1, w - 1, width);
   p.k = 2 * channels;
   multiply_panel(&p, w - 1, w, width);
   p.a += channels;
@@ -110,10 +104,8 @@ static void convolve_row(Product p, const uint8_t *needed, long w, long channels
 }
 
 // x: [images, h, w, channels], zero outside; weight: [3, 3, channels, n].
-// With `needed` ([images, h, w]), other pixels of y may be left unwritten.
-void wam_conv3x3(const float *x, const float *weight, const float *bias, const float *residual,
-                 const uint8_t *needed, float *y, float *slope, long images, long h, long w, long channels,
-                 long n, long activation, long threads) {
+void wam_conv3x3(const float *x, const float *weight, const float *bias, float *y, float *slope, long images,
+                 long h, long w, long channels, long n, long activation, long threads) {
   long k = 9 * channels;
   float *panels = floats(k * n);
 #pragma omp parallel num_threads(threads)
@@ -126,11 +118,11 @@ void wam_conv3x3(const float *x, const float *weight, const float *bias, const f
         long top = line % h == 0, bottom = line % h == h - 1, width = MIN(PANEL, n - j), at = line * w * n + j;
         Product p = {.a = x + ((line - 1 + top) * w - 1) * channels,
                      .b = panels + j * k + top * 3 * channels * width, .bias = shifted(bias, j),
-                     .residual = shifted(residual, at), .c = y + at, .slope = (float *)shifted(slope, at),
+                     .c = y + at, .slope = (float *)shifted(slope, at),
                      .a_row = channels, .a_segment = w * channels, .a_k = 1, .b_segment = 3 * channels * width,
                      .b_k = width, .c_row = n, .segments = 3 - top - bottom, .k = 3 * channels,
                      .activation = activation};
-        convolve_row(p, needed ? needed + line * w : 0, w, channels, width);
+        convolve_row(p, w, channels, width);
       }
   }
   free(panels);

@@ -73,12 +73,10 @@ class Engine:
             f0, f1 = (self.network.coarse_matching(x).view(*x.shape[1:]) for x in coarse)
             return coarse, find_candidates(f0, f1, a.valid, b.valid, self.rules)
 
-    def _fine_maps(self, a: Encoded, b: Encoded, coarse: tuple[Tensor, Tensor], cells: Tensor) -> fine.Maps:
+    def _fine_maps(self, a: Encoded, b: Encoded, coarse: tuple[Tensor, Tensor]) -> fine.Maps:
         with self.stopwatch("fine map"):
             build = self.network.inter_fpn
-            return build(a.features.quarter, coarse[0], cells[:, 0]), build(
-                b.features.quarter, coarse[1], cells[:, 1]
-            )
+            return build(a.features.quarter, coarse[0]), build(b.features.quarter, coarse[1])
 
     def match(self, a: Encoded, b: Encoded) -> RawMatches:
         coarse, candidates = self._candidates(a, b)
@@ -87,7 +85,7 @@ class Engine:
         if not len(order):
             return RawMatches(np.zeros((0, 2, 2), np.float32), np.zeros(0, np.float32))
         cells = candidates.cells[order]
-        maps = self._fine_maps(a, b, coarse, cells)
+        maps = self._fine_maps(a, b, coarse)
         with self.stopwatch("fine matching"):
             kept, offsets = self._refine(maps, cells)
             points = fine.to_pixels(cells[kept], offsets, maps)

@@ -67,7 +67,7 @@ class StaticEngine(Engine):
         inside = [torch.full_like(order, 2 * x.shape[2] + 2) for x in coarse]  # for the empty places
         confidence = confidence[order]
         cells = torch.where(confidence[:, None] > 0, cells[order], torch.stack(inside, 1))
-        maps = self._fine_maps(a, b, coarse, cells)
+        maps = self._fine_maps(a, b, coarse)
         probability, offsets = fine.choose(self.network, maps, cells)
         columns = confidence * (probability > self.rules.fine_threshold), (candidates.confidence > 0).sum()
         rest = torch.stack([column.float().expand(len(cells)) for column in columns], 1)

@@ -77,21 +77,28 @@ class CrossAttention(nn.Module):
         self.qkv_proj = nn.Linear(preset.width, 3 * preset.width, bias=False)
         self.o_proj = nn.Linear(preset.width, preset.width, bias=False)
 
-    def _split(self, anchors: Anchors) -> Tensor:
-        """Queries, keys and values as (3, B, K·heads, N, C/heads): anchor k meets only anchors k."""
-        qkv = ops.linear(self.norm(anchors.tokens), self.qkv_proj)
-        return qkv.unflatten(-1, (3, self.heads, -1)).permute(3, 0, 2, 4, 1, 5).flatten(2, 3)
-
     def forward(self, anchors0: Anchors, anchors1: Anchors) -> tuple[Tensor, Tensor]:
-        qkv0, qkv1 = self._split(anchors0), self._split(anchors1)
-        return self._attend(anchors0, qkv0[0], anchors1, qkv1), self._attend(
-            anchors1, qkv1[0], anchors0, qkv0
+        qkv0, qkv1 = (ops.linear(self.norm(own.tokens), self.qkv_proj) for own in (anchors0, anchors1))
+        heard0, heard1 = (
+            self._attend(qkv0, qkv1, anchors1.occupied),
+            self._attend(qkv1, qkv0, anchors0.occupied),
+        )
+        return (
+            ops.linear(heard0, self.o_proj, residual=anchors0.tokens),
+            ops.linear(heard1, self.o_proj, residual=anchors1.tokens),
         )
 
-    def _attend(self, own: Anchors, queries: Tensor, other: Anchors, other_qkv: Tensor) -> Tensor:
-        allowed = None if other.occupied is None else other.occupied[:, None, None]
-        heard = F.scaled_dot_product_attention(queries, other_qkv[1], other_qkv[2], allowed)
-        return ops.linear(heard.transpose(1, 2).reshape(own.tokens.shape), self.o_proj, residual=own.tokens)
+    def _split(self, qkv: Tensor) -> Tensor:
+        """Queries, keys and values as (3, B, K·heads, N, C/heads): anchor k meets only anchors k."""
+        return qkv.unflatten(-1, (3, self.heads, -1)).permute(3, 0, 2, 4, 1, 5).flatten(2, 3)
+
+    def _attend(self, own: Tensor, other: Tensor, occupied: Tensor | None) -> Tensor:
+        if fused.applies(own, self.o_proj.in_features // self.heads, mask=occupied):
+            return fused.attend(own, other, self.heads)
+        allowed = None if occupied is None else occupied[:, None, None]
+        _, keys, values = self._split(other)
+        heard = F.scaled_dot_product_attention(self._split(own)[0], keys, values, allowed)
+        return heard.transpose(1, 2).reshape(*own.shape[:3], -1)
 
 
 class AnchorCrossAttention(nn.Module):

@@ -139,21 +139,12 @@ class ResponseNormLinear(torch.autograd.Function):
 
 class Conv3x3(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        activation: Activation,
-        needed: Tensor | None,
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
         x, y = x.contiguous(), x.new_empty(*x.shape[:-1], len(weight))
         slope = _slope(ctx, y, activation)
         ctx.save_for_backward(x, weight, slope)
-        if any(ctx.needs_input_grad):
-            needed = None  # the backward pass reads every pixel
         kernel = weight.permute(2, 3, 1, 0).contiguous()
-        call("conv3x3", x, kernel, bias, None, needed, y, slope, *x.shape, len(weight), activation, threads())
+        call("conv3x3", x, kernel, bias, y, slope, *x.shape, len(weight), activation, threads())
         return y
 
     @staticmethod
@@ -163,13 +154,11 @@ class Conv3x3(torch.autograd.Function):
         outputs, inputs = weight.shape[:2]
         to_x, to_weight = torch.empty_like(x), x.new_zeros(3, 3, inputs, outputs)
         mirrored = weight.flip(2, 3).permute(2, 3, 0, 1).contiguous()
-        call(
-            "conv3x3", gradient, mirrored, None, None, None, to_x, None, *gradient.shape, inputs, 0, threads()
-        )
+        call("conv3x3", gradient, mirrored, None, to_x, None, *gradient.shape, inputs, 0, threads())
         padded = F.pad(x, (0, 0, 1, 1, 1, 1)).contiguous()
         call("conv3x3_weight_gradient", padded, gradient, to_weight, *x.shape, outputs, threads())
         to_bias = channel_sums(gradient, outputs)[0] if ctx.needs_input_grad[2] else None
-        return to_x, to_weight.permute(3, 2, 0, 1), to_bias, None, None
+        return to_x, to_weight.permute(3, 2, 0, 1), to_bias, None
 
 
 def _convolve_depthwise(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:

@@ -49,14 +49,16 @@ class FineMap(nn.Module):
         self.conv8a = nn.Conv2d(half, half, 3, padding=1, bias=False)
         self.conv8b = nn.Conv2d(half, half, 3, padding=1)
 
-    def forward(self, quarter: Tensor, coarse: Tensor, cells: Tensor | None = None) -> Tensor:
-        """Gives (B, 4h, 4w, C). With `cells` (flat indices, B = 1), only their windows are defined."""
-        y = ops.conv3x3(torch.cat([quarter, self.up2(coarse)], -1), self.conv7a, gelu=True)
-        y = self.up3(ops.conv3x3(y, self.conv7b, gelu=True))
-        if cells is None or not fused.applies(y):
-            return ops.conv3x3(ops.conv3x3(y, self.conv8a, gelu=True), self.conv8b)
-        y = ops.conv3x3(y, self.conv8a, gelu=True, needed=fused.around_cells(cells, y, reach=3))
-        return ops.conv3x3(y, self.conv8b, needed=fused.around_cells(cells, y, reach=2))
+    def forward(self, quarter: Tensor, coarse: Tensor) -> Tensor:
+        """Gives (B, 4h, 4w, C)."""
+        y = _convolve(self.conv7b, _convolve(self.conv7a, quarter, self.up2(coarse)))
+        return _convolve(self.conv8b, _convolve(self.conv8a, self.up3(y)), gelu=False)
+
+
+def _convolve(layer: nn.Conv2d, x: Tensor, more: Tensor | None = None, gelu: bool = True) -> Tensor:
+    if fused.applies(x, layer.in_channels, layer.out_channels):
+        return fused.conv3x3(layer, x, more, gelu)
+    return ops.conv3x3(x if more is None else torch.cat([x, more], -1), layer, gelu)
 
 
 def window_indices(cells: Tensor, fine_width: int) -> Tensor:

@@ -1,6 +1,5 @@
 """Whole layers of the network as single CPU kernels, for inference on one unpadded image."""
 
-import torch
 from torch import Tensor, nn
 
 from wam_ros.core.native import call
@@ -66,8 +65,18 @@ def scatter_anchors(x: Tensor, spread: Tensor, updates: Tensor) -> Tensor:
     return y
 
 
-def around_cells(cells: Tensor, fine: Tensor, reach: int) -> Tensor:
-    """(1, H, W) bool: the fine map's pixels within `reach` of the cells, which are off its border."""
-    needed = torch.zeros(fine.shape[:3], dtype=torch.bool)
-    call("mark_windows", cells.contiguous(), needed, len(cells), fine.shape[2], reach)
-    return needed
+def attend(own: Tensor, other: Tensor, heads: int) -> Tensor:
+    """Two images' queries, keys and values, (1, N, K, 3C), to what the first hears, (1, N, K, C)."""
+    _, windows, anchors, width = own.shape
+    heard = own.new_empty(1, windows, anchors, width // 3)
+    call("attend", own, other, heard, windows, other.shape[1], anchors, heads, width // 3 // heads, threads())
+    return heard
+
+
+def conv3x3(layer: nn.Conv2d, x: Tensor, more: Tensor | None, gelu: bool) -> Tensor:
+    """Of x, followed by the channels of `more`."""
+    _, h, w, channels = x.shape
+    y, second = x.new_empty(1, h, w, layer.out_channels), None if more is None else more.contiguous()
+    sizes = h, w, channels, layer.in_channels - channels, layer.out_channels
+    call("winograd", x.contiguous(), second, layer.weight, layer.bias, y, *sizes, gelu, threads())
+    return y

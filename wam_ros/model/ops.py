@@ -90,10 +90,9 @@ def patch_embedding(x: Tensor, layer: nn.Conv2d) -> Tensor:
     return affine(patches, layer.weight.permute(0, 2, 3, 1).flatten(1), layer.bias)
 
 
-def conv3x3(x: Tensor, layer: nn.Conv2d, gelu: bool = False, needed: Tensor | None = None) -> Tensor:
-    """With `needed`, a (B, H, W) bool tensor, the other output pixels are undefined."""
+def conv3x3(x: Tensor, layer: nn.Conv2d, gelu: bool = False) -> Tensor:
     if compiled(x, layer.in_channels, layer.out_channels):
-        return cpu_ops.run(cpu_ops.Conv3x3, x, layer.weight, layer.bias, Activation(gelu), needed)
+        return cpu_ops.run(cpu_ops.Conv3x3, x, layer.weight, layer.bias, Activation(gelu))
     return _activate(_convolve(x, layer), Activation(gelu))
 
 
