@@ -1,12 +1,14 @@
 """The messages received so far. Their bulk stays on disk."""
 
 import dataclasses
+from array import array
 from collections.abc import Collection, Iterator
 
 from wam_ros.backend.checks import check
 from wam_ros.core.config import MemoryConfig
 from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
 from wam_ros.core.journal import Journal
+from wam_ros.core.map_draft import MapDraft
 
 Ends = tuple[int, int]
 
@@ -20,6 +22,7 @@ class Archive:
         self._keyframe_records: dict[int, int] = {}
         self._pose_records: dict[Ends, int] = {}
         self._match_records: dict[Ends, int] = {}
+        self._usable = array("q")  # records, in the order in which they became usable
         self._waiting: dict[int, list[int]] = {}  # records, by a keyframe that they lack
 
     def add(self, event: GraphEvent) -> list[GraphEvent]:
@@ -29,15 +32,16 @@ class Archive:
             if event.id in self.keyframes:
                 return []
             self._keyframe_records[event.id] = self._journal.append(event)
+            self._usable.append(self._keyframe_records[event.id])
             self.keyframes[event.id] = dataclasses.replace(event, image=b"", depth=b"")
             held = [(self._journal.read(record), record) for record in self._waiting.pop(event.id, [])]
-            return [event, *(other for other, record in held if self._is_complete(other, record))]
+            return [event, *(other for other, record in held if self._release(other, record))]
         records = self._match_records if isinstance(event, Correspondences) else self._pose_records
         ends = event.keyframe0, event.keyframe1
         if ends in records:
             return []
         records[ends] = self._journal.append(event)
-        return [event] if self._is_complete(event, records[ends]) else []
+        return [event] if self._release(event, records[ends]) else []
 
     def has_correspondences(self, ends: Ends) -> bool:
         return ends in self._match_records
@@ -57,13 +61,20 @@ class Archive:
         for records in (self._pose_records, self._match_records):
             yield from (self._journal.record(r) for (a, b), r in records.items() if a in keys and b in keys)
 
+    def copy_to(self, draft: MapDraft, most: int | None = None) -> None:
+        """The usable events that the draft lacks, or the first `most` of them."""
+        for record in self._usable[draft.count :][:most] if draft.alive else ():
+            draft.add(self._journal.record(record))
+
     def close(self) -> None:
         self._journal.close()
 
-    def _is_complete(self, event: GraphEvent, record: int) -> bool:
+    def _release(self, event: GraphEvent, record: int) -> bool:
+        """Makes the event usable, or leaves it waiting for a keyframe."""
         assert not isinstance(event, Keyframe)
         for key in (event.keyframe0, event.keyframe1):
             if key not in self.keyframes:
                 self._waiting.setdefault(key, []).append(record)
                 return False
+        self._usable.append(record)
         return True

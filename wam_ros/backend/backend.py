@@ -16,6 +16,7 @@ from wam_ros.backend.pose_graph import PoseGraph
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Event, GraphEvent, Keyframe, Kind, Odometry, RelativePose
+from wam_ros.core.map_draft import MapDraft
 from wam_ros.core.map_file import MapFile, write_map
 from wam_ros.geometry.network import Network
 from wam_ros.geometry.rigid import invert
@@ -23,6 +24,7 @@ from wam_ros.geometry.similarity import Measurement, rigid_part
 
 _WINDOW_TRACKS = 400  # of each message
 _FINAL_SIGHTINGS_PER_MB = 600
+_DRAFT_RECORDS = 500  # at a time: some tens of megabytes
 _RUN_BITS = 22  # a front end numbers its keyframes upwards, from a start of its own
 
 
@@ -49,6 +51,7 @@ class Backend:
         self._loaded: set[int] = set()
         self._runs: dict[int, int] = {}  # the order in which front ends were first heard
         self._recent_sightings = lru_cache(maxsize=64)(lambda ends: self._sightings(ends, _WINDOW_TRACKS))
+        self._draft: MapDraft | None = None
         self.latest: int | None = None
         if config.map.load:
             self.load(config.map.load)
@@ -66,6 +69,7 @@ class Backend:
         return key in self._keyframes
 
     def close(self) -> None:
+        self._drop_draft()
         self._archive.close()
 
     def add(self, event: Event) -> None:
@@ -174,6 +178,14 @@ class Backend:
         edges = [(first, second) for second, first in self._parent.items()]
         return self._cloud.gather(edges, self._network.poses, max_points)
 
+    def prepare_save(self, path: str) -> None:
+        """Writes ahead some of what saving to `path` would. An empty path stops that."""
+        if self._draft and self._draft.path != path:
+            self._drop_draft()
+        if path and self._keyframes and not self._config.map.localise_only:
+            self._draft = self._draft or MapDraft(path)
+            self._archive.copy_to(self._draft, _DRAFT_RECORDS)
+
     def save(self, path: str | Path) -> None:
         self.update()
         keys = self._loaded if self._config.map.localise_only else self._keyframes
@@ -181,6 +193,11 @@ class Backend:
             raise WamError(f"{path}: not saved, since the map is empty")
         poses = {key: self._network.poses[key] for key in sorted(keys, key=self._age)}
         rejected = [(edge.keyframe0, edge.keyframe1) for edge in self.edges() if not edge.accepted]
+        if self._draft and self._draft.path == path:
+            draft, self._draft = self._draft, None
+            self._archive.copy_to(draft)
+            if draft.finish(poses, rejected):
+                return
         write_map(path, self._archive.records(poses), poses, rejected)
 
     def load(self, path: str | Path) -> None:
@@ -205,6 +222,11 @@ class Backend:
         self._graph.senior.update(saved.poses)
         if self._config.map.localise_only:
             self._graph.held.update(saved.poses)
+
+    def _drop_draft(self) -> None:
+        if self._draft:
+            self._draft.close()
+        self._draft = None
 
     def _age(self, key: int) -> tuple[int, int]:
         return self._runs[key >> _RUN_BITS], key

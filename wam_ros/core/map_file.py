@@ -8,8 +8,9 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -33,6 +34,38 @@ _DAMAGE = (
 )
 
 
+class MapWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._archive = file, zipfile.ZipFile(file, "w")
+        self.count = 0
+
+    def add(self, record: bytes) -> None:
+        """A keyframe must come before the events that name it."""
+        self._archive.writestr(zipfile.ZipInfo(f"events/{self.count}"), record)
+        self.count += 1
+
+    def finish(self, poses: dict[int, np.ndarray], rejected: Iterable[tuple[int, int]]) -> None:
+        """Returns once the map is whole on disk."""
+        manifest = {
+            "format": _FORMAT,
+            "version": MAP_VERSION,
+            "events": self.count,
+            "poses": {str(key): pose[:3].ravel().tolist() for key, pose in poses.items()},
+            "rejected": list(rejected),
+        }
+        self._archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
+        self.close()
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._archive.close()
+
+
+def partial_path(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{os.getpid()}.partial")
+
+
 def write_map(
     path: str | Path,
     records: Iterable[bytes],
@@ -41,24 +74,14 @@ def write_map(
 ) -> None:
     """Replaces `path` only once the new map is whole on disk."""
     target = Path(path).expanduser().resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    partial = partial_path(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
-                with zipfile.ZipFile(file, "w") as archive:
-                    for index, record in enumerate(records):
-                        archive.writestr(zipfile.ZipInfo(f"events/{index}"), record)
-                    manifest = {
-                        "format": _FORMAT,
-                        "version": MAP_VERSION,
-                        "events": len(archive.filelist),
-                        "poses": {str(key): pose[:3].ravel().tolist() for key, pose in poses.items()},
-                        "rejected": list(rejected),
-                    }
-                    archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
-                file.flush()
-                os.fsync(file.fileno())
+            with partial.open("wb") as file, closing(MapWriter(file)) as writer:
+                for record in records:
+                    writer.add(record)
+                writer.finish(poses, rejected)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

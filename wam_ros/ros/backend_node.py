@@ -93,6 +93,7 @@ class BackendNode(Node):
             self._changed()
         self._transform.update(self._backend)
         self._views.publish(self._backend, self._settings.config.ros)
+        self._backend.prepare_save(self._settings.config.map.save)
 
     def _changed(self) -> None:
         self._views.invalidate()
