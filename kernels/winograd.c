@@ -28,10 +28,11 @@ INLINE void transform_output(const vec *m, long from, vec *y, long to) {
 static void pack_weights(const float *weight, long n, long k, long first, float *panels) {
   long panel = first / PANEL * PANEL, width = MIN(PANEL, n - panel);
   for (long c = 0; c < k; c++) {
-    vec taps[9] = {0}, half[18], *to = (vec *)(panels + panel * k + c * width + first - panel);
+    float taps[9][LANES];
+    vec half[18], *to = (vec *)(panels + panel * k + c * width + first - panel);
     for (long lane = 0; lane < LANES; lane++)
       for (long i = 0; i < 9; i++) taps[i][lane] = weight[((first + lane) * k + c) * 9 + i];
-    UNROLL for (int j = 0; j < 3; j++) transform_taps(taps + j, 3, half + j, 3);
+    UNROLL for (int j = 0; j < 3; j++) transform_taps((vec *)taps + j, 3, half + j, 3);
     UNROLL for (int i = 0; i < 6; i++) transform_taps(half + 3 * i, 1, to + 6 * i * (n * k / LANES), n * k / LANES);
   }
 }

@@ -1,20 +1,12 @@
 """An Intel RealSense D400's colour and aligned depth."""
 
 from launch import LaunchDescription
-from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, driver, slam
+from wam_ros.ros.launching import realsense_driver, slam
 
 
 def generate_launch_description() -> LaunchDescription:
     config = "cameras/realsense_rgbd.yaml"
-    camera = Node(
-        package="realsense2_camera",
-        executable="realsense2_camera_node",
-        namespace="camera",
-        name="camera",
-        parameters=[config_file(config)],
-    )
     nodes = slam(
         config,
         image="/camera/camera/color/image_raw",
@@ -22,4 +14,4 @@ def generate_launch_description() -> LaunchDescription:
         depth="/camera/camera/aligned_depth_to_color/image_raw",
         depth_camera_info="/camera/camera/aligned_depth_to_color/camera_info",
     )
-    return LaunchDescription([*nodes, *driver(camera)])
+    return LaunchDescription([*nodes, *realsense_driver(config)])

@@ -1,20 +1,12 @@
 """An Intel RealSense D400's infrared pair, with the projector off."""
 
 from launch import LaunchDescription
-from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, driver, slam
+from wam_ros.ros.launching import realsense_driver, slam
 
 
 def generate_launch_description() -> LaunchDescription:
     config = "cameras/realsense_stereo.yaml"
-    camera = Node(
-        package="realsense2_camera",
-        executable="realsense2_camera_node",
-        namespace="camera",
-        name="camera",
-        parameters=[config_file(config)],
-    )
     nodes = slam(
         config,
         image="/camera/camera/infra1/image_rect_raw",
@@ -22,4 +14,4 @@ def generate_launch_description() -> LaunchDescription:
         right_image="/camera/camera/infra2/image_rect_raw",
         right_camera_info="/camera/camera/infra2/camera_info",
     )
-    return LaunchDescription([*nodes, *driver(camera)])
+    return LaunchDescription([*nodes, *realsense_driver(config)])

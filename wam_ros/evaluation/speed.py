@@ -1,5 +1,6 @@
 """Times matchers, and the matrix product that gives the machine's limit."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import cv2
 import numpy as np
 import torch
 
+from wam_ros.core.process_memory import peak_memory_bytes
 from wam_ros.evaluation import contenders
 from wam_ros.evaluation.pairs import pixels, read_pair_list
 from wam_ros.scenes.paths import loop_pose
@@ -93,14 +95,9 @@ def measure(machine: Machine, name: str, weights: str, images: Images, seconds: 
         "stages_ms": {
             k: 1000 * (v - stages.get(k, 0)) / len(runs) for k, v in (contender.stages or {}).items()
         },
-        "peak_mb": _peak_mb(),
+        "peak_mb": peak_memory_bytes(os.getpid()) / 1e6,
         "peak_gpu_mb": torch.cuda.max_memory_allocated(machine.device) / 1e6 if on_gpu else None,
     }
-
-
-def _peak_mb() -> float:
-    """Not getrusage's figure, which starts from the parent process's."""
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def step_beside_sift(

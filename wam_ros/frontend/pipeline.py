@@ -81,7 +81,8 @@ class Frontend:
         self._reference: Job | None = None
         self._latest: Shot | None = None
         self._state, self._counts = TrackingState.WAITING, Counter[str]()
-        self._tracker_inliers = self._keyframe_inliers = 0
+        self._tracked: Tracked | None = None  # the latest frame
+        self._keyframe_inliers = 0
         self._track_ms = self._keyframe_ms = 0.0
         if saved:
             self._load(saved)
@@ -171,7 +172,8 @@ class Frontend:
         return Status(
             TrackingState.BRIDGING if bridging else self._state,
             **{name: int(self._counts[name]) for name in _COUNTS},
-            tracker_inliers=self._tracker_inliers, keyframe_inliers=self._keyframe_inliers,
+            tracker_inliers=self._tracked.inliers if self._tracked else 0,
+            keyframe_inliers=self._keyframe_inliers,
             track_ms=self._track_ms, keyframe_ms=self._keyframe_ms,
         )  # fmt: skip
 
@@ -179,7 +181,7 @@ class Frontend:
         return self._matcher.describe()
 
     def draw(self) -> np.ndarray | None:
-        trails = self._tracker.trails if self._tracker_inliers else self._tracker.trails[:0]
+        trails = self._tracked.trails if self._tracked else np.zeros((0, 2, 2))
         return None if self._latest is None else draw_tracking(self._latest.image, trails, self.status())
 
     def _follow(self, shot: Shot) -> Job | Notice | None:
@@ -188,8 +190,7 @@ class Frontend:
         if is_blank(small):
             self._lose(shot)
             return Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
-        tracked = self._tracker.track(shot, small)
-        self._tracker_inliers = tracked.inliers if tracked else 0
+        tracked = self._tracked = self._tracker.track(shot, small)
         if tracked and not self._wants_keyframe(tracked):
             self._add_step(shot, tracked)
         elif not tracked and self._tracker.shows_nothing_new(small):
@@ -244,7 +245,7 @@ class Frontend:
             )
 
     def _lose(self, shot: Shot) -> None:
-        self._tracker_inliers = 0
+        self._tracked = None
         self._odometer.add(Step(shot.stamp_ns, shot.frame_id, shot.metric, None, None))
 
     def _restart(self) -> None:

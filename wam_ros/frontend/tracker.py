@@ -1,6 +1,6 @@
 """The pose of every frame against the latest keyframe, from a few corners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -39,7 +39,8 @@ class Tracked:
     inliers: int
     overlap: float  # the share of the keyframe's corners that still agree
     parallax_deg: float
-    trails: np.ndarray | None = None  # (N, 2, 2): the agreeing corners, in the keyframe and now
+    # (N, 2, 2): the agreeing corners, in the keyframe and now
+    trails: np.ndarray = field(default_factory=lambda: np.zeros((0, 2, 2)))
 
 
 class Tracker:
@@ -56,7 +57,6 @@ class Tracker:
         # The last frame's agreeing pixels, with their depths.
         self._seen: tuple[np.ndarray, InverseDepths] | None = None
         self._velocity = np.zeros(6)  # a second
-        self.trails = np.zeros((0, 2, 2))  # agreeing corners, in the keyframe and now
 
     def start(self, shot: Shot, small: np.ndarray) -> None:
         """Makes `shot` the keyframe. `small` is `shrink(shot.grey)`."""
@@ -139,11 +139,11 @@ class Tracker:
         self._pixels = self._predict(pose, shot)
         self._pixels[index] = pixels[index]
         self._seen = (pixels[index], fit.depths1[agree]) if scale != Scale.ROTATION_ONLY else None
-        self.trails = np.stack([self._corners[index], pixels[index]], axis=1)
+        trails = np.stack([self._corners[index], pixels[index]], axis=1)
         self._found = self._found or max(len(index), int(0.8 * len(self._corners)))
         parallax = np.degrees(np.linalg.norm(pose[:3, 3]) * self._typical)
         overlap = len(index) / self._found
-        return Tracked(pose, covariance, scale, len(index), overlap, float(parallax), self.trails)
+        return Tracked(pose, covariance, scale, len(index), overlap, float(parallax), trails)
 
     def shows_nothing_new(self, small: np.ndarray) -> bool:
         """Whether a frame that could not be tracked is the last usable one over again, but for noise."""

@@ -61,6 +61,13 @@ def driver(action: Any) -> list[Any]:
     ]
 
 
+def realsense_driver(config: str) -> list[Any]:
+    names = dict(
+        package="realsense2_camera", executable="realsense2_camera_node", namespace="camera", name="camera"
+    )
+    return driver(Node(parameters=[config_file(config)], **names))
+
+
 def _argument(topic: str) -> str:
     return topic.replace("/", "_")
 

@@ -20,6 +20,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.process_memory import peak_memory_bytes
 from wam_ros.core.share import share_directory
 
 # Linux's ephemeral ports begin above these, and robots mostly use the low ones.
@@ -46,8 +47,7 @@ class Process:
 
     @property
     def peak_memory_mb(self) -> float:
-        status = Path(f"/proc/{self.popen.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+        return peak_memory_bytes(self.popen.pid) / 2**20
 
     @property
     def memory_mb(self) -> float:
