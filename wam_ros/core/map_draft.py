@@ -1,4 +1,4 @@
-"""A map written while it grows, so that saving takes a moment however large it has become."""
+"""A map written while it grows, so that saving has little left to write."""
 
 import contextlib
 import os
