@@ -40,7 +40,7 @@ class CameraPublisher:
 
     def deliver(self) -> None:
         """Waits, for a few seconds at most, until the subscribers have all that was sent."""
-        for publisher in filter(None, (self._static, *self.publishers.values())):
+        for publisher in filter(None, (self._static, self._truth, *self.publishers.values())):
             publisher.wait_for_all_acked(Duration(seconds=4))
 
     def mount(self, parent: str, child: str, parent_from_child: np.ndarray) -> None:

@@ -7,26 +7,32 @@ import numpy as np
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind
 from wam_ros.geometry.rigid import angle_deg, invert
+from wam_ros.io.source import SourceOptions
+from wam_ros.io.sources import open_source
 from wam_ros.ros.trials.live_slam import LiveSlam, Parameters, Report
 from wam_ros.ros.trials.rig import Rig
 
 
 def recording(rig: Rig, parameters: Parameters, source: Path, mode: str, rate: float) -> Report:
     """Scores the rotation of every relative pose that the node publishes."""
-    slam = LiveSlam(rig, {**parameters, "mode": mode}, "ground_truth")
+    truth = open_source(source, options=SourceOptions(mode)).ground_truth
+    if truth is None:
+        raise WamError(f"{source}: nothing to score, since it has no ground truth")
+    slam = LiveSlam(rig, {**parameters, "mode": mode})
     player = rig.start(
         "play", arguments=[str(source.absolute()), "--mode", mode, "--rate", str(rate), "--wait"]
     )
     rig.wait_for_end(player, slam.frontend, slam.backend)
     slam.settle()
-    truth, errors_deg = slam.seen.trajectory("ground_truth").in_time_order(), []
+    errors_deg = []
     for pose in slam.seen.relative_poses():
         first, second = truth.at(pose.stamp0_ns), truth.at(pose.stamp_ns)
         if first is not None and second is not None:
             errors_deg.append(angle_deg(invert(invert(first) @ second) @ pose.camera0_from_camera1))
     if not errors_deg:
-        cause = "the node published no pose" if len(truth) else "it has no ground truth"
-        raise WamError(f"{source}: nothing to score, since {cause}")
+        raise WamError(
+            f"{source}: nothing to score, since the node published no pose where there is ground truth"
+        )
     counts = {
         key: slam.seen.count("wam_frontend", key) for key in ("frames", "dropped", "keyframes", "segments")
     }
