@@ -26,6 +26,14 @@ def random_light(rng: Generator, layout: Layout) -> Light:
     return Light(position * layout.scale, rng.uniform(0.15, 0.6), rng.uniform(2, 6) * layout.scale**2)
 
 
+def random_lamp(rng: Generator, layout: Layout) -> Light:
+    """The only light of a room at night: low, near, and with little that reaches the corners."""
+    position = np.append(
+        rng.uniform(-0.8, 0.8, 2) * layout.half_size_m, rng.uniform(0.2, 0.8) * layout.height_m
+    )
+    return Light(position * layout.scale, rng.uniform(0.01, 0.1), rng.uniform(0.8, 2.5) * layout.scale**2)
+
+
 def random_materials(rng: Generator, layout: Layout, textures: int, plain_share: float) -> np.ndarray:
     """(N, 16) float32, a row a solid: albedo, gloss, then two layers of texture, gain, texels a metre,
     cosine, sine, u and v. About `plain_share` of the surfaces are almost blank."""
@@ -47,3 +55,22 @@ def random_materials(rng: Generator, layout: Layout, textures: int, plain_share:
     materials = np.stack(columns, 1).astype(np.float32)[finishes]
     materials[:, 14:] += rng.uniform(0, 512, (len(finishes), 2))  # like parts differ in their second layer
     return materials
+
+
+def changed_materials(
+    rng: Generator, layout: Layout, materials: np.ndarray, textures: int, inverted_share: float
+) -> np.ndarray:
+    """The same surfaces in another season, or to another sensor.
+
+    Each becomes lighter or darker and gets a new second layer, as from dirt or snow. Some are replaced, and
+    `inverted_share` of them swap light and dark, as they do in a thermal image.
+    """
+    finishes, fresh = layout.solids.finishes, random_materials(rng, layout, textures, 0.3)
+    count, changed = finishes.max() + 1, materials.copy()
+    changed[:, 0] += rng.uniform(0, 0.8) * (fresh[:, 0] - materials[:, 0])
+    changed[:, 1], changed[:, 9:] = fresh[:, 1], fresh[:, 9:]
+    gain = rng.lognormal(-0.2, 0.4, count) * np.where(rng.random(count) < inverted_share, -1, 1)
+    changed[:, 3] *= gain[finishes]
+    replaced = (rng.random(count) < rng.uniform(0, 0.3))[finishes]
+    changed[replaced] = fresh[replaced]
+    return changed

@@ -1,4 +1,4 @@
-"""Turns clean renderings into what a camera gives: uneven light, blur, exposure, noise and quantisation."""
+"""Turns clean renderings into what a camera gives: shadows, glare, blur, exposure and noise."""
 
 import numpy as np
 import torch
@@ -23,10 +23,18 @@ def photograph(rng: Generator, brightness: Tensor, difficulty: float = 1.0) -> T
     light *= each(rng.lognormal(np.log(0.43), 0.22, count)) / brightness.mean((1, 2), keepdim=True)
     x = brightness * F.interpolate(light[:, None], (height, width), mode="bilinear", align_corners=True)[:, 0]
 
+    def blotches(rows: int, columns: int) -> Tensor:
+        coarse = torch.randn(count, 1, rows, columns, generator=generator, device=brightness.device)
+        return F.interpolate(coarse, (height, width), mode="bicubic", align_corners=True)[:, 0]
+
+    shadow = ((blotches(5, 6) + 0.3 * blotches(16, 20) - 0.4) * each(rng.uniform(4, 40, count))).sigmoid()
+    x = x * (1 - shadow * each(sometimes(0.15) * rng.uniform(0.3, 0.8, count)))
+    x = x + (blotches(7, 9) - 1.2).relu() ** 2 * each(sometimes(0.1) * rng.uniform(0.3, 2, count))  # glare
+
     fy = torch.fft.fftfreq(height, device=x.device)[:, None]
     fx = torch.fft.rfftfreq(width, device=x.device)
     defocus_px = rng.uniform(0, 0.6, count) + sometimes(0.15) * rng.uniform(0, 1.3, count)
-    shake_px, angle = sometimes(0.22) * 14 * rng.random(count) ** 1.5, rng.uniform(0, np.pi, count)
+    shake_px, angle = sometimes(0.3) * 18 * rng.random(count) ** 1.3, rng.uniform(0, np.pi, count)
     radius2 = fx * fx + fy * fy
     response = (radius2 * each(-2 * (np.pi * defocus_px) ** 2)).exp()
     response *= torch.sinc(fx * each(shake_px * np.cos(angle)) + fy * each(shake_px * np.sin(angle)))

@@ -10,9 +10,9 @@ from numpy.random import Generator
 from torch import Tensor
 
 from wam_ros.scenes import renderer
-from wam_ros.scenes.appearance import random_light, random_materials
+from wam_ros.scenes.appearance import changed_materials, random_lamp, random_light, random_materials
 from wam_ros.scenes.device_renderer import DeviceRenderer
-from wam_ros.scenes.layouts import Layout, random_layout
+from wam_ros.scenes.layouts import STRUCTURE_FINISHES, Layout, random_layout
 from wam_ros.scenes.renderer import FAR_M, Intrinsics
 from wam_ros.training.batch import Batch
 from wam_ros.training.camera_faults import photograph
@@ -21,6 +21,9 @@ from wam_ros.training.viewpoints import Viewpoint, overlapping_viewpoints
 VIEWS = 3  # of each scene; they make three pairs for three encodings
 _POOL = 200  # layouts in use at a time; materials, light and cameras are new at every use
 _SUPERSAMPLING = 1.5
+_OTHER_LIGHT, _OTHER_SEASON = 0.25, 0.2  # shares of the views
+_THERMAL = 0.3  # of the views in another season
+_MOVED_FURNITURE = 0.08  # of the pieces, in another season
 
 
 @functools.lru_cache(_POOL + 50)
@@ -71,8 +74,16 @@ class GeneratedScenes:
         usual, views = random_light(rng, layout), []
         for viewpoint in viewpoints:
             pose = viewpoint.world_from_camera
-            light = random_light(rng, layout) if rng.random() < 0.1 * difficulty else usual
-            scene = layout.solids.seen_from(pose), materials, light.seen_from(pose)
+            light, surfaces, present = usual, materials, np.ones(len(materials), bool)
+            if rng.random() < _OTHER_LIGHT * difficulty:
+                light = (random_lamp if rng.random() < 0.5 else random_light)(rng, layout)
+            if rng.random() < _OTHER_SEASON * difficulty:
+                inverted_share = rng.random() if rng.random() < _THERMAL else 0.0
+                surfaces = changed_materials(rng, layout, materials, len(self._textures), inverted_share)
+                finishes = layout.solids.finishes
+                moved = rng.random(finishes.max() + 1) < _MOVED_FURNITURE
+                present = (finishes < STRUCTURE_FINISHES) | ~moved[finishes]
+            scene = layout.solids.seen_from(pose)[present], surfaces[present], light.seen_from(pose)
             brightness, depth = self._render(*scene, viewpoint.intrinsics, size)
             views.append((viewpoint, brightness, depth * (depth < FAR_M)))
         return views
