@@ -16,8 +16,8 @@ from wam_ros.backend.backend import Backend
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import GraphEvent, Keyframe, Kind, RelativePose
-from wam_ros.core.map_file import MapFile
 from wam_ros.evaluation.tables import markdown_table
+from wam_ros.formats.map_file import MapFile
 from wam_ros.geometry.rigid import from_vector
 from wam_ros.io.sources import open_source
 from wam_ros.io.trajectories import Trajectory

@@ -11,13 +11,14 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "wam_ros"
 LAYERS = [
     {"cli"},
-    {"ros"},
-    {"training"},
+    {"trials"},
+    {"ros", "training"},
     {"evaluation"},
     {"runner"},
+    {"exports"},
     {"frontend", "backend", "io", "scenes"},
     {"matching", "geometry"},
-    {"model"},
+    {"model", "formats"},
     {"core"},
 ]
 LEVEL = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
@@ -52,7 +53,7 @@ def test_imports_point_down():
     assert not wrong
 
 
-def test_only_the_ros_folder_imports_ros():
+def test_only_the_nodes_and_their_trials_import_ros():
     def is_ros(name):
         top, second, *_ = [*name.split("."), ""]
         return (
@@ -60,7 +61,9 @@ def test_only_the_ros_folder_imports_ros():
         )
 
     assert not [
-        f"{file} imports {name}" for file, folder, name in imports() if is_ros(name) and folder != "ros"
+        f"{file} imports {name}"
+        for file, folder, name in imports()
+        if is_ros(name) and folder not in ("ros", "trials")
     ]
 
 

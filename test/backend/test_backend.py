@@ -12,9 +12,9 @@ from wam_ros.backend.backend import Backend
 from wam_ros.backend.export import write_g2o
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.event_codec import encode_event
 from wam_ros.core.events import GraphEvent, Keyframe, Kind, Odometry, RelativePose, Scale
-from wam_ros.core.map_file import MapFile
+from wam_ros.formats.map_file import MapFile
+from wam_ros.formats.records import encode_event
 from wam_ros.geometry.rigid import from_vector, invert
 
 SIGMAS = np.repeat([0.003, 0.01], 3)

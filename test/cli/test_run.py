@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,6 +46,18 @@ def out(lap):
         run(lap, folder, "--mcap", "--export", "kitti", "g2o", "ply", "--save-map", folder / "room.map") == 0
     )
     return folder
+
+
+def test_the_report_keeps_every_released_key(out):
+    def keys(value):
+        if isinstance(value, list):
+            return keys(value[0]) if value else set()
+        entries = value.items() if isinstance(value, dict) else ()
+        return {(key, *rest) for key, inner in entries for rest in [(), *keys(inner)]}
+
+    released = json.loads((Path(__file__).parents[1] / "released/1aaabdc/report.json").read_text())
+    del released["matcher"]  # its keys depend on the matcher
+    assert keys(released) <= keys(report(out))
 
 
 def test_the_lap_is_measured_and_its_loop_closed(out, lap):

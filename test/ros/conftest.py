@@ -7,7 +7,7 @@ if find_spec("rclpy") is None:  # the ROS wheels exist for Linux x86-64 alone
 
 
 def _rig(folders):
-    from wam_ros.ros.trials.rig import open_rig
+    from wam_ros.trials.rig import open_rig
 
     with open_rig(folders.mktemp("logs")) as opened:
         yield opened

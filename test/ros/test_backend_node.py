@@ -9,7 +9,7 @@ import pytest
 from ros_bench import Bench, assert_close, shot, true_motion
 from std_srvs.srv import Trigger
 
-from wam_ros.core.map_file import MapFile as SavedMap
+from wam_ros.formats.map_file import MapFile as SavedMap
 from wam_ros.geometry.rigid import from_vector, invert
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.trajectories import read_trajectory
@@ -164,8 +164,9 @@ def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
     visitor.wait(lambda: error_m() < 0.08, "the visitor to be placed in the saved map")
 
 
-def test_the_gtsam_example_places_the_keyframes(rig):
-    bench, example = Bench(rig), Path(__file__).parents[2] / "examples/gtsam_consumer.py"
+@pytest.mark.parametrize("script", ["examples/gtsam_consumer.py", "test/released/1aaabdc/gtsam_consumer.py"])
+def test_the_gtsam_example_places_the_keyframes(rig, script):
+    bench, example = Bench(rig), Path(__file__).parents[2] / script
     consumer = rig.run("consumer", [sys.executable, example, "--ros-args", "-r", f"__ns:={bench.namespace}"])
     topic = f"{bench.namespace}/wam_frontend/relative_pose"
     rig.wait(lambda: rig.node.count_subscribers(topic) == 2, "the example to subscribe", consumer)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from wam_ros.core.share import share_directory
-from wam_ros.ros.trials.observer import Observer
+from wam_ros.trials.observer import Observer
 
 pytest.importorskip("launch_ros", reason="only a system ROS has launch_ros")
 

@@ -15,7 +15,7 @@ from wam_ros.io.image_messages import stamp_ns
 from wam_ros.ros.camera_publisher import CameraPublisher
 from wam_ros.ros.messages import read_pose
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, SimulatedCamera
-from wam_ros.ros.trials.observer import Observer
+from wam_ros.trials.observer import Observer
 
 SIZE, PERIOD_NS = (320, 240), 100_000_000
 # SIFT starts without torch. The lost marker gives every usable frame an answer to wait for.

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from wam_ros.backend.checks import check
 from wam_ros.core.config import MemoryConfig
 from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
-from wam_ros.core.journal import Journal
-from wam_ros.core.map_draft import MapDraft
+from wam_ros.formats.journal import Journal
+from wam_ros.formats.map_draft import MapDraft
 
 Ends = tuple[int, int]
 

@@ -16,8 +16,8 @@ from wam_ros.backend.pose_graph import PoseGraph
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Event, GraphEvent, Keyframe, Kind, Odometry, RelativePose
-from wam_ros.core.map_draft import MapDraft
-from wam_ros.core.map_file import MapFile, write_map
+from wam_ros.formats.map_draft import MapDraft
+from wam_ros.formats.map_file import MapFile, write_map
 from wam_ros.geometry.network import Network
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import Measurement, rigid_part

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.runner.exports import EXPORT_SUFFIXES, check_export_name, export_map
+from wam_ros.exports.files import EXPORT_SUFFIXES, check_export_name, export_map
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

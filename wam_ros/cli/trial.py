@@ -46,8 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_ros("gtsam")
-    from wam_ros.ros.trials.gazebo import raise_private_network
-    from wam_ros.ros.trials.rig import open_rig
+    from wam_ros.trials.gazebo import raise_private_network
+    from wam_ros.trials.rig import open_rig
 
     parameters = assigned_values(args.set)
     Config().with_values(parameters)  # refuses a bad one before anything starts
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _measure(rig: Any, args: argparse.Namespace, parameters: dict[str, object]) -> dict[str, Any]:
-    from wam_ros.ros.trials import demo, gazebo, realtime, recording, soak
+    from wam_ros.trials import demo, gazebo, realtime, recording, soak
 
     if args.trial == "recording":
         return recording.recording(rig, parameters, args.source, args.mode, args.rate)

@@ -8,8 +8,8 @@ import numpy as np
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Correspondences, Keyframe, Kind, RelativePose, Scale
-from wam_ros.core.map_file import MapFile
 from wam_ros.core.pictures import compress_depth, compress_image
+from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.atlas import Atlas, is_duplicate
 from wam_ros.frontend.jobs import Job, Linked, Revisited
 from wam_ros.frontend.pairs import Pair, make_pair

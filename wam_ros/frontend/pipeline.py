@@ -24,7 +24,7 @@ from wam_ros.core.events import (
     TrackingState,
 )
 from wam_ros.core.frame import Frame
-from wam_ros.core.map_file import MapFile
+from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.frontend.drawing import draw_tracking
 from wam_ros.frontend.intake import Intake

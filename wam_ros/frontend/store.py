@@ -11,8 +11,8 @@ import numpy as np
 from wam_ros.core.allocator import return_freed_memory
 from wam_ros.core.config import Config
 from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
-from wam_ros.core.journal import Journal
 from wam_ros.core.pictures import keyframe_depth, keyframe_image
+from wam_ros.formats.journal import Journal
 from wam_ros.frontend.depth import DepthImage
 from wam_ros.frontend.shot import Shot, guessed_calibration
 from wam_ros.frontend.view import Features, View

@@ -10,6 +10,7 @@ from wam_ros.backend.backend import Backend
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind
+from wam_ros.exports.files import export_map
 from wam_ros.ros.graph_feed import GraphFeed
 from wam_ros.ros.health import Health, steady_timer
 from wam_ros.ros.interfaces import BACKEND_SERVICES
@@ -18,7 +19,6 @@ from wam_ros.ros.map_views import MapViews
 from wam_ros.ros.messages import graph_event
 from wam_ros.ros.parameters import NODE_OPTIONS, Parameters, backend_settings
 from wam_ros.ros.process import forward_logs, serve
-from wam_ros.runner.exports import export_map
 
 _UPDATE_EVERY_S = 0.2
 Fields = dict[str, Any]

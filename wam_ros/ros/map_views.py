@@ -5,9 +5,9 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from wam_ros.core.ros_config import RosConfig
+from wam_ros.exports.map_messages import MAP_VIEWS, map_message
 from wam_ros.ros.interfaces import BACKEND_TOPICS
 from wam_ros.ros.messages import FACTORY
-from wam_ros.runner.map_messages import MAP_VIEWS, map_message
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend

@@ -8,12 +8,12 @@ import numpy as np
 
 from wam_ros.core.events import Event, GraphEvent, Lost, Odometry, Scale
 from wam_ros.core.ros_config import RosConfig
+from wam_ros.exports.map_messages import MAP_VIEWS, map_message
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.event_messages import GRAPH_TOPICS, graph_message, lost_message, odometry_message
 from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.io.trajectories import SECOND_NS
-from wam_ros.runner.map_messages import MAP_VIEWS, map_message
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend

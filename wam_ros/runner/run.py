@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.frame import Frame
+from wam_ros.exports.files import export_map, export_trajectory
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import write_tum
 from wam_ros.matching.interface import PairMatcher
-from wam_ros.runner.exports import export_map, export_trajectory
 from wam_ros.runner.html_report import render_html
 from wam_ros.runner.plots import trajectory_figure
 from wam_ros.runner.recorder import Recorder

@@ -13,7 +13,7 @@ import yaml
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.ros.messages import FACTORY, TYPES
-from wam_ros.ros.trials.rig import Rig
+from wam_ros.trials.rig import Rig
 
 _FLOAT32_PIXELS = 13  # gz.msgs.PixelFormatType.R_FLOAT32
 

@@ -8,8 +8,8 @@ from array import array
 
 from wam_ros.core.config import MemoryConfig
 from wam_ros.core.errors import WamError
-from wam_ros.core.event_codec import decode_event, encode_event
 from wam_ros.core.events import GraphEvent, Keyframe
+from wam_ros.formats.records import decode_event, encode_event
 
 
 class Journal:

@@ -15,10 +15,10 @@ from wam_ros.geometry.rigid import invert
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.trajectories import Trajectory, read_trajectory, write_tum
 from wam_ros.ros.messages import read_pose
-from wam_ros.ros.trials.observer import Observer
-from wam_ros.ros.trials.rig import Rig
 from wam_ros.runner.trajectory_errors import compare
 from wam_ros.srv import MapFile
+from wam_ros.trials.observer import Observer
+from wam_ros.trials.rig import Rig
 
 Parameters = Mapping[str, object]
 Report = dict[str, Any]

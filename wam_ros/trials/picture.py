@@ -12,8 +12,8 @@ from wam_ros.geometry.rigid import transform
 from wam_ros.io.match_picture import draw_matches
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.ros.messages import graph_event
-from wam_ros.ros.trials.observer import Observer
 from wam_ros.runner.trajectory_errors import compare
+from wam_ros.trials.observer import Observer
 
 
 def draw_trial(path: Path, seen: Observer, optimised: Trajectory, truth: Trajectory) -> None:

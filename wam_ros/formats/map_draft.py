@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wam_ros.core.map_file import MapWriter, partial_path
+from wam_ros.formats.map_file import MapWriter, partial_path
 
 
 class MapDraft:

@@ -9,8 +9,8 @@ from wam_ros.core.events import Kind
 from wam_ros.geometry.rigid import angle_deg, invert
 from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
-from wam_ros.ros.trials.live_slam import LiveSlam, Parameters, Report
-from wam_ros.ros.trials.rig import Rig
+from wam_ros.trials.live_slam import LiveSlam, Parameters, Report
+from wam_ros.trials.rig import Rig
 
 
 def recording(rig: Rig, parameters: Parameters, source: Path, mode: str, rate: float) -> Report:

@@ -21,10 +21,10 @@ from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.ros.camera_publisher import CameraPublisher, paced
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, SimulatedCamera
-from wam_ros.ros.trials.live_slam import LiveSlam, Parameters, Report
-from wam_ros.ros.trials.rig import Rig
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.trajectory_errors import compare
+from wam_ros.trials.live_slam import LiveSlam, Parameters, Report
+from wam_ros.trials.rig import Rig
 
 _log = logging.getLogger(__name__)
 _NOISE_GREY = 2.0

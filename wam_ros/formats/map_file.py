@@ -15,8 +15,8 @@ from typing import BinaryIO
 import numpy as np
 
 from wam_ros.core.errors import WamError
-from wam_ros.core.event_codec import decode_event
 from wam_ros.core.events import GraphEvent
+from wam_ros.formats.records import decode_event
 
 MAP_VERSION = 1
 _FORMAT = "wam_ros map"
@@ -28,7 +28,7 @@ _DAMAGE = (
     EOFError,
     RuntimeError,
     ValueError,
-    KeyError,
+    LookupError,
     TypeError,
     AttributeError,
 )

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from wam_ros.core.errors import WamError
-from wam_ros.core.event_codec import encode_event
 from wam_ros.core.events import Correspondences, Keyframe, RelativePose
-from wam_ros.core.map_file import MAP_VERSION, MapFile, write_map
+from wam_ros.formats.map_file import MAP_VERSION, MapFile, write_map
+from wam_ros.formats.records import encode_event
 
 KILLED_WRITER = """
 import os, signal, sys
-from wam_ros.core.map_file import write_map
+from wam_ros.formats.map_file import write_map
 def records():
     yield bytes(1 << 20)
     os.kill(os.getpid(), signal.SIGKILL)

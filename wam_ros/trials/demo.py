@@ -4,9 +4,9 @@ import logging
 from pathlib import Path
 
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
-from wam_ros.ros.trials.live_slam import LiveSlam, Parameters, Report
-from wam_ros.ros.trials.picture import draw_trial
-from wam_ros.ros.trials.rig import Rig
+from wam_ros.trials.live_slam import LiveSlam, Parameters, Report
+from wam_ros.trials.picture import draw_trial
+from wam_ros.trials.rig import Rig
 
 _log = logging.getLogger(__name__)
 

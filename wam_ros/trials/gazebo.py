@@ -21,10 +21,10 @@ from wam_ros.io.transforms import BODY_FROM_OPTICAL
 from wam_ros.ros.interfaces import TF_STATIC
 from wam_ros.ros.messages import FACTORY
 from wam_ros.ros.rover import camera_mount
-from wam_ros.ros.trials.gazebo_relay import GazeboRelay
-from wam_ros.ros.trials.live_slam import LiveSlam, Parameters, Report
-from wam_ros.ros.trials.picture import draw_trial
-from wam_ros.ros.trials.rig import Rig
+from wam_ros.trials.gazebo_relay import GazeboRelay
+from wam_ros.trials.live_slam import LiveSlam, Parameters, Report
+from wam_ros.trials.picture import draw_trial
+from wam_ros.trials.rig import Rig
 
 _log = logging.getLogger(__name__)
 _SPEED_MPS, _RADIUS_M, _LAPS = 0.4, 1.2, 1.2

@@ -1,0 +1,1 @@
+"""The back end's map as files and messages for other programs."""

@@ -1,0 +1,1 @@
+"""Explicit, versioned forms of what is stored, apart from the runtime classes."""

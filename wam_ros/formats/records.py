@@ -1,0 +1,89 @@
+"""Version 1 of the graph's records: a line of JSON, then the arrays and pictures that it describes.
+
+The tables below are the format. They name every stored field, so a runtime class can gain a field without
+changing what maps hold. Changing a table makes a new version of the map.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wam_ros.core.calibration import Calibration
+from wam_ros.core.events import Correspondences, GraphEvent, Keyframe, Kind, RelativePose, Scale
+
+
+@dataclass(frozen=True)
+class _Record:
+    event: type
+    values: tuple[str, ...]  # in the line of JSON
+    arrays: tuple[str, ...]  # after it, each with its type and shape in that line
+    pictures: tuple[str, ...] = ()  # after the arrays, as compressed bytes
+
+
+_PAIR = ("stamp_ns", "frame_id", "stamp0_ns", "keyframe0", "keyframe1")
+_RECORDS = {
+    "Keyframe": _Record(
+        Keyframe,
+        ("stamp_ns", "frame_id", "id", "segment", "metric", "calibration"),
+        ("odom_from_camera",),
+        ("image", "depth"),
+    ),
+    "Correspondences": _Record(
+        Correspondences, _PAIR, ("points0", "points1", "confidence", "inlier", "depth0", "depth1", "track_id")
+    ),
+    "RelativePose": _Record(
+        RelativePose,
+        (*_PAIR, "kind", "scale", "scale_ratio", "log_scale_variance", "matches", "inliers"),
+        ("camera0_from_camera1", "covariance"),
+    ),
+}
+_NAMES = {record.event: name for name, record in _RECORDS.items()}
+_CALIBRATION = ("width", "height", "fx", "fy", "cx", "cy", "model", "distortion")
+# Stored as their places in these lists.
+_CHOICES: dict[str, list[Any]] = {
+    "kind": [Kind.SEQUENTIAL, Kind.LOOP],
+    "scale": [Scale.METRIC, Scale.RELATIVE, Scale.DIRECTION_ONLY, Scale.ROTATION_ONLY],
+}
+
+
+def encode_event(event: GraphEvent) -> bytes:
+    record = _RECORDS[_NAMES[type(event)]]
+    arrays = {name: getattr(event, name) for name in record.arrays}
+    pictures = {name: getattr(event, name) for name in record.pictures}
+    header = {
+        "type": _NAMES[type(event)],
+        "values": {name: _to_stored(name, getattr(event, name)) for name in record.values},
+        "blobs": [(name, array.nbytes, array.dtype.str, array.shape) for name, array in arrays.items()]
+        + [(name, len(picture), None, ()) for name, picture in pictures.items()],
+    }
+    line = json.dumps(header, default=np.generic.item).encode()
+    return b"".join([line, b"\n", *(array.tobytes() for array in arrays.values()), *pictures.values()])
+
+
+def decode_event(stored: bytes) -> GraphEvent:
+    """Raises ValueError, LookupError or TypeError for bytes that are no event."""
+    start = stored.index(b"\n") + 1
+    header = json.loads(stored[:start])
+    record, blobs = _RECORDS[header["type"]], {}
+    for name, size, dtype, shape in header["blobs"]:
+        blob = stored[start : start + size]
+        blobs[name] = blob if name in record.pictures else np.frombuffer(blob, dtype).reshape(shape)
+        start += size
+    return record.event(
+        **{name: _from_stored(name, header["values"][name]) for name in record.values},
+        **{name: blobs[name] for name in record.arrays + record.pictures},
+    )
+
+
+def _to_stored(name: str, value: Any) -> Any:
+    if name == "calibration" and value is not None:
+        return {field: getattr(value, field) for field in _CALIBRATION}
+    return _CHOICES[name].index(value) if name in _CHOICES else value
+
+
+def _from_stored(name: str, value: Any) -> Any:
+    if name == "calibration" and value is not None:
+        return Calibration(**{field: value[field] for field in _CALIBRATION})
+    return _CHOICES[name][value] if name in _CHOICES else value
