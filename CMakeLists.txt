@@ -16,7 +16,8 @@ if(WAM_WITH_ROS)
   find_package(std_msgs REQUIRED)
 
   rosidl_generate_interfaces(${PROJECT_NAME}
-    msg/Correspondences.msg msg/Keyframe.msg msg/RelativePose.msg
+    msg/Correspondences.msg msg/FramePose.msg msg/Keyframe.msg msg/Localisation.msg msg/LoopVerdicts.msg
+    msg/RelativePose.msg
     srv/GetGraph.srv srv/MapFile.srv srv/Match.srv
     DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs)
   include(cmake/prune_missing_includes.cmake)

@@ -17,6 +17,9 @@ LAYERS = [
     {"runner"},
     {"exports"},
     {"frontend", "backend", "io", "scenes"},
+    {"tracking", "loops"},
+    {"mapping"},
+    {"estimator", "sensors"},
     {"matching", "geometry"},
     {"model", "formats"},
     {"core"},
@@ -71,7 +74,7 @@ def test_only_the_nodes_and_their_trials_import_ros():
     ("folders", "absent"),
     [
         ([], ["torch", "cv2", "numpy"]),
-        (["geometry", "backend", "io"], ["torch", "rclpy"]),
+        (["geometry", "estimator", "backend", "io"], ["torch", "rclpy"]),
         (["frontend", "runner", "evaluation", "training"], ["gtsam", "rclpy"]),
     ],
 )

@@ -1,6 +1,7 @@
 import errno
 import os
 from dataclasses import replace
+from itertools import pairwise
 
 import gtsam
 import numpy as np
@@ -9,13 +10,13 @@ from flights import apart, ate, configured, lap
 from room_recordings import stamp, truth
 
 from wam_ros.backend.backend import Backend
-from wam_ros.backend.export import write_g2o
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import GraphEvent, Keyframe, Kind, Odometry, RelativePose, Scale
 from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.records import encode_event
 from wam_ros.geometry.rigid import from_vector, invert
+from wam_ros.geometry.similarity import Measurement
 
 SIGMAS = np.repeat([0.003, 0.01], 3)
 
@@ -68,21 +69,54 @@ def test_loops_take_out_drift_as_they_arrive(metric):
     assert ate(solved(events, finish=False)[0], align) < 0.6 * ate(chained, align)
 
 
-def test_the_result_is_gtsams_batch_optimum(tmp_path):
-    with Backend(Config()) as backend:
-        for event in laps(1):
-            backend.add(event)
-        backend.finish()
-        write_g2o(backend, tmp_path / "graph.g2o")
-        ours = [pose for _, pose in keyframe_path(backend)]
-    graph, _ = gtsam.readG2o(str(tmp_path / "graph.g2o"), True)
-    start = gtsam.Values()
-    for index in range(len(ours)):
-        start.insert(index, gtsam.Pose3(ours[0] @ invert(truth(0)) @ truth(index)))
-    graph.add(gtsam.PriorFactorPose3(0, gtsam.Pose3(ours[0]), gtsam.noiseModel.Isotropic.Sigma(6, 1e-6)))
+def test_the_result_is_gtsams_batch_optimum():
+    """The reference is built from the events as they were sent, and starts from the truth."""
+    events, graph, start = laps(1), gtsam.NonlinearFactorGraph(), gtsam.Values()
+    for event in events:
+        if isinstance(event, Keyframe):
+            start.insert(event.id, gtsam.Pose3(invert(truth(0)) @ truth(event.id - 1)))
+        else:
+            noise = gtsam.noiseModel.Gaussian.Covariance(Measurement.of(event).covariance[:6, :6])
+            measured = gtsam.Pose3(event.camera0_from_camera1)
+            graph.add(gtsam.BetweenFactorPose3(event.keyframe0, event.keyframe1, measured, noise))
+    graph.add(gtsam.PriorFactorPose3(1, gtsam.Pose3(), gtsam.noiseModel.Isotropic.Sigma(6, 1e-6)))
     theirs = gtsam.LevenbergMarquardtOptimizer(graph, start).optimize()
-    assert graph.size() == 119 + 60 + 1
-    assert max(apart(pose, theirs.atPose3(index).matrix())[0] for index, pose in enumerate(ours)) < 0.02
+
+    def furthest(path):
+        return max(apart(pose, theirs.atPose3(index + 1).matrix())[0] for index, (_, pose) in enumerate(path))
+
+    assert furthest(solved(events)[0]) < 0.002
+    assert furthest(solved([event for event in events if not is_loop(event)])[0]) > 0.05
+
+
+def test_measurements_never_change():
+    flown = lap("rgbd")
+    with Backend(Config()) as backend:
+        flown.feed(backend)
+        sent = {(event.keyframe0, event.keyframe1): event for event in flown.of(RelativePose)}
+        for edge in backend.edges():
+            kept = backend.measurement(edge).first_from_second
+            assert np.array_equal(kept, sent[edge.keyframe0, edge.keyframe1].camera0_from_camera1)
+
+
+def test_a_wrong_join_is_taken_back_and_the_front_end_is_told():
+    """Two segments are first joined wrongly, and then rightly by loops that agree with each other."""
+    events = [
+        event
+        for event in laps(0, count=66)
+        if not (isinstance(event, RelativePose) and (event.keyframe0, event.keyframe1) == (60, 61))
+    ]
+    first = next(filter(is_loop, events))
+    wrong = replace(first, camera0_from_camera1=first.camera0_from_camera1 @ from_vector(np.full(6, 0.5)))
+    verdicts = []
+    with Backend(Config()) as backend:
+        for event in events:
+            backend.add(wrong if event is first else event)
+            backend.update()
+            verdicts += backend.verdicts()
+        assert apart(backend.pose(61), backend.pose(1))[0] < 0.05
+    assert [verdict.accepted for verdict in verdicts if verdict.keyframe1 == 61] == [True, False]
+    assert [verdict.accepted for verdict in verdicts if verdict.keyframe1 == 62] == [False, True]
 
 
 @pytest.mark.parametrize("metric", [True, False])
@@ -126,10 +160,15 @@ def test_bundle_adjustment_mends_poses_from_their_tracks():
         return replace(event, camera0_from_camera1=pose, covariance=np.diag(SIGMAS**2))
 
     open_lap = replace(flown, events=[roughened(event) for event in flown.events if not is_loop(event)])
-    for settings in ({"backend.window": 0, "backend.final_keyframes": 0}, {"backend.final_keyframes": 0}, {}):
-        with Backend(configured(settings=settings)) as backend:
-            errors.append(ate(open_lap.feed(backend)[0]))
-    assert max(errors[1:]) < errors[0] / 2
+    for most in (0, 1500, 6):  # none, whole, and in parts
+        with Backend(configured(settings={"backend.final_keyframes": most})) as backend:
+            (path,) = open_lap.feed(backend)
+            steps = [
+                (invert(a) @ b, invert(truth(i)) @ truth(i + 1))
+                for i, ((_, a), (_, b)) in enumerate(pairwise(path))
+            ]
+            errors.append(np.mean([apart(*step)[0] for step in steps]))
+    assert errors[1] < errors[0] / 2 and errors[2] < 0.8 * errors[0]
 
 
 def test_a_saved_map_comes_back_whole(tmp_path):

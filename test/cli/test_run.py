@@ -105,7 +105,7 @@ def test_the_bag_holds_what_the_nodes_publish(out):
     topics = [f"/wam_frontend/{n}" for n in frontend] + [
         f"/wam_backend/{n}" for n in ("path", "graph", "cloud")
     ]
-    assert set(messages) == {*topics, "/tf", "/diagnostics"}
+    assert set(messages) == {*topics, "/wam_frontend/frame_pose", "/tf", "/diagnostics"}
     positions = [message.pose.pose.position for message in messages["/wam_frontend/odometry"]]
     np.testing.assert_allclose(
         [(p.x, p.y, p.z) for p in positions], read_trajectory(out / "odometry.tum").positions, atol=1e-8

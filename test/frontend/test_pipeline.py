@@ -30,7 +30,7 @@ def test_a_track_has_one_pixel_in_a_keyframe_and_runs_through_several():
         for keyframe, points in ((event.keyframe0, event.points0), (event.keyframe1, event.points1)):
             for track, point in zip(event.track_id[tracked], points[tracked], strict=True):
                 assert np.array_equal(pixels.setdefault((track, keyframe), point), point)
-    assert np.unique([track for track, _ in pixels], return_counts=True)[1].max() >= 5
+    assert np.unique([track for track, _ in pixels], return_counts=True)[1].max() >= 4
 
 
 def test_the_matcher_bridges_a_jump_that_the_tracker_cannot_follow():

@@ -6,9 +6,9 @@ from room_recordings import INTRINSICS, SIZE, pose, truth, view, world
 
 from wam_ros.core.config import DepthConfig
 from wam_ros.core.events import Scale
-from wam_ros.frontend.depth import DepthImage
 from wam_ros.geometry.rigid import invert, to_vector, transform
 from wam_ros.geometry.two_view import estimate_pose
+from wam_ros.sensors.depth import DepthImage
 
 PINHOLE = LENSES["pinhole"]
 MOVE = pose((3, -6, 2), (0.4, -0.1, 0.15))

@@ -14,7 +14,7 @@ from wam_ros.geometry.rigid import from_vector, invert
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.trajectories import read_trajectory
 from wam_ros.io.transforms import pose_from_message
-from wam_ros.msg import RelativePose
+from wam_ros.msg import Localisation, RelativePose
 from wam_ros.ros.interfaces import TF
 from wam_ros.ros.messages import FACTORY, read_pose
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
@@ -153,15 +153,22 @@ def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
     assert set(SavedMap(bench.map).poses) == {keyframe.id for keyframe in bench.seen.messages["keyframes"]}
 
     visitor = Bench(bench.rig, parameters={"map.load": str(bench.map), "map.localise_only": True})
-    visitor.seen.listen("tf")
+    for name in ("tf", "pose", "localisation"):
+        visitor.seen.listen(name)
     visitor.start("backend")
     last = visitor.connect().fly(range(51, 81, 2))[-1]
+    states = visitor.seen.messages["localisation"]
+    visitor.wait(lambda: states and states[-1].state == Localisation.STATE_LOCALISED, "the state")
+    assert states[-1].map == str(bench.map) and states[-1].confidence >= 0.5
 
     def error_m():
         placed = map_from_odom(visitor)[0] @ read_pose(last.pose.pose)
         return np.linalg.norm(placed[:3, 3] - true_motion(0, 79)[:3, 3])
 
     visitor.wait(lambda: error_m() < 0.08, "the visitor to be placed in the saved map")
+    poses, last = visitor.seen.messages["pose"], visitor.step(81)
+    visitor.wait(lambda: poses and stamp_ns(poses[-1]) == stamp_ns(last), "the last frame's pose in the map")
+    assert_close(read_pose(poses[-1].pose.pose), true_motion(0, 81), 0.08, 2)
 
 
 @pytest.mark.parametrize("script", ["examples/gtsam_consumer.py", "test/released/1aaabdc/gtsam_consumer.py"])

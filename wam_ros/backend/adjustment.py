@@ -1,93 +1,134 @@
-"""Bundle adjustment of keyframes over the tracks in their messages."""
+"""Bundle adjustment of a map's keyframes over the tracks in their messages."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from wam_ros.core.events import Correspondences, Keyframe
-from wam_ros.geometry.bundle import Bundle, Link, Observations
+from wam_ros.core.table import Table, rows_of
+from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, Solution, offset_shows
+from wam_ros.estimator.factors import Between, Factor, Prior
+from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry.camera import focal_px, unproject
-from wam_ros.geometry.network import Network
+from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.similarity import rigid_part, scale_of, with_scale
 
 # The tracks already say what the relative poses say; these only hold what the tracks leave loose.
 _LINK_WEIGHT = 0.1
+_ITERATIONS = 15
+_HASH = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings:
-    """One message's agreeing tracks, as rays."""
+class TrackSteps(Table):
+    """Tracks that pass from one keyframe to another."""
 
-    keyframes: tuple[int, int]
     track: np.ndarray  # (N,)
-    rays: np.ndarray  # (2, N, 2)
-    depths: np.ndarray  # (2, N)
+    keyframes: np.ndarray  # (N, 2)
+    rays: np.ndarray  # (N, 2, 2)
+    depths: np.ndarray  # (N, 2), in each keyframe's units
 
     @classmethod
-    def of(cls, event: Correspondences, keyframes: Mapping[int, Keyframe], most: int) -> "Sightings | None":
-        calibration0, calibration1 = (
-            keyframes[event.keyframe0].calibration,
-            keyframes[event.keyframe1].calibration,
-        )
-        if calibration0 is None or calibration1 is None:
+    def of(cls, event: Correspondences, keyframes: Mapping[int, Keyframe], most: int) -> "TrackSteps | None":
+        ends = event.keyframe0, event.keyframe1
+        lens0, lens1 = (keyframes[key].calibration for key in ends)
+        if lens0 is None or lens1 is None:
             return None
         index = np.flatnonzero(event.inlier & (event.track_id >= 0))
         # The same tracks are chosen in every message, by a hash of their ids, so they stay unbroken.
-        index = index[
-            np.argsort(event.track_id[index].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))[:most]
-        ]
+        index = index[np.argsort(event.track_id[index].astype(np.uint64) * _HASH)[:most]]
         rays = np.stack(
-            [unproject(calibration0, event.points0[index]), unproject(calibration1, event.points1[index])]
+            [unproject(lens0, event.points0[index]), unproject(lens1, event.points1[index])], axis=1
         )
-        usable = np.isfinite(rays).all(axis=(0, 2))
-        depths = np.stack([event.depth0[index], event.depth1[index]]).astype(float)
-        return cls(
-            (event.keyframe0, event.keyframe1),
-            event.track_id[index][usable],
-            rays[:, usable],
-            depths[:, usable],
-        )
+        depths = np.column_stack([event.depth0[index], event.depth1[index]]).astype(float)
+        steps = cls(event.track_id[index], np.tile(ends, (len(index), 1)), rays, depths)
+        return steps[np.isfinite(rays).all(axis=(1, 2))]
 
 
 def adjust(
-    network: Network,
-    keyframes: list[Keyframe],
-    sightings: Iterable[Sightings],
-    free: set[int],
-    iterations: int,
+    graph: KeyframeGraph, keyframes: Sequence[Keyframe], steps: Sequence[TrackSteps], free: set[int]
 ) -> None:
     """Moves the `free` ones among `keyframes`, which are in the order they were taken."""
-    slot = {keyframe.id: index for index, keyframe in enumerate(keyframes)}
-    scales = np.array([scale_of(network.poses[key]) for key in slot])
-    parts = [
-        (seen.track, np.full(len(seen.track), slot[key]), rays, depths * scales[slot[key]])
-        for seen in sightings
-        for key, rays, depths in zip(seen.keyframes, seen.rays, seen.depths, strict=True)
-    ]
-    focals = [focal_px(keyframe.calibration) for keyframe in keyframes if keyframe.calibration]
-    if not sum(len(part[0]) for part in parts):
+    if not sum(map(len, steps)) or not free:
         return
-    # Of a track's two sightings in a keyframe, the later message has the better depth.
-    observations = Observations(*(np.concatenate(column[::-1]) for column in zip(*parts, strict=True)))
-    metric = all(keyframe.metric for keyframe in keyframes)
-    poses = np.array([rigid_part(network.poses[key]) for key in slot])
-    bundle = Bundle(poses, observations, float(np.median(focals)), metric=metric)
+    keys, metric = np.array([keyframe.id for keyframe in keyframes]), all(k.metric for k in keyframes)
+    scales = np.array([scale_of(graph.poses[keyframe.id]) for keyframe in keyframes])
+    seen, is_host = _observations(TrackSteps.joined(steps), keys, scales)
+    given = seen.inverse_depth
+    typical = float(np.nanmedian(given)) if np.isfinite(given).any() else 1.0
+    guess = np.where(np.isfinite(given[is_host]), given[is_host], typical)
+    sigma = 3 * np.maximum(guess, typical)
+    landmarks = Landmarks(
+        seen.landmark[is_host], seen.camera[is_host], seen.ray[is_host], guess, guess, sigma
+    )
+    # One camera's depths are estimates from these same pixels, and no measurements.
+    measured = given if metric else np.full(len(given), np.nan)
+    observations = Observations(seen.landmark, seen.camera, seen.ray, measured, seen.weight)
 
-    links = []
-    for first, second in network.edges_of(slot):
-        if first in slot and second in slot:
-            measurement = network.measurements[first, second]
-            relative = rigid_part(measurement.first_from_second)
-            relative[:3, 3] *= scales[slot[first]]
-            units = np.repeat([1.0, scales[slot[second]]], 3)
-            information = np.linalg.inv(measurement.covariance[:6, :6] * np.outer(units, units))
-            links.append(Link(slot[first], slot[second], relative, _LINK_WEIGHT * information))
-    bundle.solve(links, np.array([key not in free for key in slot]), iterations)
-
+    factors: list[Factor] = [Prior.on_offset(OFFSET_SIGMA * typical), *_links(graph, keys, scales)]
+    pixel = 1 / float(np.median([focal_px(k.calibration) for k in keyframes if k.calibration]))
+    solution = Bundle(landmarks, observations, np.isin(keys, list(free)), factors).solve(
+        Cameras.unskewed(np.array([rigid_part(graph.poses[keyframe.id]) for keyframe in keyframes])),
+        Noise(pixel, 0.02 * typical), _ITERATIONS,
+        least_noise=Noise(0.02 * pixel, 2e-4 * typical), free_offset=offset_shows(measured),
+    )  # fmt: skip
     if not metric:
-        scales = np.where(
-            [keyframe.metric for keyframe in keyframes], scales, scales * bundle.scale_changes()
-        )
-    if np.isfinite(bundle.poses).all():
-        network.poses.update({key: with_scale(bundle.poses[slot[key]], scales[slot[key]]) for key in free})
+        changed = scales * _scale_changes(solution, seen)
+        scales = np.where([keyframe.metric for keyframe in keyframes], scales, changed)
+    if np.isfinite(solution.cameras.pose).all():
+        for keyframe, pose, scale in zip(keyframes, solution.cameras.pose, scales, strict=True):
+            if keyframe.id in free:
+                graph.poses[keyframe.id] = with_scale(pose, scale)
+
+
+def _observations(steps: TrackSteps, keys: np.ndarray, scales: np.ndarray) -> tuple[Observations, np.ndarray]:
+    """Sorted by landmark and then by camera, and which is each landmark's first.
+
+    A landmark is a piece of a track that the given steps hold together, so a rejected loop joins nothing.
+    """
+    camera = rows_of(steps.keyframes.ravel(), keys)
+    track = np.unique(steps.track, return_inverse=True)[1].repeat(2)
+    # Of a track's two entries for a keyframe, the later message has the better depth.
+    _, last, node = np.unique((track * len(keys) + camera)[::-1], return_index=True, return_inverse=True)
+    last, (starts, ends) = len(camera) - 1 - last, node[::-1].reshape(-1, 2).T
+    joins = sparse.coo_matrix((np.ones(len(starts)), (starts, ends)), (len(last), len(last)))
+    landmark = connected_components(joins, directed=False)[1]
+    order = np.argsort(landmark, kind="stable")
+    landmark, rows = landmark[order].astype(np.int64), last[order]
+    is_host = np.concatenate([[True], landmark[1:] != landmark[:-1]])
+    # Each step along a track adds its own error.
+    taken = np.arange(len(rows)) - np.flatnonzero(is_host)[landmark]
+    depth = steps.depths.ravel()[rows] * scales[camera[rows]]
+    inverse_depth = 1 / np.where(np.isfinite(depth) & (depth > 0), depth, np.nan)
+    rays = steps.rays.reshape(-1, 2)[rows]
+    return Observations(landmark, camera[rows], rays, inverse_depth, np.maximum(taken, 1) ** -0.5), is_host
+
+
+def _links(graph: KeyframeGraph, keys: np.ndarray, scales: np.ndarray) -> list[Between]:
+    place, links = {key: index for index, key in enumerate(keys.tolist())}, []
+    for first, second in graph.edges_of(place):
+        if first in place and second in place:
+            measurement = graph.measurements[first, second]
+            relative = rigid_part(measurement.first_from_second)
+            relative[:3, 3] *= scales[place[first]]
+            units = np.repeat([1.0, scales[place[second]]], 3)
+            information = np.linalg.inv(measurement.covariance[:6, :6] * np.outer(units, units))
+            links.append(
+                Between(np.array([place[first], place[second]]), relative, _LINK_WEIGHT * information)
+            )
+    return links
+
+
+def _scale_changes(solution: Solution, seen: Observations) -> np.ndarray:
+    """(K,): for each camera, the adjusted depths over the given ones."""
+    # With no depth measured, an observation's third error is the adjusted inverse depth itself.
+    adjusted = solution.errors[:, 2] - solution.offset
+    usable = (seen.inverse_depth > 0) & (adjusted > 0) & np.isfinite(adjusted)
+    camera, ratio = seen.camera[usable], seen.inverse_depth[usable] / adjusted[usable]
+    counts = np.bincount(camera, minlength=len(solution.cameras.pose))
+    changes, enough = np.ones(len(counts)), counts >= 10
+    changes[enough] = ratio[np.lexsort((ratio, camera))][(np.cumsum(counts) - counts // 2 - 1)[enough]]
+    return changes

@@ -43,9 +43,6 @@ class Archive:
         records[ends] = self._journal.append(event)
         return [event] if self._release(event, records[ends]) else []
 
-    def has_correspondences(self, ends: Ends) -> bool:
-        return ends in self._match_records
-
     def correspondences(self, ends: Ends) -> Correspondences | None:
         event = self._journal.read(self._match_records[ends]) if ends in self._match_records else None
         return event if isinstance(event, Correspondences) else None

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from wam_ros.core.errors import WamError
-from wam_ros.geometry.network import Network
+from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import orthonormalised
 from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
 
@@ -18,39 +18,39 @@ _HUBER_SIGMAS = 4.0
 _HELD_SIGMA = 1e-7
 
 
-def optimise(network: Network, free: Collection[int], *, metric: bool, iterations: int = 10) -> None:
+def optimise(graph: KeyframeGraph, free: Collection[int], *, metric: bool, iterations: int = 10) -> None:
     """Moves the `free` keyframes to fit every measurement that touches them. The others hold still."""
-    moving, edges = set(free), network.edges_of(free)
+    moving, edges = set(free), graph.edges_of(free)
     if not edges:
         return
     between = gtsam.BetweenFactorPose3 if metric else gtsam.BetweenFactorSimilarity3
     prior = gtsam.PriorFactorPose3 if metric else gtsam.PriorFactorSimilarity3
     size = 6 if metric else 7
-    graph, values = gtsam.NonlinearFactorGraph(), gtsam.Values()
+    factors, values = gtsam.NonlinearFactorGraph(), gtsam.Values()
     for first, second in edges:
-        measurement = network.measurements[first, second]
-        graph.add(
+        measurement = graph.measurements[first, second]
+        factors.add(
             between(
                 first, second, _to_gtsam(measurement.first_from_second, metric), _noise(measurement, size)
             )
         )
     for key in sorted({key for edge in edges for key in edge}):
-        pose = _to_gtsam(network.poses[key], metric)
+        pose = _to_gtsam(graph.poses[key], metric)
         values.insert(key, pose)
         if key not in moving:
-            graph.add(prior(key, pose, gtsam.noiseModel.Isotropic.Sigma(size, _HELD_SIGMA)))
+            factors.add(prior(key, pose, gtsam.noiseModel.Isotropic.Sigma(size, _HELD_SIGMA)))
 
     parameters = gtsam.LevenbergMarquardtParams()
     parameters.setMaxIterations(iterations)
     parameters.setRelativeErrorTol(1e-3)
     parameters.setAbsoluteErrorTol(1e-2)
-    result = gtsam.LevenbergMarquardtOptimizer(graph, values, parameters).optimize()
+    result = gtsam.LevenbergMarquardtOptimizer(factors, values, parameters).optimize()
     for key in free:
         if metric:
-            network.poses[key] = result.atPose3(key).matrix()
+            graph.poses[key] = result.atPose3(key).matrix()
         else:
             matrix = result.atSimilarity3(key).matrix()
-            network.poses[key] = matrix / matrix[3, 3]
+            graph.poses[key] = matrix / matrix[3, 3]
 
 
 def _to_gtsam(similarity: np.ndarray, metric: bool) -> "gtsam.Pose3 | gtsam.Similarity3":

@@ -7,7 +7,7 @@ import numpy as np
 
 from wam_ros.backend.optimiser import optimise
 from wam_ros.core.events import Kind
-from wam_ros.geometry.network import Network
+from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.similarity import Measurement, difference
 
 Ends = tuple[int, int]
@@ -15,55 +15,62 @@ Ends = tuple[int, int]
 _FIRST_REGION = 24  # keyframes that a loop moves at first; more follow until it fits
 _FITS_CHI2 = 30.0
 _WRONG_CHI2 = 150.0
+_ROUNDS = 4
 _DOUBTED_KEPT = 24
 _AGREEMENT_LINKS = 40  # two loops can vouch for each other over a path this long
 _OVERRULING = 4  # loops that agree, against a path that has no weaker loop to blame
 
 
 class PoseGraph:
-    """Sequential poses are believed. A loop must fit the path between its ends, or outvote it."""
+    """Sequential poses are believed. A loop must fit the path between its ends, or outvote it.
+
+    Measurements never change, and a rejected one is kept, so that every decision can be taken back.
+    """
 
     def __init__(self) -> None:
-        self.network = Network()
+        self.graph = KeyframeGraph()
         self.loops: set[Ends] = set()  # those accepted
         self.held: set[int] = set()  # keyframes that may not move
-        self.senior: set[int] = set()  # keyframes whose map keeps its frame in a join
+        self.loaded: set[int] = set()  # their map keeps its frame in a join, and only `settle_all` moves them
+        self.decided: dict[Ends, bool] = {}  # whether each loop is accepted, for those not told yet
+        self._rejected: dict[Ends, Measurement] = {}
         self._relative: set[int] = set()  # keyframes whose units are not metres
         self._support = Counter[Ends]()
         self._doubted: deque[tuple[Ends, Measurement]] = deque(maxlen=_DOUBTED_KEPT)
         self._unsettled: list[Ends] = []
 
     def add_keyframe(self, key: int, pose: np.ndarray, *, metric: bool) -> None:
-        self.network.add(key, pose)
+        self.graph.add(key, pose)
         if not metric:
             self._relative.add(key)
 
     def add_sequential(self, ends: Ends, measurement: Measurement) -> None:
-        while self.network.connected(*ends):  # a loop came first
-            path = self.network.path(*ends)
-            if self.network.allows(path, measurement) or not self._evict(path, np.inf):
+        while self.graph.connected(*ends):  # a loop came first
+            path = self.graph.path(*ends)
+            if self.graph.allows(path, measurement) or not self._evict(path, np.inf):
                 self._unsettled.append(ends)
                 break
-        first, second = (self.network.map_of(key)[0] in self.senior for key in ends)
-        self.network.link(*ends, measurement, move_first=second and not first)
+        first, second = (self.graph.map_of(key)[0] in self.loaded for key in ends)
+        self.graph.link(*ends, measurement, move_first=second and not first)
 
     def add_loop(self, ends: Ends, measurement: Measurement) -> None:
-        if not self.network.connected(*ends):
+        if not self.graph.connected(*ends):
             self._accept(ends, measurement)
             return
-        path = self.network.path(*ends)
-        if self.network.allows(path, measurement):
+        path = self.graph.path(*ends)
+        if self.graph.allows(path, measurement):
             self._support.update(self._loops_on(path))
             self._support[ends] += 1
             self._accept(ends, measurement)
             return
         self._doubted.append((ends, measurement))
+        self._rejected[ends], self.decided[ends] = measurement, False
         allies = [entry for entry in self._doubted if self._agree(entry, (ends, measurement))]
         votes = len({second for (_, second), _ in allies})
         if votes < 2:
             return
-        while self.network.connected(*ends) and not self.network.allows(
-            path := self.network.path(*ends), measurement
+        while self.graph.connected(*ends) and not self.graph.allows(
+            path := self.graph.path(*ends), measurement
         ):
             if not self._evict(path, votes - 1):
                 if votes < _OVERRULING:
@@ -77,34 +84,22 @@ class PoseGraph:
 
     def restore(self, ends: Ends, measurement: Measurement, kind: Kind) -> None:
         """Takes a saved map's measurement without question."""
-        self.network.link(*ends, measurement)
+        self.graph.link(*ends, measurement)
         if kind == Kind.LOOP:
             self.loops.add(ends)
             self._support[ends] = _OVERRULING
 
-    def remeasure(self, chain: dict[Ends, np.ndarray]) -> None:
-        """Takes better values for a chain of sequential measurements. Its loose end follows at once."""
-        network, loose = self.network, list[Ends]()
-        for ends, relative in chain.items():
-            network.measurements[ends] = Measurement(relative, network.measurements[ends].covariance)
-        for first, second in reversed(chain):
-            if len(network.neighbours[second]) != 1 + bool(loose) or not self.free([second]):
-                break
-            loose.append((first, second))
-        for first, second in reversed(loose):
-            network.poses[second] = network.poses[first] @ chain[first, second]
-
     def settle(self) -> None:
         """Optimises around the new loops: near them if that makes them fit, else ever more widely."""
-        pending = [ends for ends in self._unsettled if ends in self.network.measurements]
+        pending = [ends for ends in self._unsettled if ends in self.graph.measurements]
         self._unsettled, count = [], _FIRST_REGION + 2 * len(pending)
         starts = [key for ends in pending for key in ends]
         strain = sum(map(self._chi2, pending))  # what the new loops add to the graph's cost
         while pending:
-            region = self.network.nearest(starts, count)
-            edges = self.network.edges_of(region)
+            region = self.graph.nearest(starts, count)
+            edges = self.graph.edges_of(region)
             before = sum(map(self._chi2, edges))
-            self._optimise(region)
+            self._optimise([key for key in region if key not in self.loaded])
             relief = before - sum(map(self._chi2, edges))
             stuck = count > 16 * _FIRST_REGION and relief < 0.05 * strain
             strain -= relief
@@ -113,44 +108,51 @@ class PoseGraph:
             count *= 4
 
     def settle_all(self) -> None:
-        """Optimises every map, drops the loops that then stand out, and optimises again."""
+        """Optimises every map, and judges every loop again by how it fits the result, until none changes."""
         self._unsettled = []
-        for _ in range(3):
-            for members in self.network.maps():
+        for _ in range(_ROUNDS):
+            for members in self.graph.maps():
                 self._optimise(members, iterations=30)
             chi2 = {ends: self._chi2(ends) for ends in sorted(self.loops)}
             limit = max(_WRONG_CHI2, max(chi2.values(), default=0.0) / 10)
             wrong = [ends for ends, value in chi2.items() if value > limit]
-            if not wrong:
+            right = [
+                ends
+                for ends, measurement in self._rejected.items()
+                if self.graph.connected(*ends) and self._misfit(ends, measurement) < _FITS_CHI2
+            ]
+            if not wrong and not right:
                 break
             for ends in wrong:
                 self._remove(ends)
-
-    def freeze(self, edges: list[Ends]) -> None:
-        """Makes measurements equal the present poses, so that later loops do not undo a better estimate."""
-        for ends in edges:
-            covariance = self.network.measurements[ends].covariance
-            self.network.measurements[ends] = Measurement(self.network.relative(*ends), covariance)
+            for ends in right:
+                self._accept(ends, self._rejected[ends])
+        self._unsettled = []
 
     def free(self, keys: list[int]) -> list[int]:
-        return [key for key in keys if key not in self.held and self.network.map_of(key)[0] != key]
+        return [key for key in keys if key not in self.held and self.graph.map_of(key)[0] != key]
 
     def _optimise(self, region: list[int], iterations: int = 10) -> None:
-        touched = {other for key in region for other in self.network.neighbours[key]}
+        touched = {other for key in region for other in self.graph.neighbours[key]}
         optimise(
-            self.network, self.free(region), metric=self._relative.isdisjoint(touched), iterations=iterations
+            self.graph, self.free(region), metric=self._relative.isdisjoint(touched), iterations=iterations
         )
 
     def _accept(self, ends: Ends, measurement: Measurement) -> None:
-        first, second = ((m[0] in self.senior, len(m)) for m in map(self.network.map_of, ends))
-        if self.network.connected(*ends):
+        if ends in self.loops:
+            return
+        self._rejected.pop(ends, None)
+        self.decided[ends] = True
+        first, second = ((m[0] in self.loaded, len(m)) for m in map(self.graph.map_of, ends))
+        if self.graph.connected(*ends):
             self._unsettled.append(ends)
-        self.network.link(*ends, measurement, move_first=second > first)
+        self.graph.link(*ends, measurement, move_first=second > first)
         self.loops.add(ends)
 
     def _remove(self, ends: Ends) -> None:
         self.loops.remove(ends)
-        self.network.unlink(*ends)
+        self._rejected[ends], self.decided[ends] = self.graph.measurements[ends], False
+        self.graph.unlink(*ends)
 
     def _evict(self, path: list[int], support: float) -> bool:
         """Removes the path's least supported loop, if it has less than `support`."""
@@ -165,15 +167,17 @@ class PoseGraph:
 
     def _agree(self, one: tuple[Ends, Measurement], other: tuple[Ends, Measurement]) -> bool:
         (a0, a1), (b0, b1) = one[0], other[0]
-        network = self.network
-        if not (network.connected(a0, b0) and network.connected(a1, b1)):
+        graph = self.graph
+        if not (graph.connected(a0, b0) and graph.connected(a1, b1)):
             return False
-        before, after = network.path(b0, a0), network.path(a1, b1)
+        before, after = graph.path(b0, a0), graph.path(a1, b1)
         if len(before) + len(after) > _AGREEMENT_LINKS:
             return False
-        return other[1].misfit(network.along(before) @ one[1] @ network.along(after)) < _WRONG_CHI2
+        return other[1].misfit(graph.along(before) @ one[1] @ graph.along(after)) < _WRONG_CHI2
 
     def _chi2(self, ends: Ends) -> float:
-        measurement = self.network.measurements[ends]
-        error = difference(np.linalg.solve(measurement.first_from_second, self.network.relative(*ends)))
+        return self._misfit(ends, self.graph.measurements[ends])
+
+    def _misfit(self, ends: Ends, measurement: Measurement) -> float:
+        error = difference(np.linalg.solve(measurement.first_from_second, self.graph.relative(*ends)))
         return float(error @ np.linalg.solve(measurement.covariance, error))

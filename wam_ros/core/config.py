@@ -27,9 +27,9 @@ class MatcherConfig:
 
 @dataclass(frozen=True)
 class TrackerConfig:
-    points: int = setting(160, "Corners followed from each keyframe.", (40, 2000), live=True)
+    points: int = setting(160, "Landmarks looked for in each frame.", (40, 2000), live=True)
     min_inliers: int = setting(
-        20, "With fewer agreeing corners, the matcher takes over.", (8, 500), live=True
+        20, "With fewer agreeing landmarks, the matcher takes over.", (8, 500), live=True
     )
     mask: str = setting("", "An image whose black pixels are ignored, such as the robot's own body.")
 
@@ -37,10 +37,10 @@ class TrackerConfig:
 @dataclass(frozen=True)
 class KeyframeConfig:
     min_overlap: float = setting(
-        0.6, "Take a keyframe when less than this share of corners is still followed.", (0.1, 0.95), live=True
+        0.6, "Take a keyframe when no keyframe has seen this share of the view.", (0.1, 0.95), live=True
     )
     max_parallax_deg: float = setting(
-        5.0, "Take a keyframe when the camera's travel subtends this angle.", (0.5, 45.0), live=True
+        5.0, "Take a keyframe when the way to the nearest one subtends this angle.", (0.5, 45.0), live=True
     )
     min_inliers: int = setting(
         20, "Agreeing matches that a pose between keyframes needs.", (8, 500), live=True
@@ -63,9 +63,9 @@ class LoopConfig:
 
 @dataclass(frozen=True)
 class BackendConfig:
-    window: int = setting(8, "Keyframes in the bundle adjustment's window; 0 turns it off.", (0, 50))
+    window: int = setting(8, "Keyframes in the front end's sliding window, which holds at least 2.", (0, 50))
     final_keyframes: int = setting(
-        1500, "The largest map that gets a full bundle adjustment when a run ends.", (0, 20000)
+        1500, "Keyframes that the final bundle adjustment takes at a time; 0 turns it off.", (0, 20000)
     )
 
 

@@ -4,7 +4,7 @@ Poses are 4×4 matrices. Covariances are 6×6, ordered [rotation, translation] a
 as in GTSAM; `geometry.rigid` converts them to and from ROS's convention.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 
 import numpy as np
@@ -24,6 +24,14 @@ class Scale(IntEnum):
     RELATIVE = 1
     DIRECTION_ONLY = 2
     ROTATION_ONLY = 3
+
+
+class LocalisationState(IntEnum):
+    WAITING = 0
+    MAPPING = 1
+    SEARCHING = 2
+    LOCALISED = 3
+    LOST = 4
 
 
 class TrackingState(str, Enum):
@@ -96,6 +104,48 @@ class Odometry:
     keyframe: int  # what the frame was measured against: a back end's correction to it moves the frame
     keyframe_from_camera: np.ndarray  # in that keyframe's units
     inliers: int
+    keyframe_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # against that keyframe
+
+
+@dataclass(frozen=True, eq=False)
+class FramePose:
+    """What a back end needs of a tracked frame to place it."""
+
+    stamp_ns: int
+    frame_id: str
+    segment: int
+    keyframe: int
+    keyframe_from_camera: np.ndarray
+    covariance: np.ndarray
+    odom_from_camera: np.ndarray
+
+
+@dataclass(frozen=True)
+class Localisation:
+    stamp_ns: int
+    state: LocalisationState
+    map: str
+    confidence: float
+    seconds_since_fix: float
+    distance_since_fix: float
+
+
+@dataclass(frozen=True, eq=False)
+class Revision:
+    """A better pose for a frame that one camera tracked before its landmarks had depths."""
+
+    stamp_ns: int
+    keyframe: int
+    keyframe_from_camera: np.ndarray
+
+
+@dataclass(frozen=True)
+class LoopVerdict:
+    """What the back end has decided about a loop pose. It may decide otherwise later."""
+
+    keyframe0: int
+    keyframe1: int
+    accepted: bool
 
 
 @dataclass(frozen=True)
@@ -137,4 +187,4 @@ class Status:
 
 
 GraphEvent = Keyframe | Correspondences | RelativePose
-Event = GraphEvent | Odometry | Lost | Notice
+Event = GraphEvent | Odometry | Revision | Lost | Notice

@@ -2,58 +2,66 @@
 
 from dataclasses import dataclass
 
-from wam_ros.core.events import Correspondences, Kind, RelativePose
-from wam_ros.frontend.scale import UNKNOWN_LOG_SCALE_VARIANCE
-from wam_ros.frontend.shot import Shot
-from wam_ros.frontend.tracker import Tracked
-from wam_ros.frontend.view import Features
+import numpy as np
+
+from wam_ros.core.events import Correspondences, LoopVerdict, Notice, RelativePose
+from wam_ros.mapping.local_map import LocalMap
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.tracking.odometer import Fix
+from wam_ros.tracking.tracker import Tracked
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    """A new keyframe."""
-
+class NewKeyframe:
     id: int
-    shot: Shot
-    reference: int | None  # the keyframe before; None at the start of a segment
-    reference_stamp_ns: int
+    frame: CheckedFrame
+    reference: int | None  # the keyframe to match it with; None at the start of a segment
     tracked: Tracked | None  # None: the tracker lost it, and the matcher must bridge the gap
-    submitted_s: float
+    odom_from_camera: np.ndarray  # where odometry stands, and so where a new segment would begin
 
-    def tracked_pose(self) -> RelativePose | None:
-        """The tracker's pose, to stand in when the matcher has none."""
-        shot, tracked = self.shot, self.tracked
-        if tracked is None or self.reference is None or not shot.calibrated:
-            return None
-        return RelativePose(
-            shot.stamp_ns, shot.frame_id, self.reference_stamp_ns, self.reference, self.id,
-            Kind.SEQUENTIAL, tracked.scale, tracked.keyframe_from_camera, tracked.covariance * 4,
-            1.0, 0.0 if shot.metric else UNKNOWN_LOG_SCALE_VARIANCE,
-        )  # fmt: skip
+
+@dataclass(frozen=True)
+class Recentre:
+    """The camera has come nearest to another keyframe."""
+
+    keyframe: int
 
 
 @dataclass(frozen=True, eq=False)
-class Linked:
-    """A job's first result. Without a pose, its keyframe begins a segment."""
+class Inserted:
+    """The answer to a NewKeyframe. Without a fix, the keyframe begins a segment."""
 
-    job: Job
-    correspondences: Correspondences | None = None
-    pose: RelativePose | None = None
-    features: Features | None = None
+    local_map: LocalMap
+    fix: Fix | None
+    edges: list[Correspondences | RelativePose]
     image: bytes = b""
     depth: bytes = b""
 
 
+@dataclass(frozen=True)
+class Refused:
+    """The answer to a NewKeyframe that could not become one."""
+
+    notice: Notice
+
+
 @dataclass(frozen=True, eq=False)
 class Revisited:
-    correspondences: Correspondences
-    pose: RelativePose
-    features: Features | None = None  # set when the loop gave the new keyframe its first depths
+    edges: list[Correspondences | RelativePose]
+    doubted: bool  # it contradicts the way that the camera came, so the front end does not build on it
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Failed:
-    message: str
+    """Work that went wrong, and was done without."""
+
+    notice: Notice
+
+    @classmethod
+    def by(cls, error: Exception) -> "Failed":
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        return cls(Notice("worker", f"matching a keyframe failed ({cause}): carrying on"))
 
 
-Result = Linked | Revisited | Failed
+Job = NewKeyframe | Recentre | LoopVerdict
+Result = Inserted | Refused | Revisited | LocalMap | Failed

@@ -1,152 +1,168 @@
-"""Runs keyframe jobs: on a thread when live, and at once but with results held back when offline."""
+"""Runs the mapper's jobs in order: on a thread when live, and against a count of frames when offline."""
 
 import logging
-import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from wam_ros.frontend.jobs import Failed, Job, Linked, Result
+from wam_ros.frontend.jobs import Failed, Job, NewKeyframe, Refused, Result
 from wam_ros.frontend.mapper import Mapper
 
 T = TypeVar("T")
+Errand = Generator[None, None, T]  # work for a service, in steps between which keyframes go first
 
 _log = logging.getLogger(__name__)
-_MOST_PENDING = 3
 _STOP_WAIT_S = 1.0
 
 
 class Worker(Protocol):
-    @property
-    def busy(self) -> bool: ...
-
-    @property
-    def full(self) -> bool: ...
-
     def submit(self, job: Job) -> None: ...
 
     def tick(self) -> None:
         """Another frame has come."""
 
-    def collect(self, *, wait: bool = False) -> list[Result]: ...
+    def collect(self, *, wait: bool = False) -> list[Result]:
+        """With `wait`, every job so far is finished first."""
 
-    def call(self, function: Callable[[], T]) -> T:
-        """Runs `function` where it cannot disturb a job."""
+    def run(self, errand: Errand[T]) -> "Future[T]": ...
 
     def close(self) -> None: ...
 
 
 class DelayedWorker:
-    """Repeats exactly: each result appears `delay` frames after its job was submitted."""
+    """Repeats exactly what a thread would do whose keyframes took `delay` frames.
 
-    full = False
+    Matching an old keyframe, which is encoded already, takes half as long.
+    """
 
     def __init__(self, mapper: Mapper, delay: int) -> None:
-        self._mapper, self._delay, self._frame = mapper, delay, 0
-        self._results: deque[tuple[int, Result]] = deque()
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._results)
+        self._mapper, self._delay = mapper, delay
+        self._jobs: deque[Job] = deque()
+        self._steps: Iterator[list[Result]] = iter(())
+        self._durations: Iterator[float] = iter(())
+        self._frame, self._free_at = 0, 0.0
+        self._results: list[Result] | None = None  # of the step that ends at `_free_at`
 
     def submit(self, job: Job) -> None:
-        self._results.extend(
-            (self._frame + self._delay, r) for r in _guarded(self._mapper, job, lambda: False)
-        )
+        self._jobs.append(job)
 
     def tick(self) -> None:
         self._frame += 1
 
     def collect(self, *, wait: bool = False) -> list[Result]:
-        results = []
-        while self._results and (wait or self._results[0][0] <= self._frame):
-            results.append(self._results.popleft()[1])
+        results: list[Result] = []
+        if self._results is None:
+            self._free_at = self._frame
+        while wait or self._free_at <= self._frame:
+            results += self._results or []
+            self._results = next(self._steps, None)
+            if self._results is not None:
+                self._free_at += next(self._durations, self._delay / 2)
+            elif self._jobs:
+                job = self._jobs.popleft()
+                self._steps = _guarded(self._mapper, job, lambda: _has_keyframe(self._jobs))
+                self._durations = iter([self._delay if isinstance(job, NewKeyframe) else 0])
+            else:
+                break
         return results
 
-    def call(self, function: Callable[[], T]) -> T:
-        return function()
+    def run(self, errand: Errand[T]) -> "Future[T]":
+        future: Future[T] = Future()
+        while _step(errand, future):
+            pass
+        return future
 
     def close(self) -> None:
-        self._results.clear()
+        self._jobs.clear()
 
 
 class ThreadWorker:
     def __init__(self, mapper: Mapper, on_ready: Callable[[], None] | None) -> None:
         self._mapper, self._on_ready = mapper, on_ready
-        self._tasks: queue.Queue[Callable[[], None] | None] = queue.Queue()
+        self._jobs: deque[Job] = deque()
+        self._errands: deque[tuple[Errand[Any], Future[Any]]] = deque()
         self._results: deque[Result] = deque()
-        self._unlinked, self._closing = 0, False
+        self._changed = threading.Condition()
+        self._busy = self._closing = False
         self._thread = threading.Thread(target=self._serve, name="wam_keyframes", daemon=True)
         self._thread.start()
 
-    @property
-    def busy(self) -> bool:
-        """The search for loops does not count: it gives way to a new job."""
-        return self._unlinked > 0
-
-    @property
-    def full(self) -> bool:
-        return self._unlinked >= _MOST_PENDING
-
     def submit(self, job: Job) -> None:
-        self._unlinked += 1
-        self._tasks.put(partial(self._run, job))
+        with self._changed:
+            self._jobs.append(job)
+            self._changed.notify_all()
 
     def tick(self) -> None:
         pass
 
     def collect(self, *, wait: bool = False) -> list[Result]:
-        if wait and not self._closing:
-            self._tasks.join()
-        results = [self._results.popleft() for _ in range(len(self._results))]
-        self._unlinked -= sum(isinstance(result, Linked) for result in results)
-        return results
+        if wait:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closing or not (self._jobs or self._busy))
+        return [self._results.popleft() for _ in range(len(self._results))]
 
-    def call(self, function: Callable[[], T]) -> T:
+    def run(self, errand: Errand[T]) -> "Future[T]":
         future: Future[T] = Future()
-
-        def task() -> None:
-            try:
-                future.set_result(function())
-            except Exception as error:
-                future.set_exception(error)
-
-        self._tasks.put(task)
-        return future.result()
+        with self._changed:
+            self._errands.append((errand, future))
+            self._changed.notify_all()
+        return future
 
     def close(self) -> None:
-        self._closing = True
-        self._tasks.put(None)
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
         self._thread.join(_STOP_WAIT_S)
 
     def _serve(self) -> None:
-        while (task := self._tasks.get()) and not self._closing:
-            try:
-                task()
-            finally:
-                self._tasks.task_done()
-
-    def _run(self, job: Job) -> None:
-        for result in _guarded(self._mapper, job, lambda: not self._tasks.empty()):
+        while True:
+            with self._changed:
+                self._busy = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._closing or self._jobs or self._errands)
+                job, self._busy = self._jobs.popleft() if self._jobs else None, True
             if self._closing:
                 return
-            self._results.append(result)
-            if self._on_ready:
+            if job is not None:
+                self._work(job)
+            elif not _step(*self._errands[0]):
+                self._errands.popleft()
+
+    def _work(self, job: Job) -> None:
+        for results in _guarded(self._mapper, job, lambda: _has_keyframe(self._jobs.copy())):
+            if self._closing:
+                return
+            self._results.extend(results)
+            if results and self._on_ready:
                 self._on_ready()
 
 
-def _guarded(mapper: Mapper, job: Job, hurried: Callable[[], bool]) -> Iterator[Result]:
-    """Whatever goes wrong, the job yields exactly one `Linked`, so that odometry never waits for ever."""
-    linked = False
+def _has_keyframe(jobs: deque[Job]) -> bool:
+    return any(isinstance(job, NewKeyframe) for job in jobs)
+
+
+def _step(errand: Errand[T], future: "Future[T]") -> bool:
+    """Returns whether the errand has more to do."""
     try:
-        for result in mapper.run(job, hurried):
-            linked = True
-            yield result
+        next(errand)
+        return True
+    except StopIteration as end:
+        future.set_result(end.value)
     except Exception as error:
-        _log.debug("keyframe %d failed", job.id, exc_info=True)
-        yield Failed(" ".join(f"{type(error).__name__}: {error}".split()))
-        if not linked:
-            yield Linked(job, pose=job.tracked_pose())
+        future.set_exception(error)
+    return False
+
+
+def _guarded(mapper: Mapper, job: Job, hurried: Callable[[], bool]) -> Iterator[list[Result]]:
+    """Whatever goes wrong, a new keyframe is answered, so that odometry never waits for ever."""
+    answered = not isinstance(job, NewKeyframe)
+    try:
+        for results in mapper.run(job, hurried):
+            answered = True
+            yield results
+    except Exception as error:
+        _log.debug("a job of the worker failed", exc_info=True)
+        failed = Failed.by(error)
+        yield [failed] if answered else [failed, Refused(failed.notice)]

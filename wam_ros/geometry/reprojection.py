@@ -27,6 +27,11 @@ class InverseDepths:
     def known(self) -> np.ndarray:
         return np.isfinite(self.sigma)
 
+    @property
+    def sharp(self) -> np.ndarray:
+        """Which are known well enough to build on."""
+        return self.sigma < 0.3 * self.value
+
     def __getitem__(self, index: np.ndarray) -> "InverseDepths":
         return InverseDepths(self.value[index], self.sigma[index])
 

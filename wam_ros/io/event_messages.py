@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from wam_ros.core.events import Correspondences, GraphEvent, Keyframe, Odometry, RelativePose
+from wam_ros.core.events import (
+    Correspondences,
+    FramePose,
+    GraphEvent,
+    Keyframe,
+    Localisation,
+    LoopVerdict,
+    Odometry,
+    RelativePose,
+)
 from wam_ros.geometry.rigid import covariance_to_ros
 from wam_ros.io.message_factory import MessageFactory
 
@@ -42,6 +51,39 @@ def graph_message(factory: MessageFactory, event: GraphEvent) -> Any:
         log_scale_variance=float(event.log_scale_variance),
         matches=int(event.matches),
         inliers=int(event.inliers),
+    )
+
+
+def frame_pose_message(factory: MessageFactory, event: FramePose) -> Any:
+    pose = event.keyframe_from_camera
+    return factory.make(
+        "wam_ros/FramePose",
+        header=factory.header(event.stamp_ns, event.frame_id),
+        segment=int(event.segment),
+        keyframe=int(event.keyframe),
+        pose=factory.pose_with_covariance(pose, covariance_to_ros(pose, event.covariance)),
+        odometry=factory.pose(event.odom_from_camera),
+    )
+
+
+def localisation_message(factory: MessageFactory, event: Localisation, map_frame: str) -> Any:
+    return factory.make(
+        "wam_ros/Localisation",
+        header=factory.header(event.stamp_ns, map_frame),
+        state=int(event.state),
+        map=event.map,
+        confidence=float(event.confidence),
+        seconds_since_fix=float(event.seconds_since_fix),
+        distance_since_fix=float(event.distance_since_fix),
+    )
+
+
+def verdicts_message(factory: MessageFactory, verdicts: list[LoopVerdict]) -> Any:
+    return factory.make(
+        "wam_ros/LoopVerdicts",
+        keyframe0=[int(verdict.keyframe0) for verdict in verdicts],
+        keyframe1=[int(verdict.keyframe1) for verdict in verdicts],
+        accepted=[verdict.accepted for verdict in verdicts],
     )
 
 

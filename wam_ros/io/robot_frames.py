@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wam_ros.core.events import GraphEvent, Keyframe, Odometry, Scale
+from wam_ros.core.events import FramePose, GraphEvent, Keyframe, Odometry, Scale
 from wam_ros.geometry.rigid import adjoint, invert, make_pose, move_covariance
 from wam_ros.io.transforms import BODY_FROM_OPTICAL
 
@@ -27,6 +27,13 @@ class RobotFrames:
         if not isinstance(event, Keyframe):
             return event
         return replace(event, odom_from_camera=self.in_odom(event.odom_from_camera, event.metric))
+
+    def frame_pose(self, event: Odometry) -> FramePose:
+        return FramePose(
+            event.stamp_ns, event.frame_id, event.segment, event.keyframe,
+            event.keyframe_from_camera, event.keyframe_covariance,
+            self.in_odom(event.odom_from_camera, event.scale == Scale.METRIC),
+        )  # fmt: skip
 
     def odometry(self, event: Odometry) -> Odometry:
         """The same measurement for the base, which then stands in `frame_id` and `odom_from_camera`."""

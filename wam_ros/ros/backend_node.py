@@ -7,16 +7,19 @@ from typing import Any
 from rclpy.node import Node
 
 from wam_ros.backend.backend import Backend
+from wam_ros.backend.localisation import Localiser
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind
 from wam_ros.exports.files import export_map
+from wam_ros.io.event_messages import verdicts_message
 from wam_ros.ros.graph_feed import GraphFeed
 from wam_ros.ros.health import Health, steady_timer
-from wam_ros.ros.interfaces import BACKEND_SERVICES
+from wam_ros.ros.interfaces import BACKEND_SERVICES, BACKEND_TOPICS
+from wam_ros.ros.localisation_output import LocalisationOutput
 from wam_ros.ros.map_transform import MapTransform
 from wam_ros.ros.map_views import MapViews
-from wam_ros.ros.messages import graph_event
+from wam_ros.ros.messages import FACTORY, graph_event
 from wam_ros.ros.parameters import NODE_OPTIONS, Parameters, backend_settings
 from wam_ros.ros.process import forward_logs, serve
 
@@ -35,6 +38,9 @@ class BackendNode(Node):
         self._counts: dict[str, int] = {}
         self.health = Health(self, self._measure)
         self._views, self._transform = MapViews(self), MapTransform(self, config.ros)
+        self._localiser = Localiser(self._backend)
+        self._localisation = LocalisationOutput(self, self.health, self._localiser, self._transform)
+        self._verdicts = BACKEND_TOPICS["loop_verdicts"].publisher(self)
         self._feed = GraphFeed(self, self.health, self._receive)
         self._settings.apply = self._configure
         self._changed()
@@ -59,9 +65,9 @@ class BackendNode(Node):
         return {"message": f"wrote {request.path}"}
 
     def optimise(self, request: Any) -> Fields:
-        self._backend.finish()
+        adjusted = self._backend.finish()
         self._changed()
-        return {"message": f"optimised {len(self._backend)} keyframes"}
+        return {"message": f"optimised {len(self._backend)} keyframes, {adjusted} of them over their tracks"}
 
     def close(self) -> None:
         self._transform.close()
@@ -91,7 +97,10 @@ class BackendNode(Node):
         if self._backend.update():
             self._update_ms = 1e3 * (time.perf_counter() - began)
             self._changed()
-        self._transform.update(self._backend)
+        if verdicts := self._backend.verdicts():
+            self._verdicts.publish(verdicts_message(FACTORY, verdicts))
+        self._transform.update(self._localiser)
+        self._localisation.update()
         self._views.publish(self._backend, self._settings.config.ros)
         self._backend.prepare_save(self._settings.config.map.save)
 

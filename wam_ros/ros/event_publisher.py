@@ -6,7 +6,13 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import GraphEvent, Lost, Odometry
-from wam_ros.io.event_messages import GRAPH_TOPICS, graph_message, lost_message, odometry_message
+from wam_ros.io.event_messages import (
+    GRAPH_TOPICS,
+    frame_pose_message,
+    graph_message,
+    lost_message,
+    odometry_message,
+)
 from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, named_from_optical
 from wam_ros.ros.health import Health
@@ -59,6 +65,7 @@ class EventPublisher:
         ros = self.config.ros
         if isinstance(event, Odometry):
             self._odometry(self._robot.odometry(event))
+            self._publishers["frame_pose"].publish(frame_pose_message(FACTORY, self._robot.frame_pose(event)))
         elif not isinstance(event, Lost):
             message = graph_message(FACTORY, self._robot.graph_event(event))
             self._publishers[GRAPH_TOPICS[type(event)]].publish(message)

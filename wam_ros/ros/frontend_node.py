@@ -73,6 +73,6 @@ class FrontendNode(LifecycleNode):
         config = self._settings.config
         self._live = LiveFrontend(self, self.health, config, self._static)
         self._settings.apply = self._live.configure
-        self._offered = serve(self, self.health, FRONTEND_SERVICES, FrontendServices(self._live))
+        self._offered = serve(self, self.health, FRONTEND_SERVICES, FrontendServices(self, self._live))
         chosen = ", ".join(f"{name} {value}" for name, value in self._live.frontend.describe().items())
         self.get_logger().info(f"ready in {config.mode} mode: {chosen}")

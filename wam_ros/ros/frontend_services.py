@@ -14,6 +14,7 @@ from wam_ros.io.image_messages import message_pixels
 from wam_ros.io.images import BitDepth
 from wam_ros.ros.live_frontend import LiveFrontend
 from wam_ros.ros.messages import FACTORY
+from wam_ros.ros.process import result_of
 
 _PAGE_MESSAGES = 12  # about four keyframes, so that a page delays a frame by little
 _MOST_PAGE_MESSAGES = 300
@@ -21,8 +22,8 @@ Fields = dict[str, Any]
 
 
 class FrontendServices:
-    def __init__(self, live: LiveFrontend) -> None:
-        self._live, self._frontend = live, live.frontend
+    def __init__(self, node: Any, live: LiveFrontend) -> None:
+        self._node, self._live, self._frontend = node, live, live.frontend
         self._session = 1 + secrets.randbits(63)
 
     def reset(self, request: Any) -> Fields:
@@ -37,10 +38,11 @@ class FrontendServices:
         self._live.camera.paused = False
         return {"message": "resumed"}
 
-    def load_map(self, request: Any) -> Fields:
+    async def load_map(self, request: Any) -> Fields:
         if not request.path:
             raise WamError("give the map's path")
-        return {"message": f"loaded {self._frontend.load_map(request.path)} keyframes from {request.path}"}
+        count = await result_of(self._node, self._frontend.load_map(request.path))
+        return {"message": f"loaded {count} keyframes from {request.path}"}
 
     def get_graph(self, request: Any) -> Fields:
         count = min(request.max_messages or _PAGE_MESSAGES, _MOST_PAGE_MESSAGES)
@@ -49,12 +51,13 @@ class FrontendServices:
         page["relative_poses"] = page.pop("relative_pose")
         return {"session": self._session, "cursor": cursor, "more": cursor < total, **page}
 
-    def match(self, request: Any) -> Fields:
+    async def match(self, request: Any) -> Fields:
         if request.keyframe0 and request.keyframe1:
-            matches, pose = self._frontend.match_keyframes(request.keyframe0, request.keyframe1)
+            work = self._frontend.match_keyframes(request.keyframe0, request.keyframe1)
         else:
             (image0, lens0), (image1, lens1) = (self._side(request, side) for side in "01")
-            matches, pose = self._frontend.match_images(image0, image1, lens0, lens1)
+            work = self._frontend.match_images(image0, image1, lens0, lens1)
+        matches, pose = await result_of(self._node, work)
         fields = {"correspondences": graph_message(FACTORY, matches), "has_pose": pose is not None}
         if pose is None:
             return {**fields, "message": "no pose: it needs both calibrations and enough agreeing matches"}

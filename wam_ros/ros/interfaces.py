@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PoseWithCovarianceStamped
 from nav_msgs.msg import Odometry, Path
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
@@ -11,7 +12,7 @@ from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import MarkerArray
 
-from wam_ros.msg import Correspondences, Keyframe, RelativePose
+from wam_ros.msg import Correspondences, FramePose, Keyframe, Localisation, LoopVerdicts, RelativePose
 from wam_ros.srv import GetGraph, MapFile, Match
 
 
@@ -59,6 +60,7 @@ GRAPH = _table(
 )
 FRONTEND_TOPICS = GRAPH | _table(
     Interface("~/odometry", Odometry, "Every tracked frame, at the image's stamp.", depth=100),
+    Interface("~/frame_pose", FramePose, "Every tracked frame, against its keyframe.", 10, latched=True),
     Interface("~/debug_image", Image, "The tracked points, drawn only while someone subscribes.", depth=1),
     TF,
 )
@@ -71,11 +73,18 @@ FRONTEND_SERVICES = _table(
     Interface("~/load_map", MapFile, "Loads a map to relocalise in. Give the back end the same file."),
 )
 BACKEND_TOPICS = _table(
+    Interface("~/pose", PoseWithCovarianceStamped, "The robot in the map, for every frame while localised."),
+    Interface(
+        "~/localisation", Localisation, "Whether the robot's place in the map is known.", 1, latched=True
+    ),
     Interface("~/path", Path, "The optimised keyframe poses of the current map.", 1, latched=True),
     Interface(
         "~/cloud", PointCloud2, "The map's points, made only while someone subscribes.", 1, latched=True
     ),
     Interface("~/graph", MarkerArray, "Sequential, loop and rejected edges.", 1, latched=True),
+    Interface(
+        "~/loop_verdicts", LoopVerdicts, "Which loop poses it accepts. The front end listens.", depth=100
+    ),
     TF,
 )
 BACKEND_SERVICES = _table(

@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Event, Lost, Notice, Odometry
+from wam_ros.core.events import Event, LoopVerdict, Lost, Notice, Odometry, Revision
 from wam_ros.core.frame import Frame
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.ros.camera_input import CameraInput
 from wam_ros.ros.event_publisher import EventPublisher
 from wam_ros.ros.health import Health
+from wam_ros.ros.interfaces import BACKEND_TOPICS
 from wam_ros.ros.static_transforms import StaticTransforms
 
 _LOST = "tracking is lost: it resumes by itself once the camera sees texture"
@@ -33,6 +34,10 @@ class LiveFrontend:
             raise
         self._ready = node.create_guard_condition(self._poll)
         self.publisher = EventPublisher(node, health, config, static)
+        verdicts = BACKEND_TOPICS["loop_verdicts"]
+        self._verdicts = node.create_subscription(
+            verdicts.kind, "wam_backend/loop_verdicts", self._hear, verdicts.qos
+        )
 
     def start(self) -> None:
         self._active = True
@@ -47,6 +52,7 @@ class LiveFrontend:
         self.camera.close()
         self.frontend.close()
         self.publisher.close()
+        self._node.destroy_subscription(self._verdicts)
         self._node.destroy_guard_condition(self._ready)
 
     def configure(self, config: Config) -> None:
@@ -57,6 +63,8 @@ class LiveFrontend:
         for event in events:
             if isinstance(event, Notice):
                 self.camera.say(event)
+                continue
+            if isinstance(event, Revision):  # a pose that is out cannot be taken back
                 continue
             self.publisher.publish(event)
             if isinstance(event, Lost):
@@ -92,6 +100,10 @@ class LiveFrontend:
         self.deliver(self.frontend.process(frame))
         if self.publisher.is_watched and (picture := self.frontend.draw()) is not None:
             self.publisher.show(frame.stamp_ns, frame.frame_id, picture)
+
+    def _hear(self, message: Any) -> None:
+        for verdict in zip(message.keyframe0, message.keyframe1, message.accepted, strict=True):
+            self.frontend.hear(LoopVerdict(*verdict))
 
     def _poll(self) -> None:
         if self._active:

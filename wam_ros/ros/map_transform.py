@@ -2,21 +2,18 @@
 
 import threading
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from wam_ros.core.events import Keyframe
+from wam_ros.backend.localisation import Localiser
+from wam_ros.core.events import FramePose
 from wam_ros.core.ros_config import RosConfig
-from wam_ros.geometry.rigid import invert
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import pose_from_message
 from wam_ros.ros.interfaces import TF
 from wam_ros.ros.messages import FACTORY, nanoseconds
 from wam_ros.ros.static_transforms import StaticTransforms
-
-if TYPE_CHECKING:
-    from wam_ros.backend.backend import Backend
 
 _PERIOD_S = 0.05
 _HISTORY = 2000  # transforms: ten seconds of a fast filter's
@@ -31,7 +28,6 @@ class MapTransform:
         self._static = StaticTransforms(node)
         self._base = ""  # the child of the odometry frame
         self._history: deque[tuple[int, Any]] = deque(maxlen=_HISTORY)
-        self._anchor: tuple[int, np.ndarray] | None = None  # a keyframe, and its odom_from_camera by /tf
         self._latest: tuple[np.ndarray, bool] | None = None  # map_from_odom, and whether it is in metres
         TF.subscription(node, self._hear)
         self._publisher = TF.publisher(node)
@@ -39,15 +35,15 @@ class MapTransform:
         self._thread = threading.Thread(target=self._broadcast, name="wam_map_tf", daemon=True)
         self._thread.start()
 
-    def update(self, backend: "Backend") -> None:
-        """Keeps to the last keyframe that /tf could place. Until then, the front end's odometry serves."""
-        if backend.latest is None:
-            return
-        newest = backend.keyframe(backend.latest)
-        if not (self._anchor and self._anchor[0] == newest.id) and (pose := self._by_tf(newest)) is not None:
-            self._anchor = newest.id, pose
-        key, odom_from_camera = self._anchor or (newest.id, newest.odom_from_camera)
-        self._latest = backend.pose(key) @ invert(odom_from_camera), newest.metric
+    def update(self, localiser: Localiser) -> None:
+        """Keeps to the last frame that /tf could place. Until then, the front end's odometry serves."""
+        localiser.update(self._by_tf)
+        self._latest = (
+            None if localiser.map_from_odom is None else (localiser.map_from_odom, localiser.metric)
+        )
+
+    def base_from(self, camera: str) -> np.ndarray | None:
+        return self._static.lookup(self._base or self.config.base_frame, camera)
 
     def close(self) -> None:
         self._closing.set()
@@ -62,17 +58,17 @@ class MapTransform:
                     self._history.clear()
                 self._history.append((stamp_ns, link.transform))
 
-    def _by_tf(self, keyframe: Keyframe) -> np.ndarray | None:
-        base_from_camera = self._static.lookup(self._base, keyframe.frame_id)
-        if base_from_camera is None or not keyframe.metric:
+    def _by_tf(self, frame: FramePose) -> np.ndarray | None:
+        base_from_camera = self._static.lookup(self._base, frame.frame_id)
+        if base_from_camera is None:
             return None
-        before = [entry for entry in self._history if entry[0] <= keyframe.stamp_ns][-1:]
-        after = [entry for entry in self._history if entry[0] > keyframe.stamp_ns][:1]
+        before = [entry for entry in self._history if entry[0] <= frame.stamp_ns][-1:]
+        after = [entry for entry in self._history if entry[0] > frame.stamp_ns][:1]
         poses = [
             (stamp, pose_from_message(link.translation, link.rotation)) for stamp, link in before + after
         ]
         around = Trajectory.from_poses((stamp, pose) for stamp, pose in poses if pose is not None)
-        odom_from_base = around.at(keyframe.stamp_ns)
+        odom_from_base = around.at(frame.stamp_ns)
         return None if odom_from_base is None else odom_from_base @ base_from_camera
 
     def _broadcast(self) -> None:
@@ -81,7 +77,7 @@ class MapTransform:
             config, now_ns = self.config, self._clock.now().nanoseconds
             if now_ns == published_ns:  # a paused simulator; tf2 warns of every repeated stamp
                 continue
-            if self._latest and config.publish_map_tf and (self._latest[1] or config.mono_tf):
-                link = {(config.map_frame, config.odom_frame): self._latest[0]}
+            if (latest := self._latest) and config.publish_map_tf and (latest[1] or config.mono_tf):
+                link = {(config.map_frame, config.odom_frame): latest[0]}
                 self._publisher.publish(FACTORY.tf(now_ns + round(config.tf_tolerance_s * 1e9), link))
                 published_ns = now_ns

@@ -9,7 +9,7 @@ import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Correspondences, GraphEvent, Keyframe, Kind, RelativePose, Scale
+from wam_ros.core.events import Correspondences, FramePose, GraphEvent, Keyframe, Kind, RelativePose, Scale
 from wam_ros.geometry.rigid import covariance_from_ros, from_quaternion
 from wam_ros.io.message_factory import MessageFactory
 
@@ -51,6 +51,15 @@ def graph_event(message: Any) -> GraphEvent:
         return readers[kind](message, nanoseconds(message.header.stamp), message.header.frame_id)
     except ValueError as error:
         raise WamError(f"a {kind} message is malformed: {error}") from error
+
+
+def frame_pose(message: Any) -> FramePose:
+    pose = read_pose(message.pose.pose)
+    covariance = covariance_from_ros(pose, np.reshape(message.pose.covariance, (6, 6)))
+    return FramePose(
+        nanoseconds(message.header.stamp), message.header.frame_id, message.segment, message.keyframe,
+        pose, covariance, read_pose(message.odometry),
+    )  # fmt: skip
 
 
 def _keyframe(message: Any, stamp_ns: int, frame_id: str) -> GraphEvent:

@@ -12,8 +12,15 @@ from wam_ros.core.settings import Setting
 # Without this, rclpy refuses a misspelt name before `Parameters` sees it, and does not say which.
 NODE_OPTIONS = {"allow_undeclared_parameters": True}
 _OWNED_BY_ROS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
-_BACKEND_ONLY = ("backend.", "map.save", "ros.map_frame", "ros.publish_map_tf", "ros.tf_tol", "ros.cloud_")
-_SHARED = ("map.", "memory.", "ros.odom_frame", "ros.mono_tf")
+_BACKEND_ONLY = (
+    "backend.final_",
+    "map.save",
+    "ros.map_frame",
+    "ros.publish_map_tf",
+    "ros.tf_tol",
+    "ros.cloud_",
+)
+_SHARED = ("map.", "memory.", "ros.odom_frame", "ros.base_frame", "ros.mono_tf")
 
 
 def frontend_settings() -> list[Setting]:

@@ -1,15 +1,18 @@
 """A node's process: start-up, a loop that outlives its callbacks' errors, and a prompt end."""
 
+import inspect
 import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import rclpy
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
@@ -17,6 +20,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import Interface
 
+T = TypeVar("T")
 _END_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -83,16 +87,31 @@ def forward_logs(node: Any) -> None:
     library.handlers, library.propagate = [Forward()], False
 
 
+async def result_of(node: Any, work: "Future[T]") -> T:
+    """Waits for another thread's work without holding up the executor."""
+    done = rclpy.Future(executor=node.executor)
+
+    def finish(_: object) -> None:
+        done.set_result(True)
+        node.executor.wake()
+
+    work.add_done_callback(finish)
+    await done
+    return work.result()
+
+
 def serve(node: Any, health: Health, services: Mapping[str, Interface], owner: object) -> list[Any]:
     """Offers each service through `owner`'s method of its name. Every call is answered.
 
-    A method returns the response's fields. If it raises, the response holds the cause.
+    A method returns the response's fields. If it raises, the response holds the cause. A coroutine
+    lets the node's other callbacks run while it waits.
     """
 
-    def answer_with(method: Callable[[Any], dict[str, Any]]) -> Callable[[Any, Any], Any]:
-        def answer(request: Any, response: Any) -> Any:
+    def answer_with(method: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+        async def answer(request: Any, response: Any) -> Any:
             try:
-                fields = {"success": True, **method(request)}
+                result = method(request)
+                fields = {"success": True, **(await result if inspect.isawaitable(result) else result)}
             except Exception as error:
                 fields = {"success": False, "message": health.report(error)}
             return type(response)(
@@ -101,7 +120,10 @@ def serve(node: Any, health: Health, services: Mapping[str, Interface], owner: o
 
         return answer
 
+    group = ReentrantCallbackGroup()
     return [
-        node.create_service(service.kind, service.name, answer_with(getattr(owner, name)))
+        node.create_service(
+            service.kind, service.name, answer_with(getattr(owner, name)), callback_group=group
+        )
         for name, service in services.items()
     ]

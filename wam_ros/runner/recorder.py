@@ -11,12 +11,19 @@ from wam_ros.core.ros_config import RosConfig
 from wam_ros.exports.map_messages import MAP_VIEWS, map_message
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.bag_writer import BagWriter
-from wam_ros.io.event_messages import GRAPH_TOPICS, graph_message, lost_message, odometry_message
+from wam_ros.io.event_messages import (
+    GRAPH_TOPICS,
+    frame_pose_message,
+    graph_message,
+    lost_message,
+    odometry_message,
+)
 from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.io.trajectories import SECOND_NS
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
+    from wam_ros.backend.localisation import Localiser
 
 _OK, _WARN = 0, 1  # of diagnostic_msgs/DiagnosticStatus
 # Each view holds the whole map. Written at this much growth, all of them together stay linear in its size.
@@ -32,9 +39,8 @@ class Recorder:
         self._stamp_ns: int | None = None
         self._next_status_ns = 0
         self._faults: dict[str, str] = {}
-        self._map_from_odom = np.eye(4)
+        self._localiser: Localiser | None = None
         self._viewed_keyframes = 0
-        self._has_map = False
         self._fixed_frames: set[str] = set()
 
     def begin_frame(self, stamp_ns: int) -> None:
@@ -62,8 +68,9 @@ class Recorder:
         self._faults[key] = line
 
     def map_changed(self, backend: "Backend", *, final: bool = False) -> None:
-        if (correction := backend.map_from_odom()) is not None:
-            self._map_from_odom, self._has_map = correction, True
+        from wam_ros.backend.localisation import Localiser
+
+        self._localiser = self._localiser or Localiser(backend)
         if final or len(backend) >= math.ceil(_VIEW_GROWTH * self._viewed_keyframes):
             self._viewed_keyframes = len(backend)
             for name in MAP_VIEWS:
@@ -94,14 +101,19 @@ class Recorder:
     def _odometry(self, event: Odometry, robot: RobotFrames) -> None:
         config, moved = self._config, robot.odometry(event)
         self._write("/wam_frontend/odometry", odometry_message(self._factory, moved, config.odom_frame))
+        frame = robot.frame_pose(event)
+        self._write("/wam_frontend/frame_pose", frame_pose_message(self._factory, frame))
+        if self._localiser:
+            self._localiser.note(frame)
+            self._localiser.update()
         if event.scale != Scale.METRIC and not config.mono_tf:
             return
         if config.publish_odom_tf and moved.frame_id not in self._fixed_frames:  # a frame has one parent
             link = {(config.odom_frame, moved.frame_id): moved.odom_from_camera}
             self._write("/tf", self._factory.tf(event.stamp_ns, link))
-        if config.publish_map_tf and self._has_map:
+        if config.publish_map_tf and self._localiser and self._localiser.map_from_odom is not None:
             dated_ns = event.stamp_ns + round(config.tf_tolerance_s * SECOND_NS)
-            link = {(config.map_frame, config.odom_frame): self._map_from_odom}
+            link = {(config.map_frame, config.odom_frame): self._localiser.map_from_odom}
             self._write("/tf", self._factory.tf(dated_ns, link))
 
     def _write(self, topic: str, message: Any, *, latched: bool = False) -> None:

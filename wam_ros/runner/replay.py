@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from wam_ros.core.config import Config
-from wam_ros.core.events import Event, GraphEvent, Keyframe, Notice, Odometry, RelativePose, Scale
+from wam_ros.core.events import Event, GraphEvent, Keyframe, Notice, Odometry, RelativePose, Revision, Scale
 from wam_ros.core.frame import Frame
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.robot_frames import RobotFrames
@@ -41,7 +43,8 @@ class Replay:
         self.notices: dict[str, str] = {}  # the first of each kind
         self.notice_counts: Counter[str] = Counter()
         self.times_ms: defaultdict[str, list[float]] = defaultdict(list)  # by stage
-        self._odometry: list[Odometry] = []
+        self.posed: list[Odometry] = []  # as they came out
+        self._revisions: dict[tuple[int, int], np.ndarray] = {}  # by keyframe and stamp
         self._robot = RobotFrames(config.ros.base_frame)
         self._optical_names: dict[str, str] = {}
         self._recorder = recorder
@@ -77,14 +80,23 @@ class Replay:
 
     def odometry(self) -> Trajectory:
         """The camera's poses in the odometry frame, as they came out."""
-        return self._in_odom(self._odometry)
+        return self._in_odom(self.posed)
 
     def maps(self) -> list[Trajectory]:
         """The final poses in each connected map. The loaded map comes first, or else the longest."""
         if self.backend is not None:
-            return [Trajectory.from_poses(path) for path in self.backend.trajectories(self._odometry)]
+            revised = (
+                replace(
+                    e,
+                    keyframe_from_camera=self._revisions.get(
+                        (e.keyframe, e.stamp_ns), e.keyframe_from_camera
+                    ),
+                )
+                for e in self.posed
+            )
+            return [Trajectory.from_poses(path) for path in self.backend.trajectories(revised)]
         segments = defaultdict(list)
-        for event in self._odometry:
+        for event in self.posed:
             segments[event.segment].append(event)
         return sorted(map(self._in_odom, segments.values()), key=len, reverse=True)
 
@@ -99,7 +111,9 @@ class Replay:
             elif self._recorder:
                 self._recorder.event(event, self._robot)
             if isinstance(event, Odometry):
-                self._odometry.append(event)
+                self.posed.append(event)
+            elif isinstance(event, Revision):
+                self._revisions[event.keyframe, event.stamp_ns] = event.keyframe_from_camera
             elif isinstance(event, RelativePose):
                 self.relative_poses.append(event)
             elif isinstance(event, Keyframe):
@@ -107,6 +121,8 @@ class Replay:
         if self.backend is not None and any(isinstance(event, GraphEvent) for event in events):
             with self._timed("back end, an update"):
                 self.backend.update()
+            for verdict in self.backend.verdicts():
+                self.frontend.hear(verdict)
             if self._recorder:
                 self._recorder.map_changed(self.backend)
 

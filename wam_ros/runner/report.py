@@ -10,6 +10,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind, Notice, RelativePose, Scale
 from wam_ros.geometry import rigid
 from wam_ros.io.trajectories import Trajectory
+from wam_ros.runner.consistency import consistency
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.trajectory_errors import Comparison, compare
 
@@ -56,6 +57,7 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
         "path_length": maps[0].length,
         "errors": final_errors and final_errors.summary(),
         "odometry_errors": odometry_errors and odometry_errors.summary(),
+        "odometry_consistency": _consistency(replay, odometry_errors),
         "keyframe_pose_errors": _sequential_errors(replay),
         "loops": _loops(replay),
         "seconds": seconds,
@@ -78,6 +80,13 @@ def _compared(estimate: Trajectory, replay: Replay) -> Comparison | None:
     except WamError as error:
         replay.hear(Notice("ground_truth", f"the ground truth is not used: {error}", "ground_truth"))
         return None
+
+
+def _consistency(replay: Replay, errors: Comparison | None) -> dict[str, float | None] | None:
+    truth = replay.source.ground_truth
+    return (
+        None if errors is None or truth is None else consistency(replay.posed, truth, errors.alignment.scale)
+    )
 
 
 def _loops(replay: Replay) -> list[dict[str, Any]]:

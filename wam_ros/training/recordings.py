@@ -12,9 +12,9 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
-from wam_ros.frontend.intake import Intake
 from wam_ros.geometry import camera, rigid
 from wam_ros.io.source import Source
+from wam_ros.sensors.intake import Intake
 from wam_ros.training.batch import PairSource, PosedImage
 
 _MOST_VIEWS = 800  # they stay in memory
@@ -56,9 +56,9 @@ def _views(source: Source, size: int) -> list[PosedImage]:
         pose = source.ground_truth.at(frame.stamp_ns)
         if pose is None or (views and _steps_between(views[-1].world_from_camera, pose) < spacing):
             continue
-        shot = intake.check(frame).shot
-        if shot and shot.depth:
-            views.append(_as_pinhole(frame.image, shot.depth.image(), shot.calibration, size, pose))
+        checked = intake.check(frame).frame
+        if checked and checked.depth:
+            views.append(_as_pinhole(frame.image, checked.depth.image(), checked.calibration, size, pose))
         if len(views) > _MOST_VIEWS:
             views, spacing = views[::2], 2 * spacing
     return views

@@ -9,14 +9,16 @@ from wam_ros.core.events import Kind
 from wam_ros.geometry.rigid import angle_deg, invert
 from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
+from wam_ros.io.trajectories import Trajectory
+from wam_ros.runner.trajectory_errors import compare
 from wam_ros.trials.live_slam import LiveSlam, Parameters, Report
 from wam_ros.trials.rig import Rig
 
 
 def recording(rig: Rig, parameters: Parameters, source: Path, mode: str, rate: float) -> Report:
-    """Scores the rotation of every relative pose that the node publishes."""
-    truth = open_source(source, options=SourceOptions(mode)).ground_truth
-    if truth is None:
+    """Scores the odometry, and the rotation of every relative pose, that the node publishes."""
+    played = open_source(source, options=SourceOptions(mode))
+    if (truth := played.ground_truth) is None:
         raise WamError(f"{source}: nothing to score, since it has no ground truth")
     slam = LiveSlam(rig, {**parameters, "mode": mode})
     player = rig.start(
@@ -33,6 +35,14 @@ def recording(rig: Rig, parameters: Parameters, source: Path, mode: str, rate: f
         raise WamError(
             f"{source}: nothing to score, since the node published no pose where there is ground truth"
         )
+    # Where the recording has no mount, odometry describes the camera itself.
+    frames = (
+        slam.seen.messages["odometry"][0].child_frame_id,
+        slam.seen.messages["keyframes"][0].header.frame_id,
+    )
+    mount, odometry = played.transforms.lookup(*frames), slam.seen.trajectory("odometry")
+    if mount is not None and mode != "mono":
+        odometry = Trajectory(odometry.stamps_ns, odometry.poses @ mount)
     counts = {
         key: slam.seen.count("wam_frontend", key) for key in ("frames", "dropped", "keyframes", "segments")
     }
@@ -40,6 +50,9 @@ def recording(rig: Rig, parameters: Parameters, source: Path, mode: str, rate: f
         "matcher": slam.seen.values("wam_frontend")["matcher"],
         **counts,
         "frames_posed": len(slam.seen.messages["odometry"]),
+        "odometry_ate_m": compare(odometry, truth, "sim3" if mode == "mono" else "se3").summary()[
+            "ate_rmse_m"
+        ],
         "relative_poses": len(errors_deg),
         "loop_poses": len(slam.seen.relative_poses(Kind.LOOP)),
         "rotation_median_deg": float(np.median(errors_deg)),

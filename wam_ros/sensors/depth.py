@@ -14,6 +14,10 @@ _SQUARE = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])
 
 
 class DepthSource(Protocol):
+    is_measured: (
+        bool  # by the camera; otherwise asking for it costs a search, which only keyframes can afford
+    )
+
     @property
     def nbytes(self) -> int: ...
 
@@ -26,6 +30,8 @@ class DepthSource(Protocol):
 
 class DepthImage:
     """A depth camera's image, registered to a colour image of `size` but perhaps of another resolution."""
+
+    is_measured = True
 
     def __init__(self, depth_m: np.ndarray, size: tuple[int, int], limits: DepthConfig) -> None:
         self._depth_m, self._size, self._limits = depth_m, size, limits

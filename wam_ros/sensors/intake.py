@@ -12,9 +12,9 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
-from wam_ros.frontend.depth import DepthImage, DepthSource
-from wam_ros.frontend.shot import Shot, guessed_calibration
-from wam_ros.frontend.stereo import StereoDepth, StereoRig
+from wam_ros.sensors.checked_frame import CheckedFrame, guessed_calibration
+from wam_ros.sensors.depth import DepthImage, DepthSource
+from wam_ros.sensors.stereo import StereoDepth, StereoRig
 
 _MIN_SIDE = 64
 _MAX_PIXELS = 64_000_000
@@ -22,8 +22,8 @@ _MASK_MARGIN_PX = 8  # a patch reaches this far from its centre
 
 
 @dataclass(frozen=True)
-class Verdict:
-    shot: Shot | None = None  # None: the frame is of no use
+class Admission:
+    frame: CheckedFrame | None = None  # None: the frame is of no use
     notices: tuple[Notice, ...] = ()
     repeated: bool = False
     restart: bool = False  # the frame does not follow on from the one before
@@ -42,38 +42,42 @@ class Intake:
         self._stamp_ns: int | None = None
         self._camera: tuple[object, ...] | None = None
 
-    def check(self, frame: Frame) -> Verdict:
+    def check(self, frame: Frame) -> Admission:
         if frame.stamp_ns == self._stamp_ns:
             if frame.stamp_ns == 0:
-                return Verdict(
+                return Admission(
                     notices=(Notice("zero_stamp", "the stamp is 0: make the driver stamp its images"),)
                 )
-            return Verdict(repeated=True)
+            return Admission(repeated=True)
         notices: list[Notice] = []
         try:
-            shot = self._prepare(frame, notices)
+            checked = self._prepare(frame, notices)
         except _RefusalError as refusal:
-            return Verdict(notices=(refusal.notice,))
+            return Admission(notices=(refusal.notice,))
 
         said = len(notices)
         if self._stamp_ns is not None and frame.stamp_ns < self._stamp_ns:
             if frame.stamp_ns == 0:
                 notices.append(Notice("zero_stamp", "the stamp is 0: make the driver stamp its images"))
-                return Verdict(notices=tuple(notices))
+                return Admission(notices=tuple(notices))
             seconds = (self._stamp_ns - frame.stamp_ns) / 1e9
             notices.append(
                 Notice("time_jump", f"the stamp jumped back by {seconds:.3f} s: starting a new segment")
             )
-        camera = (shot.calibration, shot.calibrated, frame.right_calibration if shot.metric else None)
+        camera = (
+            checked.calibration,
+            checked.calibrated,
+            frame.right_calibration if checked.metric else None,
+        )
         if self._camera not in (None, camera):
-            width, height = shot.calibration.size
-            now = f"{width}x{height} with fx={shot.calibration.fx:.1f}"
+            width, height = checked.calibration.size
+            now = f"{width}x{height} with fx={checked.calibration.fx:.1f}"
             message = f"the camera is now {now}: starting a new segment"
             notices.append(Notice("camera_changed", message, "camera_info"))
         self._stamp_ns, self._camera = frame.stamp_ns, camera
-        return Verdict(shot, tuple(notices), restart=len(notices) > said)
+        return Admission(checked, tuple(notices), restart=len(notices) > said)
 
-    def _prepare(self, frame: Frame, notices: list[Notice]) -> Shot:
+    def _prepare(self, frame: Frame, notices: list[Notice]) -> CheckedFrame:
         grey = _grey(frame.image, "image")
         height, width = grey.shape
         calibration = frame.calibration
@@ -86,7 +90,7 @@ class Intake:
         depth = self._depth(frame, grey, calibration) if calibration else None
         camera = calibration or guessed_calibration(width, height)
         mask = self._mask_for(width, height)
-        return Shot(
+        return CheckedFrame(
             frame.stamp_ns, frame.frame_id, frame.image, grey, camera, calibration is not None, depth, mask
         )
 

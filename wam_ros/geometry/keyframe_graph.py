@@ -14,7 +14,7 @@ _MAX_MISFIT = 200.0
 _MISFIT_PER_STEP = 4.0
 
 
-class Network:
+class KeyframeGraph:
     """Poses are map_from_camera similarities. Each connected map has its own frame."""
 
     def __init__(self) -> None:
@@ -70,6 +70,19 @@ class Network:
     def relative(self, first: int, second: int) -> np.ndarray:
         return np.linalg.solve(self.poses[first], self.poses[second])
 
+    def between(self, first: int, second: int) -> Measurement:
+        """The measurement that links two neighbours, whichever way round it was made."""
+        return self.measurements.get((first, second)) or self.measurements[second, first].inverse()
+
+    def move(self, key: int, pose: np.ndarray) -> None:
+        """Moves one keyframe against its neighbours, and its links with it."""
+        change = np.linalg.solve(self.poses[key], pose)
+        self.poses[key], undo = pose, np.linalg.inv(change)
+        for ends in self.edges_of([key]):
+            link = self.measurements[ends]
+            relative = undo @ link.first_from_second if ends[0] == key else link.first_from_second @ change
+            self.measurements[ends] = Measurement(relative, link.covariance)
+
     def nearest(self, starts: Iterable[int], count: int) -> list[int]:
         """About `count` keyframes, by the number of links from any of `starts`."""
         seen = dict.fromkeys(starts)
@@ -80,6 +93,14 @@ class Network:
                     seen[key] = None
                     queue.append(key)
         return list(seen)
+
+    def within(self, start: int, links: int) -> set[int]:
+        """The keyframes that are at most so many links from `start`."""
+        seen, front = {start}, {start}
+        for _ in range(links):
+            front = {other for key in front for other in self.neighbours[key]} - seen
+            seen |= front
+        return seen
 
     def path(self, first: int, second: int) -> list[int]:
         """A shortest path between two connected keyframes, searched from both ends."""
@@ -102,10 +123,7 @@ class Network:
 
     def along(self, path: list[int]) -> Measurement:
         """The path's measurements, composed."""
-        steps = (
-            self.measurements[a, b] if (a, b) in self.measurements else self.measurements[b, a].inverse()
-            for a, b in pairwise(path)
-        )
+        steps = (self.between(first, second) for first, second in pairwise(path))
         return reduce(Measurement.__matmul__, steps, Measurement(np.eye(4), np.zeros((7, 7))))
 
     def allows(self, path: list[int], measurement: Measurement) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import DepthConfig
 from wam_ros.core.errors import WamError
-from wam_ros.frontend.depth import within
-from wam_ros.frontend.disparity import refine_disparity
 from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
+from wam_ros.sensors.depth import within
+from wam_ros.sensors.disparity import refine_disparity
 
 _COARSE_PIXELS = 130_000  # semi-global matching runs on at most this many
 _NEAREST_SHARE = 0.15  # the largest disparity, as a share of the width
@@ -59,6 +59,8 @@ class StereoRig:
 
 class StereoDepth:
     """Does no work until it is asked, since only keyframes need depth."""
+
+    is_measured = False
 
     def __init__(self, rig: StereoRig, left: np.ndarray, right: np.ndarray, limits: DepthConfig) -> None:
         self._rig, self._raw, self._limits = rig, (left, right), limits

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from wam_ros.core.events import Scale
-from wam_ros.frontend.pairs import Pair
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.minimal import triangulate
 from wam_ros.geometry.monocular import monocular_pose
 from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
 from wam_ros.geometry.with_depth import MIN_DEPTHS, metric_pose, scaled_pose
+from wam_ros.mapping.pairs import Pair
 
 UNKNOWN_LOG_SCALE_VARIANCE = 0.25  # a new scene is taken to be about as deep as the last
 
@@ -21,46 +21,55 @@ _BLUNTER = 1.25  # epipolar errors this many times larger mark a wrong pose
 _LENIENCIES = (1.0, 2.0, 4.0)
 
 
-def estimate_step(pair: Pair, min_inliers: int) -> PoseEstimate | None:
+def estimate_step(pair: Pair, min_inliers: int) -> tuple[PoseEstimate | None, float]:
     """For keyframes that follow each other. Blur and a rolling shutter move good matches by several pixels,
-    so the tolerance widens while most matches disagree and widening wins many of them over."""
-    best = None
+    so the tolerance widens while most matches disagree and widening wins many of them over.
+
+    Also gives the tolerance, in pixels.
+    """
+    best, widened = None, 1.0
     for leniency in _LENIENCIES:
         estimate = estimate_pair(pair, min_inliers, leniency)
         if best and not (estimate and estimate.inlier_count > 1.3 * best.inlier_count):
             break
-        best = estimate
+        best, widened = estimate, leniency
         if best and best.inlier_count > 0.55 * len(pair):
             break
-    return best
+    return best, widened * pair.keyframe1.frame.max_error_px
 
 
 def estimate_pair(pair: Pair, min_inliers: int, leniency: float = 1.0) -> PoseEstimate | None:
-    """Metric, in view 0's units, or rotation only. A metric camera gets a metric pose or none."""
-    shot = pair.view1.shot
-    limits = focal_px(shot.calibration), leniency * shot.max_error_px, min_inliers
-    if shot.metric and (measured := metric_pose(pair.rays0, pair.rays1, pair.depth0, pair.depth1, *limits)):
+    """Metric, in keyframe 0's units, or rotation only. A metric camera gets a metric pose or none."""
+    frame = pair.keyframe1.frame
+    limits = focal_px(frame.calibration), leniency * frame.max_error_px, min_inliers
+    if frame.metric and (
+        measured := metric_pose(pair.rows.rays0, pair.rows.rays1, pair.rows.depth0, pair.rows.depth1, *limits)
+    ):
         return measured
     known0 = pair.known0
-    if np.isfinite(pair.depth0).any():
-        known0 = InverseDepths.from_depth(pair.depth0, 0.01 * pair.view0.typical_inverse_depth)
-    inherited = scaled_pose(pair.rays0, pair.rays1, known0, *limits)
-    if shot.metric:
+    if np.isfinite(pair.rows.depth0).any():
+        known0 = InverseDepths.from_depth(pair.rows.depth0, 0.01 * pair.keyframe0.typical_inverse_depth)
+    inherited = scaled_pose(pair.rows.rays0, pair.rows.rays1, known0, *limits)
+    if frame.metric:
         return inherited and dataclasses.replace(inherited, scale=Scale.METRIC)
-    free = monocular_pose(pair.rays0, pair.rays1, *limits)
+    free = monocular_pose(pair.rows.rays0, pair.rows.rays1, *limits)
     if free is None or (inherited and not _overrules(free, inherited, pair)):
         return inherited
     return (
-        _in_units(free, known0, pair.view0.typical_inverse_depth)
+        _in_units(free, known0, pair.keyframe0.typical_inverse_depth)
         if free.scale == Scale.DIRECTION_ONLY
         else free
     )
 
 
 def log_scale_variance(estimate: PoseEstimate, known0: InverseDepths) -> float:
-    """How surely view 1's units are view 0's: it depends on the depths that the tracks hand on."""
+    """How surely keyframe 1's units are keyframe 0's: it depends on the depths that the tracks hand on."""
     depths = known0 if estimate.scale == Scale.ROTATION_ONLY else estimate.depths1
-    sharp = estimate.inliers & (depths.sigma < 0.3 * depths.value)
+    return log_scale_variance_of(depths[estimate.inliers])
+
+
+def log_scale_variance_of(depths: InverseDepths) -> float:
+    sharp = depths.sharp
     if sharp.sum() < 3 * MIN_DEPTHS:
         return UNKNOWN_LOG_SCALE_VARIANCE
     spread = float(np.median(depths.sigma[sharp] / depths.value[sharp]))
@@ -68,13 +77,13 @@ def log_scale_variance(estimate: PoseEstimate, known0: InverseDepths) -> float:
 
 
 def scale_between(pair: Pair, estimate: PoseEstimate) -> tuple[float, float] | None:
-    """View 0's units per unit of view 1, and the variance of its logarithm, from depths that both know."""
-    own = pair.view1.features[pair.view1.features.sharp]
-    sharp = estimate.inliers & (estimate.depths1.sigma < 0.3 * estimate.depths1.value)
+    """Keyframe 0's units per unit of keyframe 1, and its logarithm's variance, from depths in both."""
+    own = pair.keyframe1.features[pair.keyframe1.features.sharp]
+    sharp = estimate.inliers & estimate.depths1.sharp
     if not len(own) or not sharp.any():
         return None
-    distance, nearest = cKDTree(own.pixels).query(pair.points1[sharp])
-    close = distance < 0.025 * np.sqrt(pair.view1.shot.grey.size)
+    distance, nearest = cKDTree(own.pixels).query(pair.rows.points1[sharp])
+    close = distance < 0.025 * np.sqrt(pair.keyframe1.frame.grey.size)
     if close.sum() < 2 * MIN_DEPTHS:
         return None
     logs = np.log(own.depths.value[nearest] / estimate.depths1.value[sharp])[close]
@@ -87,16 +96,16 @@ def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
     outnumbers = inherited.inlier_count <= min(0.85 * free.inlier_count, 0.8 * len(pair))
     if outnumbers or free.scale != Scale.DIRECTION_ONLY:
         return outnumbers
-    rays = pair.rays0[free.inliers], pair.rays1[free.inliers]
+    rays = pair.rows.rays0[free.inliers], pair.rows.rays1[free.inliers]
     errors = [triangulate(each.camera0_from_camera1, *rays)[1] for each in (free, inherited)]
     return robust_sigma(errors[1]) > _BLUNTER * robust_sigma(errors[0])
 
 
 def _in_units(estimate: PoseEstimate, known0: InverseDepths, typical: float) -> PoseEstimate:
-    """Gives a direction the length that fits view 0's depths, or that sets its units if it has none."""
+    """Gives a direction the length that fits keyframe 0's depths, or that sets its units if it has none."""
     found = estimate.depths0
     usable = estimate.inliers & (found.value > found.sigma)
-    shared = usable & (known0.sigma < 0.3 * known0.value)
+    shared = usable & known0.sharp
     if shared.sum() >= 4:
         logs = np.log(found.value[shared] / known0.value[shared])
         length = float(np.exp(np.median(logs)))
@@ -105,7 +114,7 @@ def _in_units(estimate: PoseEstimate, known0: InverseDepths, typical: float) -> 
         length = (
             float(np.median(found.value[usable if usable.any() else estimate.inliers].clip(1e-6))) / typical
         )
-        spread = 0.5 if (known0.sigma < 0.3 * known0.value).any() else 0.02
+        spread = 0.5 if known0.sharp.any() else 0.02
     pose = estimate.camera0_from_camera1.copy()
     along = np.concatenate([np.zeros(3), pose[:3, :3].T @ pose[:3, 3]])
     across = np.diag([1, 1, 1, length, length, length]) @ (np.eye(6) - np.outer(along, along))

@@ -4,12 +4,12 @@ import cv2
 import numpy as np
 
 from wam_ros.core.events import Scale
-from wam_ros.frontend.pairs import Pair
-from wam_ros.frontend.shot import Shot
 from wam_ros.geometry.camera import focal_px, project, unproject
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert
+from wam_ros.mapping.pairs import Pair
+from wam_ros.sensors.checked_frame import CheckedFrame
 
 _MIN_INLIER_SHARE = 0.4
 _MAX_ROTATION_SIGMA_DEG = 0.4
@@ -25,10 +25,10 @@ def is_plausible(pair: Pair, estimate: PoseEstimate) -> bool:
         return False
     if np.degrees(np.sqrt(np.diag(estimate.covariance)[:3].sum())) > 4 * _MAX_ROTATION_SIGMA_DEG:
         return False
-    shot0, shot1 = pair.view0.shot, pair.view1.shot
-    if not shot0.metric:
+    frame0, frame1 = pair.keyframe0.frame, pair.keyframe1.frame
+    if not frame0.metric:
         return estimate.inlier_count >= 0.5 * len(pair)
-    free_space, unlike = contradictions(shot0, shot1, estimate.camera0_from_camera1)
+    free_space, unlike = contradictions(frame0, frame1, estimate.camera0_from_camera1)
     return free_space < 2 * _MAX_IN_FREE_SPACE and unlike < 1.5 * _MAX_UNLIKE
 
 
@@ -40,30 +40,32 @@ def is_trustworthy(pair: Pair, estimate: PoseEstimate) -> bool:
     nearness = np.median(estimate.depths0.value[estimate.inliers])
     if np.degrees(np.sqrt(variances[:3].sum())) > _MAX_ROTATION_SIGMA_DEG:
         return False
-    shot0, shot1, pose = pair.view0.shot, pair.view1.shot, estimate.camera0_from_camera1
-    if np.sqrt(variances[3:].sum()) * nearness > _MAX_TRAVEL_SIGMA * (1 if shot0.metric else 2):
+    frame0, frame1, pose = pair.keyframe0.frame, pair.keyframe1.frame, estimate.camera0_from_camera1
+    if np.sqrt(variances[3:].sum()) * nearness > _MAX_TRAVEL_SIGMA * (1 if frame0.metric else 2):
         return False
-    if shot0.metric and shot1.metric:
-        free_space, unlike = contradictions(shot0, shot1, pose)
+    if frame0.metric and frame1.metric:
+        free_space, unlike = contradictions(frame0, frame1, pose)
         return free_space < _MAX_IN_FREE_SPACE and unlike < _MAX_UNLIKE
     return _share_found(pair, estimate) > 0.3
 
 
-def contradictions(shot0: Shot, shot1: Shot, camera0_from_camera1: np.ndarray) -> tuple[float, float]:
+def contradictions(
+    frame0: CheckedFrame, frame1: CheckedFrame, camera0_from_camera1: np.ndarray
+) -> tuple[float, float]:
     """Moves image 1 into camera 0 by its depth. Returns the share of it that lands where one camera saw
     through the other's surface, and the share of its textured patches that look different there."""
-    assert shot0.depth and shot1.depth
-    width, height = shot1.calibration.size
+    assert frame0.depth and frame1.depth
+    width, height = frame1.calibration.size
     step = max(width, height) / (2 * _GRID)
     x, y = np.meshgrid(np.arange(step / 2, width - 1, step), np.arange(step / 2, height - 1, step))
     pixels1 = np.column_stack([x.ravel(), y.ravel()])
-    rays1, depth1 = unproject(shot1.calibration, pixels1), _lookup(shot1.depth.image(), pixels1)
-    known = np.isfinite(rays1).all(axis=1) & (depth1 > 0) & shot1.sees(pixels1)
+    rays1, depth1 = unproject(frame1.calibration, pixels1), _lookup(frame1.depth.image(), pixels1)
+    known = np.isfinite(rays1).all(axis=1) & (depth1 > 0) & frame1.sees(pixels1)
     view = reproject_rays(camera0_from_camera1, np.nan_to_num(rays1), 1 / np.where(known, depth1, 1.0))
-    pixels0 = project(shot0.calibration, view.seen[:, :2].clip(-9, 9))
-    inside = known & view.in_front & shot0.sees(pixels0)
+    pixels0 = project(frame0.calibration, view.seen[:, :2].clip(-9, 9))
+    inside = known & view.in_front & frame0.sees(pixels0)
     pixels0[~inside] = 0
-    ratio = _lookup(shot0.depth.image(), pixels0) * view.seen[:, 2]  # measured over predicted depth
+    ratio = _lookup(frame0.depth.image(), pixels0) * view.seen[:, 2]  # measured over predicted depth
     compared = inside & (ratio > 0)
     if compared.sum() < 50:
         return 0.0, 0.0
@@ -71,9 +73,9 @@ def contradictions(shot0: Shot, shot1: Shot, camera0_from_camera1: np.ndarray) -
     free_space = (compared & (ratio > 1.15)).sum() / compared.sum()
 
     zoom = np.median(view.seen[compared, 2] * depth1[compared])
-    zoom *= focal_px(shot0.calibration) / focal_px(shot1.calibration)
-    grey1 = _smooth_lookup(shot1.grey, pixels1, step).reshape(x.shape)
-    grey0 = _smooth_lookup(shot0.grey, pixels0, step * zoom).reshape(x.shape)
+    zoom *= focal_px(frame0.calibration) / focal_px(frame1.calibration)
+    grey1 = _smooth_lookup(frame1.grey, pixels1, step).reshape(x.shape)
+    grey0 = _smooth_lookup(frame0.grey, pixels0, step * zoom).reshape(x.shape)
     return float(free_space), _unlike_share(grey0, grey1, same.reshape(x.shape))
 
 
@@ -96,15 +98,16 @@ def _unlike_share(grey0: np.ndarray, grey1: np.ndarray, valid: np.ndarray) -> fl
 
 
 def _share_found(pair: Pair, estimate: PoseEstimate) -> float:
-    """Without dense depth: of the regions where view 0's points should appear, those that have matches."""
-    features, shot1 = pair.view0.features[pair.view0.features.sharp], pair.view1.shot
-    rays = np.nan_to_num(unproject(pair.view0.shot.calibration, features.pixels))
+    """Without dense depth: of the regions where keyframe 0's points should appear, those with matches."""
+    features, frame1 = pair.keyframe0.features[pair.keyframe0.features.sharp], pair.keyframe1.frame
+    rays = np.nan_to_num(unproject(pair.keyframe0.frame.calibration, features.pixels))
     view = reproject_rays(invert(estimate.camera0_from_camera1), rays, features.depths.value)
-    expected = project(shot1.calibration, view.seen[:, :2].clip(-9, 9))
-    expected = expected[view.in_front & shot1.sees(expected, 16)]
-    cell = np.sqrt(shot1.grey.size) / 12
+    expected = project(frame1.calibration, view.seen[:, :2].clip(-9, 9))
+    expected = expected[view.in_front & frame1.sees(expected, 16)]
+    cell = np.sqrt(frame1.grey.size) / 12
     should, did = (
-        np.unique((p // cell).astype(int) @ (1, 1000)) for p in (expected, pair.points1[estimate.inliers])
+        np.unique((p // cell).astype(int) @ (1, 1000))
+        for p in (expected, pair.rows.points1[estimate.inliers])
     )
     return float(np.isin(should, did).mean()) if len(should) else 0.0
 

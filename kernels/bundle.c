@@ -1,0 +1,204 @@
+// The normal equations of a bundle adjustment, with every landmark eliminated (Triggs et al. 2000).
+// A landmark is a ray (x, y, 1) and an inverse depth in its host camera (Civera et al. 2008), so it has one
+// unknown, and eliminating it is a division. A camera moves by [rotation, translation], applied on the right.
+// Its other three unknowns are its skew: how far a rolling shutter turns it for each unit of a ray's y.
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#define DOF 9
+#define MIN_Z 1e-3
+#define BEHIND_CHI2 1e4
+#define SETTLING_STEPS 2
+
+// One landmark from one camera. Rows are the ray's x and y, and the inverse depth.
+typedef struct {
+  double rotation[9];  // camera_from_host
+  double ray[3], travel[3];  // the host's ray and position, in the camera's axes
+  double seen[3], z, error[3], by_depth[3];
+  double weight[3];  // the inverse variance, lowered by the robust kernel
+  double by_camera[DOF];  // the cost's mixed derivative by the camera's pose and the inverse depth
+} Residual;
+
+// The camera's rotation while it exposed the row of a ray: R * exp(skew * y), to second order.
+static void at_row(const double *pose, const double *skew, double y, double *rotation) {
+  double a = skew[0] * y, b = skew[1] * y, c = skew[2] * y;
+  double turn[9] = {1 - (b * b + c * c) / 2, a * b / 2 - c,           a * c / 2 + b,
+                    a * b / 2 + c,           1 - (a * a + c * c) / 2, b * c / 2 - a,
+                    a * c / 2 - b,           b * c / 2 + a,           1 - (a * a + b * b) / 2};
+  for (int i = 0; i < 3; i++)
+    for (int j = 0; j < 3; j++)
+      rotation[3 * i + j] = pose[4 * i] * turn[j] + pose[4 * i + 1] * turn[3 + j] + pose[4 * i + 2] * turn[6 + j];
+}
+
+static void place(Residual *s, const double *host, const double *host_rotation, const double *camera,
+                  const double *rotation, const double *ray) {
+  for (int i = 0; i < 3; i++) {
+    s->travel[i] = 0;
+    for (int j = 0; j < 3; j++) {
+      s->rotation[3 * i + j] = rotation[i] * host_rotation[j] + rotation[3 + i] * host_rotation[3 + j] +
+                               rotation[6 + i] * host_rotation[6 + j];
+      s->travel[i] += rotation[3 * j + i] * (host[4 * j + 3] - camera[4 * j + 3]);
+    }
+    s->ray[i] = s->rotation[3 * i] * ray[0] + s->rotation[3 * i + 1] * ray[1] + s->rotation[3 * i + 2];
+  }
+}
+
+// Gives the two χ² under Cauchy's kernel as a product: the cost is `cauchy` times its logarithm.
+static double reproject(Residual *s, double inverse_depth, const double *measured, const double *weight, double offset,
+                        double cauchy) {
+  s->z = s->ray[2] + s->travel[2] * inverse_depth;
+  if (s->z < MIN_Z) {
+    for (int i = 0; i < 3; i++) s->seen[i] = s->error[i] = s->by_depth[i] = s->weight[i] = 0;
+    return 1 + BEHIND_CHI2 / cauchy;
+  }
+  double per_z = 1 / s->z;
+  for (int i = 0; i < 3; i++) {
+    s->seen[i] = (i < 2 ? s->ray[i] + s->travel[i] * inverse_depth : inverse_depth) * per_z;
+    s->by_depth[i] = ((i < 2 ? s->travel[i] : 1) - s->seen[i] * s->travel[2]) * per_z;
+    s->error[i] = s->seen[i] - measured[i];
+  }
+  s->error[2] += offset;
+  double ray = 1 + weight[0] * (s->error[0] * s->error[0] + s->error[1] * s->error[1]) / cauchy;
+  double depth = 1 + weight[1] * s->error[2] * s->error[2] / cauchy;
+  s->weight[0] = s->weight[1] = weight[0] / ray, s->weight[2] = weight[1] / depth;
+  return ray * depth;
+}
+
+static void jacobians(const Residual *s, const double *ray, double inverse_depth, double y,
+                      double camera[3][DOF], double host[3][DOF]) {
+  double u = s->seen[0], v = s->seen[1], q = s->seen[2];
+  double rows[3][6] = {{u * v, -1 - u * u, v, -q, 0, q * u}, {1 + v * v, -u * v, -u, 0, -q, q * v},
+                       {q * v, -q * u, 0, 0, 0, q * q}};
+  for (int i = 0; i < 3; i++) {
+    double a[3];  // the row's derivative by the point, in the host's axes
+    for (int j = 0; j < 3; j++)
+      a[j] = ((i < 2 ? s->rotation[3 * i + j] : 0) - s->seen[i] * s->rotation[6 + j]) / s->z;
+    double by_host[6] = {ray[1] * a[2] - a[1], a[0] - ray[0] * a[2], ray[0] * a[1] - ray[1] * a[0],
+                         inverse_depth * a[0], inverse_depth * a[1], inverse_depth * a[2]};
+    for (int j = 0; j < 6; j++) camera[i][j] = rows[i][j], host[i][j] = by_host[j];
+    for (int j = 0; j < 3; j++) camera[i][6 + j] = y * rows[i][j], host[i][6 + j] = ray[1] * by_host[j];
+  }
+}
+
+typedef struct {
+  const int32_t *block_of;  // [free, free]; -1 for two cameras that share nothing
+  long free;
+  double *blocks;  // [blocks, DOF, DOF]
+} Hessian;
+
+// Adds weight * a * transpose(b) to the block of two free cameras, if that is on or below the diagonal.
+// A camera that is held has the place -1.
+static inline void add_outer(Hessian h, long first, long second, double weight, const double *restrict a,
+                             const double *restrict b) {
+  if (second < 0 || first < second) return;
+  double *restrict block = h.blocks + (long)DOF * DOF * h.block_of[first * h.free + second];
+  for (int i = 0; i < DOF; i++)
+    for (int j = 0; j < DOF; j++) block[DOF * i + j] += weight * a[i] * b[j];
+}
+
+static void mirror(Hessian h) {
+  for (long first = 0; first < h.free; first++)
+    for (long second = 0; second < first; second++) {
+      long below = h.block_of[first * h.free + second], above = h.block_of[second * h.free + first];
+      for (int k = 0; k < DOF * DOF && below >= 0; k++)
+        h.blocks[DOF * DOF * above + k] = h.blocks[DOF * DOF * below + k % DOF * DOF + k / DOF];
+    }
+}
+
+static inline void add_scaled(double *restrict vector, long place, double weight, const double *restrict a) {
+  if (place < 0) return;
+  for (int j = 0; j < DOF; j++) vector[DOF * place + j] += weight * a[j];
+}
+
+// First moves each inverse depth to its best value for these poses, so a caller needs no back-substitution.
+// The unknowns are DOF for each free camera, and then the offset of measured inverse depths.
+//
+// poses: [cameras, 4, 4] world_from_camera. skews: [cameras, 3]. place_of: [cameras], among the free ones, or -1.
+// A landmark has host, ray [2], prior [mean, inverse variance], inverse_depth and information. Its observations
+// are those from first[landmark] up to the next one's. Each has camera, measured [x, y, inverse depth], weight
+// [the ray's and the depth's inverse variances], errors [3] (infinite behind the camera) and scores [DOF], which
+// is its share of its own camera's gradient. blocks, offset_row, gradient and cost are added to.
+void wam_bundle_equations(const double *poses, const double *skews, const int64_t *place_of, const int64_t *host,
+                          const double *ray, const double *prior, double *inverse_depth, double *information, const int64_t *first,
+                          const int64_t *camera, const double *measured, const double *weight, double *errors,
+                          double *scores, const int32_t *block_of, double *blocks, double *offset_row,
+                          double *gradient, double *cost, long landmarks, long free_count, double offset,
+                          double cauchy) {
+  long longest = 1, last = DOF * free_count;
+  for (long p = 0; p < landmarks; p++) longest = first[p + 1] - first[p] > longest ? first[p + 1] - first[p] : longest;
+  Residual *residuals = malloc(longest * sizeof(Residual));
+  Hessian hessian = {block_of, free_count, blocks};
+  for (long p = 0; p < landmarks; p++) {
+    long begin = first[p], count = first[p + 1] - begin, own = place_of[host[p]];
+    double curvature = 0, slope = 0, product = 1, logarithm = 0;
+    double host_rotation[9], rotation[9];
+    at_row(poses + 16 * host[p], skews + 3 * host[p], ray[2 * p + 1], host_rotation);
+    for (long k = 0, m = begin; k < count; k++, m++) {
+      at_row(poses + 16 * camera[m], skews + 3 * camera[m], measured[3 * m + 1], rotation);
+      place(residuals + k, poses + 16 * host[p], host_rotation, poses + 16 * camera[m], rotation, ray + 2 * p);
+    }
+    for (int step = 0; step <= SETTLING_STEPS; step++) {
+      if (step) inverse_depth[p] -= slope / curvature;
+      curvature = prior[2 * p + 1], slope = curvature * (inverse_depth[p] - prior[2 * p]), product = 1, logarithm = 0;
+      for (long k = 0, m = begin; k < count; k++, m++) {
+        Residual *s = residuals + k;
+        product *= reproject(s, inverse_depth[p], measured + 3 * m, weight + 2 * m, offset, cauchy);
+        if (product > 1e200) logarithm += log(product), product = 1;
+        for (int i = 0; i < 3; i++) {
+          curvature += s->weight[i] * s->by_depth[i] * s->by_depth[i];
+          slope += s->weight[i] * s->by_depth[i] * s->error[i];
+        }
+      }
+    }
+    double from_prior = inverse_depth[p] - prior[2 * p], by_host[DOF] = {0}, by_offset = 0;
+    *cost += cauchy * (logarithm + log(product)) + prior[2 * p + 1] * from_prior * from_prior;
+    information[p] = curvature;
+
+    for (long k = 0, m = begin; k < count; k++, m++) {
+      Residual *s = residuals + k;
+      long other = place_of[camera[m]];
+      double to_camera[3][DOF], to_host[3][DOF], *score = scores + DOF * m;
+      for (int i = 0; i < 3; i++) errors[3 * m + i] = s->z < MIN_Z ? INFINITY : s->error[i];
+      for (int j = 0; j < DOF; j++) s->by_camera[j] = score[j] = 0;
+      by_offset += s->weight[2] * s->by_depth[2];
+      offset_row[last] += s->weight[2], gradient[last] += s->weight[2] * s->error[2];
+      if (s->z < MIN_Z || camera[m] == host[p]) continue;
+      jacobians(s, ray + 2 * p, inverse_depth[p], measured[3 * m + 1], to_camera, to_host);
+      for (int i = 0; i < 3; i++) {
+        double w = s->weight[i];
+        if (w == 0) continue;
+        add_outer(hessian, other, other, w, to_camera[i], to_camera[i]);
+        add_outer(hessian, own, own, w, to_host[i], to_host[i]);
+        add_outer(hessian, own, other, w, to_host[i], to_camera[i]);
+        add_outer(hessian, other, own, w, to_camera[i], to_host[i]);
+        add_scaled(s->by_camera, 0, w * s->by_depth[i], to_camera[i]);
+        add_scaled(by_host, 0, w * s->by_depth[i], to_host[i]);
+        add_scaled(score, 0, w * s->error[i], to_camera[i]);
+        add_scaled(gradient, own, w * s->error[i], to_host[i]);
+      }
+      add_scaled(score, 0, -slope / curvature, s->by_camera);
+      add_scaled(gradient, other, 1, score);
+      add_scaled(offset_row, other, s->weight[2], to_camera[2]);
+      add_scaled(offset_row, own, s->weight[2], to_host[2]);
+    }
+
+    // The Schur complement.
+    double share = -1 / curvature;
+    offset_row[last] += share * by_offset * by_offset, gradient[last] += share * slope * by_offset;
+    add_outer(hessian, own, own, share, by_host, by_host);
+    add_scaled(gradient, own, share * slope, by_host);
+    add_scaled(offset_row, own, share * by_offset, by_host);
+    for (long k = 0; k < count; k++) {
+      long other = place_of[camera[begin + k]];
+      if (other < 0) continue;
+      add_scaled(offset_row, other, share * by_offset, residuals[k].by_camera);
+      add_outer(hessian, own, other, share, by_host, residuals[k].by_camera);
+      add_outer(hessian, other, own, share, residuals[k].by_camera, by_host);
+      for (long n = 0; n < count; n++)
+        add_outer(hessian, other, place_of[camera[begin + n]], share, residuals[k].by_camera, residuals[n].by_camera);
+    }
+  }
+  mirror(hessian);
+  free(residuals);
+}

@@ -1,0 +1,126 @@
+"""Where the robot is in the map, and whether that is known."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from wam_ros.backend.backend import Backend
+from wam_ros.core.events import FramePose, Localisation, LocalisationState
+from wam_ros.geometry.rigid import invert, move_covariance
+from wam_ros.geometry.similarity import rigid_part
+
+_RECENT_FRAMES = 60  # their keyframes, and the wheels' transforms, may come later than they do
+_SAME_ODOMETRY = 1e-3
+
+OdometryAt = Callable[[FramePose], np.ndarray | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    map_from_camera: np.ndarray
+    covariance: np.ndarray  # against the keyframe where the map was last seen
+
+
+class Localiser:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._frames: deque[FramePose] = deque(maxlen=_RECENT_FRAMES)
+        self._home: int | None = None  # a keyframe of the largest map, when none was loaded
+        self._was_localised = False
+        self._fix: tuple[int, int, float] | None = None  # the keyframe, the stamp and the distance travelled
+        self._travelled = 0.0
+        self._anchor: tuple[FramePose, np.ndarray] | None = None  # a frame, and its pose by /tf's odometry
+        self.map_from_odom: np.ndarray | None = None  # None while it is not known
+        self.metric = True
+
+    def note(self, frame: FramePose) -> Placed | None:
+        """Takes every tracked frame. Gives its pose in the map, if that is known."""
+        if self._frames:
+            self._travelled += math.dist(
+                frame.odom_from_camera[:3, 3], self._frames[-1].odom_from_camera[:3, 3]
+            )
+        self._frames.append(frame)
+        known = next(self._known(), None)
+        if known is None or known.segment != frame.segment or not self._in_map(known.keyframe):
+            return None
+        self._note_fix(known)
+        assert self._fix is not None
+        # A frame that has just become a keyframe is placed by odometry from the one before.
+        pose = self._map_from_camera(known) @ invert(known.odom_from_camera) @ frame.odom_from_camera
+        way = self._backend.covariance_between(self._fix[0], known.keyframe)
+        return Placed(pose, move_covariance(invert(known.keyframe_from_camera), way) + frame.covariance)
+
+    def update(self, odometry_at: OdometryAt = lambda _: None) -> None:
+        """`odometry_at` gives a frame's odom_from_camera by whoever owns odometry, such as the wheels."""
+        frames = list(self._known())
+        if not frames:
+            return
+        metric = (frame for frame in frames if self._backend.keyframe(frame.keyframe).metric)
+        timed = ((frame, pose) for frame in metric if (pose := odometry_at(frame)) is not None)
+        last, self._anchor = self._anchor, next(timed, self._anchor)
+        frame, odom_from_camera = self._anchor or (frames[0], frames[0].odom_from_camera)
+        by_others = np.abs(odom_from_camera - frame.odom_from_camera).max() > _SAME_ODOMETRY
+        carried = by_others and self.map_from_odom is not None
+        if carried and last and not self._backend.connected(last[0].keyframe, frame.keyframe):
+            # Vision was lost, and the wheels know how far the robot went meanwhile.
+            assert self.map_from_odom is not None
+            self._backend.move_unloaded_map(
+                frame.keyframe, self.map_from_odom @ odom_from_camera @ invert(self._map_from_camera(frame))
+            )
+        known = carried or self._in_map(frame.keyframe) or not self._backend.loaded_from
+        self.map_from_odom = self._map_from_camera(frame) @ invert(odom_from_camera) if known else None
+        self.metric = self._backend.keyframe(frame.keyframe).metric
+
+    def status(self) -> Localisation:
+        frame, path = next(self._known(), None), self._backend.loaded_from
+        if frame is None:
+            return Localisation(0, LocalisationState.WAITING, path, 0.0, math.inf, math.inf)
+        state, confidence = (
+            LocalisationState.LOST if self._was_localised else LocalisationState.SEARCHING,
+            0.0,
+        )
+        if self._in_map(frame.keyframe):
+            self._note_fix(frame)
+            state = LocalisationState.LOCALISED if path else LocalisationState.MAPPING
+            confidence = 1 - 0.5 ** max(self._backend.loops_into_loaded(frame.keyframe), 1) if path else 1.0
+        if self._fix is None:
+            return Localisation(frame.stamp_ns, state, path, confidence, math.inf, math.inf)
+        since = (frame.stamp_ns - self._fix[1]) / 1e9, self._travelled - self._fix[2]
+        return Localisation(frame.stamp_ns, state, path, confidence, *since)
+
+    def _known(self) -> Iterator[FramePose]:
+        """The frames whose keyframes have come, newest first; or without any, the latest keyframe."""
+        backend, latest = self._backend, self._backend.latest
+        frames = [frame for frame in reversed(self._frames) if frame.keyframe in backend]
+        if latest is not None and not frames:
+            keyframe = backend.keyframe(latest)
+            frames = [
+                FramePose(
+                    keyframe.stamp_ns, keyframe.frame_id, keyframe.segment, latest,
+                    np.eye(4), np.zeros((6, 6)), keyframe.odom_from_camera,
+                )
+            ]  # fmt: skip
+        # A keyframe that goes on from another is nowhere until its relative pose has come too.
+        return (frame for frame in frames if backend.is_placed(frame.keyframe))
+
+    def _in_map(self, key: int) -> bool:
+        if self._backend.loaded_from:
+            return self._backend.is_in_loaded_map(key)
+        if self._home is None or self._backend.map_size(key) > self._backend.map_size(self._home):
+            self._home = key
+        return self._backend.connected(key, self._home)
+
+    def _note_fix(self, frame: FramePose) -> None:
+        self._was_localised = True
+        if (
+            self._fix is None
+            or not self._backend.loaded_from
+            or self._backend.sees_loaded_map(frame.keyframe)
+        ):
+            self._fix = frame.keyframe, frame.stamp_ns, self._travelled
+
+    def _map_from_camera(self, frame: FramePose) -> np.ndarray:
+        return rigid_part(self._backend.similarity(frame.keyframe) @ frame.keyframe_from_camera)

@@ -1,0 +1,199 @@
+"""Bundle adjustment: Levenberg-Marquardt on poses, with landmarks eliminated in `kernels/bundle.c`.
+
+Measured inverse depths may share one unknown offset. A stereo rig has one once its cameras have turned a
+little since calibration, and a tenth of a pixel of it lengthens a car's path by a percent.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from wam_ros.core.native import call
+from wam_ros.estimator.equations import DOF, NormalEquations
+from wam_ros.estimator.factors import Factor
+from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_evidence, skew_sigma
+from wam_ros.estimator.tables import Cameras, Landmarks, Observations
+from wam_ros.geometry.refinement import inflation, regions_of
+from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
+from wam_ros.geometry.rigid import from_vector
+
+OFFSET_SIGMA = 0.01  # as a share of the scene's typical inverse depth
+
+_CAUCHY_CHI2 = 6.0  # the 95% quantile for two degrees of freedom
+_DENSE_CAMERAS = 40
+_CAMERAS_FOR_SKEW = 4  # with fewer, the caller says how large skews are
+_CAMERAS_FOR_CORRELATION = 10
+_OFFSET_DEPTH_RANGE = 5.0
+_MEDIAN_OF_TWO_AXES = 1.177  # the median length of a 2D error, in sigmas
+_CONVERGED_CHI2 = 0.3  # a step this short, in the solution's own sigmas, changes nothing
+_NOISE_TOLERANCE = 1.25
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The standard deviations of an observation of weight one."""
+
+    ray: float
+    inverse_depth: float
+    skew: float = FIRST_SKEW_SIGMA  # of a camera's, about zero
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    cameras: Cameras
+    offset: float  # a measured inverse depth less the true one
+    noise: Noise
+    depths: InverseDepths  # of each landmark in its host. The sigmas take the poses as known.
+    errors: np.ndarray  # (M, 3) of each observation's ray and inverse depth; inf behind its camera
+    scores: np.ndarray  # (M, DOF): each observation's share of its own camera's gradient
+    equations: NormalEquations
+
+    @property
+    def ray_errors(self) -> np.ndarray:
+        return np.hypot(self.errors[:, 0], self.errors[:, 1])
+
+
+class Bundle:
+    """`observations` must be sorted by landmark. `free` marks the cameras that may move."""
+
+    def __init__(
+        self,
+        landmarks: Landmarks,
+        observations: Observations,
+        free: np.ndarray,
+        factors: Sequence[Factor] = (),
+    ) -> None:
+        self._landmarks, self._observations, self._factors = landmarks, observations, factors
+        self._free = np.flatnonzero(free)
+        self.place_of = np.where(free, np.cumsum(free) - 1, -1)
+        self._first = np.searchsorted(observations.landmark, np.arange(len(landmarks) + 1))
+        self._prior = np.column_stack([landmarks.prior_mean, landmarks.prior_sigma**-2.0])
+        self._has_depth = np.isfinite(observations.inverse_depth)
+        self._has_ray = observations.camera != landmarks.host[observations.landmark]
+        self._measured = np.column_stack(
+            [observations.ray, np.where(self._has_depth, observations.inverse_depth, 0.0)]
+        )
+        self._weights = np.column_stack([self._has_ray * observations.weight**2, self._has_depth])
+        count = len(self._free)
+        self._pairs = None if count <= _DENSE_CAMERAS else self._joined_pairs()
+        self._block_of = np.arange(count * count, dtype=np.int32).reshape(count, count)
+        if self._pairs is not None:
+            self._block_of[:] = -1
+            self._block_of[tuple(self._pairs)] = np.arange(self._pairs.shape[1])
+
+    def solve(
+        self,
+        cameras: Cameras,
+        noise: Noise,
+        iterations: int,
+        *,
+        least_noise: Noise | None = None,
+        offset: float = 0.0,
+        free_offset: bool = False,
+    ) -> Solution:
+        """With `least_noise`, the noise is measured from the residuals as it goes, and starts at `noise`."""
+        best, damping = self.linearise(cameras, offset, noise, self._landmarks.inverse_depth), 1e-6
+        for _ in range(iterations if len(self._free) else 0):
+            if least_noise and (measured := self._measure_noise(best, least_noise)) != best.noise:
+                best = self.linearise(best.cameras, best.offset, measured, best.depths.value)
+            step = best.equations.solve(damping, with_offset=free_offset)
+            if -step @ best.equations.gradient < _CONVERGED_CHI2:
+                break
+            moved = Cameras(best.cameras.pose.copy(), best.cameras.skew.copy())
+            for camera, motion in zip(self._free, step[:-1].reshape(-1, DOF), strict=True):
+                moved.pose[camera] = moved.pose[camera] @ from_vector(motion)
+                moved.skew[camera] += motion[6:]
+            tried = self.linearise(moved, best.offset + step[-1], best.noise, best.depths.value)
+            if tried.equations.cost < best.equations.cost:
+                best, damping = tried, max(damping / 10, 1e-9)
+            elif (damping := max(100 * damping, 1e-4)) > 1:
+                break
+        return best
+
+    def linearise(self, cameras: Cameras, offset: float, noise: Noise, inverse_depth: np.ndarray) -> Solution:
+        """Moves the landmarks to suit `cameras`, starting from `inverse_depth`."""
+        landmarks, count = self._landmarks, len(self._observations)
+        equations = NormalEquations(self._block_of, self._pairs)
+        inverse_depth, information = np.array(inverse_depth, float), np.empty(len(landmarks))
+        errors, scores = np.empty((count, 3)), np.empty((count, DOF))
+        weights = self._weights * (noise.ray**-2, noise.inverse_depth**-2)
+        call(
+            "bundle_equations", np.ascontiguousarray(cameras.pose), np.ascontiguousarray(cameras.skew),
+            self.place_of, landmarks.host, landmarks.ray, self._prior, inverse_depth, information,
+            self._first, self._observations.camera, self._measured, weights, errors, scores,
+            self._block_of, equations.blocks, equations.offset_row, equations.gradient, equations.cost,
+            len(landmarks), len(self._free), float(offset), _CAUCHY_CHI2,
+        )  # fmt: skip
+        equations.add_skew_prior(self.place_of[self._free], cameras.skew[self._free], noise.skew**-2)
+        for factor in self._factors:
+            equations.add(self.place_of[factor.cameras], *factor.linearise(cameras[factor.cameras], offset))
+        depths = InverseDepths(inverse_depth, information**-0.5)
+        return Solution(cameras, float(offset), noise, depths, errors, scores, equations)
+
+    def correlation(self, solution: Solution) -> float:
+        """How far the cameras' real variances exceed what independent observations would leave.
+
+        Neighbouring observations share their errors. How much the regions of an image disagree about its
+        camera measures that: a cluster-robust estimate (Liang and Zeger 1986).
+        """
+        factors = []
+        for camera in self._free[:: -1 - len(self._free) // _CAMERAS_FOR_CORRELATION]:
+            own = np.flatnonzero((self._observations.camera == camera) & self._has_ray)
+            if len(own) > DOF:
+                covariance = np.linalg.inv(solution.equations.block(self.place_of[camera]))
+                regions = regions_of(self._observations.ray[own])
+                factors.append(inflation(regions @ solution.scores[own], covariance, DOF))
+        return sum(factors) / len(factors) if factors else 1.0
+
+    def _measure_noise(self, solution: Solution, least: Noise) -> Noise:
+        """Keeps the present noise while the residuals roughly agree, which saves a linearisation."""
+        observations, noise = self._observations, solution.noise
+        rays = (solution.ray_errors * observations.weight)[self._has_ray]
+        rays = rays[np.isfinite(rays)]
+        ray, inverse_depth = noise.ray, noise.inverse_depth
+        # A landmark's own depth absorbs a share of its errors, as far as its prior lets it move.
+        absorbed = 1 - self._prior[:, 1] * solution.depths.sigma**2
+        kept = max(1 - absorbed.sum() / max(2 * len(rays) + self._has_depth.sum(), 1), 0.5) ** 0.5
+        if len(rays):
+            ray = max(_median(rays) / _MEDIAN_OF_TWO_AXES / kept, least.ray)
+        depths = solution.errors[self._has_depth & self._has_ray, 2]
+        if len(depths := depths[np.isfinite(depths)]) >= 8:
+            inverse_depth = max(robust_sigma(depths) / kept, least.inverse_depth)
+        skew = noise.skew
+        if len(self._free) >= _CAMERAS_FOR_SKEW:
+            information = solution.equations.block(self.place_of[self._free])
+            skew = skew_sigma(
+                skew_evidence(
+                    solution.cameras.skew[self._free], information, skew, self.correlation(solution)
+                )
+            )
+        changes = ray / noise.ray, inverse_depth / noise.inverse_depth, skew / noise.skew
+        same = all(1 / _NOISE_TOLERANCE < change < _NOISE_TOLERANCE for change in changes)
+        return noise if same else Noise(ray, inverse_depth, skew)
+
+    def _joined_pairs(self) -> np.ndarray:
+        """(2, N): the places of every two free cameras that share a landmark or a factor."""
+        landmarks, observations = self._landmarks, self._observations
+        groups = [observations.landmark, np.arange(len(landmarks))]
+        groups += [np.full(len(f.cameras), len(landmarks) + index) for index, f in enumerate(self._factors)]
+        cameras = np.concatenate([observations.camera, landmarks.host, *(f.cameras for f in self._factors)])
+        group, place = np.concatenate(groups), self.place_of[cameras]
+        shape = len(landmarks) + len(self._factors), len(self._free)
+        member = sparse.csr_matrix(
+            (np.ones((place >= 0).sum()), (group[place >= 0], place[place >= 0])), shape
+        )
+        joined = (member.T @ member + sparse.identity(shape[1])).tocsr().sorted_indices().tocoo()
+        return np.stack([joined.row, joined.col])
+
+
+def offset_shows(measured_inverse_depths: np.ndarray) -> bool:
+    """An offset can be told from a scale only by being the same for near and far points."""
+    known = measured_inverse_depths[np.isfinite(measured_inverse_depths)]
+    far, near = np.quantile(known, [0.05, 0.95]) if len(known) else (1.0, 1.0)
+    return bool(near > _OFFSET_DEPTH_RANGE * far)
+
+
+def _median(values: np.ndarray) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])

@@ -1,0 +1,70 @@
+"""What constrains poses besides landmarks."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from wam_ros.estimator.equations import DOF
+from wam_ros.estimator.tables import Cameras
+from wam_ros.geometry.rigid import adjoint, invert, to_vector
+
+_BETWEEN_CHI2 = 12.6  # the 95% quantile for six degrees of freedom
+
+Linearised = tuple[np.ndarray, np.ndarray, float]
+
+
+class Factor(Protocol):
+    @property
+    def cameras(self) -> np.ndarray: ...
+
+    def linearise(self, cameras: Cameras, offset: float) -> Linearised:
+        """The Hessian, gradient and cost at its cameras' values, over their unknowns and the depth offset."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A quadratic cost around fixed values. It is all that remains of what was marginalised."""
+
+    cameras: np.ndarray
+    values: Cameras
+    offset: float
+    hessian: np.ndarray  # (DOF·K + 1) square
+    gradient: np.ndarray
+
+    @classmethod
+    def on_offset(cls, sigma: float) -> "Prior":
+        return cls(
+            np.zeros(0, int),
+            Cameras.unskewed(np.zeros((0, 4, 4))),
+            0.0,
+            np.full((1, 1), sigma**-2),
+            np.zeros(1),
+        )
+
+    def linearise(self, cameras: Cameras, offset: float) -> Linearised:
+        moves = [
+            to_vector(invert(then) @ now) for then, now in zip(self.values.pose, cameras.pose, strict=True)
+        ]
+        change = np.append(
+            np.hstack([np.reshape(moves, (-1, 6)), cameras.skew - self.values.skew]), offset - self.offset
+        )
+        gradient = self.gradient + self.hessian @ change
+        return self.hessian, gradient, float(change @ (self.gradient + gradient))
+
+
+@dataclass(frozen=True, eq=False)
+class Between:
+    """A measured relative pose, under Cauchy's kernel."""
+
+    cameras: np.ndarray  # (2,)
+    first_from_second: np.ndarray
+    information: np.ndarray  # 6×6
+
+    def linearise(self, cameras: Cameras, offset: float) -> Linearised:
+        second_from_first = invert(cameras.pose[1]) @ cameras.pose[0]
+        error = to_vector(invert(second_from_first @ self.first_from_second))
+        jacobian = np.hstack([-adjoint(second_from_first) @ np.eye(6, DOF), np.eye(6, DOF + 1)])
+        misfit = float(error @ self.information @ error) / _BETWEEN_CHI2
+        weighted = jacobian.T @ self.information / (1 + misfit)
+        return weighted @ jacobian, weighted @ error, _BETWEEN_CHI2 * float(np.log1p(misfit))

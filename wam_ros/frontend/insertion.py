@@ -1,0 +1,194 @@
+"""Puts a new keyframe into the map: matches against covisible keyframes, landmarks, and the window."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wam_ros.core.events import Correspondences, Kind, RelativePose, Scale
+from wam_ros.core.pictures import compress_depth, compress_image
+from wam_ros.core.table import rows_of
+from wam_ros.frontend.jobs import Failed, Inserted, NewKeyframe, Result
+from wam_ros.geometry.camera import project, unproject
+from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.geometry.reprojection import reproject_rays
+from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.similarity import rigid_part
+from wam_ros.loops.verification import is_plausible
+from wam_ros.mapping import messages
+from wam_ros.mapping.covisibility import view_change
+from wam_ros.mapping.edges import UNKNOWN_WAY, agreeing_matches, link_by_window, pose_along_path
+from wam_ros.mapping.keyframe import MapKeyframe
+from wam_ros.mapping.local_mapper import LocalMapper
+from wam_ros.mapping.pair_pose import estimate_step
+from wam_ros.mapping.pairs import Pair, make_pair, pair_of
+from wam_ros.mapping.store import KeyframeStore
+from wam_ros.matching.interface import Matches
+from wam_ros.tracking.odometer import Fix
+from wam_ros.tracking.tracker import Tracked
+
+_log = logging.getLogger(__name__)
+_SURE_INLIERS = 150
+_COVISIBLE_CHANGE = 2.0  # the last keyframe is matched as well as the reference, if its view is this near
+_TRAILS = 200
+
+Match = Callable[[MapKeyframe, MapKeyframe], Matches]
+
+
+@dataclass(frozen=True, eq=False)
+class _Matched:
+    pair: Pair
+    estimate: PoseEstimate | None
+    tolerance_px: float = 0.0
+
+
+class Inserter:
+    def __init__(self, local_mapper: LocalMapper, store: KeyframeStore, match: Match) -> None:
+        self._map, self._store, self._match = local_mapper, store, match
+        self._previous = 0, 0  # the last keyframe's id and stamp
+
+    def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
+        self._store.add(keyframe)
+        results: list[Result] = []
+        matched = None
+        try:
+            if job.reference is not None and (reference := self._store.get(job.reference)):
+                matched = self._match_with(reference, keyframe, job.tracked)
+        except Exception as error:  # the tracker's pose stands in
+            _log.debug("keyframe %d was not matched", job.id, exc_info=True)
+            results.append(Failed.by(error))
+
+        fix, edges = None, list[Correspondences | RelativePose]()
+        if job.tracked or (matched and matched.estimate):
+            fix, edges = self._extend_map(keyframe, job, matched)
+        else:
+            self._map.begin_segment(keyframe, job.odom_from_camera)
+        if not (fix and job.frame.calibrated) and matched:
+            edges = [messages.correspondences(matched.pair, np.zeros(len(matched.pair), bool))]
+        elif not job.frame.calibrated:
+            edges = []
+        self._previous, frame, snapshot = (job.id, job.frame.stamp_ns), job.frame, self._map.snapshot(job.id)
+        assert snapshot is not None
+        inserted = Inserted(snapshot, fix and replace(fix, map_covariance=snapshot.covariances[0]), edges)
+        if self._map.config.keyframe.images:
+            depth = compress_depth(frame.depth.image()) if frame.depth else b""
+            inserted = replace(inserted, image=compress_image(frame.image), depth=depth)
+        return [*results, inserted]
+
+    def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, tracked: Tracked | None) -> _Matched:
+        trails = None if tracked is None else _trails(old, keyframe, self._relative(old.id, tracked))
+        pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
+        estimate, tolerance_px = estimate_step(pair, self._map.config.keyframe.min_inliers)
+        return _Matched(
+            pair, estimate if estimate and _believable(pair, estimate, tracked) else None, tolerance_px
+        )
+
+    def _relative(self, key: int, tracked: Tracked) -> np.ndarray:
+        return rigid_part(self._map.graph.relative(key, tracked.reference) @ tracked.reference_from_camera)
+
+    def _extend_map(
+        self, keyframe: MapKeyframe, job: NewKeyframe, matched: _Matched | None
+    ) -> tuple[Fix, list[Correspondences | RelativePose]]:
+        assert job.reference is not None
+        local, tracked, (previous, _) = self._map, job.tracked, self._previous
+        estimate = matched.estimate if matched else None
+        if estimate is not None:
+            local.add_keyframe(keyframe, job.reference, estimate.camera0_from_camera1)
+            scale = estimate.scale
+        else:
+            assert tracked is not None
+            local.add_keyframe(keyframe, job.reference, tracked.reference_from_camera)
+            scale = tracked.scale
+
+        pairs, tolerance_px = {}, tracked.tolerance_px if tracked else 0.0
+        others = [self._match_with(old, keyframe, tracked) for old in self._also_covisible(keyframe, job)]
+        for each in ([matched] if matched else []) + others:
+            if each.estimate is not None:
+                pair = pairs[each.pair.keyframe0.id] = local.name_landmarks(
+                    _kept_pixels(each.pair), each.estimate.inliers
+                )
+                local.observe(pair, each.estimate.depths0)
+                tolerance_px = max(tolerance_px, each.tolerance_px)
+        if tracked and estimate is None:
+            for pair in self._tracked_pairs(keyframe, tracked):
+                local.observe(pair, pair.known0)
+                pairs.setdefault(pair.keyframe0.id, pair)
+        if (
+            estimate
+            and scale == Scale.ROTATION_ONLY
+            and not any(p.keyframe0.has_depths for p in pairs.values())
+        ):
+            # Without parallax or depths, the window would take noise for travel.
+            local.restart_window(keyframe)
+            covariances = dict.fromkeys(pairs, estimate.covariance)
+        else:
+            local.optimise(keyframe, tolerance_px)
+            covariances = {key: local.window.relative_covariance(key, job.id) for key in pairs}
+        covariance = covariances.setdefault(job.reference, tracked.covariance if tracked else UNKNOWN_WAY)
+        if scale == Scale.ROTATION_ONLY and keyframe.has_depths and not keyframe.frame.metric:
+            scale = Scale.RELATIVE
+
+        edges = list[Correspondences | RelativePose]()
+        for key in dict.fromkeys([job.reference, *pairs]):
+            kind = Kind.SEQUENTIAL if key == previous else Kind.LOOP
+            matches = (
+                agreeing_matches(pairs[key])
+                if key in pairs
+                else messages.no_correspondences(key, self._store.stamp_ns(key), keyframe)
+            )
+            edges += [matches, link_by_window(local, matches, keyframe, kind, scale, covariances[key])]
+        if previous != job.reference and previous not in pairs:
+            matches = messages.no_correspondences(*self._previous, keyframe)
+            edges += [matches, pose_along_path(local.graph, matches, metric=scale == Scale.METRIC)]
+        local.add_corners(keyframe)
+        inliers = int(keyframe.features.trusted[keyframe.features.views > 1].sum())
+        fix = Fix(local.graph.poses[job.id], covariance, np.zeros((6, 6)), scale, job.id, np.eye(4), inliers)
+        return fix, sorted(edges, key=lambda edge: edge.keyframe0 != previous)
+
+    def _also_covisible(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[MapKeyframe]:
+        """The last keyframe, if an older one is the reference and the camera is still near it."""
+        key, poses = self._previous[0], self._map.graph.poses
+        if key == job.reference or key not in self._map.window.poses or not job.tracked:
+            return []
+        change = view_change(
+            rigid_part(poses[key])[None], poses[job.id], job.frame.calibration,
+            keyframe.typical_inverse_depth, self._map.config.keyframe,
+        )  # fmt: skip
+        previous = self._store.get(key) if change[0] < _COVISIBLE_CHANGE else None
+        return [previous] if previous else []
+
+    def _tracked_pairs(self, keyframe: MapKeyframe, tracked: Tracked) -> list[Pair]:
+        pairs = []
+        for place in np.unique(tracked.inliers.keyframe):
+            if source := self._store.get(tracked.sources[place]):
+                own = tracked.inliers[tracked.inliers.keyframe == place]
+                found = Matches(own.keyframe_pixels, own.pixels, np.ones(len(own)))
+                pairs.append(_kept_pixels(pair_of(source, keyframe, own.landmark, found)))
+        return pairs
+
+
+def _trails(old: MapKeyframe, keyframe: MapKeyframe, old_from_new: np.ndarray) -> np.ndarray:
+    """(N, 2, 2): some of the old keyframe's pixels, and where the tracker's pose puts them."""
+    features = old.features[old.features.sharp if old.has_depths else old.features.trusted]
+    features = features[:: 1 + len(features) // _TRAILS]
+    inverse_depth = np.where(features.sharp, features.inverse_depth, old.typical_inverse_depth)
+    rays = np.nan_to_num(unproject(old.frame.calibration, features.pixels))
+    view = reproject_rays(invert(old_from_new), rays, inverse_depth)
+    pixels = project(keyframe.frame.calibration, view.seen[:, :2].clip(-9, 9))
+    return np.stack([features.pixels, pixels], axis=1)[view.in_front & keyframe.frame.sees(pixels, -32)]
+
+
+def _kept_pixels(pair: Pair) -> Pair:
+    """A landmark that another pair has put into keyframe 1 meanwhile keeps that pixel."""
+    features = pair.keyframe1.features
+    rows, points1 = rows_of(pair.rows.landmark, features.landmark), pair.rows.points1.copy()
+    points1[rows >= 0] = features.pixels[rows[rows >= 0]]
+    return replace(pair, rows=replace(pair.rows, points1=points1))
+
+
+def _believable(pair: Pair, estimate: PoseEstimate, tracked: Tracked | None) -> bool:
+    """A weak estimate needs half as many inliers as the tracker, or without one, must be plausible."""
+    if tracked is None:
+        return is_plausible(pair, estimate)
+    return estimate.inlier_count >= min(max(_SURE_INLIERS, 0.6 * len(pair)), len(tracked.inliers) / 2)

@@ -1,0 +1,1 @@
+"""Finding and verifying the places that the camera has seen before."""

@@ -1,0 +1,110 @@
+"""A snapshot of the keyframes around the camera, for the tracker. Nothing in it changes once it is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from wam_ros.core.table import Table
+from wam_ros.geometry.camera import unproject
+from wam_ros.geometry.similarity import rigid_part, scale_of
+from wam_ros.mapping.keyframe import MapKeyframe, best_in_each
+
+PATCH_STEP_PX = 5.0
+
+_WITHOUT_DEPTH = 0.3  # the worth of a landmark that has no depth yet, which holds only one axis
+_VAGUE = 0.4  # times the typical inverse depth: a larger sigma says less than the neighbours do
+_MARGIN_PX = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Patches(Table):
+    """Landmarks, each as it looks in one keyframe."""
+
+    landmark: np.ndarray  # (N,) int64
+    keyframe: np.ndarray  # (N,): its place in the local map
+    pixels: np.ndarray  # (N, 2) float32
+    rays: np.ndarray  # (N, 3, 2): of the pixel, and of those PATCH_STEP_PX to its right and below it
+    inverse_depth: np.ndarray  # (N,)
+    sigma: np.ndarray  # (N,), finite
+    sharp: np.ndarray  # (N,) bool: whether the depth is more than a guess
+    worth: np.ndarray  # (N,)
+
+
+@dataclass(frozen=True, eq=False)
+class LocalMap:
+    """In the odometry frame and its units. The first keyframe is the one that the map is centred on."""
+
+    segment: int
+    keyframes: list[int]
+    similarities: np.ndarray  # (K, 4, 4) odom_from_camera, with each keyframe's units turned into odometry's
+    poses: np.ndarray  # (K, 4, 4), the same without the scale
+    skews: np.ndarray  # (K, 3)
+    covariances: np.ndarray  # (K, 6, 6), accumulated since the segment began
+    images: list[np.ndarray]
+    patches: Patches
+    typical_inverse_depth: float
+    depth_offset: float
+
+    def similarity(self, key: int) -> np.ndarray:
+        return self.similarities[self.keyframes.index(key)]
+
+
+def local_map(
+    segment: int,
+    keyframes: Sequence[MapKeyframe],
+    patches: Sequence[Patches],
+    similarities: np.ndarray,
+    covariances: np.ndarray,
+    depth_offset: float,
+) -> LocalMap:
+    scales = [scale_of(similarity) for similarity in similarities]
+    placed = Patches.joined(
+        replace(
+            own,
+            keyframe=own.keyframe + place,
+            inverse_depth=own.inverse_depth / scale,
+            sigma=own.sigma / scale,
+        )
+        for place, (own, scale) in enumerate(zip(patches, scales, strict=True))
+    )
+    return LocalMap(
+        segment, [keyframe.id for keyframe in keyframes],
+        similarities, np.array([rigid_part(similarity) for similarity in similarities]),
+        np.array([keyframe.skew for keyframe in keyframes]), covariances,
+        [keyframe.frame.smooth for keyframe in keyframes],
+        placed, keyframes[0].typical_inverse_depth / scales[0], depth_offset,
+    )  # fmt: skip
+
+
+def patches_of(keyframe: MapKeyframe, cells: int) -> Patches:
+    """The keyframe's best feature in each cell of a grid."""
+    frame, features = keyframe.frame, keyframe.features
+    features = features[features.trusted & frame.sees(features.pixels, _MARGIN_PX)]
+    sharp = features.sharp
+    worth = keyframe.strength_at(features.pixels) * np.where(sharp, 1.0, _WITHOUT_DEPTH)
+    best = best_in_each(frame.cells(features.pixels, cells), worth)
+    pixels, inverse_depth, sigma = features.pixels[best], features.inverse_depth[best], features.sigma[best]
+
+    # A landmark without a depth is taken to be about as far as the nearest that have one.
+    typical = keyframe.typical_inverse_depth
+    guessed = ~sharp[best] & (sigma > _VAGUE * typical)
+    inverse_depth[guessed] = sigma[guessed] = typical
+    if keyframe.has_depths and guessed.any():
+        nearest = cKDTree(features.pixels[sharp]).query(pixels[guessed], k=3)[1]
+        inverse_depth[guessed] = np.median(features.inverse_depth[sharp][nearest], axis=1)
+
+    corners = pixels[:, None] + PATCH_STEP_PX * np.array([(0, 0), (1, 0), (0, 1)])
+    rays = unproject(frame.calibration, corners).reshape(-1, 3, 2)
+    patches = Patches(
+        features.landmark[best],
+        np.zeros(len(best), np.int64),
+        pixels,
+        rays,
+        inverse_depth,
+        sigma,
+        sharp[best],
+        worth[best],
+    )
+    return patches[np.isfinite(rays).all(axis=(1, 2))]

@@ -1,0 +1,229 @@
+"""Keeps the front end's map: landmarks that pairs of keyframes share, and the poses that follow from them.
+
+Only relative poses are lasting. The neighbourhood of the camera is laid out from them in the odometry frame,
+and laid out again when the camera comes back by another way, so the map needs no global consistency (Sibley
+et al. 2009).
+"""
+
+from collections import deque
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from wam_ros.core.config import Config
+from wam_ros.core.table import rows_of
+from wam_ros.estimator.tables import Landmarks, Observations
+from wam_ros.estimator.window import SlidingWindow
+from wam_ros.geometry.camera import focal_px
+from wam_ros.geometry.keyframe_graph import KeyframeGraph
+from wam_ros.geometry.reprojection import InverseDepths
+from wam_ros.geometry.rigid import invert, move_covariance
+from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
+from wam_ros.mapping.corners import new_corners
+from wam_ros.mapping.covisibility import view_change
+from wam_ros.mapping.keyframe import Features, MapKeyframe
+from wam_ros.mapping.local_map import LocalMap, Patches, local_map, patches_of
+from wam_ros.mapping.pairs import Pair
+from wam_ros.mapping.store import KeyframeStore
+
+_NEIGHBOURHOOD = 60  # keyframes that are laid out around the camera
+_LOCAL_KEYFRAMES = 10  # the nearest of those, which the tracker gets
+_LOCAL_LINKS = (
+    4  # one that is further by links may have drifted, however near it seems, and needs a loop first
+)
+_CELLS_A_POINT = 2.5  # of the grid that spreads a keyframe's patches, for each point that the tracker follows
+_MIN_DEPTH_SIGMA = (
+    0.005  # as a share of the depth, which shares the poses' errors that its own sigma leaves out
+)
+_OUTLIER_TOLERANCES = 2.0
+_UNIT_PARALLAX_DEG = 3.0  # a baseline this long is known well enough against the scene to set the unit
+_LANDMARK_BITS = 16
+_MOVED = 1e-6
+
+
+class LocalMapper:
+    def __init__(self, config: Config, store: KeyframeStore) -> None:
+        self.config, self._store = config, store
+        self.graph = KeyframeGraph()  # its poses are odom_from_camera
+        self.window = SlidingWindow(1.0, 1.0)  # replaced when a segment begins
+        self.segment, self._has_unit = 0, True
+        self._covariances: dict[int, np.ndarray] = {}
+        self._next_landmark = 0
+        self._patches: WeakKeyDictionary[MapKeyframe, tuple[Features, Patches]] = WeakKeyDictionary()
+
+    def begin_segment(self, keyframe: MapKeyframe, pose: np.ndarray) -> None:
+        self._register(keyframe, pose)
+        self.add_corners(keyframe)
+        self.restart_window(keyframe)
+        self.segment, self._covariances[keyframe.id] = keyframe.id, np.eye(6) * 1e-9
+
+    def restart_window(self, keyframe: MapKeyframe) -> None:
+        self.window = SlidingWindow(focal_px(keyframe.frame.calibration), keyframe.typical_inverse_depth)
+        self.window.add_first_keyframe(keyframe.id, self.graph.poses[keyframe.id])
+        self._has_unit = keyframe.frame.metric
+
+    def add_keyframe(self, keyframe: MapKeyframe, reference: int, reference_from_camera: np.ndarray) -> None:
+        self.lay_out(reference)
+        while len(self.window.keyframes) >= max(self.config.backend.window, 2):
+            self.window.marginalise_oldest()
+        self._register(keyframe, rigid_part(self.graph.poses[reference] @ reference_from_camera))
+        self.window.add_keyframe(keyframe.id, self.graph.poses[keyframe.id])
+        if (known := self._store.in_memory(reference)) is not None:
+            keyframe.expected_inverse_depth = known.typical_inverse_depth / scale_of(
+                self.graph.poses[reference]
+            )
+
+    def name_landmarks(self, pair: Pair, inliers: np.ndarray) -> Pair:
+        """Agreeing matches keep their landmark or become one. The others have none."""
+        landmark = np.where(inliers, pair.rows.landmark, -1)
+        fresh = inliers & (landmark < 0)
+        landmark[fresh] = self._new_landmarks(int(fresh.sum()))
+        return replace(pair, rows=replace(pair.rows, landmark=landmark))
+
+    def observe(self, pair: Pair, depths0: InverseDepths) -> None:
+        """Gives the window the pair's landmarks. `depths0` are first estimates, in keyframe 0."""
+        old, new, window = pair.keyframe0, pair.keyframe1, self.window
+        wanted = (pair.rows.landmark >= 0) & (rows_of(pair.rows.landmark, new.features.landmark) < 0)
+        rows, depths0, unknown = pair.rows[wanted], depths0[wanted], InverseDepths.unknown(int(wanted.sum()))
+        old.features = old.features.extended(Features.of(rows.landmark, rows.points0, unknown, 1))
+        before = old.features[rows_of(rows.landmark, old.features.landmark)]
+        new.features = new.features.extended(
+            Features.of(rows.landmark, rows.points1, unknown, before.views + 1)
+        )
+
+        # A landmark that the window lacks is hosted in keyframe 0. If an earlier window had it, its pixels
+        # are spent, and the depth that they gave is its prior.
+        absent, scale = rows_of(rows.landmark, window.landmarks.id) < 0, scale_of(self.graph.poses[old.id])
+        typical = old.typical_inverse_depth
+        solved = (before.views > 1) & (before.sharp | (before.sigma < 0.3 * typical))
+        guess = np.where(depths0.sigma < typical, depths0.value, typical)
+        mean = np.where(solved, before.inverse_depth, guess) / scale
+        sigma = np.where(solved, before.sigma, np.maximum(guess, typical)) / scale
+        window.add_anchor(old.id, rigid_part(self.graph.poses[old.id]), old.skew)
+        window.add_landmarks(
+            Landmarks(rows.landmark, np.full(len(rows), old.id), rows.rays0, mean, mean, sigma)[absent]
+        )
+        in_old = Observations(
+            rows.landmark, np.full(len(rows), old.id), rows.rays0, 1 / rows.depth0, np.ones(len(rows))
+        )
+        window.observe(in_old[absent & ~solved & np.isfinite(rows.depth0)])
+
+        # A landmark is handed from keyframe to keyframe, and each step from its host adds an error.
+        steps = np.ones(len(rows))
+        seen, counts = np.unique(
+            window.observations.landmark[window.observations.camera != old.id], return_counts=True
+        )
+        steps[~absent] += np.append(counts, 0)[rows_of(rows.landmark[~absent], seen)]
+        window.observe(
+            Observations(rows.landmark, np.full(len(rows), new.id), rows.rays1, 1 / rows.depth1, steps**-0.5)
+        )
+
+    def optimise(self, newest: MapKeyframe, tolerance_px: float) -> None:
+        """Solves the window, and writes its poses and depths into the map."""
+        window, graph = self.window, self.graph
+        outliers = window.optimise(_OUTLIER_TOLERANCES * tolerance_px / focal_px(newest.frame.calibration))
+        for key in window.keyframes:
+            graph.move(key, window.poses[key])
+        for key in window.poses:
+            if (keyframe := self._store.in_memory(key)) is None:
+                continue
+            features, scale = keyframe.features, scale_of(graph.poses[key])
+            depths, keyframe.skew = window.depths_in(key, features.landmark), window.skews[key]
+            sigma = np.maximum(depths.sigma, _MIN_DEPTH_SIGMA * np.abs(depths.value))
+            keyframe.features = replace(
+                features,
+                inverse_depth=np.where(depths.known, depths.value * scale, features.inverse_depth),
+                sigma=np.where(depths.known, sigma * scale, features.sigma),
+                trusted=features.trusted
+                & ~np.isin(features.landmark, outliers.landmark[outliers.camera == key]),
+            )
+        oldest = window.keyframes[0]
+        travel = np.linalg.norm(graph.relative(oldest, newest.id)[:3, 3]) * newest.typical_inverse_depth
+        if not self._has_unit and newest.has_depths and np.degrees(travel) > _UNIT_PARALLAX_DEG:
+            window.hold_scale(oldest, newest.id)
+            self._has_unit = True
+
+    def link(self, first: int, second: int, measurement: Measurement) -> None:
+        """Joins a known keyframe to a newer one. If they were in two maps, the first one's moves."""
+        self.graph.link(first, second, measurement, move_first=True)
+        if second not in self._covariances:
+            self._covariances[second] = self._covariance_through(first, measurement)
+
+    def add_corners(self, keyframe: MapKeyframe) -> None:
+        corners = new_corners(keyframe, self._cells)
+        depths = InverseDepths.from_depth(keyframe.frame.depth_at(corners), 1.0)
+        depths.value[depths.known] -= (
+            self.window.offset if keyframe.id != self.segment and len(keyframe.features) else 0.0
+        )
+        depths.sigma[depths.known] = self._depth_noise(keyframe, depths)
+        keyframe.features = keyframe.features.extended(
+            Features.of(self._new_landmarks(len(corners)), corners, depths, 1)
+        )
+
+    def lay_out(self, centre: int) -> list[int]:
+        """Places the keyframes around `centre` by their relative poses, and returns them."""
+        graph, held = self.graph, self.window.poses
+        # The window's own solution is not disturbed while the camera is in it.
+        placed = dict.fromkeys([centre, *(held if centre in held else ())])
+        queue = deque(placed)
+        while queue and len(placed) < _NEIGHBOURHOOD:
+            key = queue.popleft()
+            for other in (other for other in graph.neighbours[key] if other not in placed):
+                step = graph.between(key, other)
+                pose = graph.poses[key] @ step.first_from_second
+                moved = np.abs(pose - graph.poses[other]).max() > _MOVED
+                if moved and other in self.window.poses:
+                    self.window.clear()
+                if moved or other not in self._covariances:
+                    graph.poses[other], self._covariances[other] = pose, self._covariance_through(key, step)
+                placed[other] = None
+                queue.append(other)
+        return list(placed)
+
+    def snapshot(self, centre: int) -> LocalMap | None:
+        """None if the keyframe has left memory without an image."""
+        if (middle := self._store.get(centre)) is None:
+            return None
+        near = self.graph.within(centre, _LOCAL_LINKS)
+        keys = [key for key in self.lay_out(centre) if key in near]
+        poses = np.array([rigid_part(self.graph.poses[key]) for key in keys])
+        nearness = middle.typical_inverse_depth / scale_of(self.graph.poses[centre])
+        change = view_change(poses, poses[0], middle.frame.calibration, nearness, self.config.keyframe)
+        nearest = [keys[1 + place] for place in np.argsort(change[1:], kind="stable")[: _LOCAL_KEYFRAMES - 1]]
+        found = [keyframe for keyframe in map(self._store.get, nearest) if keyframe is not None]
+        # Poses in metres cannot be had from one camera's landmarks.
+        keyframes = [middle, *(k for k in found if k.frame.metric or not middle.frame.metric)]
+        return local_map(
+            self.segment, keyframes, [self._patches_of(keyframe) for keyframe in keyframes],
+            np.array([self.graph.poses[keyframe.id] for keyframe in keyframes]),
+            np.array([self._covariances[keyframe.id] for keyframe in keyframes]), self.window.offset,
+        )  # fmt: skip
+
+    @property
+    def _cells(self) -> int:
+        return int(_CELLS_A_POINT * self.config.tracker.points)
+
+    def _register(self, keyframe: MapKeyframe, pose: np.ndarray) -> None:
+        self.graph.add(keyframe.id, pose)
+        # Keyframe ids are unique across runs and maps, so numbering from one keeps landmark ids so too.
+        self._next_landmark = max(self._next_landmark, keyframe.id << _LANDMARK_BITS)
+
+    def _new_landmarks(self, count: int) -> np.ndarray:
+        self._next_landmark += count
+        return np.arange(self._next_landmark - count, self._next_landmark, dtype=np.int64)
+
+    def _depth_noise(self, keyframe: MapKeyframe, depths: InverseDepths) -> float:
+        """The window has measured it, except at the start of a segment."""
+        if len(keyframe.features) or not depths.known.any():
+            return self.window.noise.inverse_depth
+        return 0.01 * float(np.median(depths.value[depths.known]))
+
+    def _covariance_through(self, known: int, step: Measurement) -> np.ndarray:
+        relative = rigid_part(step.first_from_second)
+        return move_covariance(invert(relative), self._covariances[known]) + step.covariance[:6, :6]
+
+    def _patches_of(self, keyframe: MapKeyframe) -> Patches:
+        if keyframe not in self._patches or self._patches[keyframe][0] is not keyframe.features:
+            self._patches[keyframe] = keyframe.features, patches_of(keyframe, self._cells)
+        return self._patches[keyframe][1]

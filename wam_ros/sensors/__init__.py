@@ -1,0 +1,1 @@
+"""What cameras give, checked and in the forms that the front end works with."""

@@ -1,0 +1,85 @@
+"""A frame that has passed the checks, in the forms that the front end works with."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from wam_ros.core.calibration import Calibration
+from wam_ros.sensors.depth import DepthSource
+
+_SMALL_PIXELS = 150_000
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedFrame:
+    stamp_ns: int
+    frame_id: str
+    image: np.ndarray  # as received: grey or RGB
+    grey: np.ndarray
+    calibration: Calibration  # a guess, good only for choosing keyframes, unless `calibrated`
+    calibrated: bool
+    depth: DepthSource | None
+    mask: np.ndarray | None = None  # uint8, the image's size, 0 where pixels are ignored
+
+    @property
+    def metric(self) -> bool:
+        return self.depth is not None
+
+    @property
+    def max_error_px(self) -> float:
+        """How far from its prediction a good match may lie. Large images are rarely sharp to the pixel."""
+        return 1.5 * max(1.0, float(np.sqrt(self.grey.size)) / 700)
+
+    @cached_property
+    def small(self) -> np.ndarray:
+        """The grey image, halved until it suits optical flow and corner detection."""
+        grey = self.grey
+        while grey.size > _SMALL_PIXELS and min(grey.shape) >= 128:
+            grey = cv2.resize(grey, (grey.shape[1] // 2, grey.shape[0] // 2), interpolation=cv2.INTER_AREA)
+        return grey
+
+    @cached_property
+    def smooth(self) -> np.ndarray:
+        """The grey image for aligning patches. Interpolating a sharp one would favour some positions."""
+        return cv2.GaussianBlur(self.grey, (3, 3), 0.6)
+
+    @property
+    def is_blank(self) -> bool:
+        """Black, saturated, or only sensor noise. Shrinking averages noise away, and detail survives it."""
+        height, width = (side // 4 for side in self.small.shape)
+        tiny = cv2.resize(
+            self.small[: 4 * height, : 4 * width], (width, height), interpolation=cv2.INTER_AREA
+        )
+        coarse, fine = (np.abs(cv2.Laplacian(image, cv2.CV_16S)).ravel() for image in (tiny, self.small))
+        rank = int(0.98 * len(coarse))
+        return bool(np.partition(coarse, rank)[rank] < 4 + cv2.mean(fine)[0])
+
+    def to_small(self, pixels: np.ndarray) -> np.ndarray:
+        return (pixels + 0.5) * np.divide(self.small.shape, self.grey.shape)[::-1] - 0.5
+
+    def from_small(self, pixels: np.ndarray) -> np.ndarray:
+        return (pixels + 0.5) * np.divide(self.grey.shape, self.small.shape)[::-1] - 0.5
+
+    def cells(self, pixels: np.ndarray, count: float) -> np.ndarray:
+        """Which cell each pixel lies in, of a grid that divides the image into about `count` squares."""
+        cell = (pixels * np.sqrt(count / self.grey.size)).astype(np.int64)
+        return cell[:, 0] + (cell[:, 1] << 20)
+
+    def sees(self, pixels: np.ndarray, margin: float = 0.0) -> np.ndarray:
+        """Which pixels are in the image and not masked."""
+        within = (pixels >= margin) & (pixels <= np.subtract(self.calibration.size, 1 + margin))
+        inside = within[:, 0] & within[:, 1]
+        if self.mask is not None:
+            x, y = np.rint(pixels[inside]).astype(int).T
+            inside[inside] = self.mask[y, x] > 0
+        return inside
+
+    def depth_at(self, pixels: np.ndarray) -> np.ndarray:
+        return self.depth.at(pixels) if self.depth else np.full(len(pixels), np.nan)
+
+
+def guessed_calibration(width: int, height: int) -> Calibration:
+    focal = 0.8 * max(width, height)
+    return Calibration(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)

@@ -1,0 +1,118 @@
+"""The pose of one frame from the landmarks found in it.
+
+A landmark with a sharp depth acts as in PnP, one without gives an epipolar constraint, and everything between
+is weighed by its uncertainty.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wam_ros.core.table import Table
+from wam_ros.estimator.bundle import Bundle, Noise, Solution
+from wam_ros.estimator.shutter import skew_evidence
+from wam_ros.estimator.tables import Cameras, Landmarks, Observations
+from wam_ros.geometry import minimal
+from wam_ros.geometry.camera import homogeneous
+from wam_ros.geometry.rigid import orthonormalised
+from wam_ros.mapping.local_map import LocalMap
+
+_ITERATIONS = 8
+_MIN_SIGMA_PX = 0.05
+_DEPTH_NOISE = 0.01  # as a share of the typical inverse depth
+_TRY_RANSAC_BELOW = 0.7  # the share of landmarks that agree with the pose refined from the prediction
+_BEYOND_ANY_LENS = 9.0
+_GATE_SIGMAS = 3.0  # the 99% quantile of an error's length, in two axes
+_MOST_LENIENCY = 3.0  # blur and a rolling shutter widen the gate, up to this many times a sharp image's
+
+
+@dataclass(frozen=True, eq=False)
+class Sighted(Table):
+    """Landmarks found in a frame, each beside the keyframe's patch that found it."""
+
+    landmark: np.ndarray  # (N,) int64
+    keyframe: np.ndarray  # (N,): its place in the local map
+    keyframe_pixels: np.ndarray  # (N, 2)
+    keyframe_ray: np.ndarray  # (N, 2)
+    inverse_depth: np.ndarray  # (N,), in the keyframe
+    sigma: np.ndarray  # (N,)
+    sharp: np.ndarray  # (N,) bool
+    pixels: np.ndarray  # (N, 2), in the frame
+    ray: np.ndarray  # (N, 2)
+    measured: np.ndarray  # (N,): the frame's own inverse depth, or NaN
+
+
+@dataclass(frozen=True, eq=False)
+class FramePose:
+    pose: np.ndarray
+    covariance: np.ndarray
+    inliers: np.ndarray  # (N,) bool
+    noise: float  # of a ray
+    tolerance: float  # of an inlier's ray
+    typical_inverse_depth: float
+    skew_evidence: np.ndarray
+
+
+def fit_pose(
+    local_map: LocalMap,
+    found: Sighted,
+    expected: np.ndarray,
+    focal_px: float,
+    max_error_px: float,
+    skew_sigma: float,
+) -> FramePose:
+    """Refines the expected pose, or if most landmarks then disagree, one from RANSAC."""
+    count, hosts, max_error = len(found), local_map.poses, max_error_px / focal_px
+    depth = found.inverse_depth
+    bundle = Bundle(
+        Landmarks(found.landmark, found.keyframe, found.keyframe_ray, depth, depth, found.sigma),
+        Observations(np.arange(count), np.full(count, len(hosts)), found.ray, found.measured, np.ones(count)),
+        np.arange(len(hosts) + 1) == len(hosts),
+    )
+    skews = np.vstack([local_map.skews, np.zeros(3)])
+    depth_noise = _DEPTH_NOISE * local_map.typical_inverse_depth
+
+    def tolerance(solution: Solution) -> float:
+        return min(max(_GATE_SIGMAS * solution.noise.ray, max_error), _MOST_LENIENCY * max_error)
+
+    def refined(pose: np.ndarray) -> tuple[Solution, np.ndarray]:
+        solution = bundle.solve(
+            Cameras(np.concatenate([hosts, pose[None]]), skews), Noise(max_error, depth_noise, skew_sigma),
+            _ITERATIONS,
+            least_noise=Noise(_MIN_SIGMA_PX / focal_px, depth_noise / 4), offset=local_map.depth_offset,
+        )  # fmt: skip
+        plausible = np.abs(solution.depths.value - depth) < 2 * _GATE_SIGMAS * found.sigma
+        return solution, (solution.ray_errors < tolerance(solution)) & plausible
+
+    fits = [refined(expected)]
+    own = hosts[found.keyframe]
+    points = (
+        own[:, :3, :3] @ (homogeneous(found.keyframe_ray) / np.maximum(depth, 1e-6)[:, None])[..., None]
+    )[..., 0]
+    points += own[:, :3, 3]
+    if fits[0][1].mean() < _TRY_RANSAC_BELOW:
+        pose = minimal.absolute_pose(points, found.ray, 2 * max_error)
+        fits += [] if pose is None else [refined(pose)]
+    solution, inliers = max(fits, key=lambda fit: fit[1].sum())
+    pose = orthonormalised(solution.cameras.pose[-1])
+    information, correlation = solution.equations.block(0), bundle.correlation(solution)
+    evidence = skew_evidence(solution.cameras.skew[-1], information, skew_sigma, correlation)
+    covariance = np.linalg.inv(information)
+    covariance = (covariance + covariance.T)[:6, :6] / 2 * correlation
+    distances = (points[inliers & found.sharp] - pose[:3, 3]) @ pose[:3, 2]
+    typical = (
+        1 / max(float(np.median(distances)), 1e-6) if len(distances) else local_map.typical_inverse_depth
+    )
+    return FramePose(pose, covariance, inliers, solution.noise.ray, tolerance(solution), typical, evidence)
+
+
+def rays_from(camera_from_host: np.ndarray, rays: np.ndarray, inverse_depth: np.ndarray) -> np.ndarray:
+    """Moves (N, C, 2) rays, at (N,) inverse depths, by (N, 4, 4) poses."""
+    x, y = rays[..., :1], rays[..., 1:]
+    columns = camera_from_host[:, None, :3]
+    points = (
+        x * columns[..., 0]
+        + y * columns[..., 1]
+        + (columns[..., 2] + inverse_depth[:, None, None] * columns[..., 3])
+    )
+    return (points[..., :2] / np.maximum(points[..., 2:], 1e-9)).clip(-_BEYOND_ANY_LENS, _BEYOND_ANY_LENS)

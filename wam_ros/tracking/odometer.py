@@ -1,0 +1,60 @@
+"""Turns poses against a map that keeps improving into one continuous odometry."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wam_ros.core.events import UNKNOWN_VARIANCE, Odometry, Scale
+from wam_ros.geometry.rigid import from_vector, invert, to_vector
+from wam_ros.geometry.similarity import rigid_part
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.tracking.velocity import VelocityFilter
+
+_BLEND_S = 0.15  # the time constant with which a correction enters the odometry
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """Where a frame is."""
+
+    pose: np.ndarray  # odom_from_camera
+    own_covariance: np.ndarray  # against the local map
+    map_covariance: np.ndarray  # of the local map, at the camera
+    scale: Scale
+    keyframe: int
+    keyframe_from_camera: np.ndarray
+    inliers: int
+
+
+class Odometer:
+    def __init__(self) -> None:
+        self.published = np.eye(4)  # the last pose given out, which approaches the best estimate
+        self._best, self._stamp_ns, self._segment = np.eye(4), 0, 0
+        self._velocity = VelocityFilter()
+
+    def begin(self, frame: CheckedFrame, segment: int) -> Odometry:
+        """A segment starts where odometry left off."""
+        self._best, self._stamp_ns, self._segment = self.published, frame.stamp_ns, segment
+        self._velocity = VelocityFilter()
+        return Odometry(
+            frame.stamp_ns, frame.frame_id, self.published, np.eye(6) * 1e-9,
+            np.zeros(6), np.eye(6) * UNKNOWN_VARIANCE,
+            Scale.METRIC if frame.metric else Scale.ROTATION_ONLY, segment, segment, np.eye(4), 0,
+        )  # fmt: skip
+
+    def correct(self, correction: np.ndarray) -> None:
+        """The map has moved under the camera, which is no motion."""
+        self._best = rigid_part(correction @ self._best)
+
+    def advance(self, frame: CheckedFrame, fix: Fix) -> Odometry:
+        seconds = (frame.stamp_ns - self._stamp_ns) / 1e9
+        twist, twist_covariance = self._velocity.update(
+            invert(self._best) @ fix.pose, fix.own_covariance, seconds
+        )
+        lag = to_vector(invert(self._best) @ self.published) * np.exp(-seconds / _BLEND_S)
+        self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
+        return Odometry(
+            frame.stamp_ns, frame.frame_id, self.published, fix.own_covariance + fix.map_covariance,
+            twist, twist_covariance, fix.scale, self._segment,
+            fix.keyframe, fix.keyframe_from_camera, fix.inliers, fix.own_covariance,
+        )  # fmt: skip

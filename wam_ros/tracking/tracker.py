@@ -1,0 +1,195 @@
+"""The pose of every frame against the local map, by aligning its landmarks' patches (Forster et al. 2014)."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from wam_ros.core.config import Config
+from wam_ros.core.events import Scale
+from wam_ros.core.table import rows_of
+from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
+from wam_ros.geometry import minimal
+from wam_ros.geometry.camera import focal_px, project, unproject
+from wam_ros.geometry.rigid import from_vector, invert, to_vector
+from wam_ros.geometry.similarity import rigid_part
+from wam_ros.geometry.with_depth import MIN_DEPTHS
+from wam_ros.mapping.covisibility import view_change
+from wam_ros.mapping.keyframe import best_in_each
+from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
+from wam_ros.matching.polish import align
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.tracking.frame_pose import Sighted, fit_pose, rays_from
+
+_FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
+_MIN_CORRELATION = 0.8
+_MARGIN_PX = 8
+_SOURCES = 4  # the nearest keyframes, whose patches are followed
+_CELLS_A_POINT = 1.5
+_FOLLOWED = 3.0  # a landmark that the last frame found is worth this much more, so that errors change slowly
+_MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those found
+_PARALLAX_PX, _PARALLAX_SIGMAS = 2.5, 8.0  # what a turn must leave unexplained before depths are worth making
+_SKEW_MEMORY = 0.97  # from frame to frame
+_MAX_COAST_S = 0.5  # the last velocity says nothing about a longer gap
+
+
+@dataclass(frozen=True, eq=False)
+class Tracked:
+    pose: np.ndarray  # odom_from_camera
+    covariance: np.ndarray  # against the local map
+    scale: Scale
+    reference: int  # the keyframe whose view is nearest
+    reference_from_camera: np.ndarray  # in that keyframe's units
+    view_change: float  # from that keyframe; at 1, the map lacks this view
+    found: float  # the share of the landmarks looked for that agree on the pose
+    inliers: Sighted
+    sources: list[int]  # the keyframes that the inliers' patches come from, by their places
+    inverse_depth: float  # typical of the view
+    tolerance_px: float
+    skew_evidence: np.ndarray
+
+    @property
+    def needs_depths(self) -> bool:
+        """Whether one camera has gained parallax on landmarks that have no depths yet."""
+        return self.scale == Scale.RELATIVE and self.inliers.sharp.sum() < MIN_DEPTHS
+
+
+class Tracker:
+    """Optical flow from the last frame finds each landmark roughly. Aligning it with a keyframe's patch
+    then fixes it, so that errors do not add up from frame to frame."""
+
+    def __init__(self, config: Config, local_map: LocalMap, frame: CheckedFrame) -> None:
+        """Starts at the keyframe that `local_map` is centred on, which `frame` became."""
+        self.config, self.map = config, local_map
+        self._frame, self._pose, self._velocity = frame, local_map.poses[0], np.zeros(6)  # a second
+        self._last: Tracked | None = None
+        self._inverse_depth = local_map.typical_inverse_depth
+        self._skew_evidence = np.array([FIRST_SKEW_SIGMA**2, 1.0])
+
+    @property
+    def skew_sigma(self) -> float:
+        return skew_sigma(self._skew_evidence)
+
+    def take_map(self, local_map: LocalMap, correction: np.ndarray) -> None:
+        """`correction` takes poses against the last map to poses against this one."""
+        self.map, self._pose = local_map, rigid_part(correction @ self._pose)
+
+    def jump_to(self, frame: CheckedFrame) -> None:
+        """Goes on from the map's central keyframe, which the matcher has bridged to."""
+        self._advance(frame, self.map.poses[0])
+        self._last, self._inverse_depth = None, self.map.typical_inverse_depth
+
+    def accept(self, frame: CheckedFrame, tracked: Tracked) -> None:
+        self._advance(frame, tracked.pose)
+        self._last, self._inverse_depth = tracked, tracked.inverse_depth
+        self._skew_evidence = _SKEW_MEMORY * self._skew_evidence + tracked.skew_evidence
+
+    def track(self, frame: CheckedFrame) -> Tracked | None:
+        """None when too few landmarks agree on a pose. Changes nothing: see `accept`."""
+        seconds = (frame.stamp_ns - self._frame.stamp_ns) / 1e9
+        expected = self._pose @ from_vector(self._velocity * (seconds if seconds < _MAX_COAST_S else 0.0))
+        patches = self._choose(frame, expected)
+        needed = max(self.config.tracker.min_inliers, _MIN_FOUND * len(patches))
+        if len(patches) < needed or len(found := self._find(frame, patches, expected)) < needed:
+            return None
+        focal = focal_px(frame.calibration)
+        fit = fit_pose(self.map, found, expected, focal, frame.max_error_px, self.skew_sigma)
+        inliers = found[fit.inliers]
+        scaled = inliers.sharp.sum() >= MIN_DEPTHS
+        if len(inliers) < max(needed, _MIN_AGREEING * len(found)) or (frame.metric and not scaled):
+            return None
+
+        pose, scale = fit.pose, Scale.METRIC if frame.metric else Scale.RELATIVE
+        if (
+            not scaled
+            and (
+                turned := self._only_turned(inliers, max(_PARALLAX_SIGMAS * fit.noise, _PARALLAX_PX / focal))
+            )
+            is not None
+        ):
+            pose, scale = turned, Scale.ROTATION_ONLY
+        inverse_depth = fit.typical_inverse_depth if scaled else self._inverse_depth
+        change = view_change(self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe)
+        nearest = int(change.argmin())
+        return Tracked(
+            pose, fit.covariance, scale, self.map.keyframes[nearest],
+            rigid_part(np.linalg.solve(self.map.similarities[nearest], pose)), float(change[nearest]),
+            len(inliers) / len(patches), inliers, self.map.keyframes, inverse_depth,
+            fit.tolerance * focal, fit.skew_evidence,
+        )  # fmt: skip
+
+    def shows_nothing_new(self, frame: CheckedFrame) -> bool:
+        """Whether a frame that could not be tracked is the last usable one over again, but for noise."""
+        before, now = (cv2.blur(each.small, (5, 5)) for each in (self._frame, frame))
+        return cv2.norm(before, now, cv2.NORM_INF) < 6
+
+    def _advance(self, frame: CheckedFrame, pose: np.ndarray) -> None:
+        self._velocity = to_vector(invert(self._pose) @ pose) * 1e9 / (frame.stamp_ns - self._frame.stamp_ns)
+        self._frame, self._pose = frame, pose
+
+    def _choose(self, frame: CheckedFrame, pose: np.ndarray) -> Patches:
+        """The nearest keyframes' best landmark in each part of the expected view."""
+        change = view_change(
+            self.map.poses, pose, frame.calibration, self._inverse_depth, self.config.keyframe
+        )
+        patches = self.map.patches
+        patches = patches[change[patches.keyframe] <= np.sort(change)[:_SOURCES][-1]]
+        pixels = self._project(frame, patches, pose)[:, 0]
+        visible = np.flatnonzero(frame.sees(pixels, _MARGIN_PX))
+        worth = patches.worth[visible] / (0.3 + change[patches.keyframe[visible]]) ** 2
+        if self._last:
+            worth[rows_of(patches.landmark[visible], self._last.inliers.landmark) >= 0] *= _FOLLOWED
+        count = self.config.tracker.points
+        best = visible[best_in_each(frame.cells(pixels[visible], _CELLS_A_POINT * count), worth)]
+        best = best[np.sort(np.unique(patches.landmark[best], return_index=True)[1])]
+        return patches[np.sort(best[:count])]
+
+    def _find(self, frame: CheckedFrame, patches: Patches, expected: np.ndarray) -> Sighted:
+        before, corners = (
+            self._project(frame, patches, self._pose)[:, 0],
+            self._project(frame, patches, expected, 3),
+        )
+        flow = corners[:, 0] - before
+        if self._last:
+            rows = rows_of(patches.landmark, self._last.inliers.landmark)
+            before[rows >= 0] = self._last.inliers.pixels[rows[rows >= 0]]
+        start, guess = (frame.to_small(pixels).astype(np.float32) for pixels in (before, before + flow))
+        rough = cv2.calcOpticalFlowPyrLK(
+            self._frame.small, frame.small, start, guess, winSize=(11, 11), maxLevel=3, criteria=_FLOW_STOP,
+            flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        )[0]  # fmt: skip
+        pixels, correlation = frame.from_small(rough), np.zeros(len(patches))
+        affines = (corners[:, 1:] - corners[:, :1]).swapaxes(1, 2) / PATCH_STEP_PX
+        for place in np.unique(patches.keyframe):
+            own = patches.keyframe == place
+            pixels[own], correlation[own] = align(
+                self.map.images[place], frame.smooth, patches.pixels[own], pixels[own], affines[own]
+            )
+        found = (correlation > _MIN_CORRELATION) & frame.sees(pixels, _MARGIN_PX)
+        patches, pixels = patches[found], pixels[found]
+        measured = frame.depth is not None and frame.depth.is_measured
+        sighted = Sighted(
+            patches.landmark, patches.keyframe, patches.pixels, patches.rays[:, 0],
+            patches.inverse_depth, patches.sigma, patches.sharp, pixels, unproject(frame.calibration, pixels),
+            1 / frame.depth_at(pixels) if measured else np.full(len(pixels), np.nan),
+        )  # fmt: skip
+        return sighted[np.isfinite(sighted.ray[:, 0])]
+
+    def _project(
+        self, frame: CheckedFrame, patches: Patches, pose: np.ndarray, corners: int = 1
+    ) -> np.ndarray:
+        """(N, corners, 2) pixels, far outside the image for what is behind the camera."""
+        relative = (invert(pose) @ self.map.poses)[patches.keyframe]
+        rays = rays_from(relative, patches.rays[:, :corners], patches.inverse_depth)
+        return project(frame.calibration, rays).reshape(-1, corners, 2)
+
+    def _only_turned(self, inliers: Sighted, tolerance: float) -> np.ndarray | None:
+        """The pose at a keyframe's own position, if turning there explains the landmarks that it gave."""
+        place = np.bincount(inliers.keyframe).argmax()
+        own = inliers[inliers.keyframe == place]
+        rotation, error = minimal.rotation(own.keyframe_ray, own.ray)
+        if np.quantile(error, 0.8) > tolerance:
+            return None
+        pose = self.map.poses[place].copy()
+        pose[:3, :3] = pose[:3, :3] @ rotation
+        return pose
