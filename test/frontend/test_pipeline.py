@@ -1,12 +1,25 @@
+import threading
 from dataclasses import replace
+from itertools import pairwise
 
 import cv2
 import numpy as np
 import pytest
-from flights import apart, ate, edge_error, frame, frames_from, index_of, lap, run, wam
+from flights import apart, ate, configured, edge_error, frame, frames_from, index_of, lap, run, wam
 from room_recordings import pose, truth
 
-from wam_ros.core.events import Correspondences, Keyframe, Lost, Odometry, RelativePose, Scale
+from wam_ros.core.events import (
+    Correspondences,
+    Keyframe,
+    Kind,
+    LoopVerdict,
+    Lost,
+    Odometry,
+    RelativePose,
+    Revision,
+    Scale,
+)
+from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import invert
 from wam_ros.scenes import World
 
@@ -31,6 +44,69 @@ def test_a_track_has_one_pixel_in_a_keyframe_and_runs_through_several():
             for track, point in zip(event.track_id[tracked], points[tracked], strict=True):
                 assert np.array_equal(pixels.setdefault((track, keyframe), point), point)
     assert np.unique([track for track, _ in pixels], return_counts=True)[1].max() >= 4
+
+
+def test_known_places_make_no_new_keyframes():
+    flown = run(map(frame, range(4 * 60)))
+    first_lap = sum(index_of(keyframe.stamp_ns) < 60 for keyframe in flown.of(Keyframe))
+    (path,) = flown.maps()
+    assert flown.status.keyframes <= 1.2 * first_lap
+    assert len(path) == 240 and ate(path) < 0.01
+
+
+def test_a_way_back_and_on_leaves_one_chain_of_sequential_poses():
+    shown = [*range(10, 22), *range(20, 2, -1)]
+    flown = run([frame(index, at=at) for at, index in enumerate(shown)])
+    ids = [keyframe.id for keyframe in flown.of(Keyframe)]
+    chain = [edge for edge in flown.of(RelativePose) if edge.kind == Kind.SEQUENTIAL]
+    assert [(edge.keyframe0, edge.keyframe1) for edge in chain] == list(pairwise(ids)) and flown.loops
+    assert max(edge_error(edge, lambda at: truth(shown[at]))[0] for edge in flown.of(RelativePose)) < 0.02
+
+
+def test_one_cameras_first_frames_are_estimated_again():
+    poses = [truth(10) @ pose((0, 0.2 * step, 0), (0.008 * step, 0, 0)) for step in range(40)]
+    flown = run(frames_from(poses), "mono")
+    revisions, last = flown.of(Revision), flown.of(Odometry)[-1]
+    unit = 0.008 * 39 / np.linalg.norm(last.odom_from_camera[:3, 3])
+    assert len(revisions) >= 3
+    for revision in revisions:
+        assert revision.keyframe == 1
+        true = 0.008 * index_of(revision.stamp_ns), 0, 0
+        assert np.linalg.norm(unit * revision.keyframe_from_camera[:3, 3] - true) < 0.004
+
+
+def test_a_rejected_loop_is_no_longer_built_on():
+    def keyframes_in_second_lap(believed):
+        with Frontend(configured(), wam()) as frontend:
+            stamps = []
+            for event in (event for index in range(76) for event in frontend.process(frame(index))):
+                if isinstance(event, RelativePose) and event.kind == Kind.LOOP:
+                    frontend.hear(LoopVerdict(event.keyframe0, event.keyframe1, believed))
+                stamps += [event.stamp_ns] if isinstance(event, Keyframe) else []
+        return sum(index_of(stamp_ns) >= 60 for stamp_ns in stamps)
+
+    assert keyframes_in_second_lap(True) <= 1 and keyframes_in_second_lap(False) >= 3
+
+
+def test_frames_are_tracked_while_a_service_waits_for_the_matcher():
+    allowed = threading.Event()
+
+    class Stuck:
+        encode, describe = wam().encode, wam().describe
+
+        def match(self, *encodings):
+            allowed.wait()
+            return wam().match(*encodings)
+
+    first, *rest = frames_from([truth(10) @ pose((0, 0.3 * step, 0)) for step in range(5)])
+    with Frontend(configured(), Stuck(), live=True) as frontend:
+        frontend.process(first)
+        frontend.finish()
+        matching = frontend.match_images(first.image, rest[0].image)
+        events = [event for each in rest for event in frontend.process(each)]
+        assert [type(event) for event in events] == [Odometry] * 4 and not matching.done()
+        allowed.set()
+        assert len(matching.result(60)[0].confidence) > 100
 
 
 def test_the_matcher_bridges_a_jump_that_the_tracker_cannot_follow():

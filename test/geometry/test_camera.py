@@ -5,8 +5,11 @@ from lenses import LENSES, pixels_of
 from wam_ros.core.calibration import Calibration
 from wam_ros.geometry.camera import homogeneous, project, unproject
 
+PRISM = (-0.2, 0.05, 0, 0, 0, 0, 0, 0, 2e-3, -1e-3, 1e-3, 5e-4, 0.01, -0.02)
+EVERY_LENS = {**LENSES, "prism and tilt": Calibration(640, 480, 500, 500, 320, 240, "plumb_bob", PRISM)}
 
-@pytest.mark.parametrize("camera", LENSES.values(), ids=LENSES)
+
+@pytest.mark.parametrize("camera", EVERY_LENS.values(), ids=EVERY_LENS)
 def test_every_pixel_has_the_ray_that_opencv_projects_back_to_it(camera):
     corners = np.array([(0, 0), (639, 0), (0, 479), (639, 479)])
     pixels = np.vstack([corners, np.random.default_rng(0).uniform((0, 0), camera.size, (500, 2))])

@@ -30,6 +30,6 @@ def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Where each wanted id stands among `ids`, or -1."""
     if not len(ids):
         return np.full(len(wanted), -1)
-    order = np.argsort(ids, kind="stable")
-    rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
+    order = ids.argsort(kind="stable")
+    rows = order[np.minimum(ids[order].searchsorted(wanted), len(ids) - 1)]
     return np.where(ids[rows] == wanted, rows, -1)

@@ -14,7 +14,8 @@ from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, offset_shows
 from wam_ros.estimator.equations import DOF
 from wam_ros.estimator.factors import Factor, Prior
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
-from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
+from wam_ros.geometry.camera import homogeneous
+from wam_ros.geometry.reprojection import InverseDepths, reproject
 from wam_ros.geometry.rigid import adjoint, invert, orthonormalised
 
 _ITERATIONS = 8
@@ -115,16 +116,17 @@ class SlidingWindow:
     def depths_in(self, key: int, ids: np.ndarray) -> InverseDepths:
         """Of the given landmarks in a keyframe, as last solved. Unknown for those that the window lacks."""
         depths, rows = InverseDepths.unknown(len(ids)), rows_of(ids, self.landmarks.id[: len(self._sigmas)])
-        hosts = np.where(rows >= 0, self.landmarks.host[rows], -1) if len(self.landmarks) else rows
-        for host in np.unique(hosts[rows >= 0]).tolist():
-            own, relative = hosts == host, invert(self.poses[key]) @ self.poses[host]
-            view = reproject_rays(
-                relative, self.landmarks.ray[rows[own]], self.landmarks.inverse_depth[rows[own]]
-            )
-            depths.value[own] = view.seen[:, 2]
-            depths.sigma[own] = np.where(
-                view.in_front, self._sigmas[rows[own]] * abs(view.by_depth[:, 2]), np.inf
-            )
+        known, keys = rows >= 0, np.array(list(self.poses))
+        landmarks = self.landmarks[rows[known]]
+        relative = (invert(self.poses[key]) @ self._cameras(self.poses).pose)[
+            rows_of(landmarks.host, keys), :3
+        ]
+        rotated = np.einsum("nij,nj->ni", relative[:, :, :3], homogeneous(landmarks.ray))
+        view = reproject(rotated, relative[:, :, 3], landmarks.inverse_depth)
+        depths.value[known] = view.seen[:, 2]
+        depths.sigma[known] = np.where(
+            view.in_front, self._sigmas[rows[known]] * abs(view.by_depth[:, 2]), np.inf
+        )
         return depths
 
     def marginalise_oldest(self) -> None:

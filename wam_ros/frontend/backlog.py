@@ -33,6 +33,7 @@ class Backlog:
         self._keep(_MOST_WHILE_BRIDGING)
 
     def _keep(self, count: int) -> None:
-        while len(self._frames) > count:
-            self._frames.popleft()
-            self.dropped += 1
+        """Thins the frames out evenly, since one long gap could be more than the matcher can bridge."""
+        while (before := len(self._frames)) > count:
+            self._frames = deque(list(self._frames)[(before - 1) % 2 :: 2])
+            self.dropped += before - len(self._frames)

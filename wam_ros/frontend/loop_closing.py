@@ -58,13 +58,18 @@ class LoopCloser:
         if not known_place and not config.map.localise_only:
             self.detector.places.add(keyframe.id, descriptors)
 
-    def hear(self, verdict: LoopVerdict) -> None:
+    def hear(self, verdict: LoopVerdict) -> list[Result]:
+        """Gives the tracker another map if the change concerns the one that it has."""
         ends, graph = (verdict.keyframe0, verdict.keyframe1), self._map.graph
         if verdict.accepted and ends in self._unused:
             self._map.link(*ends, self._unused.pop(ends))
         elif not verdict.accepted and ends in graph.measurements:
             self._set_aside(ends, graph.measurements[ends])
             graph.unlink(*ends)
+        else:
+            return []
+        snapshot = self._map.snapshot(ends[1]) if ends[1] in self._map.in_snapshot else None
+        return [snapshot] if snapshot else []
 
     def _covisible(self, keyframe: MapKeyframe) -> set[int]:
         graph, features = self._map.graph, keyframe.features

@@ -38,7 +38,7 @@ class Mapper:
     def run(self, job: Job, hurried: Callable[[], bool]) -> Iterator[list[Result]]:
         """Yields once for each step. A keyframe's first step answers it, since odometry may be waiting."""
         if isinstance(job, LoopVerdict):
-            self._loops.hear(job)
+            yield self._loops.hear(job)
         elif isinstance(job, Recentre):
             yield [snapshot] if (snapshot := self._map.snapshot(job.keyframe)) else []
         elif notice := self._lacks_depth(job):

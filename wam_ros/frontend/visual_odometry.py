@@ -78,6 +78,9 @@ class VisualOdometry:
         tracker = self._tracker
         if tracker is None or local_map.segment != tracker.map.segment:
             return
+        self._centre = local_map.keyframes[0]
+        if self._reference not in local_map.keyframes:
+            self._reference = self._centre
         for key in (self._reference, *local_map.keyframes):
             if key in local_map.keyframes and key in tracker.map.keyframes:
                 self._correct(

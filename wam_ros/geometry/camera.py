@@ -7,9 +7,11 @@ import cv2
 import numpy as np
 
 from wam_ros.core.calibration import Calibration
+from wam_ros.core.native import call
 
 _MAX_RAY = np.tan(np.radians(80.0))
-_NEWTON_STEPS = 12
+_MAX_ERROR_PX = 0.05
+_PRISM_STEPS = 8
 
 
 def project(calibration: Calibration, rays: np.ndarray) -> np.ndarray:
@@ -25,9 +27,8 @@ def unproject(calibration: Calibration, pixels: np.ndarray) -> np.ndarray:
     if not len(pixels) or is_pinhole(calibration):
         return target
     with np.errstate(all="ignore"):
-        rays = _undistort(calibration, target)
-        error_px = np.abs(_distort(calibration, rays) - target).max(axis=1) * calibration.fx
-        rays[~(error_px < 0.05) | (np.linalg.norm(rays, axis=1) > _MAX_RAY)] = np.nan
+        rays = _undistort(calibration, target, _MAX_ERROR_PX / calibration.fx)
+        rays[np.einsum("ni,ni->n", rays, rays) > _MAX_RAY**2] = np.nan
     return rays
 
 
@@ -56,30 +57,32 @@ def _distort(calibration: Calibration, rays: np.ndarray) -> np.ndarray:
         return rays
     if calibration.model == "equidistant":
         return cv2.fisheye.distortPoints(rays[None], np.eye(3), _coefficients(calibration, 4)).reshape(-1, 2)
-    k1, k2, p1, p2, k3, k4, k5, k6, *prism_and_tilt = coefficients = _coefficients(calibration, 14)
-    if any(prism_and_tilt):
+    coefficients = _coefficients(calibration, 14)
+    if _has_prism_or_tilt(calibration):
         zero = np.zeros(3)
         return cv2.projectPoints(homogeneous(rays), zero, zero, np.eye(3), coefficients)[0].reshape(-1, 2)
-    # cv2.projectPoints always computes Jacobians too, which costs twenty times this.
-    x, y = rays.T
-    r2 = x * x + y * y
-    gain = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
-    dx, dy = 2 * p1 * x * y + p2 * (r2 + 2 * x * x), p1 * (r2 + 2 * y * y) + 2 * p2 * x * y
-    return np.stack([x * gain + dx, y * gain + dy], axis=1)
+    # cv2.projectPoints always computes Jacobians too, which costs many times this.
+    distorted = np.empty((len(rays), 2))
+    call("distort", coefficients, np.ascontiguousarray(rays), distorted, len(rays))
+    return distorted
 
 
-def _undistort(calibration: Calibration, target: np.ndarray) -> np.ndarray:
+def _has_prism_or_tilt(calibration: Calibration) -> bool:
+    return any(calibration.distortion[8:])
+
+
+def _undistort(calibration: Calibration, target: np.ndarray, tolerance: float) -> np.ndarray:
     if calibration.model == "equidistant":
-        return cv2.fisheye.undistortPoints(target[None], np.eye(3), _coefficients(calibration, 4))[0]
-    # OpenCV's five fixed-point steps leave pixels of error in the corners of a wide lens.
-    rays = cv2.undistortPoints(target[:, None], np.eye(3), _coefficients(calibration, 14)).reshape(-1, 2)
-    step = 1e-6
-    for _ in range(_NEWTON_STEPS):
-        here = _distort(calibration, rays)
-        ex, ey = (target - here).T
-        if not (np.hypot(ex, ey) > 1e-7).any():
-            break
-        a, c = ((_distort(calibration, rays + np.array([step, 0.0])) - here) / step).T
-        b, d = ((_distort(calibration, rays + np.array([0.0, step])) - here) / step).T
-        rays = rays + np.stack([d * ex - b * ey, a * ey - c * ex], axis=1) / (a * d - b * c)[:, None]
+        rays = cv2.fisheye.undistortPoints(target[None], np.eye(3), _coefficients(calibration, 4))[0]
+    else:
+        # OpenCV's five fixed-point steps leave pixels of error in the corners of a wide lens.
+        rays, coefficients = np.empty((len(target), 2)), _coefficients(calibration, 8)
+        call("undistort", coefficients, np.ascontiguousarray(target), rays, len(rays), tolerance)
+        if not _has_prism_or_tilt(calibration):
+            return rays
+        aim = np.array(target, order="C")
+        for _ in range(_PRISM_STEPS):  # these terms are small, so aiming off by their effect converges
+            aim += target - _distort(calibration, rays)
+            call("undistort", coefficients, aim, rays, len(rays), tolerance)
+    rays[~(np.abs(_distort(calibration, rays) - target).max(axis=1) < tolerance)] = np.nan
     return rays

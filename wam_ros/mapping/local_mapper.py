@@ -49,6 +49,7 @@ class LocalMapper:
         self.window = SlidingWindow(1.0, 1.0)  # replaced when a segment begins
         self.segment, self._has_unit = 0, True
         self._covariances: dict[int, np.ndarray] = {}
+        self.in_snapshot: set[int] = set()  # the keyframes of the latest one
         self._next_landmark = 0
         self._patches: WeakKeyDictionary[MapKeyframe, tuple[Features, Patches]] = WeakKeyDictionary()
 
@@ -194,6 +195,7 @@ class LocalMapper:
         found = [keyframe for keyframe in map(self._store.get, nearest) if keyframe is not None]
         # Poses in metres cannot be had from one camera's landmarks.
         keyframes = [middle, *(k for k in found if k.frame.metric or not middle.frame.metric)]
+        self.in_snapshot = {keyframe.id for keyframe in keyframes}
         return local_map(
             self.segment, keyframes, [self._patches_of(keyframe) for keyframe in keyframes],
             np.array([self.graph.poses[keyframe.id] for keyframe in keyframes]),

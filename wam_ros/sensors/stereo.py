@@ -13,7 +13,9 @@ from wam_ros.sensors.depth import within
 from wam_ros.sensors.disparity import refine_disparity
 
 _COARSE_PIXELS = 130_000  # semi-global matching runs on at most this many
-_NEAREST_SHARE = 0.15  # the largest disparity, as a share of the width
+_USUAL_SHARE, _NEAREST_SHARE = 0.15, 0.45  # the largest disparity of each search, as a share of the width
+_NEAR_SHRINK = 3
+_SPECKLE_PIXELS = 200  # a smaller island of one disparity is a chance match
 
 
 class StereoRig:
@@ -68,7 +70,7 @@ class StereoDepth:
 
     @property
     def nbytes(self) -> int:
-        return 3 * self._raw[0].nbytes + 4 * _COARSE_PIXELS
+        return 11 * self._raw[0].nbytes + 4 * _COARSE_PIXELS
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
         if not len(pixels):
@@ -90,11 +92,25 @@ class StereoDepth:
         return self._rig.rectify(*self._raw)
 
     @cached_property
+    def _smooth(self) -> tuple[np.ndarray, np.ndarray]:
+        left, right = (cv2.GaussianBlur(image.astype(np.float32), (3, 3), 0.6) for image in self._pair)
+        return left, right
+
+    @cached_property
     def _coarse(self) -> np.ndarray:
         """Disparity in full-size pixels, at reduced resolution; NaN where unknown."""
+        usual = self._search(self._shrink, _USUAL_SHARE)
+        # A surface beyond a search's range is matched with something else, and seems further than it is.
+        # So a smaller search with a longer range overrules this one wherever it finds such a surface.
+        near = self._search(_NEAR_SHRINK * self._shrink, _NEAREST_SHARE)
+        near = cv2.resize(near, usual.shape[::-1], interpolation=cv2.INTER_NEAREST)
+        return np.where(near > _USUAL_SHARE * self._pair[0].shape[1], near, usual)
+
+    def _search(self, shrink: float, share: float) -> np.ndarray:
+        """Semi-global matching (Hirschmüller 2008), up to a disparity of this share of the width."""
         height, width = self._pair[0].shape
-        size = round(width / self._shrink), round(height / self._shrink)
-        count = 16 * int(np.ceil(_NEAREST_SHARE * size[0] / 16))
+        size = round(width / shrink), round(height / shrink)
+        count = 16 * int(np.ceil(share * size[0] / 16))
         # The matcher skips the first `count` columns, so it is given that many spare ones.
         left, right = (
             cv2.copyMakeBorder(
@@ -103,7 +119,7 @@ class StereoDepth:
             for image in self._pair
         )
         matcher = cv2.StereoSGBM.create(
-            0, count, 5, 200, 800, 1, 31, 10, 40, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY
+            0, count, 5, 200, 800, 1, 31, 10, _SPECKLE_PIXELS, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY
         )
         sixteenths = matcher.compute(left, right)[:, count:]
         return np.where(sixteenths > 0, sixteenths * (width / size[0] / 16), np.nan).astype(np.float32)
@@ -114,8 +130,7 @@ class StereoDepth:
         return cv2.remap(self._coarse, where, None, cv2.INTER_NEAREST, borderValue=np.nan)  # type: ignore[call-overload]
 
     def _refine(self, pixels: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-        left, right = (cv2.GaussianBlur(image.astype(np.float32), (3, 3), 0.6) for image in self._pair)
-        fine = refine_disparity(left, right, pixels, coarse)
+        fine = refine_disparity(*self._smooth, pixels, coarse)
         return np.where(
             (np.abs(fine - coarse) < 1.5 * self._shrink) & (pixels[:, 0] - fine > 4), fine, np.nan
         )

@@ -1,5 +1,6 @@
 """Turns poses against a map that keeps improving into one continuous odometry."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,9 @@ from wam_ros.geometry.similarity import rigid_part
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.velocity import VelocityFilter
 
+# An error of the focal length or the depth's scale is the same at every step, so it does not average out, and
+# no residual shows it. This is what an ordinary calibration leaves, as a share of the way from the start.
+_CALIBRATION_ERROR = 0.01
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
 
 
@@ -30,12 +34,12 @@ class Odometer:
     def __init__(self) -> None:
         self.published = np.eye(4)  # the last pose given out, which approaches the best estimate
         self._best, self._stamp_ns, self._segment = np.eye(4), 0, 0
-        self._velocity = VelocityFilter()
+        self._velocity, self._start = VelocityFilter(), np.zeros(3)
 
     def begin(self, frame: CheckedFrame, segment: int) -> Odometry:
         """A segment starts where odometry left off."""
         self._best, self._stamp_ns, self._segment = self.published, frame.stamp_ns, segment
-        self._velocity = VelocityFilter()
+        self._velocity, self._start = VelocityFilter(), self.published[:3, 3]
         return Odometry(
             frame.stamp_ns, frame.frame_id, self.published, np.eye(6) * 1e-9,
             np.zeros(6), np.eye(6) * UNKNOWN_VARIANCE,
@@ -53,8 +57,10 @@ class Odometer:
         )
         lag = to_vector(invert(self._best) @ self.published) * np.exp(-seconds / _BLEND_S)
         self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
+        covariance = fix.own_covariance + fix.map_covariance
+        covariance[3:, 3:] += np.eye(3) * (_CALIBRATION_ERROR * math.dist(fix.pose[:3, 3], self._start)) ** 2
         return Odometry(
-            frame.stamp_ns, frame.frame_id, self.published, fix.own_covariance + fix.map_covariance,
+            frame.stamp_ns, frame.frame_id, self.published, covariance,
             twist, twist_covariance, fix.scale, self._segment,
             fix.keyframe, fix.keyframe_from_camera, fix.inliers, fix.own_covariance,
         )  # fmt: skip

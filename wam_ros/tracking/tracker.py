@@ -154,8 +154,11 @@ class Tracker:
             rows = rows_of(patches.landmark, self._last.inliers.landmark)
             before[rows >= 0] = self._last.inliers.pixels[rows[rows >= 0]]
         start, guess = (frame.to_small(pixels).astype(np.float32) for pixels in (before, before + flow))
+        # Optical flow takes brightness as constant, and exposure is not.
+        gain = cv2.mean(frame.small)[0] / max(cv2.mean(self._frame.small)[0], 1.0)
+        last = cv2.convertScaleAbs(self._frame.small, alpha=gain)
         rough = cv2.calcOpticalFlowPyrLK(
-            self._frame.small, frame.small, start, guess, winSize=(11, 11), maxLevel=3, criteria=_FLOW_STOP,
+            last, frame.small, start, guess, winSize=(11, 11), maxLevel=3, criteria=_FLOW_STOP,
             flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
         )[0]  # fmt: skip
         pixels, correlation = frame.from_small(rough), np.zeros(len(patches))

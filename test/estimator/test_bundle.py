@@ -1,0 +1,92 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from bundles import DEPTH_NOISE, FOCAL, NOISE_PX, problem
+from room_recordings import pose
+
+from wam_ros.estimator.bundle import Bundle, Noise, offset_shows
+from wam_ros.estimator.equations import DOF
+from wam_ros.estimator.factors import Between, Prior
+from wam_ros.estimator.tables import Cameras
+from wam_ros.geometry.rigid import from_vector
+
+
+def solved(case, *, metric=True, factors=()):
+    seen = case.observations
+    seen = seen if metric else replace(seen, inverse_depth=np.full(len(seen), np.nan))
+    bundle = Bundle(case.landmarks, seen, np.arange(len(case.rough)) > 0, [Prior.on_offset(0.01), *factors])
+    return bundle.solve(
+        Cameras.unskewed(case.rough), Noise(1 / FOCAL, 0.01), 20,
+        least_noise=Noise(1e-5, 1e-5), free_offset=offset_shows(seen.inverse_depth),
+    )  # fmt: skip
+
+
+def positions(solution):
+    return solution.cameras.pose[:, :3, 3]
+
+
+@pytest.mark.parametrize(("cameras", "limit_m"), [(6, 0.002), (50, 0.01)])  # dense, and sparse
+def test_recovers_metric_poses_and_the_noise(cameras, limit_m):
+    case = problem(cameras)
+    solution = solved(case)
+    assert np.abs(positions(solution) - case.true[:, :3, 3]).max() < limit_m
+    assert solution.noise.ray * FOCAL == pytest.approx(NOISE_PX, rel=0.35)
+    assert solution.noise.inverse_depth == pytest.approx(DEPTH_NOISE, rel=0.35)
+
+
+def test_recovers_one_cameras_poses_up_to_scale():
+    case = problem(6)
+    found = positions(solved(case, metric=False))
+    assert np.abs(found * case.true[-1, 0, 3] / found[-1, 0] - case.true[:, :3, 3]).max() < 0.004
+
+
+def test_a_disparity_offset_does_not_change_the_scale():
+    case = problem(12, depths=(2, 60), offset=-0.01)  # 4% at the median depth
+    assert positions(solved(case))[-1, 0] == pytest.approx(case.true[-1, 0, 3], rel=0.003)
+
+
+def test_a_scene_of_one_depth_keeps_its_measured_scale():
+    case = problem(12, depths=(3, 3.01))
+    assert positions(solved(case))[-1, 0] == pytest.approx(case.true[-1, 0, 3], rel=0.002)
+
+
+def test_a_rolling_shutter_is_found_and_a_global_one_is_not():
+    skews = np.random.default_rng(0).normal(0, 0.008, (8, 3)) * (np.arange(8) > 0)[:, None]
+    case = problem(8, skews=skews)
+    solution = solved(case)
+    assert np.abs(solution.cameras.skew - skews).max() < 0.002
+    assert np.abs(positions(solution) - case.true[:, :3, 3]).max() < 0.003
+    assert np.abs(solved(problem(8)).cameras.skew).max() < 2e-4
+
+
+def test_a_link_holds_a_camera_without_tracks_and_a_wrong_one_gives_way():
+    case, extra, information = problem(6), pose((0, 10, 0), (0.3, 0, 0)), 1e4 * np.eye(6)
+    links = [
+        Between(np.array([5, 6]), extra, information),
+        Between(np.array([0, 4]), pose((20, 0, 0), (0, 3, 0)), 100 * information),
+    ]
+    found = positions(
+        solved(replace(case, rough=np.array([*case.rough, case.rough[5] @ extra])), factors=links)
+    )
+    assert np.abs(found - np.array([*case.true, case.true[5] @ extra])[:, :3, 3]).max() < 0.003
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kernels_gradient_and_hessian_are_its_costs_derivatives(seed):
+    case, noise = problem(4, wrong=0, each=20, seed=seed), Noise(20 / FOCAL, 0.1, 0.01)
+    bundle = Bundle(case.landmarks, case.observations, np.ones(4, bool))
+    start = bundle.linearise(
+        Cameras.unskewed(case.true), 0.0, noise, case.landmarks.inverse_depth
+    ).depths.value
+
+    def at(change):
+        motions = change[:-1].reshape(-1, DOF)
+        cameras = Cameras(case.true @ [from_vector(motion) for motion in motions], motions[:, 6:])
+        return bundle.linearise(cameras, change[-1], noise, start).equations
+
+    steps, here = 1e-6 * np.eye(4 * DOF + 1), at(np.zeros(4 * DOF + 1))
+    slopes = [(at(step).cost - at(-step).cost)[0] / 4e-6 for step in steps]
+    curvatures = [(at(step).gradient - at(-step).gradient) / 2e-6 for step in steps]
+    np.testing.assert_allclose(here.gradient, slopes, atol=1e-3 * np.abs(slopes).max())
+    np.testing.assert_allclose(here.dense(), curvatures, atol=2e-3 * np.abs(curvatures).max())

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from flights import apart, wam
+from local_maps import checked
+from room_recordings import pose, truth
+
+from wam_ros.core.config import LoopConfig
+from wam_ros.geometry.keyframe_graph import KeyframeGraph
+from wam_ros.geometry.rigid import invert
+from wam_ros.loops.detector import LoopDetector, verify_loop
+from wam_ros.mapping.keyframe import MapKeyframe
+from wam_ros.mapping.pairs import make_pair
+from wam_ros.scenes import World
+
+PLACES = range(0, 60, 6)
+AGAIN = truth(24) @ pose((3, 8, 0), (0.2, 0, 0.1))
+
+
+def keyframe(key, where, scene=None):
+    (frame,) = checked([where], scene)
+    return MapKeyframe(key, frame, encoding=wam().encode(frame.image))
+
+
+def verified(old, new):
+    return verify_loop(make_pair(old, new, wam().match(old.encoding, new.encoding)), 50)
+
+
+@pytest.fixture(scope="module")
+def mapped():
+    return {index: keyframe(index, truth(index)) for index in PLACES}
+
+
+def test_a_lost_camera_is_offered_the_place_that_it_sees(mapped):
+    graph, new = KeyframeGraph(), keyframe(99, AGAIN)
+    detector = LoopDetector(graph, 1 << 24)
+    for key, old in mapped.items():
+        graph.add(key, np.eye(4))
+        detector.places.add(key, old.encoding.descriptors)
+    graph.add(99, np.eye(4))
+    assert 24 in detector.candidates(new, new.encoding.descriptors, set(), LoopConfig(), None)[:2]
+    assert 24 not in detector.candidates(new, new.encoding.descriptors, {24}, LoopConfig(), None)
+
+
+def test_the_same_place_gives_its_pose(mapped):
+    loop = verified(mapped[24], keyframe(99, AGAIN))
+    metres, degrees = apart(invert(truth(24)) @ AGAIN, loop.estimate.camera0_from_camera1)
+    assert metres < 0.01 and degrees < 0.2
+
+
+def test_another_room_gives_no_loop(mapped):
+    new = keyframe(99, AGAIN, World.room(5))
+    assert not any(verified(old, new) for old in mapped.values())

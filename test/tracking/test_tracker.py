@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+import numpy as np
+from flights import apart, configured
+from local_maps import checked, map_of
+from room_recordings import pose, truth
+
+from wam_ros.core.events import Scale
+from wam_ros.tracking.tracker import Tracker
+
+
+def follow(motions, mode="rgbd", change=lambda frame: frame):
+    first, *frames = checked([truth(10) @ motion for motion in [np.eye(4), *motions]], None, mode, change)
+    tracker, results = Tracker(configured(mode), map_of(first, mode), first), []
+    for frame in frames:
+        results.append(tracker.track(frame))
+        if results[-1]:
+            tracker.accept(frame, results[-1])
+    return results
+
+
+def test_going_out_and_back_leaves_no_drift():
+    motions = [
+        pose((0.5 * step, step, 0), (0.02 * step, 0, 0.01 * step))
+        for step in [*range(1, 8), *range(6, -1, -1)]
+    ]
+    results = follow(motions)
+    assert (
+        max(apart(motion, tracked.pose)[0] for motion, tracked in zip(motions, results, strict=True)) < 0.005
+    )
+    assert apart(np.eye(4), results[-1].pose)[0] < 2e-4
+    assert results[0].view_change < results[6].view_change > results[-1].view_change
+
+
+def test_another_place_is_not_tracked():
+    assert follow([pose((0, 120, 0))]) == [None]
+
+
+def test_a_change_of_exposure_is_followed():
+    def darkening(frame):
+        return replace(frame, image=frame.image // 2) if frame.stamp_ns % 400_000_000 else frame
+
+    (tracked,) = follow([motion := pose((0, 1, 0), (0.02, 0, 0))], change=darkening)
+    assert apart(motion, tracked.pose)[0] < 0.005
+
+
+def test_one_camera_claims_no_travel_until_it_has_parallax():
+    turned, moved = follow([pose((0, 2, 0)), pose((0, 2, 0), (0.15, 0.05, 0))], "mono")
+    assert turned.scale == Scale.ROTATION_ONLY and not turned.pose[:3, 3].any() and not turned.needs_depths
+    assert apart(pose((0, 2, 0)), turned.pose)[1] < 0.02
+    assert moved.needs_depths
