@@ -35,7 +35,7 @@ def test_frames_wait_for_the_first_camera_info_and_then_use_the_latest():
     target.check()
     assert feed(target, image=image(0)) == []
     first, second = feed(target, camera_info=MESSAGES.info(5), image=image(1))
-    (third,) = feed(target, camera_info=MESSAGES.info(k=K * [[2], [2], [1]]), image=image(2))
+    (third,) = feed(target, camera_info=MESSAGES.info(k=K * [2, 2, 1]), image=image(2))
     assert [frame.calibration.fx for frame in (first, second, third)] == [250, 250, 500]
 
 
@@ -177,3 +177,24 @@ def test_depth_from_another_camera_is_registered():
     )
     found = cv2.resize(frame.depth_m, room.SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
     assert np.mean(np.abs(found / room.view(0).depth_m - 1) < 0.01) > 0.93
+
+
+def test_a_vertical_rectified_pair_keeps_its_axis():
+    mount = room.pose(translation=(0, 0.05, 0))
+    config = Config(mode="stereo").with_values({"input.rectified": True})
+    (frame,) = stereo(FrameAssembler(config, lookup=lambda *_: mount), MESSAGES.info(), MESSAGES.info())
+    np.testing.assert_allclose(frame.left_from_right, mount)
+
+
+@pytest.mark.parametrize(
+    ("info", "words"),
+    [
+        (dict(k=K / [[2], [2], [1]]), "principal point (79, 60.5) is far from the centre of 320x240"),
+        (dict(k=[[4.2, 0, 160], [0, 4.2, 120], [0, 0, 1]]), "focal length of 4.2 is implausible"),
+        (dict(k=K * [1, 2, 1]), "fy=504 differ"),
+        (dict(k=K * [[2], [2], [1]], size=(640, 480), roi=(0, 0, 320, 240)), ""),
+    ],
+)
+def test_an_implausible_calibration_is_said_and_used(info, words):
+    *notices, frame = feed(assembler(), camera_info=MESSAGES.info(**info), image=image(0))
+    assert frame.calibration and [words in notice.message for notice in notices] == [True] * bool(words)

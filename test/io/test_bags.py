@@ -1,8 +1,14 @@
+import gc
+import struct
+from fractions import Fraction
+
+import av
 import numpy as np
 import pytest
 import room_recordings as room
-from bag_builder import FRAME, MESSAGES, ros1_messages
+from bag_builder import FRAME, MESSAGES, Messages, ros1_messages
 from room_recordings import stamp
+from rosbags.typesys import get_types_from_msg
 from shared_data import DATA, needs_data
 
 from wam_ros.core.errors import WamError
@@ -55,9 +61,10 @@ def test_every_storage(tmp_path, storage, compression):
     assert (source.mode, source.frame_count, whole_frames(source), said(source)) == ("rgbd", 3, 3, "")
 
 
+@pytest.mark.parametrize("compression", [None, "FILE", "MESSAGE"])
 @pytest.mark.parametrize("storage", ["sqlite3", "mcap"])
-def test_without_metadata(tmp_path, storage):
-    bag = write(tmp_path, storage, 2)
+def test_without_metadata(tmp_path, storage, compression):
+    bag = write(tmp_path, storage, 2, compression)
     (bag / "metadata.yaml").unlink()
     assert whole_frames(open_source(bag)) == whole_frames(open_source(next(bag.iterdir()))) == 2
     assert "metadata.yaml is missing" in said(open_source(bag))
@@ -131,6 +138,107 @@ def test_stereo_pairs_are_found_by_name(tmp_path, left, right):
     images = {f"{left}/image_raw": (GREY, "l"), f"{right}/image_raw": (GREY, "r")}
     source = open_source(bag_of(tmp_path, images, [f"{left}/camera_info", f"{right}/camera_info"]))
     assert (source.mode, source.topics["right/camera_info"]) == ("stereo", f"{right}/camera_info")
+
+
+def test_a_rig_on_the_left_is_paired_with_its_own_right_eye(tmp_path):
+    eyes = [f"/{rig}_camera/{eye}" for rig in ("left", "right") for eye in ("left", "right")]
+    bag = bag_of(tmp_path, {f"{eye}/image_raw": (GREY, eye) for eye in eyes})
+    source = open_source(bag, options=SourceOptions(topics={"image": "/left_camera/left/image_raw"}))
+    assert source.topics["right/image"] == "/left_camera/right/image_raw"
+
+
+def test_a_stereo_pair_is_found_by_its_calibration(tmp_path):
+    records = [(f"/{name}/image_raw", MESSAGES.image(1, GREY, frame=name)) for name in "ab"]
+    records += [("/a/camera_info", MESSAGES.info(tx=-30)), ("/b/camera_info", MESSAGES.info())]
+    topics = open_source(MESSAGES.write(tmp_path / "bag", records)).topics
+    assert (topics["image"], topics["right/image"]) == ("/b/image_raw", "/a/image_raw")
+
+
+@pytest.mark.parametrize(("frame", "mode"), [("rgb", "rgbd"), ("other", "mono")])
+def test_depth_under_a_cameras_name_is_used_or_mentioned(tmp_path, frame, mode):
+    bag = bag_of(tmp_path, {"/rgb/image_raw": (GREY, "rgb"), "/tof/image_raw": (DEPTH, frame)})
+    source = open_source(bag, options=SourceOptions(topics={"image": "/rgb/image_raw"}))
+    assert source.mode == mode and ("--depth-topic" in said(source)) == (mode == "mono")
+
+
+def test_frames_outlive_their_source(tmp_path):
+    frames = open_source(write(tmp_path, "sqlite3", 3)).frames()
+    gc.collect()
+    assert len(list(frames)) == 3
+
+
+@pytest.mark.parametrize(("parent", "is_mount"), [("base_link", True), ("odom", False)])
+def test_a_mount_on_tf_counts_only_below_the_base(tmp_path, parent, is_mount):
+    mount = room.pose((0, 20, 0), (0.1, 0, 0.5))
+    links = [MESSAGES.tf("odom", "base_link", room.truth(3)), MESSAGES.tf(parent, FRAME, mount)]
+    bag = MESSAGES.write(tmp_path / "bag", [("/tf", link) for link in links] + MESSAGES.rgbd(1))
+    found = open_source(bag).transforms.lookup("base_link", FRAME)
+    assert np.allclose(found, mount) if is_mount else found is None
+
+
+@pytest.mark.parametrize("unit_m", [0.001, 0.0002])
+def test_a_realsense_viewer_bag_has_its_depth_aligned(tmp_path, monkeypatch, unit_m):
+    messages, colour_from_depth = Messages(ros1=True), room.pose((0, 1, 0), (0.06, 0, 0))
+    depth_m = room.world().render(room.truth(0) @ colour_from_depth, room.INTRINSICS, room.SIZE).depth_m
+    streams = {
+        "sensor_0/Depth_0": (room.millimetres(depth_m, 1 / unit_m), "mono16", np.eye(4)),
+        "sensor_1/Color_0": (room.view(0).image, "rgb8", colour_from_depth),
+    }
+    records = [
+        (f"/device_0/{stream}/{name}", message)
+        for stream, (pixels, encoding, stream_from_depth) in streams.items()
+        for name, message in {
+            "info/camera_info": messages.info(0, "", model="Inverse Brown Conrady", p=np.zeros(12)),
+            "tf/0": messages.tf("", "", stream_from_depth).transforms[0].transform,
+            "image/data": messages.image(stamp(0), pixels, encoding, "1"),
+        }.items()
+    ]
+    plain = type(messages.store).serialize_ros1
+
+    def with_unit(store, message, kind):
+        return bytes(plain(store, message, kind)) + struct.pack("<f", unit_m) * kind.endswith("/Image")
+
+    monkeypatch.setattr(type(messages.store), "serialize_ros1", with_unit)
+    (frame,) = open_source(messages.write(tmp_path / "viewer.bag", records)).frames()
+    error = np.abs(frame.depth_m / room.view(0).depth_m - 1)[frame.depth_m > 0]
+    assert error.size > 0.8 * depth_m.size and np.nanpercentile(error, 90) < 0.005
+
+
+@pytest.mark.parametrize("carrier", ["sensor_msgs", "foxglove_msgs", "ffmpeg_image_transport_msgs"])
+def test_h264_gives_each_picture_its_own_stamp(tmp_path, carrier):
+    encoder, messages = av.CodecContext.create("libx264", "w"), Messages()
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = *room.SIZE, "yuv420p", Fraction(1, 5)
+    encoder.options = {"crf": "12", "x264-params": "bframes=2:b-adapt=0:scenecut=0"}
+    pictures = [av.VideoFrame.from_ndarray(room.view(index).image, "rgb24") for index in range(6)]
+    for index, picture in enumerate(pictures):
+        picture.pts = index
+    packets = [packet for picture in [*pictures, None] for packet in encoder.encode(picture)]
+    assert [packet.pts for packet in packets] != list(range(6))
+
+    def carried(packet):
+        header, data = messages.header(stamp(packet.pts), FRAME), np.frombuffer(bytes(packet), np.uint8)
+        if carrier == "sensor_msgs":
+            return messages.make("sensor_msgs/CompressedImage", header, "h264", data)
+        name, fields, values = {
+            "foxglove_msgs": (
+                "CompressedVideo",
+                "builtin_interfaces/Time t,string f,uint8[] d,string c",
+                (header.stamp, FRAME, data, "h264"),
+            ),
+            "ffmpeg_image_transport_msgs": (
+                "FFMPEGPacket",
+                "std_msgs/Header h,int32 w,int32 r,string e,uint64 p,uint8 f,bool b,uint8[] d",
+                (header, *room.SIZE, "libx264", packet.pts, 0, False, data),
+            ),
+        }[carrier]
+        messages.store.register(get_types_from_msg(fields.replace(",", "\n"), f"{carrier}/msg/{name}"))
+        return messages.make(f"{carrier}/{name}", *values)
+
+    frames = list(
+        open_source(messages.write(tmp_path / "bag", [("/video", carried(p)) for p in packets])).frames()
+    )
+    assert [(frame.stamp_ns, frame.frame_id) for frame in frames] == [(stamp(i), FRAME) for i in range(6)]
+    assert all(np.abs(f.image.astype(int) - room.view(i).image).mean() < 5 for i, f in enumerate(frames))
 
 
 def test_ground_truth_from_a_topic(tmp_path):

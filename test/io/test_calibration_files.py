@@ -1,4 +1,5 @@
 import json
+import re
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ from shared_data import DATA, needs_data
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
+from wam_ros.geometry.camera import project
 from wam_ros.io.calibration_files import read_calibration, read_cameras
 from wam_ros.io.camera_info import stereo_extrinsics
 
@@ -32,6 +34,8 @@ distortion_model: plumb_bob
 distortion_coefficients:
   data: {list(D)}
 """
+LENS = dict(zip(["fx", "fy", "cx", "cy", "k1", "k2", "p1", "p2"], (250, 252, 158, 121, *D), strict=False))
+ORB = "".join(f"Camera.{name}: {value}\n" for name, value in {**LENS, "width": 320, "height": 240}.items())
 FILES = {
     "ros": ROS,
     "kalibr": KALIBR,
@@ -41,6 +45,14 @@ FILES = {
     f"camera matrix\n{numbers(K)}\ndistortion\n{numbers(D)}\n",
     "echo": yaml.dump(dict(width=320, height=240, k=K.ravel().tolist(), d=list(D), binning_x=0)) + "---\n",
     "json": json.dumps(dict(imageWidth=320, imageHeight=240, cameraMatrix=K.tolist(), dist_coeff=[D])),
+    "orb-slam2": "%YAML:1.0\n" + ORB,
+    "orb-slam3": 'Camera.type: "PinHole"\n' + re.sub(r"Camera(?=\.[fckp])", "Camera1", ORB),
+    "stella": "Camera:\n  model: perspective\n  cols: 320\n  rows: 240\n"
+    + "".join(f"  {name}: {value}\n" for name, value in LENS.items()),
+    "vins": "%YAML:1.0\n---\nmodel_type: PINHOLE\nimage_width: 320\nimage_height: 240\n"
+    + yaml.dump(
+        dict(distortion_parameters=dict([*LENS.items()][4:]), projection_parameters=dict([*LENS.items()][:4]))
+    ),
 }
 SAVED = {
     "clean": lambda text: text,
@@ -61,12 +73,70 @@ def test_every_format_gives_the_same_camera(tmp_path, kind, saved):
     assert read(tmp_path, SAVED[saved](FILES[kind]))[0].calibration((1, 1)) == EXPECTED
 
 
-def test_what_opencv_writes(tmp_path):
-    storage = cv2.FileStorage(str(tmp_path / "camera.yml"), cv2.FILE_STORAGE_WRITE)
-    storage.write("camera_matrix", K)
-    storage.write("distortion_coefficients", np.array([D]))
+def opencv_file(path, **matrices):
+    storage = cv2.FileStorage(str(path), cv2.FILE_STORAGE_WRITE)
+    for name, matrix in matrices.items():
+        storage.write(name, matrix)
     storage.release()
-    assert read_calibration(tmp_path / "camera.yml", (240, 320, 3)) == EXPECTED
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["yml", "xml", "json"])
+def test_what_opencv_writes(tmp_path, suffix):
+    file = opencv_file(tmp_path / f"a.{suffix}", camera_matrix=K, distortion_coefficients=np.array([D]))
+    assert read_calibration(file, (240, 320, 3)) == EXPECTED
+
+
+def test_the_two_files_of_opencvs_stereo_sample(tmp_path):
+    left_from_right = pose((1, -2, 3), (0.11, 0.002, -0.001))
+    back = np.linalg.inv(left_from_right)
+    opencv_file(tmp_path / "extrinsics.yml", R=back[:3, :3].copy(), T=back[:3, 3:].copy())
+    left, right = read_cameras(
+        opencv_file(tmp_path / "intrinsics.yml", M1=K, D1=np.array([D]), M2=K * 1.0, D2=np.zeros((1, 5)))
+    )
+    assert left.calibration((240, 320)) == EXPECTED and not any(right.distortion)
+    np.testing.assert_allclose(stereo_extrinsics(left, right, False), left_from_right, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ORB + "Camera.bf: 125\n",
+        ORB + "Stereo.b: 0.5\n",
+        ORB
+        + ORB.replace("Camera", "Camera2")
+        + f"Stereo.T_c1_c2:\n  data:[{numbers(pose(translation=(0.5, 0, 0)), ',')}]",
+        FILES["stella"] + "  focal_x_baseline: 125\n",
+        "".join(
+            f"{FILES['ini']}projection\n{numbers(np.column_stack([K, (tx, 0, 0)]))}\n" for tx in (0, -125)
+        ),
+    ],
+    ids=["bf", "b", "T_c1_c2", "stella", "ost.txt"],
+)
+def test_one_file_gives_a_stereo_pair(tmp_path, text):
+    left, right = read(tmp_path, text)
+    assert left.calibration((1, 1)) == right.calibration((1, 1)) == EXPECTED
+    np.testing.assert_allclose(
+        stereo_extrinsics(left, right, False), pose(translation=(0.5, 0, 0)), atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(("model", "shape"), [("omni", [1.7]), ("eucm", [0.63, 1.04]), ("ds", [-0.17, 0.59])])
+def test_wide_lenses_see_the_rays_of_their_own_models(tmp_path, model, shape):
+    """The reference is each model's closed-form unprojection, which the reader does not use."""
+    focal = 500 if model == "omni" else 170
+    lens = dict(camera_model=model, intrinsics=[*shape, focal, focal, 255, 257], resolution=[512, 512])
+    pixels = np.random.default_rng(0).uniform(130, 380, (200, 2))
+    m = (pixels - (255, 257)) / focal
+    r2 = (m**2).sum(axis=1)
+    if model == "omni":
+        z = 1 - shape[0] * (1 + r2) / (shape[0] + np.sqrt(1 + (1 - shape[0] ** 2) * r2))
+    else:
+        xi, alpha, beta = (0, *shape) if model == "eucm" else (*shape, 1)
+        mz = (1 - beta * alpha**2 * r2) / (alpha * np.sqrt(1 - (2 * alpha - 1) * beta * r2) + 1 - alpha)
+        z = mz - xi * (mz**2 + r2) / (mz * xi + np.sqrt(mz**2 + (1 - xi**2) * r2))
+    found = read(tmp_path, yaml.dump({"cam0": lens}))[0].calibration((1, 1))
+    np.testing.assert_allclose(project(found, m / z[:, None]), pixels, atol=0.05)
 
 
 @pytest.mark.parametrize("saved", SAVED)
@@ -95,7 +165,10 @@ def test_a_kalibr_chain_gives_the_extrinsics(tmp_path):
         (ROS.replace("250", ".nan"), "'.nan' is not a finite number"),
         (ROS.replace("250, ", ""), "camera_matrix: expected 9 numbers, found 8"),
         (ROS.replace(numbers(K, ", "), numbers(K.T, ", ")), "transposed"),
-        (KALIBR.replace("pinhole", "omni"), "'omni' is not supported"),
+        (KALIBR.replace("pinhole", "cylinder"), "'cylinder' is not supported"),
+        (KALIBR.replace("252", "-252"), "focal length is negative"),
+        ("Camera: {model: equirectangular, fx: 1}", "'equirectangular' is not supported"),
+        ("cam0_calib: left.yaml", "another file: pass left.yaml"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, text, cause):

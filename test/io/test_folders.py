@@ -1,5 +1,10 @@
+import os
 import shutil
+import struct
+from fractions import Fraction
 
+import av
+import cv2
 import numpy as np
 import pytest
 import room_recordings as room
@@ -116,6 +121,72 @@ def test_video(tmp_path):
     assert frames[0].calibration.intrinsics == room.INTRINSICS
     video.write_bytes(video.read_bytes()[: video.stat().st_size * 6 // 10])
     assert "of its 4 frames" in notices(open_source(video))[0]
+
+
+def test_a_video_keeps_its_own_times_in_a_folder_that_is_not_utf8(tmp_path):
+    times_ms, folder = [0, 33, 67, 167, 267], tmp_path / os.fsdecode(b"Stra\xdfe")
+    with av.open(str(tmp_path / "a.mkv"), "w") as video:
+        stream = video.add_stream("mpeg4", width=320, height=240)
+        stream.codec_context.time_base = Fraction(1, 1000)
+        for index, time_ms in enumerate(times_ms):
+            picture = av.VideoFrame.from_ndarray(room.view(index).image, "rgb24")
+            picture.pts, picture.time_base = time_ms, Fraction(1, 1000)
+            video.mux(stream.encode(picture))
+        video.mux(stream.encode())
+    folder.mkdir()
+    source = open_source((tmp_path / "a.mkv").rename(folder / "a.mkv"))
+    assert [frame.stamp_ns / 1e6 for frame in source.frames()] == times_ms and not notices(source)
+
+
+def test_an_upright_phone_video_is_turned_as_opencv_turns_it(tmp_path):
+    with av.open(str(tmp_path / "a.mp4"), "w") as video:
+        stream = video.add_stream("mpeg4", width=320, height=240)
+        video.mux([*stream.encode(av.VideoFrame.from_ndarray(room.view(0).image, "rgb24")), *stream.encode()])
+    data = bytearray((tmp_path / "a.mp4").read_bytes())
+    struct.pack_into(
+        ">5i", data, data.rindex(b"tkhd") + 44, 0, 1 << 16, 0, -1 << 16, 0
+    )  # a quarter turn clockwise
+    (tmp_path / "a.mp4").write_bytes(data)
+    (frame,) = open_source(tmp_path / "a.mp4").frames()
+    assert (
+        np.abs(frame.image.astype(int) - cv2.rotate(room.view(0).image, cv2.ROTATE_90_CLOCKWISE)).mean() < 8
+    )
+
+
+def test_kitti_raw(tmp_path):
+    drive = tmp_path / "2011_09_30_drive_0020_sync"
+    for side in (0, 1):
+        room.save_image(drive / f"image_0{side}/data/0000000001.png", room.view(1, bool(side)).image)
+        (drive / f"image_0{side}/timestamps.txt").write_bytes(
+            b"1970-01-02 00:00:00.1\r\n1970-01-02 00:00:00.203000001\r\n"
+        )
+    rows = [f"P_rect_0{n}: {room.numbers(np.column_stack([room.K, (-125 * n, 0, 0)]))}" for n in (0, 1)]
+    (tmp_path / "calib_cam_to_cam.txt").write_text("\n".join(["calib_time: 09-Jan-2012 13:57:47", *rows]))
+    (frame,) = open_source(drive).frames()
+    assert (frame.stamp_ns, frame.calibration.intrinsics) == (86400_203000001, room.INTRINSICS)
+    assert np.array_equal(frame.right, room.view(1, True).image)
+    np.testing.assert_allclose(frame.left_from_right[:3, 3], (0.5, 0, 0), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "line", ["{0} depth/{0}.png {0} rgb/{0}.png\n", "{0} rgb/{0}.png {0} depth/{0}.png\r\n"]
+)
+def test_associations_in_either_order(tmp_path, line):
+    for index in range(2):
+        room.save_image(tmp_path / f"rgb/{index}.png", room.view(index).image)
+        room.save_image(tmp_path / f"depth/{index}.png", room.millimetres(room.view(index).depth_m, 5000))
+    (tmp_path / "associations.txt").write_text(line.format(0) + line.format(1))
+    _, frame = open_source(tmp_path).frames()
+    assert frame.stamp_ns == 10**9 and np.array_equal(frame.image, room.view(1).image)
+    np.testing.assert_allclose(frame.depth_m, np.nan_to_num(room.view(1).depth_m), atol=2e-4)
+
+
+def test_millimetres_in_a_tum_folder_are_doubted(tmp_path):
+    root = room.write_tum_folder(tmp_path / "own", [0])
+    assert not notices(open_source(root))
+    room.save_image(next((root / "depth").iterdir()), np.full((240, 320), 2200, np.uint16))
+    assert "0.44 m: set input.depth_unit_m" in notices(open_source(root))[0]
+    assert not notices(open_source(root, Config().with_values({"input.depth_unit_m": 0.001})))
 
 
 def test_what_cannot_be_opened_is_named(tmp_path, tum):

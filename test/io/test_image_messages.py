@@ -52,6 +52,39 @@ def test_a_dark_frame_is_not_brightened_beside_its_neighbours():
     assert [stream.to_uint8(np.uint16([[value]])).item() for value in (4000, 160)] == [250, 10]
 
 
+@pytest.mark.parametrize(("offset", "gain"), [(51241, 3.7), (7800, 1.0), (0, 4)])
+def test_a_narrow_band_with_a_glint_keeps_its_contrast(rgb, offset, gain):
+    pixels = (offset + gain * rgb[..., 0].astype(float)).astype(np.uint16)
+    pixels[:3, :3] = 65535
+    found, clean = decoded(pixels, "mono16")[3:].ravel(), rgb[3:, :, 0].ravel()
+    assert found.std() > 0.9 * clean.std() and np.corrcoef(found, clean)[0, 1] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("encoding", "kind", "gain"),
+    [("16UC3", "u2", 256), ("16SC3", "i2", 4), ("32SC3", "i4", 1), ("32FC3", "f4", 1 / 255)],
+)
+def test_opencv_types(rgb, encoding, kind, gain):
+    assert np.array_equal(decoded((rgb[..., ::-1] * float(gain)).astype(kind), encoding), rgb)
+
+
+@pytest.mark.parametrize("padding", [0, 6])
+@pytest.mark.parametrize("encoding", ["nv12", "nv21", "nv24"])
+def test_semi_planar_yuv(rgb, encoding, padding):
+    height, width = rgb.shape[:2]
+    planes = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)
+    chroma = np.dstack(
+        planes[height:].reshape(2, height // 2, width // 2)[:: -1 if encoding == "nv21" else 1]
+    )
+    if encoding == "nv24":
+        chroma = chroma.repeat(2, axis=0).repeat(2, axis=1)
+    chroma = np.pad(chroma, [(0, 0), (0, padding if encoding == "nv24" else padding // 2), (0, 0)])
+    message = MESSAGES.image(1, planes[:height], encoding, padding=padding)
+    message.data = np.concatenate([message.data, chroma.ravel()])
+    expected = cv2.cvtColor(planes, cv2.COLOR_YUV2RGB_I420)
+    assert np.abs(message_pixels(message).astype(int) - expected).max() <= 1
+
+
 @pytest.mark.parametrize("pattern", ["rggb", "bggr", "gbrg", "grbg"])
 def test_bayer_patterns(rgb, pattern):
     mosaic = np.zeros(rgb.shape[:2], np.uint8)

@@ -14,6 +14,7 @@ from wam_ros.geometry.rigid import angle_deg
 from wam_ros.io.sources import open_source
 from wam_ros.matching.classical import SiftMatcher
 from wam_ros.runner.replay import Replay
+from wam_ros.sensors.intake import Intake
 
 COUNT = 6
 
@@ -204,3 +205,46 @@ def test_a_body_frame_is_selectable_and_never_silently_turned(replay, axes):
             result.odometry().poses[0][:3, 2:].T, [(1, 0, 0), (0.1, 0, 0.3)], atol=1e-9
         )
     assert ("input.frame_axes" in result.said) == (axes == "optical")
+
+
+def stereo_flight(tx, make_right=lambda index: view(index, True).image, swapped=False):
+    def pair(index):
+        images = [view(index).image, make_right(index)][:: -1 if swapped else 1]
+        return [
+            record
+            for side, image, shift in zip(("left", "right"), images, (0, tx), strict=True)
+            for record in [
+                (f"/{side}/camera_info", MESSAGES.info(stamp(index), side, tx=shift)),
+                (f"/{side}/image_rect", MESSAGES.image(stamp(index), image, frame=side)),
+            ]
+        ]
+
+    return flight(pair)
+
+
+TX = -K[0, 0] * room.BASELINE_M
+
+
+def test_a_baseline_of_the_wrong_sign_is_corrected_and_said(replay):
+    result = replay(stereo_flight(-TX))
+    assert_follows(result.odometry())
+    assert "/right/image_rect" in result.said and "x=0.15 m" in result.said and "wrong sign" in result.said
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (dict(tx=TX), ""),
+        (dict(tx=TX, swapped=True), "x=-0.15 m"),
+        (dict(tx=TX, make_right=lambda i: np.roll(view(i, True).image, 9, axis=0)), "px off their epipolar"),
+        (dict(tx=1000 * TX), "baseline of 150 m is implausible"),
+    ],
+    ids=["clean", "swapped", "rows differ", "millimetres"],
+)
+def test_stereo_geometry_is_checked_against_the_images(tmp_path, options, words):
+    intake, source = (
+        Intake(Config(mode="stereo")),
+        open_source(MESSAGES.write(tmp_path / "bag", stereo_flight(**options))),
+    )
+    said = [notice.message for frame in source.frames() for notice in intake.check(frame).notices]
+    assert len(said) == COUNT * bool(words) and all(words in message for message in said)

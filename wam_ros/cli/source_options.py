@@ -1,6 +1,7 @@
 """The options of every command that reads a recording."""
 
 import argparse
+import logging
 import re
 from pathlib import Path
 
@@ -10,15 +11,19 @@ from wam_ros.cli.options import positive_float
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.io.bag_topics import FLAGS
+from wam_ros.io.faults import naming
+from wam_ros.io.parameter_files import read_sections, slam_values
 from wam_ros.io.source import Source, SourceOptions
 from wam_ros.io.sources import open_source
+
+_log = logging.getLogger(__name__)
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     """All but the recording's own path."""
     add = parser.add_argument_group("the recording").add_argument
     add("--mode", choices=["mono", "stereo", "rgbd"], help="default: the best that the recording allows")
-    add("--calibration", metavar="FILE", help="a ROS, Kalibr, EuRoC, OpenCV or KITTI calibration")
+    add("--calibration", metavar="FILE", help="the camera's calibration, in a format of docs/cameras.md")
     add("--right-calibration", metavar="FILE", help="the right camera's, if it has a file of its own")
     add("--ground-truth", metavar="FILE|TOPIC", help="the camera's true poses, instead of the recording's")
     add(
@@ -32,7 +37,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     for role, flag in FLAGS.items():
         add(flag, dest=f"topic:{role}", metavar="TOPIC", help=f"a bag's topic for {role}")
     add = parser.add_argument_group("settings").add_argument
-    add("--config", type=Path, metavar="FILE", help="settings, such as the config.yaml of an earlier run")
+    add("--config", type=Path, metavar="FILE", help="an earlier run's config.yaml, or a ROS parameter file")
     add(
         "--set",
         action="append",
@@ -43,7 +48,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_from_arguments(args: argparse.Namespace) -> Config:
-    config = Config.load(args.config) if args.config else Config()
+    config = _load(args.config)[0] if args.config else Config()
     files = {"input.calibration": args.calibration, "input.right_calibration": args.right_calibration}
     values: dict[str, object] = {name: file for name, file in files.items() if file}
     return config.with_values({**values, **assigned_values(args.set)})
@@ -63,10 +68,23 @@ def assigned_values(assignments: list[str]) -> dict[str, object]:
 def source_from_arguments(path: str | Path, args: argparse.Namespace, config: Config) -> Source:
     """The mode is that of --mode, else that of --set or --config, else the recording's best."""
     stated = any(re.match("mode:?=", assignment) for assignment in args.set)
-    stated = stated or (args.config and "mode" in (yaml.safe_load(args.config.read_bytes()) or {}))
+    stated = stated or (args.config and _load(args.config)[1])
     topics = {role: topic for role in FLAGS if (topic := getattr(args, f"topic:{role}"))}
     mode = args.mode or (config.mode if stated else None)
-    return open_source(path, config, SourceOptions(mode, topics, args.ground_truth, args.fps, *args.frames))
+    source = open_source(path, config, SourceOptions(mode, topics, args.ground_truth, args.fps, *args.frames))
+    if source.topics:
+        _log.info("topics: %s", ", ".join(f"{role} from {topic}" for role, topic in source.topics.items()))
+    return source
+
+
+def _load(path: Path) -> tuple[Config, bool]:
+    """The file's settings, and whether it states the mode."""
+    if not (sections := read_sections(path)):
+        return Config.load(path), "mode" in (yaml.safe_load(path.read_bytes()) or {})
+    with naming(path):
+        if not (values := slam_values(sections)):
+            raise WamError("this parameter file has no settings for wam_frontend or wam_backend")
+        return Config().with_values(values), "mode" in values
 
 
 def _typed(text: str, default: object) -> object:

@@ -36,6 +36,11 @@ class Calibration:
         self._check()
 
     def _check(self) -> None:
+        if min(self.fx, self.fy) < 0:
+            raise WamError(
+                f"a focal length is negative (fx={self.fx:g}, fy={self.fy:g}): "
+                "give it for x to the right and y down, without the sign"
+            )
         if not all(map(math.isfinite, self.intrinsics)) or min(self.fx, self.fy) <= 0:
             raise WamError(
                 f"K is zero or not finite (fx={self.fx:g}, fy={self.fy:g}, cx={self.cx:g}, cy={self.cy:g}): "

@@ -14,13 +14,14 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
 from wam_ros.geometry import rigid
+from wam_ros.io.bit_depth import BitDepth
 from wam_ros.io.calibration_files import configured_cameras
 from wam_ros.io.camera_info import CameraInfo, as_rectified, stereo_extrinsics
 from wam_ros.io.depth import depth_in_metres, register_depth
 from wam_ros.io.image_messages import frame_name, message_pixels, stamp_ns
-from wam_ros.io.images import BitDepth
 from wam_ros.io.pairing import StampPairer
 from wam_ros.io.transforms import Lookup, named_from_optical
+from wam_ros.io.video_messages import VideoDecoder, video_codec
 
 # A role is the node's name for a topic, and the `stream` of a Notice about it.
 ROLES = {
@@ -63,6 +64,7 @@ class FrameAssembler:
         self._heard: Counter[str] = Counter()
         self._paired = False
         self._bit_depth = BitDepth()
+        self._decoders: dict[str, VideoDecoder] = {}
 
     @property
     def unpaired(self) -> int:
@@ -78,11 +80,13 @@ class FrameAssembler:
         if role not in self._streams:
             if role not in self._from_files:
                 self._cameras[role] = CameraInfo.from_message(message)
-        elif self._mode == "mono":
-            self._held.append((message,))
-        elif pair := self._pairer.add(self._streams.index(role), stamp_ns(message), message):
-            self._held.append(pair)
-            self._paired = True
+        elif codec := video_codec(message):
+            if role not in self._decoders:
+                self._decoders[role] = VideoDecoder(codec)
+            for picture in self._decoders[role].add(message):
+                self._hold(role, picture)
+        else:
+            self._hold(role, message)
         if self._patient and self._missing_cameras():
             return []
         return [self._held.popleft() for _ in range(len(self._held))]
@@ -120,9 +124,23 @@ class FrameAssembler:
         self._patient = False
         return [_notice("silent", role, _NO_CAMERA_INFO) for role in self._missing_cameras()]
 
-    def finish(self) -> None:
-        """At the end of a recording, counts what still waits as unpaired."""
+    def finish(self) -> list[Exposure]:
+        """At the end of a recording, gives what a video decoder held back. What still waits is unpaired."""
+        exposures = []
+        while self._decoders:
+            role, decoder = self._decoders.popitem()
+            for picture in decoder.finish():
+                self._hold(role, picture)
+                exposures += [self._held.popleft() for _ in range(len(self._held))]
         self._pairer.flush()
+        return exposures
+
+    def _hold(self, role: str, message: Any) -> None:
+        if self._mode == "mono":
+            self._held.append((message,))
+        elif pair := self._pairer.add(self._streams.index(role), stamp_ns(message), message):
+            self._held.append(pair)
+            self._paired = True
 
     def _missing_cameras(self) -> list[str]:
         needed = ["camera_info", "right/camera_info"] if self._mode == "stereo" else ["camera_info"]
@@ -148,15 +166,16 @@ class FrameAssembler:
         return frame
 
     def _calibration(self, role: str, image: np.ndarray, notices: list[Notice]) -> Calibration | None:
+        if role not in self._cameras:
+            return None
         try:
-            return (
-                self._cameras[role].calibration(image.shape, self._rectified)
-                if role in self._cameras
-                else None
-            )
+            calibration = self._cameras[role].calibration(image.shape, self._rectified)
         except WamError as error:
             notices.append(_notice("unusable", role, str(error)))
             return None
+        if doubt := self._cameras[role].doubt(image.shape, self._rectified):
+            notices.append(_notice("implausible", role, doubt))
+        return calibration
 
     def _left_from_right(self, left: str, right: str) -> np.ndarray:
         pose = stereo_extrinsics(

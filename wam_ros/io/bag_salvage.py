@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import lz4.frame
+import zstandard
 from mcap.records import Channel, Message, Schema
 from mcap.stream_reader import StreamReader
 
@@ -31,6 +32,15 @@ def salvage(file: Path) -> Iterator[Record]:
         else:
             with file.open("rb") as stream:
                 yield from _mcap(stream) if file.suffix == ".mcap" else _ros1(stream)
+
+
+def unpack_zstd(file: Path, target: Path) -> bool:
+    """Writes what comes before any damage, and says whether that was all."""
+    unpacker = zstandard.ZstdDecompressor().decompressobj()
+    with file.open("rb") as packed, target.open("wb") as plain, suppress(zstandard.ZstdError):
+        while block := packed.read(1 << 16):
+            plain.write(unpacker.decompress(block))
+    return unpacker.eof
 
 
 def _mcap(stream: BinaryIO) -> Iterator[Record]:

@@ -12,10 +12,11 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
-from wam_ros.io.assembler import FrameAssembler
+from wam_ros.io.assembler import Exposure, FrameAssembler
 from wam_ros.io.bag import TF_TYPES, Bag
 from wam_ros.io.bag_topics import CameraTopics
 from wam_ros.io.image_messages import stamp_ns
+from wam_ros.io.realsense_bag import is_extrinsics_topic
 from wam_ros.io.source import Source, SourceOptions, choose_mode
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import TransformTree, named_from_optical, pose_from_message
@@ -42,12 +43,13 @@ def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
     count = len(range(bag.topics[topics["image"]].count)[options.start : options.stop])
 
     def read() -> Iterator[Frame | Notice]:
-        known = list(bag.problems)
+        known = list(cameras.bag.problems)
         yield from (Notice(problem, problem, "bag") for problem in known)
         yield from _replay(bag, FrameAssembler(config, topics, rig.lookup), topics, options)
         yield from (Notice(problem, problem, "bag") for problem in bag.problems[len(known) :])
 
-    weakref.finalize(read, bag.close)
+    # Not on `read`: a running generator keeps its variables alive, but not its function.
+    weakref.finalize(cameras, bag.close)
     calibrated = "camera_info" in topics or bool(config.input.calibration)
     return Source(path, "bag", mode, count, read, calibrated, truth, topics, static)
 
@@ -76,6 +78,8 @@ def _choose(
     if right:
         offers["stereo"] = cameras.with_infos({"image": image, "right/image": right})
     mode = choose_mode(wanted, list(offers)[1:], bag.path)
+    if mode == "mono" and not wanted and not depth and (unsure := cameras.possible_depths(image)):
+        bag.problems.append(f"{unsure[0]} is not used; if it is this camera's depth, pass --depth-topic")
     return mode, offers[mode]
 
 
@@ -86,14 +90,14 @@ def _replay(
         if role.endswith("camera_info"):  # the first one also describes the images recorded before it
             assembler.collect(role, bag.first(topic))
     yield from assembler.stop_waiting()
-    exposures = (
-        exposure
-        for topic, message in bag.messages(topics.values())
-        for role in topics
-        if topics[role] == topic
-        for exposure in assembler.collect(role, message)
-    )
-    for exposure in itertools.islice(exposures, options.start, options.stop):
+
+    def exposures() -> Iterator[Exposure]:
+        for topic, message in bag.messages(topics.values()):
+            for role in (role for role in topics if topics[role] == topic):
+                yield from assembler.collect(role, message)
+        yield from assembler.finish()
+
+    for exposure in itertools.islice(exposures(), options.start, options.stop):
         yield from assembler.decode(exposure)
     assembler.finish()
     if never_paired := [notice for notice in assembler.check() if notice.key.startswith("unpaired")]:
@@ -103,11 +107,13 @@ def _replay(
 
 
 def _transforms(bag: Bag) -> tuple[TransformTree, TransformTree]:
-    """/tf_static alone; and with the start of /tf, where older drivers put a camera's inner transforms."""
+    """The tree for a camera's mount, and the one for its inner transforms, which takes /tf's start too."""
     static, rig = TransformTree(), TransformTree()
     topics = [name for name, topic in bag.topics.items() if topic.type in TF_TYPES]
     fixed = [name for name in topics if name.endswith("tf_static")]
+    fixed += filter(is_extrinsics_topic, bag.topics)
     for _, message in itertools.islice(bag.messages(set(topics) - set(fixed)), _EARLY_TF_MESSAGES):
+        static.add_repeated(message)
         rig.add(message)
     for _, message in bag.messages(fixed):
         static.add(message)

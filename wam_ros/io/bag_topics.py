@@ -5,9 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from wam_ros.core.errors import WamError
 from wam_ros.io.bag import Bag
+from wam_ros.io.camera_info import CameraInfo
 from wam_ros.io.image_messages import encoding_of, frame_name
+from wam_ros.io.video_messages import VIDEO_TYPES
 
 FLAGS = {
     "image": "--image-topic",
@@ -18,31 +22,40 @@ FLAGS = {
     "right/camera_info": "--right-info-topic",
 }
 _INFO_ROLES = {"image": "camera_info", "depth": "depth/camera_info", "right/image": "right/camera_info"}
-_IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+_IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", *VIDEO_TYPES)
 _RIGHT_OF = {
     "left": "right",
     "cam0": "cam1",
     "infra1": "infra2",
     "fisheye1": "fisheye2",
     "image_0": "image_1",
+    "Infrared_1": "Infrared_2",
+    "Fisheye_1": "Fisheye_2",
 }
+_DEPTH_ENCODINGS = ("16uc1", "mono16", "32fc1", "64fc1")
+_NOT_DEPTH = re.compile(r"infra|[/_]ir\b|/ir[/_]|thermal|confidence|disparity", re.IGNORECASE)
 # image_proc's versions of one camera, the least processed first.
 _VERSIONS = ("image_raw", "image", "image_color", "image_mono", "image_rect_color", "image_rect")
 
 
 class CameraTopics:
-    """`named` holds the user's choices by role; the rest follow from names, encodings and frames."""
+    """`named` holds the user's choices by role; encodings, frames, calibrations and names decide the rest."""
 
     def __init__(self, bag: Bag, named: Mapping[str, str]) -> None:
-        self._bag = bag
+        self.bag = bag
         self._images = self._firsts(*_IMAGE_TYPES)
         self._infos = self._firsts("sensor_msgs/msg/CameraInfo")
         if not self._images:
             raise WamError(f"{bag.path}: no Image or CompressedImage messages; {self._listing(bag.topics)}")
         self._named = {role: self._resolved(role, name) for role, name in named.items()}
         plain = [t for t in self._images if _base(t) == t or _base(t) not in self._images]
-        self._depths = [topic for topic in plain if _is_depth(topic, self._images[topic])]
+        self._depths = [topic for topic in plain if self._is_depth(topic)]
         self._cameras = [topic for topic in plain if topic not in self._depths]
+        if not self._cameras:  # a camera that is itself named "depth"
+            self._cameras = [
+                topic for topic in plain if re.search("rgb|bgr", encoding_of(self._images[topic]))
+            ]
+            self._depths = [topic for topic in plain if topic not in self._cameras]
 
     def frame(self, topic: str) -> str:
         return frame_name(self._images[topic])
@@ -58,10 +71,10 @@ class CameraTopics:
             return lefts[0]
         if lefts:
             raise WamError(
-                f"{self._bag.path}: several cameras; pick one with --image-topic: {', '.join(self._cameras)}"
+                f"{self.bag.path}: several cameras; pick one with --image-topic: {', '.join(self._cameras)}"
             )
         raise WamError(
-            f"{self._bag.path}: only depth images ({', '.join(self._images)}); "
+            f"{self.bag.path}: only depth images ({', '.join(self._images)}); "
             "if one of them is a camera's, name it with --image-topic"
         )
 
@@ -73,15 +86,21 @@ class CameraTopics:
         if "depth" in self._named:
             return self._named["depth"]
 
-        def rank(topic: str) -> tuple[bool, int, bool]:
+        def rank(topic: str) -> tuple[bool, bool, int, bool]:
             shared = len(posixpath.commonpath([topic.lstrip("/"), image.lstrip("/")]))
             return (
+                encoding_of(self._images[topic]) in _DEPTH_ENCODINGS,
                 self.frame(topic) == self.frame(image),
                 shared,
                 bool(re.search("aligned|registered", topic)),
             )
 
         return max((topic for topic in self._depths if topic != image), key=rank, default=None)
+
+    def possible_depths(self, image: str) -> list[str]:
+        """Topics that were taken for cameras, though their encoding would suit depth."""
+        others = [topic for topic in self._cameras if topic != image and not _NOT_DEPTH.search(topic)]
+        return [topic for topic in others if encoding_of(self._images[topic]) in _DEPTH_ENCODINGS]
 
     def with_infos(self, streams: Mapping[str, str]) -> dict[str, str]:
         """Adds the camera_info of each stream that has one."""
@@ -98,8 +117,41 @@ class CameraTopics:
         return topics
 
     def _right_of(self, topic: str) -> str | None:
-        names = [topic.replace(left, right) for left, right in _RIGHT_OF.items() if left in topic]
-        return next((name for name in names if name in self._images), None)
+        """A name may hold "left" twice, for the rig and for the eye. Calibrations decide, then the last."""
+        names = []
+        for left, right in _RIGHT_OF.items():
+            places = reversed([found.start() for found in re.finditer(left, topic)])
+            names += [topic[:at] + right + topic[at + len(left) :] for at in places]
+            names.append(topic.replace(left, right))
+        named = [name for name in names if name != topic and name in self._images]
+        calibrated = [name for name in named or self._cameras if self._is_calibrated_pair(topic, name)]
+        if named:
+            return (calibrated or named)[0]
+        return calibrated[0] if len(calibrated) == 1 else None
+
+    def _is_calibrated_pair(self, left: str, right: str) -> bool:
+        """Stereo calibration gives both cameras one P, but for the baseline in the right one's."""
+        infos = [self.with_infos({"image": topic}).get("camera_info") for topic in (left, right)]
+        if None in infos or "camera_info" in self._named:
+            return False
+        first, second = (CameraInfo.from_message(self._infos[str(name)]).projection for name in infos)
+        return bool(not first[:, 3].any() and second[:, 3].any() and np.allclose(first[:, :3], second[:, :3]))
+
+    def _is_depth(self, topic: str) -> bool:
+        names, encoding = set(topic.split("/")), encoding_of(self._images[topic])
+        if {"depth", "depth_image", "depth_registered", "compressedDepth"} & names:
+            return True
+        if encoding not in _DEPTH_ENCODINGS:
+            return False
+        if "depth" in topic.lower():
+            return True
+        if _NOT_DEPTH.search(topic) or encoding == "mono16":
+            return False
+        if encoding != "16uc1" or "image_raw" not in topic:
+            return True
+        # Cameras use this name and encoding too. Depth is seen from where another, ordinary camera is.
+        ordinary = [t for t, message in self._images.items() if encoding_of(message) not in _DEPTH_ENCODINGS]
+        return any("stereo" in names or self.frame(other) == self.frame(topic) != "" for other in ordinary)
 
     def _has_better_version(self, topic: str) -> bool:
         namespace, _, name = _base(topic).rpartition("/")
@@ -111,11 +163,11 @@ class CameraTopics:
         for topic in sorted(known, key=len):
             if name.strip("/") in (topic.strip("/"), _base(topic).strip("/")):
                 return topic
-        raise WamError(f"{self._bag.path}: {FLAGS[role]} {name}: no such messages; {self._listing(known)}")
+        raise WamError(f"{self.bag.path}: {FLAGS[role]} {name}: no such messages; {self._listing(known)}")
 
     def _firsts(self, *types: str) -> dict[str, Any]:
-        topics = sorted(name for name, topic in self._bag.topics.items() if topic.type in types)
-        return {name: message for name in topics if (message := self._bag.first(name)) is not None}
+        topics = sorted(name for name, topic in self.bag.topics.items() if topic.type in types)
+        return {name: message for name in topics if (message := self.bag.first(name)) is not None}
 
     @staticmethod
     def _listing(topics: Any) -> str:
@@ -124,13 +176,4 @@ class CameraTopics:
 
 def _base(topic: str) -> str:
     """Without image_transport's suffix."""
-    return re.sub(r"/(compressed|compressedDepth)$", "", topic)
-
-
-def _is_depth(topic: str, message: Any) -> bool:
-    names, encoding = topic.split("/"), encoding_of(message)
-    if {"depth", "depth_image", "depth_registered", "compressedDepth"} & set(names):
-        return True
-    if encoding == "16uc1":
-        return not re.search(r"infra|/ir\b|thermal|image_raw", topic) or "depth" in topic
-    return encoding == "32fc1" or (encoding == "mono16" and "depth" in topic)
+    return re.sub(r"/(compressed|compressedDepth|ffmpeg|foxglove)$", "", topic)

@@ -1,8 +1,10 @@
-"""Calibration files: ROS (YAML and INI), Kalibr, EuRoC, OpenCV and KITTI."""
+"""Calibration files: ROS (YAML and INI), Kalibr, EuRoC, OpenCV, KITTI, and other SLAM systems' settings."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import yaml
@@ -11,15 +13,19 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
 from wam_ros.core.input_config import InputConfig
 from wam_ros.geometry import rigid
+from wam_ros.io.calibration_fields import camera_matrix, count, numbers, pose
 from wam_ros.io.camera_info import CameraInfo
 from wam_ros.io.faults import naming
+from wam_ros.io.slam_settings import slam_cameras
 from wam_ros.io.text import parse_numbers, read_text
+from wam_ros.io.wide_lenses import SHAPE_COUNTS, as_equidistant
 
 _MAX_BYTES = 16 << 20
 _MODEL_NAMES = {
     **dict.fromkeys(["radtan", "radial-tangential", "radial_tangential", "none"], "plumb_bob"),
     **dict.fromkeys(["equi", "fisheye"], "equidistant"),
 }
+_LISTED_MODELS = {"camera_model": "pinhole", "distortion_model": "none"}
 
 # OpenCV leaves the names to each program, and `ros2 topic echo` prints those of the message.
 _KEYS = {
@@ -29,19 +35,20 @@ _KEYS = {
     "projection_matrix": "projectionmatrix|p",
     "image_width": "(image)?width",
     "image_height": "(image)?height",
+    "image_size": "imagesize|(camera)?resolution",
 }
 
 
 def read_cameras(path: Path) -> list[CameraInfo]:
     """The cameras of a file, in its order."""
-    text = read_text(path, _MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)  # YAML takes neither
+    text = _text(path)
     with naming(path):
-        if re.search(r"^\s*P0:", text, re.MULTILINE):
+        if re.search(r"^\s*P(_rect_0)?0:", text, re.MULTILINE):
             cameras = _kitti(text)
         elif re.search(r"^\s*\[image\]", text, re.MULTILINE):
-            cameras = [_ros_ini(text)]
+            cameras = [_ros_ini(part) for part in re.split(r"(?m)^\s*\[image\]", text)[1:]]
         else:
-            cameras = _from_yaml(text)
+            cameras = _from_fields(_fields(text), path)
         for camera in cameras[:2]:
             camera.calibration((1, 1))
     return cameras
@@ -61,22 +68,61 @@ def configured_cameras(config: InputConfig) -> tuple[CameraInfo | None, CameraIn
     return next(iter(cameras), None), next(iter(right), None)
 
 
-def _from_yaml(text: str) -> list[CameraInfo]:
+def _text(path: Path) -> str:
+    return read_text(path, _MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)  # YAML takes neither
+
+
+def _fields(text: str) -> dict[str, Any]:
+    if "<opencv_storage>" in text:
+        try:
+            entries = ElementTree.fromstring(text[text.index("<opencv_storage>") :])
+        except ElementTree.ParseError as error:
+            raise WamError(f"not valid XML: {error}") from error
+        words = {entry.tag: (entry.findtext("data") or entry.text or "").split() for entry in entries}
+        return {name: values[0] if len(values) == 1 else values for name, values in words.items()}
     try:
         # OpenCV's first line is not YAML. BaseLoader passes over its tags, and leaves 1e-5 and 010 as text.
         plain = re.sub(r"^\s*%YAML.*", "", text, flags=re.MULTILINE)
+        plain = re.sub(r"(?m)^(\s*[A-Za-z][\w.]*):(?=[-\d\[])", r"\1: ", plain)  # OpenCV needs no blank here
         content = next(filter(None, yaml.load_all(plain, yaml.BaseLoader)), None)
     except (yaml.YAMLError, RecursionError) as error:
         raise WamError(f"not valid YAML: {' '.join(str(error).split())}") from error
-    fields = content if isinstance(content, dict) else {}
+    return content if isinstance(content, dict) else {}
+
+
+def _from_fields(fields: dict[str, Any], path: Path) -> list[CameraInfo]:
+    if cameras := slam_cameras(fields):
+        return cameras
+    if "M1" in fields:
+        return _opencv_pair(fields, path)
+    if {"R", "T", "P1"} <= fields.keys():
+        raise WamError("these are a pair's extrinsics alone: pass the intrinsics.yml that lies beside them")
     if "cam0" in fields:
         return _kalibr(fields)
     if "intrinsics" in fields:
-        return [_listed_intrinsics(fields, _pose(fields, "T_BS") if "T_BS" in fields else None)]
+        return [_listed_intrinsics(fields, pose(fields, "T_BS") if "T_BS" in fields else None)]
     fields = {_usual_key(key): value for key, value in fields.items()}
     if "camera_matrix" in fields:
         return [_ros_or_opencv(fields)]
-    raise WamError("not a calibration file of ROS, Kalibr, EuRoC, OpenCV or KITTI")
+    raise WamError(
+        "not a calibration file of ROS, Kalibr, EuRoC, OpenCV, KITTI, ORB-SLAM, stella_vslam or VINS"
+    )
+
+
+def _opencv_pair(fields: dict[str, Any], path: Path) -> list[CameraInfo]:
+    """OpenCV's stereo_calib writes intrinsics.yml and extrinsics.yml."""
+    if "T" not in fields and (beside := path.with_stem("extrinsics")).exists():
+        with naming(beside.name):
+            fields = {**_fields(_text(beside)), **fields}
+    cameras = []
+    for n in "12":
+        names = dict(zip(_KEYS, (f"M{n}", f"D{n}", f"R{n}", f"P{n}"), strict=False))
+        cameras.append(_ros_or_opencv({usual: fields.get(name) for usual, name in names.items()}))
+    if "T" not in fields:
+        return cameras
+    right_from_left = rigid.make_pose(numbers(fields, "R", 9).reshape(3, 3), numbers(fields, "T", 3))
+    poses = np.eye(4), rigid.invert(right_from_left)
+    return [replace(camera, rig_from_camera=place) for camera, place in zip(cameras, poses, strict=True)]
 
 
 def _usual_key(key: str) -> str:
@@ -85,24 +131,25 @@ def _usual_key(key: str) -> str:
 
 
 def _ros_or_opencv(fields: dict[str, Any]) -> CameraInfo:
-    matrix = _numbers(fields, "camera_matrix", 9).reshape(3, 3)
+    matrix = numbers(fields, "camera_matrix", 9).reshape(3, 3)
     if matrix[2, :2].any():
         raise WamError("camera_matrix is transposed, as MATLAB writes it: its last row must be 0, 0, 1")
-    distortion = tuple(_numbers(fields, "distortion_coefficients", 0, 4, 5, 8, 12, 14))
+    distortion = tuple(numbers(fields, "distortion_coefficients", 0, 4, 5, 8, 12, 14))
     usual = "rational_polynomial" if len(distortion) > 5 else "plumb_bob"
     model = str(fields.get("distortion_model", "fisheye" if fields.get("fisheye_model") == "1" else usual))
-    rectification = _numbers(fields, "rectification_matrix", 0, 9)
-    projection = _numbers(fields, "projection_matrix", 0, 12)
+    rectification = numbers(fields, "rectification_matrix", 0, 9)
+    projection = numbers(fields, "projection_matrix", 0, 12)
     roi = fields["roi"] if isinstance(fields.get("roi"), dict) else {}
-    x, y, roi_width, roi_height = (_count(roi, name) for name in ("x_offset", "y_offset", "width", "height"))
+    x, y, roi_width, roi_height = (count(roi, name) for name in ("x_offset", "y_offset", "width", "height"))
+    width, height = map(int, [*numbers(fields, "image_size", 0, 2), 0, 0][:2])
     return CameraInfo(
-        (_count(fields, "image_width"), _count(fields, "image_height")),
+        (count(fields, "image_width") or width, count(fields, "image_height") or height),
         matrix,
         _MODEL_NAMES.get(model.lower(), model.lower()),
         distortion,
         rectification.reshape(3, 3) if rectification.any() else np.eye(3),
         projection.reshape(3, 4) if projection.any() else np.zeros((3, 4)),
-        (_count(fields, "binning_x") or 1, _count(fields, "binning_y") or 1),
+        (count(fields, "binning_x") or 1, count(fields, "binning_y") or 1),
         (x, y, roi_width, roi_height),
     )
 
@@ -112,7 +159,7 @@ def _kalibr(fields: dict[str, Any]) -> list[CameraInfo]:
     first_from_camera: np.ndarray | None = np.eye(4)
     while isinstance(camera := fields.get(f"cam{len(cameras)}"), dict):
         if cameras and "T_cn_cnm1" in camera and first_from_camera is not None:
-            first_from_camera = first_from_camera @ rigid.invert(_pose(camera, "T_cn_cnm1"))
+            first_from_camera = first_from_camera @ rigid.invert(pose(camera, "T_cn_cnm1"))
         elif cameras:
             first, own = _imu_from_camera(fields["cam0"]), _imu_from_camera(camera)
             first_from_camera = None if first is None or own is None else rigid.invert(first) @ own
@@ -124,29 +171,33 @@ def _kalibr(fields: dict[str, Any]) -> list[CameraInfo]:
 
 def _imu_from_camera(camera: dict[str, Any]) -> np.ndarray | None:
     if "T_cam_imu" in camera:
-        return rigid.invert(_pose(camera, "T_cam_imu"))
-    return _pose(camera, "T_imu_cam") if "T_imu_cam" in camera else None
+        return rigid.invert(pose(camera, "T_cam_imu"))
+    return pose(camera, "T_imu_cam") if "T_imu_cam" in camera else None
 
 
 def _listed_intrinsics(fields: dict[str, Any], rig_from_camera: np.ndarray | None) -> CameraInfo:
     """One camera of Kalibr or EuRoC."""
-    if (projection := str(fields.get("camera_model", "pinhole"))).lower() != "pinhole":
-        raise WamError(f"camera model {projection!r} is not supported: use pinhole, radtan or equidistant")
-    fx, fy, cx, cy = _numbers(fields, "intrinsics", 4)
-    width, height = _numbers(fields, "resolution", 2)
-    model = str(fields.get("distortion_model", "none"))
+    projection, model = (str(fields.get(key, default)).lower() for key, default in _LISTED_MODELS.items())
+    if projection != "pinhole" and projection not in SHAPE_COUNTS:
+        raise WamError(
+            f"camera model {projection!r} is not supported: use pinhole, {', '.join(SHAPE_COUNTS)}"
+        )
+    intrinsics = numbers(fields, "intrinsics", 4 + SHAPE_COUNTS.get(projection, 0))
+    width, height = map(int, numbers(fields, "resolution", 2))
     name = "distortion_coeffs" if "distortion_coeffs" in fields else "distortion_coefficients"
-    return CameraInfo(
-        (int(width), int(height)),
-        np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]),
-        _MODEL_NAMES.get(model.lower(), model.lower()),
-        tuple(_numbers(fields, name, 0, 1, 4, 5, 8)),
-        rig_from_camera=rig_from_camera,
-    )
+    model, distortion = _MODEL_NAMES.get(model, model), numbers(fields, name, 0, 1, 4, 5, 8)
+    if projection == "pinhole":
+        camera = CameraInfo((width, height), camera_matrix(*intrinsics), model, tuple(distortion))
+    elif model == "plumb_bob":
+        camera = as_equidistant(projection, intrinsics, distortion, (width, height))
+    else:
+        raise WamError(f"camera model {projection!r} takes radtan distortion or none, not {model!r}")
+    return replace(camera, rig_from_camera=rig_from_camera)
 
 
 def _kitti(text: str) -> list[CameraInfo]:
-    rows = sorted(re.findall(r"^\s*(P\d):([^#\n]*)", text, re.MULTILINE))
+    """The odometry set's calib.txt, or the rectified cameras of the raw set's calib_cam_to_cam.txt."""
+    rows = sorted(re.findall(r"^\s*(P\d|P_rect_0\d):([^#\n]*)", text, re.MULTILINE))
     projections = [parse_numbers(values.split(), [12], name).reshape(3, 4) for name, values in rows]
     return [CameraInfo((0, 0), projection[:, :3], projection=projection) for projection in projections]
 
@@ -162,27 +213,5 @@ def _ros_ini(text: str) -> CameraInfo:
     }
     plain = re.sub(r"[#;].*|\[.*\]", "", text)
     _, *parts = re.split(f"({'|'.join(names)})", plain)
-    # A stereo ost.txt repeats every entry; reversed, the left camera's win.
-    entries = reversed(list(zip(parts[::2], parts[1::2], strict=True)))
+    entries = zip(parts[::2], parts[1::2], strict=True)
     return _ros_or_opencv({names[name]: values.split() for name, values in entries})
-
-
-def _pose(fields: dict[str, Any], name: str) -> np.ndarray:
-    pose = _numbers(fields, name, 16).reshape(4, 4)
-    if not np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-2):
-        raise WamError(f"{name} does not hold a rotation")
-    return pose
-
-
-def _count(fields: dict[str, Any], name: str) -> int:
-    """0 where it is not given."""
-    return int(sum(_numbers(fields, name, 0, 1)))
-
-
-def _numbers(fields: dict[str, Any], name: str, *counts: int) -> np.ndarray:
-    """A number, a list, a list of rows or a mapping with `data`, flattened."""
-    value = fields.get(name) or []
-    value = value.get("data", []) if isinstance(value, dict) else value
-    rows = value if isinstance(value, list) else [value]
-    words = [word for row in rows for word in (row if isinstance(row, list) else [row])]
-    return parse_numbers([word if isinstance(word, str) else "[...]" for word in words], counts, name)

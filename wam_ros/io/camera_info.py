@@ -1,6 +1,6 @@
 """A camera as ROS describes it (REP 104), whether the values come from a message or a file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,11 @@ import numpy as np
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
 from wam_ros.geometry import rigid
+
+# Generous limits on real lenses. Focal lengths are in units of the image's longer side.
+_MAX_OFF_CENTRE = 0.15
+_FOCAL_RANGE = (0.1, 30.0)
+_MAX_PIXEL_ASPECT = 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,23 @@ class CameraInfo:
             *(() if rectified else (self.model, self.distortion)),
         )
 
+    def doubt(self, image_shape: tuple[int, ...], rectified: bool = False) -> str | None:
+        """What is implausible about values that `calibration` accepts."""
+        whole = replace(self, binning=(1, 1), roi=(0, 0, 0, 0)).calibration(image_shape, rectified)
+        (fx, fy, cx, cy), (width, height) = whole.intrinsics, whole.size
+        if not _FOCAL_RANGE[0] < fx / max(width, height) < _FOCAL_RANGE[1]:
+            problem = f"a focal length of {fx:g} is implausible for {width}x{height}: it must be in pixels"
+        elif max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > _MAX_OFF_CENTRE:
+            problem = (
+                f"the principal point ({cx:g}, {cy:g}) is far from the centre of {width}x{height}: "
+                "unless the image is cropped, K is for another size"
+            )
+        elif max(fx / fy, fy / fx) > _MAX_PIXEL_ASPECT:
+            problem = f"fx={fx:g} and fy={fy:g} differ widely, which is right only for a stretched image"
+        else:
+            return None
+        return f"{problem}; check the calibration"
+
     def rectified_position(self) -> np.ndarray:
         """Where P puts the camera in the first camera's rectified frame."""
         if not np.isfinite(self.projection).all():
@@ -81,6 +103,7 @@ def stereo_extrinsics(left: CameraInfo, right: CameraInfo, rectified: bool) -> n
 
 
 def as_rectified(left_from_right: np.ndarray) -> np.ndarray:
-    """Rectification turns both cameras until they differ by a step along x."""
+    """Rectification turns both cameras until they differ by a step along x, or y for a vertical pair."""
     step = left_from_right[:3, 3]
-    return rigid.make_pose(np.eye(3), (float(np.copysign(np.linalg.norm(step), step[0])), 0.0, 0.0))
+    axis = int(abs(step[1]) > abs(step[0]))
+    return rigid.make_pose(np.eye(3), np.eye(3)[axis] * np.copysign(np.linalg.norm(step), step[axis]))

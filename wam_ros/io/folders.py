@@ -1,4 +1,4 @@
-"""Recordings kept as image files: the TUM, EuRoC and KITTI layouts, and plain folders."""
+"""Recordings kept as image files: the TUM, ICL-NUIM, EuRoC and KITTI layouts, and plain folders."""
 
 import re
 from collections.abc import Iterator
@@ -17,13 +17,15 @@ from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
 from wam_ros.core.input_config import InputConfig
 from wam_ros.geometry import rigid
+from wam_ros.io.bit_depth import BitDepth
+from wam_ros.io.calibration_fields import camera_matrix
 from wam_ros.io.calibration_files import configured_cameras, read_cameras
 from wam_ros.io.camera_info import CameraInfo, stereo_extrinsics
 from wam_ros.io.depth import depth_in_metres
 from wam_ros.io.faults import naming
-from wam_ros.io.images import IMAGE_SUFFIXES, BitDepth, read_pixels
+from wam_ros.io.images import IMAGE_SUFFIXES, read_pixels
 from wam_ros.io.source import Source, SourceOptions, choose_mode
-from wam_ros.io.text import read_rows
+from wam_ros.io.text import read_lines, read_rows
 from wam_ros.io.trajectories import SECOND_NS, Trajectory, nearest_stamps, parse_stamp_ns, read_trajectory
 
 DEFAULT_RATE_HZ = 30.0
@@ -33,6 +35,13 @@ _FREIBURG = {
     "freiburg2": (520.9, 521.0, 325.1, 249.7, 0.2312, -0.7849, -0.0033, -0.0001, 0.9172),
     "freiburg3": (535.4, 539.2, 320.1, 247.6),
 }
+# ICL-NUIM publishes fy as -480: its y axis points up, in the camera and in the ground truth.
+_ICL_NUIM, _ICL_NUIM_TRUTH = (481.2, 480.0, 319.5, 239.5), "*.gt.freiburg"
+_FLIP_Y = np.diag([1.0, -1, 1, 1])
+_ASSOCIATIONS = ("associations.txt", "associate.txt", "association.txt", "associated.txt")
+_MARKERS = ("rgb.txt", *_ASSOCIATIONS, "mav0", "cam0/data.csv", "image_0", "image_2", "image_00", "image_02")
+# Read at TUM's 5000 a metre, millimetres put a room's median depth below this, and below a Kinect's range.
+_NEAR_MEDIAN_M = 0.6
 
 Stream = list[tuple[int, Path]]  # stamps and files
 
@@ -48,18 +57,20 @@ class _Layout:
 
 
 def is_data_set(path: Path) -> bool:
-    return any((path / name).exists() for name in ("rgb.txt", "mav0", "cam0/data.csv", "image_0", "image_2"))
+    return any((path / name).exists() for name in _MARKERS)
 
 
 def open_folder(path: Path, config: InputConfig, options: SourceOptions) -> Source:
     root = path / "mav0" if (path / "mav0").is_dir() else path
     left, right = configured_cameras(config)
-    if (root / "rgb.txt").exists():
+    if any((root / name).exists() for name in ("rgb.txt", *_ASSOCIATIONS)):
         layout = _tum(root, left)
     elif (root / "cam0/data.csv").exists():
         layout = _euroc(root, left, right)
     elif (root / "image_0").is_dir() or (root / "image_2").is_dir():
         layout = _kitti(root, left, right)
+    elif (root / "image_00").is_dir() or (root / "image_02").is_dir():
+        layout = _kitti_raw(root, left, right)
     else:
         layout = _plain(root, left, options.rate_hz)
     if not layout.images:
@@ -79,10 +90,24 @@ def _tum(root: Path, left: CameraInfo | None) -> _Layout:
     left = left or _camera_beside(root)
     for name, (fx, fy, cx, cy, *distortion) in _FREIBURG.items():
         if left is None and name in root.resolve().name:
-            matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-            left = CameraInfo((640, 480), matrix, distortion=tuple(distortion))
-    depth = _listed(root / "depth.txt", root, SECOND_NS) if (root / "depth.txt").exists() else []
-    return _Layout("tum", _listed(root / "rgb.txt", root, SECOND_NS), {"rgbd": depth}, left, None, 1 / 5000)
+            left = CameraInfo((640, 480), camera_matrix(fx, fy, cx, cy), distortion=tuple(distortion))
+    if left is None and any(root.glob(_ICL_NUIM_TRUTH)):
+        left = CameraInfo((640, 480), camera_matrix(*_ICL_NUIM))
+    colour, depth = (
+        _listed(file, root, SECOND_NS) if file.exists() else []
+        for file in (root / "rgb.txt", root / "depth.txt")
+    )
+    both = next(filter(Path.exists, (root / name for name in _ASSOCIATIONS)), None)
+    if both and not (colour and depth):
+        colour, depth = _associated(both, root)
+    return _Layout("tum", colour, {"rgbd": depth}, left, None, 1 / 5000)
+
+
+def _associated(file: Path, root: Path) -> tuple[Stream, Stream]:
+    """Colour and depth, from lines of two stamps and two files in either order."""
+    first, second = (_listed(file, root, SECOND_NS, column) for column in (0, 2))
+    is_depth_first = first and "depth" in str(first[0][1].relative_to(root)).lower()
+    return (second, first) if is_depth_first else (first, second)
 
 
 def _euroc(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _Layout:
@@ -117,6 +142,36 @@ def _kitti(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _La
     return _Layout("kitti", images(first), {"stereo": images(first + 1)}, left, right)
 
 
+def _kitti_raw(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _Layout:
+    first = 0 if (root / "image_00").is_dir() else 2
+
+    def images(number: int) -> Stream:
+        """A file's name is its line in timestamps.txt."""
+        folder = root / f"image_0{number}"
+        files = _image_files(folder / "data")
+        stamps = [_date_ns(*line) for line in read_lines(folder / "timestamps.txt")] if files else []
+        if stray := [file for file in files if not file.stem.isdecimal() or int(file.stem) >= len(stamps)]:
+            raise WamError(f"{stray[0]}: its name is not the number of a line of timestamps.txt")
+        return [(stamps[int(file.stem)], file) for file in files]
+
+    if left is None:
+        if root.resolve().name.endswith("_extract"):
+            raise WamError(f"{root}: this KITTI raw drive is not rectified: use its _sync version")
+        places = [folder / "calib_cam_to_cam.txt" for folder in (root, root.resolve().parent)]
+        cameras = read_cameras(next(filter(Path.exists, places), places[-1]))
+        left, listed_right = [*cameras[first:], None, None][:2]
+        right = right or listed_right
+    return _Layout("kitti_raw", images(first), {"stereo": images(first + 1)}, left, right)
+
+
+def _date_ns(where: str, line: str) -> int:
+    """The file names no time zone, so it is taken as UTC."""
+    try:
+        return int(np.datetime64(line.strip(), "ns").astype(np.int64))
+    except ValueError as error:
+        raise WamError(f"{where}: expected a time such as 2011-09-26 13:02:25.964389445") from error
+
+
 def _kitti_stamps(root: Path) -> list[int]:
     rows = read_rows(root / "times.txt")
     if wide := next((row for row in rows if len(row.fields) > 1), None):
@@ -140,7 +195,7 @@ def _ground_truth(root: Path, layout: _Layout, given: str | None) -> Trajectory 
     usual = {
         "euroc": [root / "state_groundtruth_estimate0/data.csv"],
         "kitti": [root / "poses.txt", root.resolve().parent.parent / "poses" / f"{root.resolve().name}.txt"],
-    }.get(layout.kind, [root / "groundtruth.txt"])
+    }.get(layout.kind, [root / "groundtruth.txt", *root.glob(_ICL_NUIM_TRUTH)])
     file = Path(given) if given else next(filter(Path.exists, usual), None)
     if file is None:
         return None
@@ -149,6 +204,8 @@ def _ground_truth(root: Path, layout: _Layout, given: str | None) -> Trajectory 
         sensor = root / "cam0/sensor.yaml"
         body_from_camera = read_cameras(sensor)[0].rig_from_camera if sensor.exists() else None
         return None if body_from_camera is None else replace(truth, poses=truth.poses @ body_from_camera)
+    if file.match(_ICL_NUIM_TRUTH):
+        return replace(truth, poses=_FLIP_Y @ truth.poses @ _FLIP_Y)
     if truth.stamped:
         return truth
     if layout.kind == "kitti" and layout.left:  # poses of camera 0, one for each line of times.txt
@@ -164,6 +221,7 @@ def _read(layout: _Layout, images: Stream, mode: str, config: InputConfig) -> It
     nearest: Any = (
         nearest_stamps([stamp for stamp, _ in partners], [stamp for stamp, _ in images]) if partners else []
     )
+    is_first = True
     for index, (stamp, file) in enumerate(images):
         partner_stamp, partner = partners[nearest[index]] if partners else (stamp, file)
         if (skew_ms := abs(partner_stamp - stamp) / 1e6) > config.max_skew_ms:
@@ -171,9 +229,28 @@ def _read(layout: _Layout, images: Stream, mode: str, config: InputConfig) -> It
             yield Notice("unpaired", f"{file}: {problem}")
             continue
         try:
-            yield _frame(layout, config, mode, stamp, (file, partner), bit_depth)
+            frame = _frame(layout, config, mode, stamp, (file, partner), bit_depth)
         except WamError as error:
             yield Notice("unusable", str(error))
+            continue
+        if is_first:
+            yield from _doubts(layout, config, frame)
+        is_first = False
+        yield frame
+
+
+def _doubts(layout: _Layout, config: InputConfig, frame: Frame) -> Iterator[Notice]:
+    for camera, image in ((layout.left, frame.image), (layout.right, frame.right)):
+        if camera and image is not None and (doubt := camera.doubt(image.shape, config.rectified)):
+            yield Notice("implausible", doubt)
+    if frame.depth_m is not None and frame.depth_m.any() and not config.depth_unit_m:
+        median_m = float(np.median(frame.depth_m[frame.depth_m > 0]))
+        if median_m < _NEAR_MEDIAN_M:
+            yield Notice(
+                "depth_unit",
+                f"at the TUM layout's 5000 units a metre, the median depth is only {median_m:.2f} m: "
+                "set input.depth_unit_m to 0.001 if the files are in millimetres, or else to 0.0002",
+            )
 
 
 def _frame(
@@ -207,9 +284,9 @@ def _left_from_right(layout: _Layout, config: InputConfig) -> np.ndarray | None:
     )
 
 
-def _listed(file: Path, folder: Path, unit_ns: int) -> Stream:
+def _listed(file: Path, folder: Path, unit_ns: int, column: int = 0) -> Stream:
     stream = []
-    for row in read_rows(file):
+    for row in (replace(row, fields=row.fields[column:]) for row in read_rows(file)):
         if len(row.fields) < 2 or Path(row.fields[1]).suffix.lower() not in IMAGE_SUFFIXES:
             raise WamError(
                 f"{row.where}: expected a stamp and an image file, not {' '.join(row.fields)[:80]!r}"

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -17,14 +18,18 @@ _BAYER = {
     "gbrg": cv2.COLOR_BayerGR2RGB,
     "grbg": cv2.COLOR_BayerGB2RGB,
 }
+_OPENCV_TYPES = {"8u": "u1", "8s": "i1", "16u": "u2", "16s": "i2", "32s": "i4", "32f": "f4", "64f": "f8"}
+# A plane of brightness, then one of colour pairs: the side of the square that a pair covers, and their order.
+_SEMI_PLANAR = {"nv12": (2, "uv"), "nv21": (2, "vu"), "nv24": (1, "uv")}
 # By encoding: the type of a channel, their number, and the conversion to RGB.
 _LAYOUTS: dict[str, tuple[str, int, int | None]] = {
-    **dict.fromkeys(["mono8", "8uc1"], ("u1", 1, None)),
-    **dict.fromkeys(["mono16", "16uc1"], ("u2", 1, None)),
-    "32fc1": ("f4", 1, None),
-    "64fc1": ("f8", 1, None),
-    "8uc3": ("u1", 3, cv2.COLOR_BGR2RGB),
-    "8uc4": ("u1", 4, cv2.COLOR_BGRA2RGB),
+    "mono8": ("u1", 1, None),
+    "mono16": ("u2", 1, None),
+    **{
+        f"{name}c{channels}": (kind, channels, None)
+        for name, kind in _OPENCV_TYPES.items()
+        for channels in (1, 3, 4)
+    },
     **dict.fromkeys(["yuv422", "uyvy"], ("u1", 2, cv2.COLOR_YUV2RGB_UYVY)),
     **dict.fromkeys(["yuv422_yuy2", "yuyv"], ("u1", 2, cv2.COLOR_YUV2RGB_YUY2)),
     **{
@@ -39,7 +44,20 @@ _LAYOUTS: dict[str, tuple[str, int, int | None]] = {
         ]
     },
 }
+# BT.601 with video range, as in OpenCV's conversions, which lack NV24. The last column is the offset.
+_RGB_FROM_YUV = np.array(
+    [[1.164, 0, 1.596, -222.9], [1.164, -0.392, -0.813, 135.6], [1.164, 2.017, 0, -276.8]]
+)
 _DEPTH_HEADER = struct.Struct("<iff")  # a format number, then the two constants of inverse depth
+
+
+@dataclass(frozen=True, eq=False)
+class VideoPicture:
+    """Stands in for a message of a video stream, once that is decoded."""
+
+    header: Any
+    codec: str
+    frame: Any  # PyAV's, or None where decoding failed
 
 
 def stamp_ns(message: Any) -> int:
@@ -60,6 +78,8 @@ def encoding_of(message: Any) -> str:
 
 def message_pixels(message: Any) -> np.ndarray:
     """A new H×W or H×W×3 RGB array, at the message's own bit depth."""
+    if isinstance(message, VideoPicture):
+        return _video_pixels(message)
     if hasattr(message, "encoding"):
         return _raw_pixels(message)
     if "compresseddepth" in message.format.lower():
@@ -75,8 +95,14 @@ def message_pixels(message: Any) -> np.ndarray:
 def _raw_pixels(message: Any) -> np.ndarray:
     width, height = message.width, message.height
     check_size(width, height)
+    if encoding_of(message) in _SEMI_PLANAR:
+        return _semi_planar_pixels(message)
+    if re.fullmatch(r"\d+[usf]c2", encoding_of(message)):
+        raise WamError(
+            f"{message.encoding} does not say what its two channels are: publish it as uyvy or yuyv"
+        )
     if encoding_of(message) not in _LAYOUTS:
-        raise WamError(f"unknown encoding {message.encoding!r}: publish mono, rgb, bgr, Bayer or YUV 4:2:2")
+        raise WamError(f"unknown encoding {message.encoding!r}: publish mono, rgb, bgr, Bayer or YUV")
     kind, channels, conversion = _LAYOUTS[encoding_of(message)]
     stored = np.dtype((">" if message.is_bigendian else "<") + kind)
     row_bytes = width * channels * stored.itemsize
@@ -92,7 +118,42 @@ def _raw_pixels(message: Any) -> np.ndarray:
     pixels = np.ndarray((height, width, channels), stored, data, strides=strides).astype(kind, order="C")
     if conversion is not None:
         return cv2.cvtColor(pixels, conversion)
+    if encoding_of(message)[0].isdigit() and channels > 1:  # OpenCV's types are in its order, BGR
+        return np.ascontiguousarray(pixels[..., 2::-1])
     return pixels[..., 0] if channels == 1 else pixels
+
+
+def _semi_planar_pixels(message: Any) -> np.ndarray:
+    (side, order), width, height = _SEMI_PLANAR[encoding_of(message)], message.width, message.height
+    data, planes = np.frombuffer(message.data, np.uint8), 1 + 2 / side**2
+    step = message.step or width
+    if len(data) == step * height:  # its step counts both planes, so that step × height is the buffer's size
+        step = int(step / planes)
+    if step < width or len(data) < step * height * planes:
+        raise WamError(
+            f"the buffer is too short: {len(data)} bytes with step {message.step}, where {width}x{height} "
+            f"{message.encoding} needs {max(step, width) * height * planes:.0f}; check the camera driver"
+        )
+    if width % side or height % side:
+        raise WamError(
+            f"{message.encoding} needs an even size, not {width}x{height}; check the camera driver"
+        )
+    luma = np.ndarray((height, width), np.uint8, data, strides=(step, 1))
+    shape = height // side, width // side, 2
+    chroma = np.ndarray(shape, np.uint8, data, step * height, (2 * step // side, 2, 1))
+    chroma = cv2.resize(chroma, (width, height), interpolation=cv2.INTER_NEAREST)
+    planes_yuv = cv2.merge([luma, chroma[..., order.index("u")], chroma[..., order.index("v")]])
+    return cv2.transform(planes_yuv, _RGB_FROM_YUV)
+
+
+def _video_pixels(picture: VideoPicture) -> np.ndarray:
+    if picture.frame is None:
+        raise WamError(
+            f"a message of this {picture.codec} stream cannot be decoded: it is damaged, or comes before the "
+            "first keyframe; have the encoder send keyframes often"
+        )
+    check_size(picture.frame.width, picture.frame.height)
+    return np.ascontiguousarray(picture.frame.to_ndarray(format="rgb24"))
 
 
 def _compressed_depth(message: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from wam_ros.core.errors import WamError
+from wam_ros.io.bit_depth import BitDepth
 from wam_ros.io.faults import naming
 
 MAX_PIXELS = 64_000_000
@@ -45,8 +46,7 @@ def encode_pixels(image: np.ndarray, suffix: str) -> bytes:
 def decode_pixels(data: bytes) -> np.ndarray:
     """The bytes of an image file at their own bit depth, H×W or H×W×3 RGB."""
     check_size(*_size_from_header(data))
-    is_cut = data.startswith(b"\x89PNG") and data.rfind(b"IEND") < 0  # libpng would print a line of its own
-    pixels = None if is_cut else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    pixels = None if _is_cut(data) else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise WamError("the image data is damaged or cut short")
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels
@@ -59,23 +59,13 @@ def check_size(width: int, height: int) -> None:
         raise WamError(f"the image is empty ({width}x{height}); check the camera driver")
 
 
-class BitDepth:
-    """Reduces a stream to 8 bits. 16-bit images often come from 10- or 12-bit sensors.
-
-    The depth in use only grows, so that a dark frame is not brightened beside its neighbours.
-    """
-
-    def __init__(self) -> None:
-        self._bits = 8
-
-    def to_uint8(self, pixels: np.ndarray) -> np.ndarray:
-        if pixels.dtype == np.uint8:
-            return pixels
-        if pixels.dtype != np.uint16:
-            raise WamError(f"{pixels.dtype} pixels are not a camera image; is this a depth image?")
-        used = int(pixels.max()).bit_length()
-        self._bits = max(self._bits, used + used % 2)
-        return (pixels >> (self._bits - 8)).astype(np.uint8)
+def _is_cut(data: bytes) -> bool:
+    """libpng would print a line of its own, and OpenCV 4.5 would fill the rest of a JPEG with grey."""
+    if data.startswith(b"\xff\xd8"):
+        # Pillow stops at the first scan, past any thumbnail with an end marker of its own.
+        with Image.open(io.BytesIO(data)) as image:
+            return data.find(b"\xff\xd9", image.fp.tell() if image.fp else 0) < 0
+    return data.startswith(b"\x89PNG") and data.rfind(b"IEND") < 0
 
 
 def _size_from_header(data: bytes) -> tuple[int, int]:

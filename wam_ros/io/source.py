@@ -24,7 +24,7 @@ class SourceOptions:
 @dataclass(frozen=True)
 class Source:
     path: Path
-    kind: str  # bag, tum, euroc, kitti, images or video
+    kind: str  # bag, tum, euroc, kitti, kitti_raw, images or video
     mode: str
     frame_count: int  # as expected before reading
     read: Callable[[], Iterator[Frame | Notice]]  # from the start, each time

@@ -1,6 +1,6 @@
 """Fixed transforms between named frames, and the two conventions for a camera's axes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,15 @@ BODY_FROM_OPTICAL = rigid.make_pose(np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0
 
 
 class TransformTree:
-    """The latest parent of each frame, from TFMessages."""
+    """The latest parent of each frame, from TFMessages.
+
+    Links from /tf count only on the way from a frame down to one that is mounted on it. Through a frame above
+    both, such as odom, they would make a mount of two estimates of the robot's pose.
+    """
 
     def __init__(self) -> None:
         self._parents: dict[str, tuple[str, np.ndarray]] = {}
+        self._repeated: dict[str, tuple[str, np.ndarray]] = {}
 
     @property
     def links(self) -> dict[tuple[str, str], np.ndarray]:
@@ -26,26 +31,35 @@ class TransformTree:
         return {(parent, child): pose for child, (parent, pose) in self._parents.items()}
 
     def add(self, message: Any) -> None:
-        for link in message.transforms:
-            pose = pose_from_message(link.transform.translation, link.transform.rotation)
-            if pose is not None:
-                self._parents[link.child_frame_id.lstrip("/")] = (link.header.frame_id.lstrip("/"), pose)
+        self._parents.update(_links(message))
+
+    def add_repeated(self, message: Any) -> None:
+        """Takes a message from /tf, where ROS 1's static_transform_publisher and some drivers put a mount."""
+        self._repeated.update(_links(message))
 
     def lookup(self, target: str, source: str) -> np.ndarray | None:
-        above_target = self._ancestors(target)
-        for name, ancestor_from_source in self._ancestors(source).items():
+        above_target = _ancestors(self._parents, target)
+        for name, ancestor_from_source in _ancestors(self._parents, source).items():
             if name in above_target:
                 return rigid.invert(above_target[name]) @ ancestor_from_source
-        return None
+        return _ancestors(self._repeated | self._parents, source).get(target.lstrip("/"))
 
-    def _ancestors(self, frame: str) -> dict[str, np.ndarray]:
-        """ancestor_from_frame, nearest first. Stops at a cycle."""
-        found, name, pose = {}, frame.lstrip("/"), np.eye(4)
-        while name not in found:
-            found[name] = pose
-            name, step = self._parents.get(name, (name, np.eye(4)))
-            pose = step @ pose
-        return found
+
+def _links(message: Any) -> Iterator[tuple[str, tuple[str, np.ndarray]]]:
+    for link in message.transforms:
+        pose = pose_from_message(link.transform.translation, link.transform.rotation)
+        if pose is not None:
+            yield link.child_frame_id.lstrip("/"), (link.header.frame_id.lstrip("/"), pose)
+
+
+def _ancestors(parents: Mapping[str, tuple[str, np.ndarray]], frame: str) -> dict[str, np.ndarray]:
+    """ancestor_from_frame, nearest first. Stops at a cycle."""
+    found, name, pose = {}, frame.lstrip("/"), np.eye(4)
+    while name not in found:
+        found[name] = pose
+        name, step = parents.get(name, (name, np.eye(4)))
+        pose = step @ pose
+    return found
 
 
 def pose_from_message(position: Any, orientation: Any) -> np.ndarray | None:

@@ -2,9 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-import cv2
+import av
+import numpy as np
 
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
@@ -22,36 +25,64 @@ VIDEO_SUFFIXES = {".avi", ".h264", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".m
 
 def open_video(path: Path, config: InputConfig, options: SourceOptions) -> Source:
     mode, camera = choose_mode(options.mode, [], path), configured_cameras(config)[0]
-    probe = _capture(path)
-    rate_hz = options.rate_hz or max(probe.get(cv2.CAP_PROP_FPS), 0) or DEFAULT_RATE_HZ
-    total = max(int(probe.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
-    probe.release()
+    with _video_stream(path) as stream:
+        rate_hz = float(stream.guessed_rate or DEFAULT_RATE_HZ)
+        duration_s, is_counted = (stream.container.duration or 0) / av.time_base, bool(stream.frames)
+        total = stream.frames or round(duration_s * (stream.average_rate or 0))
 
     def read() -> Iterator[Frame | Notice]:
-        capture = _capture(path)
-        try:
-            for index in itertools.islice(itertools.count(), options.stop):
-                found, pixels = capture.read()
-                if not found:
-                    if index < 0.95 * total:  # containers only estimate their length
-                        yield Notice("cut_off", f"{path}: ends after {index} of its {total} frames")
-                    return
-                if index >= options.start:
-                    image = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-                    calibration = camera.calibration(image.shape, config.rectified) if camera else None
-                    yield Frame(round(index * SECOND_NS / rate_hz), image, calibration)
-        finally:
-            capture.release()
+        count, time_s = 0, 0.0
+        with _video_stream(path) as stream:
+            pictures = itertools.islice(_timed(stream, rate_hz), options.stop)
+            for count, (time_s, picture) in enumerate(pictures, 1):
+                if count <= options.start:
+                    continue
+                # A phone stores its frames as the sensor lies, and says how to turn them.
+                turned = np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90))
+                image, is_first = np.ascontiguousarray(turned), count == options.start + 1
+                if camera and is_first and (doubt := camera.doubt(image.shape, config.rectified)):
+                    yield Notice("implausible", doubt)
+                calibration = camera.calibration(image.shape, config.rectified) if camera else None
+                stamp_s = (count - 1) / options.rate_hz if options.rate_hz else time_s
+                yield Frame(round(stamp_s * SECOND_NS), image, calibration)
+        # Containers only estimate their length, and at a variable rate only the time can be compared.
+        is_short = count < 0.95 * total and (is_counted or time_s < 0.95 * duration_s - 0.5)
+        if is_short and count != options.stop:
+            yield Notice("cut_off", f"{path}: ends after {count} of its {total} frames")
 
     return Source(
         path, "video", mode, len(range(total)[options.start : options.stop]), read, camera is not None
     )
 
 
-def _capture(path: Path) -> cv2.VideoCapture:
-    capture = cv2.VideoCapture(str(path.resolve()))  # an absolute path cannot be taken for a URL or pipeline
-    with naming(path):
-        if not capture.isOpened():
-            raise WamError("OpenCV cannot open this video: it is damaged, or its codec is not installed")
-        check_size(int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT)))
-    return capture
+@contextmanager
+def _video_stream(path: Path) -> Iterator[Any]:
+    with ExitStack() as stack:
+        with naming(path):
+            try:
+                # An absolute path cannot be taken for a URL.
+                container = stack.enter_context(av.open(str(path.resolve()), metadata_errors="replace"))
+                stream = container.streams.video[0]
+                check_size(stream.width, stream.height)
+            except (av.FFmpegError, IndexError, AttributeError) as error:
+                raise WamError("cannot open this video: it is damaged, or its codec is unknown") from error
+        yield stream
+
+
+def _timed(stream: Any, rate_hz: float) -> Iterator[tuple[float, Any]]:
+    """Seconds from the first picture. A bare H.264 stream has no times, and AVI has them out of order."""
+    start = None
+    for index, picture in enumerate(_pictures(stream)):
+        if picture.pts is None or stream.container.format.name == "avi":
+            yield index / rate_hz, picture
+        else:
+            start = picture.pts if start is None else start
+            yield float((picture.pts - start) * stream.time_base), picture
+
+
+def _pictures(stream: Any) -> Iterator[Any]:
+    """Passes over damaged packets, and ends where the container is damaged."""
+    with suppress(av.FFmpegError):
+        for packet in stream.container.demux(stream):
+            with suppress(av.FFmpegError):
+                yield from packet.decode()

@@ -15,6 +15,7 @@ from wam_ros.core.frame import Frame
 from wam_ros.sensors.checked_frame import CheckedFrame, guessed_calibration
 from wam_ros.sensors.depth import DepthImage, DepthSource
 from wam_ros.sensors.stereo import StereoDepth, StereoRig
+from wam_ros.sensors.stereo_check import StereoCheck, StereoGeometry
 
 _MIN_SIDE = 64
 _MAX_PIXELS = 64_000_000
@@ -41,6 +42,7 @@ class Intake:
         self._mask: np.ndarray | None = None
         self._stamp_ns: int | None = None
         self._camera: tuple[object, ...] | None = None
+        self._stereo: StereoCheck | None = None
 
     def check(self, frame: Frame) -> Admission:
         if frame.stamp_ns == self._stamp_ns:
@@ -68,6 +70,7 @@ class Intake:
             checked.calibration,
             checked.calibrated,
             frame.right_calibration if checked.metric else None,
+            self._stereo is not None and self._stereo.geometry != self._stereo.stated,
         )
         if self._camera not in (None, camera):
             width, height = checked.calibration.size
@@ -88,6 +91,9 @@ class Intake:
             notices.append(Notice("calibration_size", _size_mismatch(calibration, grey), "camera_info"))
             calibration = None
         depth = self._depth(frame, grey, calibration) if calibration else None
+        if depth and self._stereo:
+            calibration = self._stereo.geometry.left
+            notices += self._stereo.notices
         camera = calibration or guessed_calibration(width, height)
         mask = self._mask_for(width, height)
         return CheckedFrame(
@@ -116,8 +122,15 @@ class Intake:
                 raise _RefusalError(
                     "calibration_size", _size_mismatch(frame.right_calibration, right), "right"
                 )
+            stated = StereoGeometry(
+                calibration, frame.right_calibration, tuple(frame.left_from_right.ravel())
+            )
             try:
-                rig = _rig(calibration, frame.right_calibration, tuple(frame.left_from_right.ravel()))
+                _rig(stated)  # refuses a geometry that cannot be checked
+                if self._stereo is None or self._stereo.stated != stated:
+                    self._stereo = StereoCheck(stated)
+                self._stereo.look(grey, right)
+                rig = _rig(self._stereo.geometry)
             except WamError as error:
                 raise _RefusalError("baseline", str(error), "right") from error
             return StereoDepth(rig, grey, right, self.config.depth)
@@ -131,8 +144,8 @@ class Intake:
 
 
 @lru_cache(maxsize=2)
-def _rig(left: Calibration, right: Calibration, left_from_right: tuple[float, ...]) -> StereoRig:
-    return StereoRig(left, right, np.reshape(left_from_right, (4, 4)))
+def _rig(geometry: StereoGeometry) -> StereoRig:
+    return StereoRig(geometry.left, geometry.right, geometry.left_from_right)
 
 
 def _grey(image: np.ndarray, stream: str) -> np.ndarray:
