@@ -1,5 +1,6 @@
 """The GPU's path, on the CPU."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -63,6 +64,23 @@ def test_no_value_reaches_the_host_inside_the_network(weights):
         tensors = encoded.features.tensors()
         (table,) = engine._table(len(tensors), encoded.valid, encoded.valid, 100, *tensors, *tensors)
     assert table.shape == (100, 6)
+
+
+def test_the_least_recently_used_graphs_are_freed(monkeypatch):
+    made = []
+
+    class Watched(static_engine.Replay):
+        def __init__(self, function):
+            super().__init__(function)
+            made.append(weakref.ref(self))
+
+    monkeypatch.setattr(static_engine, "Replay", Watched)
+    monkeypatch.setattr(static_engine, "_GRAPHS", 2)
+    engine = StaticEngine(load_weights(BUNDLED), CPU, torch.float32)
+    with torch.inference_mode():
+        for width in (40, 48, 40, 56, 40, 64):
+            engine.encode(np.zeros((40, width, 1), np.uint8))
+    assert [graph() is not None for graph in made] == [True, False, False, True]
 
 
 def test_half_precision_finds_the_same_matches(weights):

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="auto", help="auto (default), cpu or cuda")
     add("--size", type=positive_int, help="the longer side that the network sees (default: the weights')")
     add("--no-polish", action="store_true", help="skip the sub-pixel alignment after the network")
+    add("--quick", action="store_true", help="match as the SLAM front end does: no search on a hard pair")
     add("--anchors", type=Path, metavar="FILE", help="also draw the cells' assignments to the anchors")
     add("--receptive-field", type=Path, metavar="FILE", help="also draw what the first image's middle sees")
     add("--json", action="store_true", help="print the matches and the pose as JSON")
@@ -47,7 +48,14 @@ def run(args: argparse.Namespace) -> int:
                 f"{file} describes {lens.width}×{lens.height} images, "
                 f"but {path} is {image.shape[1]}×{image.shape[0]}"
             )
-    matcher = create_matcher(args.matcher, args.weights, args.device, args.size or "auto", not args.no_polish)
+    matcher = create_matcher(
+        args.matcher,
+        args.weights,
+        args.device,
+        args.size or "auto",
+        not args.no_polish,
+        thorough=not args.quick,
+    )
     matches = matcher(image0, image1)
     pose = estimate_pose(matches.points0, matches.points1, lenses[0], lenses[1]) if lenses else None
     inliers = pose.inliers if pose else None
@@ -55,7 +63,9 @@ def run(args: argparse.Namespace) -> int:
     if args.anchors or args.receptive_field:
         _draw_insides(args, image0, image1)
     if args.json:
-        arrays = {name: values.astype(float).round(3).tolist() for name, values in vars(matches).items()}
+        numbers = {name: getattr(matches, name) for name in ("points0", "points1", "confidence")}
+        arrays = {name: values.astype(float).round(3).tolist() for name, values in numbers.items()}
+        arrays["sharp"] = None if matches.sharp is None else matches.sharp.tolist()
         print(json.dumps({**matcher.describe(), "matches": len(matches), "pose": _figures(pose), **arrays}))
     else:
         print(f"{len(matches)} matches: {args.out}", *([_sentence(pose)] if lenses else []), sep="\n")

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -23,8 +23,10 @@ def configured_matcher(options: MatcherConfig, live: bool) -> PairMatcher:
     threads = options.threads or spare_cores
 
     def on(device: str) -> PairMatcher:
+        # Most loop candidates are unrelated and must be cheap to refuse, and all matches weigh the same.
+        size: int | Literal["auto"] = options.size or "auto"
         return matching.create_matcher(
-            options.name, options.weights, device, options.size or "auto", options.polish, threads=threads
+            options.name, options.weights, device, size, options.polish, threads=threads, thorough=False
         )
 
     first = on(options.device)

@@ -14,12 +14,13 @@ def create_matcher(
     size: int | Literal["auto"] | None = "auto",
     polish: bool = True,
     threads: int | None = None,
+    thorough: bool = True,
 ) -> PairMatcher:
     """WAM or a baseline, by name. Only WAM imports torch and takes the other arguments."""
     if name == "wam":
         from wam_ros.matching.matcher import Matcher
 
-        return Matcher(weights, device, size, polish, threads=threads)
+        return Matcher(weights, device, size, polish, threads=threads, thorough=thorough)
     from wam_ros.matching.classical import OrbMatcher, SiftMatcher
 
     if name not in ("sift", "orb"):

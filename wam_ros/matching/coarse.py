@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wam_ros.core.native import call
+from wam_ros.matching.coarse_probe import OneWay, coarse_kernel
 from wam_ros.model import ops
 from wam_ros.model.presets import MatchingRules
 from wam_ros.model.scan import active_kernel
@@ -27,10 +28,17 @@ class Candidates:
 
 def one_way(own: Tensor, other: Tensor, rival: float | None) -> Partners:
     """Each row's best partner and its probability."""
-    if own.is_cuda and own.dtype is torch.float16 and active_kernel(own.device) == "triton":
-        from wam_ros.matching import triton_coarse
+    return choose_one_way(own.device, own.dtype, own.shape[1])(own, other, rival)
 
-        return triton_coarse.one_way(own, other, rival)
+
+def choose_one_way(device: torch.device, dtype: torch.dtype, width: int) -> OneWay:
+    """The first call for a GPU probes it, so that call must come before any graph is recorded."""
+    if device.type == "cuda" and dtype is torch.float16 and active_kernel(device) == "triton":
+        return coarse_kernel(device, width, plain_one_way)
+    return plain_one_way
+
+
+def plain_one_way(own: Tensor, other: Tensor, rival: float | None) -> Partners:
     indices, probabilities = [], []
     for tile in own.split(max(1, _TILE_ELEMENTS // len(other))):
         scores = tile.float() @ other.float().T

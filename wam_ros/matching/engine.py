@@ -36,7 +36,7 @@ class Engine:
     def __init__(self, weights: Weights, device: torch.device) -> None:
         self.network, self.rules, self.device = weights.network.to(device), weights.rules, device
         self.stopwatch = Stopwatch()
-        self._position = functools.lru_cache(4)(self._encode_position)
+        self._position = functools.lru_cache(6)(self._encode_position)
 
     def _encode_position(self, h: int, w: int, valid: tuple[int, int]) -> Tensor:
         return self.network.kenc(h, w, torch.tensor([valid[::-1]], device=self.device))

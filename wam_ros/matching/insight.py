@@ -48,7 +48,7 @@ def receptive_field(
     middle = cells[0, cells.shape[1] // 2, cells.shape[2] // 2]
     gradients = torch.autograd.grad(middle.norm(), inputs, materialize_grads=True)
     pooled = (torch.nn.functional.avg_pool2d(g.abs().sum(-1), CELL_PX) for g in gradients)
-    return [field[0].numpy() for field in pooled]
+    return [field[0].detach().numpy() for field in pooled]
 
 
 def draw_receptive_field(

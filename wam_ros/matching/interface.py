@@ -13,6 +13,9 @@ class Matches:
     points0: np.ndarray  # (N, 2) float32, x and y in image 0
     points1: np.ndarray  # (N, 2) float32, x and y in image 1
     confidence: np.ndarray  # (N,) float32, 0 to 1
+    # (N,) bool: which matches polish aligned. The others are the network's own, and several times less exact.
+    # None from a matcher that does not polish.
+    sharp: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.confidence)

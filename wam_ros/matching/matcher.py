@@ -13,18 +13,20 @@ import torch.nn.functional as F
 
 from wam_ros.core import native
 from wam_ros.core.errors import GpuMemoryError, WamError
+from wam_ros.matching import motion_blur, preparation, relatedness, search
 from wam_ros.matching import polish as polishing
-from wam_ros.matching import preparation
-from wam_ros.matching.engine import Encoded, Engine
+from wam_ros.matching.coarse import choose_one_way
+from wam_ros.matching.engine import Engine
 from wam_ros.matching.interface import Matches
-from wam_ros.matching.rough import rough_matches
+from wam_ros.matching.rough import Rough, rough_matches
 from wam_ros.matching.static_engine import StaticEngine
 from wam_ros.model.devices import choose_device
-from wam_ros.model.scan import choose_kernel, use_kernel
+from wam_ros.model.scan import ScanShape, choose_kernel, use_kernel
 from wam_ros.model.weight_files import Weights, load_weights
 from wam_ros.model.weight_sources import locate_weights
 
 _log = logging.getLogger(__name__)
+_ENOUGH_SHARP = 100  # with fewer, the network's own matches help a pose more than they harm it
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,22 +34,23 @@ class ImageEncoding:
     """The work done on one image alone. Only the Matcher that made it can use it."""
 
     _engine: Engine
-    _encoded: Encoded
-    _pixels: np.ndarray  # what the network saw
+    _picture: search.Picture
     _zoom: np.ndarray  # (2,): the image's pixels for each of the network's, along x and y
     _levels: list[np.ndarray]  # for polish
 
     @property
     def nbytes(self) -> int:
-        images = sum(image.nbytes for image in (self._pixels, *self._levels))
-        return images + sum(tensor.nbytes for tensor in self._encoded.features.tensors())
+        picture = self._picture
+        source = [] if picture.source is picture.pixels else [picture.source]
+        images = sum(image.nbytes for image in (picture.pixels, *source, *self._levels))
+        return images + sum(tensor.nbytes for tensor in picture.encoded.features.tensors())
 
     @property
     def descriptors(self) -> np.ndarray:
         """(M, D) float32 local descriptors of unit length, one for each 8×8 cell."""
-        h, w = self._encoded.valid
+        (h, w), features = self._picture.encoded.valid, self._picture.encoded.features
         with torch.inference_mode():
-            cells = self._engine.network.coarse_matching(self._encoded.features.coarse[:, :h, :w])[0]
+            cells = self._engine.network.coarse_matching(features.coarse[:, :h, :w])[0]
             return F.normalize(cells.float(), dim=1).cpu().numpy()
 
 
@@ -61,6 +64,9 @@ class Matcher:
     threads: CPU threads; None leaves torch's setting alone.
     kernel: the selective scan's: "auto", "reference", "cpu", "triton" or "mamba".
     precision: "float32", "half", or "auto" for half on a GPU and float32 on a CPU.
+    thorough: search a hard pair at quarter turns and a larger size, and keep the matches that polish cannot
+        align. False bounds a pair's cost at two looks and gives only aligned matches. An easy pair gives the
+        same either way, as does any pair with weights that take no second look, such as the authors'.
     """
 
     def __init__(
@@ -73,6 +79,7 @@ class Matcher:
         threads: int | None = None,
         kernel: str = "auto",
         precision: str = "auto",
+        thorough: bool = True,
     ) -> None:
         limits = range(preparation.MIN_SIDE, preparation.MAX_SIDE + 1)
         if size not in ("auto", None) and size not in limits:
@@ -86,9 +93,17 @@ class Matcher:
         where = choose_device(device)
         loaded = weights if isinstance(weights, Weights) else load_weights(locate_weights(weights))
         self._size = loaded.size if size == "auto" else None if size is None else int(size)
-        self._polish, self._threads, self._kernel = polish, threads, choose_kernel(where, kernel)
+        self._polish, self._threads = polish, threads
+        self._thorough = thorough and loaded.rules.second_look
         self._half = precision == "half" or (precision == "auto" and where.type == "cuda")
-        self._engine = StaticEngine(loaded, where, torch.float16) if self._half else Engine(loaded, where)
+        preset, dtype = loaded.network.preset, torch.float16 if self._half else torch.float32
+        shape = (
+            ScanShape(preset.scan_width, preset.scan_states, dtype) if where.type == "cuda" else ScanShape()
+        )
+        self._kernel = choose_kernel(where, kernel, shape)
+        self._engine = StaticEngine(loaded, where, dtype) if self._half else Engine(loaded, where)
+        with use_kernel(self._kernel):
+            choose_one_way(where, dtype, preset.width)
         _log.info(
             "matcher: %s", ", ".join(f"{key} {value}" for key, value in list(self.describe().items())[1:])
         )
@@ -122,7 +137,9 @@ class Matcher:
         with engine.stopwatch("polish"):
             levels = polishing.pyramid(grey, zoom.max()) if self._polish else []
         with self._running():
-            return ImageEncoding(engine, engine.encode(pixels, pad_to), pixels.copy(), zoom, levels)
+            encoded, pixels = engine.encode(pixels, pad_to), pixels.copy()
+        picture = search.Picture(source.copy() if self._thorough else pixels, pixels, encoded)
+        return ImageEncoding(engine, picture, zoom, levels)
 
     def match(self, encoding0: ImageEncoding, encoding1: ImageEncoding) -> Matches:
         engine, a, b = self._engine, encoding0, encoding1
@@ -131,20 +148,38 @@ class Matcher:
                 "match() takes two results of this Matcher's encode(); to match images, call the Matcher"
             )
         with self._running():
-            rough = rough_matches(engine, a._encoded, b._encoded, b._pixels)
-        points0, points1 = (
-            rough.points[:, side] * own._zoom + (own._zoom - 1) / 2 for side, own in enumerate((a, b))
+            rough = self._rough_matches(a._picture, b._picture)
+        points = np.stack(
+            [rough.points[:, side] * own._zoom + (own._zoom - 1) / 2 for side, own in enumerate((a, b))], 1
         )
-        keep = np.ones(len(rough), bool)
-        if self._polish:
-            with engine.stopwatch("polish"):
-                maps, threads = rough.affines * b._zoom[:, None] / a._zoom, torch.get_num_threads()
-                points0, points1, keep = polishing.polish(
-                    a._levels, b._levels, points0, points1, maps, b._zoom.max(), threads
-                )
-        return Matches(
-            points0[keep].astype(np.float32), points1[keep].astype(np.float32), rough.confidence[keep]
-        )
+        if not self._polish:
+            return Matches(points[:, 0].astype(np.float32), points[:, 1].astype(np.float32), rough.confidence)
+        with engine.stopwatch("polish"):
+            affines, levels = rough.affines * b._zoom[:, None] / a._zoom, [a._levels, b._levels]
+            if self._thorough:
+                levels = _equally_blurred(a, b, points[rough.firm], affines[rough.firm])
+            points0, points1, sharp = polishing.polish(
+                levels[0],
+                levels[1],
+                points[:, 0],
+                points[:, 1],
+                affines,
+                b._zoom.max(),
+                torch.get_num_threads(),
+            )
+        keep = sharp | (self._thorough and sharp.sum() < _ENOUGH_SHARP)
+        points0, points1 = points0[keep].astype(np.float32), points1[keep].astype(np.float32)
+        return Matches(points0, points1, rough.confidence[keep], sharp[keep])
+
+    def _rough_matches(self, first: search.Picture, second: search.Picture) -> Rough:
+        engine = self._engine
+        found = rough_matches(engine, first.encoded, second.encoded, second.pixels)
+        if self._thorough and not search.is_strong(found):
+            found = search.search(engine, first, second, found)
+            related = relatedness.is_related(found)
+        else:
+            related = int(found.firm.sum()) >= engine.rules.min_firm
+        return found[np.full(len(found), related)]
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
@@ -159,3 +194,15 @@ class Matcher:
                 raise GpuMemoryError(
                     f"{self._engine.device} ran out of memory: free some, set a smaller size, or use the CPU"
                 ) from error
+
+
+def _equally_blurred(
+    a: ImageEncoding, b: ImageEncoding, points: np.ndarray, affines: np.ndarray
+) -> list[list[np.ndarray]]:
+    """Both images' levels for polish. A motion blur that only one of them has is given to the other too."""
+    levels = [a._levels, b._levels]
+    if streak := motion_blur.relative_blur((a._levels[0], b._levels[0]), points, affines):
+        own = (a, b)[streak.side]
+        blurred = streak.applied(preparation.to_grey(own._picture.source))
+        levels[streak.side] = polishing.pyramid(blurred, own._zoom.max())
+    return levels

@@ -35,17 +35,39 @@ class Rough:
     def __getitem__(self, index: np.ndarray) -> "Rough":
         return Rough(self.points[index], self.confidence[index], self.affines[index], self.support[index])
 
+    @property
+    def strength(self) -> float:
+        return float(self.confidence.sum())
+
+    @property
+    def firm(self) -> np.ndarray:
+        """Which matches many neighbours support. Unrelated images give mostly scattered small clusters."""
+        return self.support >= _FIRM_SUPPORT
+
+    @property
+    def evidence(self) -> float:
+        """The summed confidence of the firm matches."""
+        return float(self.confidence[self.firm].sum())
+
+    @property
+    def sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points of each image, contiguous as OpenCV wants them."""
+        return np.ascontiguousarray(self.points[:, 0]), np.ascontiguousarray(self.points[:, 1])
+
+    def moved(self, side: int, affine: np.ndarray) -> "Rough":
+        """The same matches after an affine map, (2, 3) or (3, 3), of one image's pixels."""
+        linear, points = affine[:2, :2].astype(np.float32), self.points.copy()
+        points[:, side] = points[:, side] @ linear.T + affine[:2, 2]
+        affines = linear @ self.affines if side else self.affines @ np.linalg.inv(linear)
+        return Rough(points, self.confidence, affines, self.support)
+
 
 def rough_matches(engine: Engine, first: Encoded, second: Encoded, pixels1: np.ndarray) -> Rough:
-    """Unrelated images give scattered small clusters. Those count only beside firmly supported ones."""
-    found = _look(engine, first, second)
-    if engine.rules.second_look:
-        found = _second_look(engine, first, pixels1, found)
-    related = np.count_nonzero(found.support >= _FIRM_SUPPORT) >= engine.rules.min_firm
-    return found[np.full(len(found), related)]
+    found = look(engine, first, second)
+    return second_look(engine, first, pixels1, found) if engine.rules.second_look else found
 
 
-def _look(engine: Engine, first: Encoded, second: Encoded) -> Rough:
+def look(engine: Engine, first: Encoded, second: Encoded) -> Rough:
     raw = engine.match(first, second)
     with engine.stopwatch("polish"):
         affines, _, support = local_affines(
@@ -54,46 +76,50 @@ def _look(engine: Engine, first: Encoded, second: Encoded) -> Rough:
     return Rough(raw.points, raw.confidence, affines, support)[support >= engine.rules.min_neighbours]
 
 
-def _second_look(engine: Engine, first: Encoded, pixels1: np.ndarray, found: Rough) -> Rough:
+def second_look(engine: Engine, first: Encoded, pixels1: np.ndarray, found: Rough) -> Rough:
     """If `found` is weak, or shows a strong roll or zoom, undoes that in image 1 and matches again.
 
     A small network finds few matches under such a change, but enough to measure it.
     """
-    similarity = _worth_undoing(found)
-    if similarity is None:
+    similarity = fit_similarity(found)
+    if similarity is None or not (is_large(similarity) or found.strength < _WEAK):
         return found
+    return merged(found, warped_look(engine, first, pixels1, similarity))
+
+
+def warped_look(engine: Engine, first: Encoded, pixels1: np.ndarray, affine: np.ndarray) -> Rough:
+    """Matches image 1 as it looks in the frame of image 0. `affine` is (2, 3), from image 0 to image 1."""
     size = tuple(CELL_PX * side for side in first.valid[::-1])
     fill = (float(pixels1.mean()),) * 3
     upright = cv2.warpAffine(
-        pixels1, similarity, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=fill
+        pixels1, affine, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=fill
     )
-    again = _look(engine, first, engine.encode(upright.reshape(*size[::-1], -1)))
-    linear, points = similarity[:, :2].astype(np.float32), again.points.copy()
-    points[:, 1] = points[:, 1] @ linear.T + similarity[:, 2]
-    inside = (points[:, 1] >= 0) & (points[:, 1] <= np.subtract(pixels1.shape[1::-1], 1))
-    again = Rough(points, again.confidence, linear @ again.affines, again.support)[
-        inside[:, 0] & inside[:, 1]
-    ]
-    return _merged(*sorted((found, again), key=lambda look: -look.confidence.sum()))
+    found = look(engine, first, engine.encode(upright.reshape(*size[::-1], -1))).moved(1, affine)
+    inside = (found.points[:, 1] >= 0) & (found.points[:, 1] <= np.subtract(pixels1.shape[1::-1], 1))
+    return found[inside[:, 0] & inside[:, 1]]
 
 
-def _merged(better: Rough, other: Rough) -> Rough:
-    """With the other's matches for the cells of image 0 that the better one lacks."""
-    taken, offered = (np.rint(look.points[:, 0] / CELL_PX) @ (1, 1 << 16) for look in (better, other))
+def merged(*looks: Rough) -> Rough:
+    """The stronger of two looks, with the other's matches for the cells of image 0 that it lacks."""
+    better, other = sorted(looks, key=lambda own: -own.strength)
+    taken, offered = (np.rint(own.points[:, 0] / CELL_PX) @ (1, 1 << 16) for own in (better, other))
     both = better, other[~np.isin(offered, taken)]
     return Rough(*(np.concatenate(field) for field in zip(*map(astuple, both), strict=True)))
 
 
-def _worth_undoing(found: Rough) -> np.ndarray | None:
-    """(2, 3), from image 0 to image 1."""
+def fit_similarity(found: Rough) -> np.ndarray | None:
+    """(2, 3), from image 0 to image 1, if enough matches agree on a plausible one."""
     if len(found) < _MIN_SIMILAR:
         return None
-    points0, points1 = (np.ascontiguousarray(found.points[:, side]) for side in (0, 1))
     similarity, agree = cv2.estimateAffinePartial2D(
-        points0, points1, ransacReprojThreshold=_SIMILARITY_TOLERANCE_PX, maxIters=200
+        *found.sides, ransacReprojThreshold=_SIMILARITY_TOLERANCE_PX, maxIters=200
     )
     if similarity is None or agree.sum() < _MIN_SIMILAR:
         return None
+    return similarity if 0.2 < math.hypot(*similarity[:, 0]) < 5 else None
+
+
+def is_large(similarity: np.ndarray) -> bool:
+    """Whether its roll or zoom costs the network many matches."""
     zoom, roll = math.hypot(*similarity[:, 0]), math.atan2(similarity[1, 0], similarity[0, 0])
-    strong = abs(math.degrees(roll)) > _MAX_ROLL_DEG or not 1 / _MAX_ZOOM < zoom < _MAX_ZOOM
-    return similarity if (strong or found.confidence.sum() < _WEAK) and 0.2 < zoom < 5 else None
+    return abs(math.degrees(roll)) > _MAX_ROLL_DEG or not 1 / _MAX_ZOOM < zoom < _MAX_ZOOM

@@ -14,7 +14,7 @@ from wam_ros.matching.graphs import Replay
 from wam_ros.model.network import Features
 from wam_ros.model.weight_files import Weights
 
-_GRAPHS = 8
+_GRAPHS = 12  # each holds GPU memory; all the looks at a hard pair of two image sizes take 11
 _PLACES_STEP = 1024
 
 

@@ -30,13 +30,13 @@ def best_of_rows(  # type: ignore[no-untyped-def]
     tl.store(probability + i, 1 / (total + tl.exp(tl.minimum(rival - best, 80))), i < rows)
 
 
-def one_way(own: Tensor, other: Tensor, rival: float | None) -> tuple[Tensor, Tensor]:
+def one_way(own: Tensor, other: Tensor, rival: float | None, tile: int = ROWS) -> tuple[Tensor, Tensor]:
     """Each row's best partner and its probability, for half-precision descriptors."""
     (rows, width), tensors = own.shape, (own.contiguous(), other.contiguous())
     index, probability = own.new_empty(rows, dtype=torch.int64), own.new_empty(rows, dtype=torch.float32)
     sizes = rows, len(other), width, -1e30 if rival is None else rival
     with torch.cuda.device_of(own):
-        best_of_rows[(triton.cdiv(rows, ROWS),)](
-            *tensors, index, probability, *sizes, ROWS, COLUMNS, triton.next_power_of_2(width), num_stages=2
+        best_of_rows[(triton.cdiv(rows, tile),)](
+            *tensors, index, probability, *sizes, tile, tile, triton.next_power_of_2(width), num_stages=2
         )
     return index, probability

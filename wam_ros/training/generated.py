@@ -40,8 +40,19 @@ def _two_thirds(image: Tensor) -> Tensor:
 class GeneratedScenes:
     """A batch depends only on the seed and the step, so a resumed run sees what an unbroken one would."""
 
-    def __init__(self, textures: np.ndarray, seed: int, device: torch.device, in_torch: bool = False) -> None:
-        """A GPU always renders in torch; `in_torch` makes a CPU take that path too."""
+    def __init__(
+        self,
+        textures: np.ndarray,
+        seed: int,
+        device: torch.device,
+        in_torch: bool = False,
+        changes: float = 1.0,
+    ) -> None:
+        """A GPU always renders in torch; `in_torch` makes a CPU take that path too.
+
+        `changes` multiplies the shares of views under another light and in another season.
+        """
+        self._changes = changes
         self._textures, self.seed, self.device = textures, seed, device
         self._renderer = DeviceRenderer(textures, device) if in_torch or device.type != "cpu" else None
 
@@ -75,9 +86,9 @@ class GeneratedScenes:
         for viewpoint in viewpoints:
             pose = viewpoint.world_from_camera
             light, surfaces, present = usual, materials, np.ones(len(materials), bool)
-            if rng.random() < _OTHER_LIGHT * difficulty:
+            if rng.random() < _OTHER_LIGHT * difficulty * self._changes:
                 light = (random_lamp if rng.random() < 0.5 else random_light)(rng, layout)
-            if rng.random() < _OTHER_SEASON * difficulty:
+            if rng.random() < _OTHER_SEASON * difficulty * self._changes:
                 inverted_share = rng.random() if rng.random() < _THERMAL else 0.0
                 surfaces = changed_materials(rng, layout, materials, len(self._textures), inverted_share)
                 finishes = layout.solids.finishes

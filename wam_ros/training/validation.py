@@ -29,10 +29,15 @@ def sampled_pairs(source: PairSource, count: int) -> list[PosePair]:
     return [_pose_pair(*source[index]) for index in indices]
 
 
-def generated_pairs(count: int, size: tuple[int, int] = (640, 480)) -> list[PosePair]:
-    """Pairs with layouts and textures of their own, at training's full difficulty."""
-    textures = make_textures(VALIDATION_SEED, min(_TEXTURES, 4 * count))
-    scenes, pairs = GeneratedScenes(textures, VALIDATION_SEED, torch.device("cpu")), []
+def generated_pairs(
+    count: int, size: tuple[int, int] = (640, 480), changes: float = 1.0, seed: int = VALIDATION_SEED
+) -> list[PosePair]:
+    """Pairs with layouts and textures of their own, at training's full difficulty.
+
+    `changes` is 0 for views under one light, 1 for training's mixture, and 3 for mostly changed views.
+    """
+    textures = make_textures(seed, min(_TEXTURES, 4 * count))
+    scenes, pairs = GeneratedScenes(textures, seed, torch.device("cpu"), changes=changes), []
     for index in range(count):
         batch = scenes.batch(index, size, scenes=1)
         views = (
@@ -49,6 +54,6 @@ def generated_pairs(count: int, size: tuple[int, int] = (640, 480)) -> list[Pose
 
 
 def pose_auc(weights: Weights, pairs: Iterable[PosePair]) -> float:
-    """Pose AUC@10° in percent, with the default settings, on the device that holds the weights."""
+    """Pose AUC@10° in percent, without the search of hard pairs, on the device that holds the weights."""
     device = str(next(weights.network.parameters()).device)
-    return score_pairs(Matcher(weights, device, precision="float32"), pairs, seeds=1).auc(10)
+    return score_pairs(Matcher(weights, device, precision="float32", thorough=False), pairs, seeds=1).auc(10)
