@@ -77,7 +77,17 @@ def test_rolled_matches_are_scored_in_the_clean_image():
     assert score_pairs(SiftMatcher(), [pair], 2, Degradation.parse("roll")).errors.max() < 5
 
 
-@pytest.mark.parametrize("text", ["fog", "blur:x", "dark:2"])
+@pytest.mark.parametrize("text", ["turn", "turn:180", "turn:-90"])
+def test_a_turn_keeps_every_pixel_and_is_undone_exactly(text):
+    image, turn = np.arange(35, dtype=np.uint8).reshape(5, 7), Degradation.parse(text)
+    turned = turn.apply(image, seed=0)
+    points = np.argwhere(turned >= 0)[:, ::-1].astype(np.float32)
+    x, y = turn.restore(Matches(points, points, np.ones(35)), turned.shape).points1.astype(int).T
+    assert turned[0, 0] == {"turn": 6, "turn:180": 34, "turn:-90": 28}[text]
+    assert np.array_equal(image[y, x], turned.ravel())
+
+
+@pytest.mark.parametrize("text", ["fog", "blur:x", "dark:2", "turn:45"])
 def test_a_bad_degradation_is_named(text):
     with pytest.raises(WamError, match=text):
         Degradation.parse(text)

@@ -1,8 +1,8 @@
-"""`wam eval pairs`, `megadepth`, `scannet` and `hpatches`."""
+"""`wam eval pairs`, `wxbs`, `megadepth`, `scannet` and `hpatches`."""
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from wam_ros.cli.progress import progress
 from wam_ros.core.errors import WamError
 from wam_ros.evaluation.benchmarks import BENCHMARKS
 from wam_ros.evaluation.degradations import Degradation
+from wam_ros.evaluation.hard_pairs import MAX_DISTANCE_PX, read_hard_pairs, score_hard_pairs
 from wam_ros.evaluation.pair_errors import CORNER_THRESHOLDS_PX, POSE_THRESHOLDS_DEG
 from wam_ros.evaluation.pairs import Pair, PosePair, read_pair_list
 from wam_ros.evaluation.scoring import Scores, count_unrelated_matches, score_pairs
@@ -27,23 +28,35 @@ def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(evaluate=_evaluate_pairs)
     add = parser.add_argument
     add("list", type=Path, help="a tab-separated list of pairs")
-    _add_matcher_arguments(parser)
-    add("--size", type=positive_int, help="the longer side that the network sees (default: the weights')")
-    add("--no-polish", action="store_true", help="skip the sub-pixel alignment after the network")
+    _add_scoring_arguments(parser)
     add("--sets", nargs="+", metavar="SET", help="score only these sets")
-    add("--seeds", type=positive_int, default=3, help="RANSAC seeds to average over (default: 3)")
     add(
         "--degrade",
         nargs="+",
         default=[],
         metavar="KIND",
-        help="also score blur[:PX], dark[:GAIN], roll[:DEG]",
+        help="also score blur[:PX], dark[:GAIN], roll[:DEG], turn[:90|180|270]",
     )
     add("--unrelated", nargs=2, metavar="SET", help="also count the matches, before polish, between two sets")
 
 
+def add_hard_pair_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(evaluate=_evaluate_hard_pairs)
+    parser.add_argument("folder", type=Path, help="holds a folder for each pair: 01.png, 02.png, corrs.txt")
+    _add_scoring_arguments(parser)
+
+
+def _add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _add_matcher_arguments(parser)
+    add("--size", type=positive_int, help="the longer side that the network sees (default: the weights')")
+    add("--no-polish", action="store_true", help="skip the sub-pixel alignment after the network")
+    add("--quick", action="store_true", help="match as the SLAM front end does: no search on a hard pair")
+    add("--seeds", type=positive_int, default=3, help="RANSAC seeds to average over (default: 3)")
+
+
 def add_benchmark_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(evaluate=_evaluate_benchmark)
+    parser.set_defaults(evaluate=_evaluate_benchmark, quick=True)  # the paper's protocols fix the size
     add = parser.add_argument
     add("folder", type=Path, help="the folder of the benchmark's images")
     add("--index", type=Path, help="the folder of its .npz files, if they lie elsewhere")
@@ -62,7 +75,7 @@ def _add_matcher_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _create(args: argparse.Namespace, name: str, size: Any, polish: bool) -> PairMatcher:
     return matching.create_matcher(
-        name, weights=args.weights, device=args.device, size=size, polish=polish, threads=args.threads
+        name, args.weights, args.device, size, polish, threads=args.threads, thorough=not args.quick
     )
 
 
@@ -99,6 +112,23 @@ def _evaluate_pairs(args: argparse.Namespace) -> tuple[Figures, str]:
     lines = [f"{len(pairs)} pairs, {args.seeds} RANSAC seeds; each set's AUC is at {ten}", table]
     lines += [f"{name}: median of {n:g} matches on unrelated images" for name, n in unrelated_medians.items()]
     return {"seeds": args.seeds, "results": results, "unrelated_matches": unrelated_medians}, "\n".join(lines)
+
+
+def _evaluate_hard_pairs(args: argparse.Namespace) -> tuple[Figures, str]:
+    pairs = read_hard_pairs(args.folder)
+    results: list[Figures] = []
+    matchers = {name: _create(args, name, args.size or "auto", not args.no_polish) for name in args.matcher}
+    for name, matcher in matchers.items():
+        scores = score_hard_pairs(matcher, progress(pairs, name, "pair"), args.seeds)
+        recall = float(np.mean([score.recall for score in scores]))
+        results.append({**matcher.describe(), "recall": recall, "pairs": list(map(asdict, scores))})
+    rows = [[pair.name, *(f"{r['pairs'][n]['recall']:.2f}" for r in results)] for n, pair in enumerate(pairs)]
+    rows.append(["mean", *(f"{r['recall']:.2f}" for r in results)])
+    title = (
+        f"{len(pairs)} pairs, {args.seeds} RANSAC seeds; "
+        f"the share of true correspondences within {MAX_DISTANCE_PX:g} px of their epipolar lines"
+    )
+    return {"seeds": args.seeds, "results": results}, f"{title}\n{markdown_table(['pair', *matchers], rows)}"
 
 
 def _evaluate_benchmark(args: argparse.Namespace) -> tuple[Figures, str]:
