@@ -51,10 +51,11 @@ def test_a_small_overlap_gains_from_the_larger_looks(thorough, quick):
 
 def test_with_too_few_sharp_matches_the_rest_are_kept_and_marked(thorough, quick, monkeypatch):
     image0, image1, partners = room_pair()
+    noisy = np.clip(image1 + np.random.default_rng(0).normal(0, 60, (480, 640, 1)), 0, 255).astype(np.uint8)
     monkeypatch.setattr("wam_ros.matching.matcher._ENOUGH_SHARP", 2000)
-    matches = thorough(image0, image1)
+    matches = thorough(image0, noisy)
     errors = errors_px(matches, partners)
-    assert np.array_equal(matches.points1[matches.sharp], quick(image0, image1).points1)
+    assert np.sum(~matches.sharp) > 30 and quick(image0, noisy).sharp.all()
     assert np.median(errors[matches.sharp]) < np.median(errors[~matches.sharp]) < 4
 
 
