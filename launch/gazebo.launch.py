@@ -5,7 +5,7 @@ from launch.actions import AppendEnvironmentVariable, DeclareLaunchArgument
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, include, slam
+from wam_ros.ros.launching import config_file, include, require, slam
 from wam_ros.ros.rover import camera_mount
 
 
@@ -19,6 +19,8 @@ def generate_launch_description() -> LaunchDescription:
             DeclareLaunchArgument(
                 "gz_args", default_value="-r", description="'-r -s --headless-rendering' needs no screen"
             ),
+            require("ros_gz_sim", "ros_gz_bridge", "tf2_ros"),
+            *slam("gazebo/params.yaml", use_sim_time="true"),
             AppendEnvironmentVariable("GZ_SIM_RESOURCE_PATH", config_file("gazebo")),
             include("ros_gz_sim", "gz_sim.launch.py", gz_args=world),
             Node(
@@ -31,6 +33,5 @@ def generate_launch_description() -> LaunchDescription:
                 executable="static_transform_publisher",
                 arguments=[word for option in mount for word in option],
             ),
-            *slam("gazebo/params.yaml", use_sim_time="true"),
         ]
     )

@@ -2,7 +2,7 @@
 
 from launch import LaunchDescription
 
-from wam_ros.ros.launching import driver, include, slam
+from wam_ros.ros.launching import include, slam, with_driver
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -13,4 +13,5 @@ def generate_launch_description() -> LaunchDescription:
         depth="/oak/stereo/image_raw",
         depth_camera_info="/oak/stereo/camera_info",
     )
-    return LaunchDescription([*nodes, *driver(include("depthai_ros_driver", "camera.launch.py"))])
+    camera = include("depthai_ros_driver", "camera.launch.py")
+    return LaunchDescription(with_driver("depthai_ros_driver", camera, nodes))

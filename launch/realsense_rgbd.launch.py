@@ -14,4 +14,4 @@ def generate_launch_description() -> LaunchDescription:
         depth="/camera/camera/aligned_depth_to_color/image_raw",
         depth_camera_info="/camera/camera/aligned_depth_to_color/camera_info",
     )
-    return LaunchDescription([*nodes, *realsense_driver(config)])
+    return LaunchDescription(realsense_driver(config, nodes))

@@ -14,4 +14,4 @@ def generate_launch_description() -> LaunchDescription:
         right_image="/camera/camera/infra2/image_rect_raw",
         right_camera_info="/camera/camera/infra2/camera_info",
     )
-    return LaunchDescription([*nodes, *realsense_driver(config)])
+    return LaunchDescription(realsense_driver(config, nodes))

@@ -4,7 +4,7 @@ from launch import LaunchDescription
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, slam
+from wam_ros.ros.launching import config_file, require, slam
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -23,4 +23,4 @@ def generate_launch_description() -> LaunchDescription:
         ],
         output="screen",
     )
-    return LaunchDescription([*slam(config, base_frame="base_link"), ekf])
+    return LaunchDescription([require("robot_localization"), *slam(config, base_frame="base_link"), ekf])

@@ -4,7 +4,7 @@ from launch import LaunchDescription
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, slam
+from wam_ros.ros.launching import config_file, require, slam
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -28,4 +28,6 @@ def generate_launch_description() -> LaunchDescription:
         ],
         output="screen",
     )
-    return LaunchDescription([*slam("rtabmap.yaml", backend="false", base_frame="base_link"), mapper])
+    return LaunchDescription(
+        [require("rtabmap_slam"), *slam("rtabmap.yaml", backend="false", base_frame="base_link"), mapper]
+    )

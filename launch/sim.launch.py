@@ -1,4 +1,4 @@
-"""The built-in simulator with both nodes and RViz."""
+"""The built-in simulator with both nodes, and RViz where it is installed."""
 
 from launch import LaunchDescription
 from launch.substitutions import LaunchConfiguration

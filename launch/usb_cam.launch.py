@@ -5,7 +5,7 @@ from launch.actions import DeclareLaunchArgument
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, driver, slam
+from wam_ros.ros.launching import config_file, slam, with_driver
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -19,4 +19,4 @@ def generate_launch_description() -> LaunchDescription:
         parameters=[config_file(config), {"video_device": LaunchConfiguration("device")}],
     )
     nodes = slam(config, image="/usb_cam/image_raw", camera_info="/usb_cam/camera_info")
-    return LaunchDescription([device, *nodes, *driver(camera)])
+    return LaunchDescription([device, *with_driver("usb_cam", camera, nodes)])

@@ -4,7 +4,7 @@ from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument
 from launch.substitutions import LaunchConfiguration
 
-from wam_ros.ros.launching import driver, include, slam
+from wam_ros.ros.launching import include, slam, with_driver
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -25,4 +25,4 @@ def generate_launch_description() -> LaunchDescription:
         depth="/zed/zed_node/depth/depth_registered",
         depth_camera_info="/zed/zed_node/depth/camera_info",
     )
-    return LaunchDescription([model, *nodes, *driver(camera)])
+    return LaunchDescription([model, *with_driver("zed_wrapper", camera, nodes)])

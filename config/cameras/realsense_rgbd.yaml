@@ -6,6 +6,8 @@
 
 /camera/camera:
   ros__parameters:
+    # With imu:=true, one topic carries both of the IMU's sensors.
+    unite_imu_method: 2
     rgb_camera.color_profile: 640x480x30
     depth_module.depth_profile: 640x480x30
     align_depth.enable: true

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from rcl_interfaces.srv import GetParameters
 
 from wam_ros.core.share import share_directory
 from wam_ros.trials.observer import Observer
@@ -58,3 +59,19 @@ def test_a_source_reaches_the_back_end_in_a_namespace(rig, tmp_path, name):
     )
     rig.wait(lambda: any(len(path.poses) > 1 for path in seen.messages["path"]), "a path", process)
     assert process.interrupt() == 0 and "Traceback" not in process.log
+
+
+def test_an_argument_beats_the_users_file_which_beats_the_shipped_one(rig, tmp_path):
+    file = tmp_path / "named.yaml"
+    file.write_text(
+        "wam_frontend:\n  ros__parameters: {mode: mono, matcher.name: orb, ros.base_frame: mine}\n"
+    )
+    seen, process = Observer(rig.node), launch(rig, "rgbd", tmp_path, f"params_file:={file}", "mode:=stereo")
+    rig.wait(lambda: len(seen.statuses) == 2, "both nodes", process)
+    answer = rig.call(GetParameters, "/wam_frontend/get_parameters", names=["mode", "ros.base_frame"])
+    assert [value.string_value for value in answer.values] == ["stereo", "mine"]
+
+
+def test_a_mistyped_parameter_file_starts_nothing(rig, tmp_path):
+    process = launch(rig, "rgbd", tmp_path, "params_file:=mistyped.yaml")
+    assert process.popen.wait(60) and "mistyped.yaml" in process.log and "process started" not in process.log

@@ -1,15 +1,30 @@
 """What the launch files share: both nodes, and the arguments that connect them to a camera."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from launch.actions import DeclareLaunchArgument, GroupAction, IncludeLaunchDescription, OpaqueFunction
+from ament_index_python.packages import get_packages_with_prefixes
+from launch.actions import (
+    DeclareLaunchArgument,
+    GroupAction,
+    IncludeLaunchDescription,
+    OpaqueFunction,
+    ResetLaunchConfigurations,
+)
 from launch.conditions import IfCondition
+from launch.logging import get_logger
 from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import FindPackageShare
+from launch_ros.utilities import make_namespace_absolute, prefix_namespace
 
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
 from wam_ros.core.share import share_directory
+from wam_ros.io.faults import naming
+from wam_ros.io.parameter_files import NODES, OWNED_BY_ROS, Section, node_values, read_sections
 
 _TOPICS = ("image", "camera_info", "depth", "depth/camera_info", "right/image", "right/camera_info")
 # Arguments that override the parameter files when they are not empty: the parameter, and its help.
@@ -19,11 +34,11 @@ _OVERRIDES = {
     "calibration": ("input.calibration", "a calibration file that stands in for camera_info"),
     "load_map": ("map.load", "a map file to start from"),
     "save_map": ("map.save", "where to save the map at the end"),
+    "use_sim_time": ("use_sim_time", "follow /clock"),
 }
 _SWITCHES = {
     "backend": ("true", "start wam_backend"),
     "rviz": ("false", "start RViz"),
-    "use_sim_time": ("false", "follow /clock"),
 }
 
 
@@ -32,25 +47,51 @@ def config_file(name: str) -> str:
 
 
 def slam(*configs: str, **defaults: str) -> list[Any]:
-    """Launch actions for the nodes, reading `configs` from config/. `defaults` are for the arguments."""
-    arguments = {
+    """Launch actions for the nodes, reading `configs` from config/. `defaults` are for the arguments.
+
+    An argument beats the user's parameter file, which beats `defaults`, which beat `configs`. Later actions
+    find the outcome for each of `defaults` in its launch configuration.
+    """
+    defaults = {"use_sim_time": "false", **defaults}
+    plain = {
         **{_argument(topic): (topic, f"the topic for {topic}") for topic in _TOPICS},
-        **{name: ("", text) for name, (_, text) in _OVERRIDES.items()},
         **_SWITCHES,
         "params_file": ("", "your own parameter file, read after the shipped one"),
         "namespace": ("", "the nodes' namespace"),
     }
+    arguments = {name: (defaults.get(name, default), text) for name, (default, text) in plain.items()}
+    for name, (_, text) in _OVERRIDES.items():
+        arguments[name] = (
+            "",
+            f"{text}; if empty, as in params_file or else {defaults[name]}" if name in defaults else text,
+        )
     declared = [
-        DeclareLaunchArgument(name, default_value=defaults.get(name, default), description=text)
+        DeclareLaunchArgument(name, default_value=default, description=text)
         for name, (default, text) in arguments.items()
     ]
-    return [*declared, OpaqueFunction(function=_nodes, args=[configs])]
+    return [*declared, OpaqueFunction(function=_nodes, args=[configs, defaults])]
+
+
+def require(*packages: str, condition: Any = None) -> Any:
+    """Goes before every node: launch leaves those that it has started running when a later one is missing."""
+
+    def check(_: Any) -> None:
+        if missing := [package for package in packages if package not in get_packages_with_prefixes()]:
+            raise WamError(f"this launch file needs the ROS package {missing[0]}: install it and source it")
+
+    return OpaqueFunction(function=check, condition=condition)
 
 
 def include(package: str, file: str, **arguments: Any) -> Any:
-    """Another package's launch file, which sees none of our arguments but those given."""
+    """Another package's launch file, which sees our environment, but only the arguments given here."""
     path = PathJoinSubstitution([FindPackageShare(package), "launch", file])
-    return GroupAction([IncludeLaunchDescription(path)], forwarding=False, launch_configurations=arguments)
+    return GroupAction([ResetLaunchConfigurations(arguments), IncludeLaunchDescription(path)])
+
+
+def with_driver(package: str, action: Any, nodes: list[Any]) -> list[Any]:
+    """`nodes` and a camera's driver, with an argument to leave that out."""
+    declared, start = driver(action)
+    return [declared, require(package, condition=IfCondition(LaunchConfiguration("driver"))), *nodes, start]
 
 
 def driver(action: Any) -> list[Any]:
@@ -61,37 +102,89 @@ def driver(action: Any) -> list[Any]:
     ]
 
 
-def realsense_driver(config: str) -> list[Any]:
-    names = dict(
-        package="realsense2_camera", executable="realsense2_camera_node", namespace="camera", name="camera"
+def realsense_driver(config: str, nodes: Sequence[Any] = ()) -> list[Any]:
+    """The bare node would start the IMU, and it dies where it lacks the permissions for that."""
+    imu = ParameterValue(LaunchConfiguration("imu"), value_type=bool)
+    camera = Node(
+        package="realsense2_camera",
+        executable="realsense2_camera_node",
+        namespace="camera",
+        name="camera",
+        parameters=[config_file(config), {"enable_gyro": imu, "enable_accel": imu, "enable_motion": imu}],
     )
-    return driver(Node(parameters=[config_file(config)], **names))
+    return [
+        DeclareLaunchArgument("imu", default_value="false", description="start the camera's IMU"),
+        *with_driver("realsense2_camera", camera, list(nodes)),
+    ]
 
 
 def _argument(topic: str) -> str:
     return topic.replace("/", "_")
 
 
-def _nodes(context: Any, configs: tuple[str, ...]) -> list[Any]:
+def _nodes(context: Any, configs: tuple[str, ...], defaults: dict[str, str]) -> list[Any]:
     given = context.launch_configurations
-    files = [*map(config_file, configs), *filter(None, [given["params_file"]])]
-    overrides = {
-        parameter: ParameterValue(given[name], value_type=str)
-        for name, (parameter, _) in _OVERRIDES.items()
-        if given[name]
-    }
-    clock = {"use_sim_time": IfCondition(given["use_sim_time"]).evaluate(context)}
+    frontend, backend = values = _parameters(context, configs, defaults)
+    for name in defaults.keys() & _OVERRIDES.keys():
+        outcome = frontend[_OVERRIDES[name][0]]
+        given[name] = str(outcome).lower() if isinstance(outcome, bool) else outcome
+    # As plain text, launch_ros would read a frame named "1" as a number.
+    frontend, backend = (
+        {name: ParameterValue(v, value_type=str) if isinstance(v, str) else v for name, v in node.items()}
+        for node in values
+    )
     common = dict(namespace=given["namespace"] or None, output="screen")
-    ours = dict(package="wam_ros", parameters=[*files, {**overrides, **clock}], **common)
-    return [
-        Node(executable="frontend", remappings=[(t, given[_argument(t)]) for t in _TOPICS], **ours),
-        Node(executable="backend", condition=IfCondition(given["backend"]), **ours),
+    remappings = [(topic, given[_argument(topic)]) for topic in _TOPICS]
+    nodes = [
         Node(
-            package="rviz2",
-            executable="rviz2",
-            arguments=["-d", config_file("slam.rviz")],
-            parameters=[clock],
-            condition=IfCondition(given["rviz"]),
+            package="wam_ros", executable="frontend", parameters=[frontend], remappings=remappings, **common
+        ),
+        Node(
+            package="wam_ros",
+            executable="backend",
+            parameters=[backend],
+            condition=IfCondition(given["backend"]),
             **common,
         ),
     ]
+    if not IfCondition(given["rviz"]).evaluate(context):
+        return nodes
+    if "rviz2" not in get_packages_with_prefixes():
+        get_logger("wam_ros").warning("rviz2 is not installed, so the nodes run without it")
+        return nodes
+    layout, clock = ["-d", config_file("slam.rviz")], {"use_sim_time": frontend["use_sim_time"]}
+    return [*nodes, Node(package="rviz2", executable="rviz2", arguments=layout, parameters=[clock], **common)]
+
+
+def _parameters(context: Any, configs: tuple[str, ...], defaults: dict[str, str]) -> list[dict[str, Any]]:
+    """Each node's values. They are merged here, since ROS ranks files by how they spell a node's name."""
+    given = context.launch_configurations
+
+    def section(arguments: dict[str, str]) -> Section:
+        values: dict[str, Any] = {
+            p: arguments[name] for name, (p, _) in _OVERRIDES.items() if arguments.get(name)
+        }
+        if "use_sim_time" in values:
+            values["use_sim_time"] = IfCondition(values["use_sim_time"]).evaluate(context)
+        return "/**", values
+
+    namespace = make_namespace_absolute(
+        prefix_namespace(given.get("ros_namespace"), given["namespace"] or None)
+    )
+    names = [f"{(namespace or '').rstrip('/')}/{node}" for node in NODES]
+    shipped = [part for config in configs for part in read_sections(Path(config_file(config)))]
+    own = _own_sections(Path(given["params_file"]).expanduser(), names) if given["params_file"] else []
+    return [node_values([*shipped, section(defaults), *own, section(given)], name) for name in names]
+
+
+def _own_sections(path: Path, nodes: list[str]) -> list[Section]:
+    sections = read_sections(path)
+    with naming(path):
+        if not sections:
+            raise WamError("not a ROS parameter file: put the values under '/**:' and 'ros__parameters:'")
+        for values in (node_values(sections, node) for node in nodes):
+            Config().with_values({k: v for k, v in values.items() if not k.startswith(OWNED_BY_ROS)})
+    if not any(node_values(sections, node) for node in nodes):
+        found = ", ".join(name for name, _ in sections)
+        get_logger("wam_ros").warning(f"{path} has no effect: it is for {found}, not {' or '.join(nodes)}")
+    return sections
