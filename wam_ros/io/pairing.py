@@ -24,8 +24,8 @@ class StampPairer(Generic[T]):
         self._note_period(stream, stamp_ns)
         own, other = self._waiting[stream], self._waiting[1 - stream]
         gaps = [abs(stamp_ns - stamp) for stamp, _ in other]
-        if gaps and min(gaps) <= self._tolerance_ns():
-            self._drop(1 - stream, gaps.index(min(gaps)))
+        if (place := self._partner(stream, stamp_ns, item)) is not None:
+            self._drop(1 - stream, place)
             self._drop(stream, len(own))
             self.nearest_miss_ns = None
             partner = other.popleft()[1]
@@ -40,6 +40,11 @@ class StampPairer(Generic[T]):
         """Gives up on what still waits."""
         for stream, waiting in enumerate(self._waiting):
             self._drop(stream, len(waiting))
+
+    def _partner(self, stream: int, stamp_ns: int, item: T) -> int | None:
+        """The place of the nearest message in the other stream's queue, if that is near enough."""
+        gaps = [abs(stamp_ns - stamp) for stamp, _ in self._waiting[1 - stream]]
+        return gaps.index(min(gaps)) if gaps and min(gaps) <= self._tolerance_ns() else None
 
     def _tolerance_ns(self) -> float:
         """Within about half a period, no later message can be much nearer."""

@@ -1,46 +1,31 @@
 """Stamp pairing by message_filters, which only a system ROS has."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from message_filters import ApproximateTimeSynchronizer, SimpleFilter
-from rclpy.duration import Duration
 
 from wam_ros.io.pairing import QUEUE_LENGTH, StampPairer
 
 
 class FilterPairer(StampPairer[Any]):
-    """Gives the same pairs as bag replay's StampPairer, whose tolerance it keeps."""
+    """Gives the same pairs as bag replay's StampPairer, whose queues and tolerance it keeps.
 
-    def __init__(self, max_skew_ns: int) -> None:
-        super().__init__(max_skew_ns)
-        self._inputs = SimpleFilter(), SimpleFilter()
-        self._filter = ApproximateTimeSynchronizer(self._inputs, QUEUE_LENGTH + 1, max_skew_ns / 1e9)
-        self._pairs: list[tuple[Any, Any]] = []
-        self._filter.registerCallback(lambda *pair: self._pairs.append(pair))
-        self._images = 0  # taken in and not paired
+    Each message gets a new synchroniser. One that lasted could not follow the camera's rate, would pair
+    overtaken messages out of order, and after a jump back in time would evict every new message.
+    """
 
-    def add(self, stream: int, stamp_ns: int, item: Any) -> tuple[Any, Any] | None:
-        own, other = self._filter.queues[stream], self._filter.queues[1 - stream]
-        self._note_period(stream, stamp_ns)
-        self._filter.slop = Duration(nanoseconds=int(self._tolerance_ns()) + 1)
-        arrived = list(other)
-        gaps = [abs(stamp - stamp_ns) for stamp in arrived]
-        self._inputs[stream].signalMessage(item)
-        pair = self._pairs.pop() if self._pairs else None
-        if pair:  # It keeps what a pair has overtaken, and would pair that later, out of order.
-            own.clear()
-            for stamp in arrived[: gaps.index(min(gaps))]:
-                del other[stamp]
-            self.nearest_miss_ns = None
-        elif gaps:
-            self.nearest_miss_ns = min(*gaps, self.nearest_miss_ns or min(gaps))
-        if len(own) > QUEUE_LENGTH:  # It would evict the lowest stamp: after a jump back, each new message.
-            del own[next(iter(own))]
-        self._images += (stream == 0) - (pair is not None)
-        self.unpaired = self._images - len(self._filter.queues[0])
-        return pair
-
-    def flush(self) -> None:
-        for queue in self._filter.queues:
-            queue.clear()
-        self.unpaired = self._images
+    def _partner(self, stream: int, stamp_ns: int, item: Any) -> int | None:
+        # Headers alone, since a synchroniser is freed only by the garbage collector.
+        waiting = [
+            SimpleNamespace(header=m.header, place=n) for n, (_, m) in enumerate(self._waiting[1 - stream])
+        ]
+        if not waiting:
+            return None
+        old, new, places = SimpleFilter(), SimpleFilter(), []
+        synchroniser = ApproximateTimeSynchronizer([old, new], QUEUE_LENGTH, (self._tolerance_ns() + 1) / 1e9)
+        synchroniser.registerCallback(lambda partner, _: places.append(partner.place))
+        for entry in waiting:
+            old.signalMessage(entry)
+        new.signalMessage(SimpleNamespace(header=item.header))
+        return places[0] if places else None
