@@ -3,10 +3,13 @@
 import argparse
 
 from wam_ros.ros.installed import require_ros
+from wam_ros.ros.node_settings import backend_settings, listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Settings are ROS parameters: wam backend --ros-args -p map.save:=office.wam"
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    example = "wam backend --ros-args -p map.save:=office.wam"
+    parser.epilog = f"Settings are ROS parameters:\n  {example}\n\n{listing(backend_settings())}"
 
 
 def run(args: argparse.Namespace) -> int:

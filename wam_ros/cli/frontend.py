@@ -4,10 +4,13 @@ import argparse
 
 from wam_ros.core.allocator import keep_freed_memory
 from wam_ros.ros.installed import require_ros
+from wam_ros.ros.node_settings import frontend_settings, listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Settings are ROS parameters: wam frontend --ros-args -p mode:=rgbd -r image:=/my/image"
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    example = "wam frontend --ros-args -p mode:=rgbd -r image:=/my/image"
+    parser.epilog = f"Settings are ROS parameters:\n  {example}\n\n{listing(frontend_settings())}"
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ from wam_ros.core.errors import WamError
 _REMEDIES = {
     "rclpy": "source your ROS 2 installation, or on a machine without one, pip install '.[ros]' in a clone",
     "wam_ros.msg": "wam_ros was built without ROS; build it with colcon, or with pip on Linux x86-64",
-    "gtsam": "pip install 'gtsam>=4.3a0'",
+    "gtsam": "pip install 'gtsam>=4.3a1'",
 }
 
 

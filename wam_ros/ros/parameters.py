@@ -8,27 +8,13 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.settings import Setting
+from wam_ros.io.parameter_files import OWNED_BY_ROS
+from wam_ros.ros.node_settings import backend_settings, frontend_settings
+
+__all__ = ["NODE_OPTIONS", "Parameters", "backend_settings", "frontend_settings"]
 
 # Without this, rclpy refuses a misspelt name before `Parameters` sees it, and does not say which.
 NODE_OPTIONS = {"allow_undeclared_parameters": True}
-_OWNED_BY_ROS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
-_BACKEND_ONLY = (
-    "backend.final_",
-    "map.save",
-    "ros.map_frame",
-    "ros.publish_map_tf",
-    "ros.tf_tol",
-    "ros.cloud_",
-)
-_SHARED = ("map.", "memory.", "ros.odom_frame", "ros.base_frame", "ros.mono_tf")
-
-
-def frontend_settings() -> list[Setting]:
-    return [entry for entry in Config.settings() if not entry.name.startswith(_BACKEND_ONLY)]
-
-
-def backend_settings() -> list[Setting]:
-    return [entry for entry in Config.settings() if entry.name.startswith(_BACKEND_ONLY + _SHARED)]
 
 
 class Parameters:
@@ -68,7 +54,7 @@ class Parameters:
 
 
 def _ours(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if not name.startswith(_OWNED_BY_ROS)}
+    return {name: value for name, value in values.items() if not name.startswith(OWNED_BY_ROS)}
 
 
 def _descriptor(entry: Setting) -> ParameterDescriptor:

@@ -1,0 +1,38 @@
+"""Which settings belong to which node. It needs no ROS, so that `--help` works without one."""
+
+import textwrap
+
+from wam_ros.core.config import Config
+from wam_ros.core.settings import Setting
+
+_BACKEND_ONLY = (
+    "backend.final_",
+    "map.save",
+    "ros.map_frame",
+    "ros.publish_map_tf",
+    "ros.tf_tol",
+    "ros.cloud_",
+)
+_SHARED = ("map.", "memory.", "ros.odom_frame", "ros.base_frame", "ros.mono_tf")
+
+
+def frontend_settings() -> list[Setting]:
+    return [entry for entry in Config.settings() if not entry.name.startswith(_BACKEND_ONLY)]
+
+
+def backend_settings() -> list[Setting]:
+    return [entry for entry in Config.settings() if entry.name.startswith(_BACKEND_ONLY + _SHARED)]
+
+
+def listing(settings: list[Setting]) -> str:
+    """For a terminal: each parameter with its default, then what it means and takes."""
+    lines = ["parameters, with their defaults:"]
+    for entry in settings:
+        default = (
+            str(entry.default).lower() if isinstance(entry.default, bool) else str(entry.default) or "''"
+        )
+        text = entry.description
+        text += f" One of {', '.join(entry.choices)}." if entry.choices else ""
+        text += f" From {entry.limits[0]:g} to {entry.limits[1]:g}." if entry.limits else ""
+        lines += [f"  {entry.name}:={default}", textwrap.indent(textwrap.fill(text, 72), " " * 6)]
+    return "\n".join(lines)
