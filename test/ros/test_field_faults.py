@@ -9,10 +9,12 @@ import pytest
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from ros_bench import PERIOD_NS, Bench, assert_close, is_lost, motion, shot, simulator, true_motion
 from sensor_msgs.msg import CameraInfo, CompressedImage
+from tf2_msgs.msg import TFMessage
 
 from wam_ros.geometry.rigid import make_pose
 from wam_ros.io.image_messages import message_pixels, stamp_ns
-from wam_ros.ros.messages import FACTORY
+from wam_ros.ros.messages import FACTORY, read_pose
+from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
 
 
 @pytest.fixture(scope="module")
@@ -253,3 +255,20 @@ def test_follows_a_best_effort_compressed_camera_whose_info_came_once(shared_rig
             messages[role] = FACTORY.compressed_image(messages[role].header, kind, data)
 
     bench.connect().tracks_rightly(compress)
+
+
+def test_a_mount_on_tf_is_used_and_a_mended_fault_leaves_the_diagnostics(shared_rig):
+    bench = Bench(shared_rig, mounted=False)
+    tf = bench.node.create_publisher(TFMessage, "/tf", 10)
+    mount = FACTORY.tf(0, {(bench.base, bench.frame_id): BASE_FROM_CAMERA})
+    timer = bench.node.create_timer(0.1, lambda: tf.publish(mount))
+    bench.connect()
+    answers = bench.seen.messages["odometry"]
+    bench.wait(lambda: (bench.send(0), bench.rig.spin(0.2)) and answers, "odometry")
+    assert answers[0].child_frame_id == bench.base
+    assert_close(read_pose(bench.fly(range(1, 6))[-1].pose.pose), true_motion(0, 5))
+    bench.says("'rgb9'", meanwhile=lambda: bench.send(5, assign("image", encoding="rgb9")))
+    bench.step(5)
+    bench.status()  # it may have been on its way
+    assert "'rgb9'" not in bench.status().message
+    bench.node.destroy_timer(timer)

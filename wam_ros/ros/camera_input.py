@@ -37,6 +37,7 @@ class CameraInput:
         self._assembler = FrameAssembler(config, self._topics, lookup, _system_pairer(config))
         self._waiting: deque[tuple[Exposure, float]] = deque(maxlen=_WAITING)
         self._skipped = 0
+        self._said: set[str] = set()  # the faults of the latest frame
         self._subscriptions: dict[str, CameraSubscription] = {}
         self._timers: list[Any] = []
         self._more = node.create_guard_condition(self._take_next)
@@ -77,6 +78,7 @@ class CameraInput:
 
     def say(self, notice: Notice) -> None:
         role = "right/image" if notice.stream == "right" else notice.stream
+        self._said.add(notice.key)
         self._health.say(notice.key, f"{self._topics.get(role, role)}: {notice.message}")
 
     def _hear(self, role: str, message: Any) -> None:
@@ -85,6 +87,7 @@ class CameraInput:
 
     def _collect(self, role: str, message: Any) -> None:
         self.images += role == "image"
+        self._health.mend(f"silent:{role}")
         for exposure in self._assembler.collect(role, message):
             if not self.paused:
                 self._skipped += len(self._waiting) == _WAITING
@@ -108,11 +111,15 @@ class CameraInput:
         exposure, arrived = self._waiting.popleft()
         if self._waiting:
             self._more.trigger()
+        before, self._said = self._said, set()
         for item in self._assembler.decode(exposure):
             if isinstance(item, Notice):
                 self.say(item)
             else:
                 self._take(item, arrived)
+        for key in before - self._said:
+            if not key.startswith("silent"):  # frames come even while camera_info does not
+                self._health.mend(key)
 
     def _follow_publishers(self) -> None:
         for subscription in self._subscriptions.values():

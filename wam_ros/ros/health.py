@@ -28,6 +28,8 @@ class Health:
         self._node = node
         self._measure = measure
         self._faults: dict[str, tuple[float, bytes, str]] = {}
+        self._unseen: set[str] = set()  # faults that have not been published yet
+        self._mended: set[str] = set()
         self._logged: dict[str, float] = {}
         self._remarks: set[str] = set()
         self._publisher = DIAGNOSTICS.publisher(node)
@@ -36,6 +38,9 @@ class Health:
     def say(self, key: str, message: str, level: bytes = DiagnosticStatus.WARN) -> None:
         """A fault stays in the diagnostics for as long as it keeps being said."""
         now = time.monotonic()
+        if key not in self._faults:
+            self._unseen.add(key)
+        self._mended.discard(key)
         self._faults[key] = now, level, message
         if key not in self._logged or now - self._logged[key] > _LOG_EVERY_S:
             self._logged[key] = now
@@ -43,6 +48,11 @@ class Health:
                 self._node.get_logger().error(message)
             else:
                 self._node.get_logger().warning(message)
+
+    def mend(self, key: str) -> None:
+        """Takes a fault out of the diagnostics at once. One that came and went is still published once."""
+        if key in self._faults:
+            self._mended.add(key)
 
     def remark(self, message: str) -> None:
         """Logs a lasting condition, once."""
@@ -62,7 +72,14 @@ class Health:
 
     def _publish(self) -> None:
         now = time.monotonic()
-        faults = [(level, text) for said, level, text in self._faults.values() if now - said < _FAULT_LASTS_S]
+        self._faults = {
+            key: fault
+            for key, fault in self._faults.items()
+            if key in self._unseen or (key not in self._mended and now - fault[0] < _FAULT_LASTS_S)
+        }
+        self._unseen.clear()
+        self._mended.intersection_update(self._faults)
+        faults = [(level, text) for _, level, text in self._faults.values()]
         values = self._measure()
         name = self._node.get_fully_qualified_name()
         status = DiagnosticStatus(
