@@ -17,7 +17,7 @@ LAYERS = [
     {"runner"},
     {"exports"},
     {"frontend", "backend", "io", "scenes"},
-    {"tracking", "loops"},
+    {"tracking", "loops", "dense"},
     {"mapping"},
     {"estimator", "sensors"},
     {"matching", "geometry"},

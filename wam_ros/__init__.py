@@ -5,16 +5,26 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wam_ros.core.calibration import Calibration
     from wam_ros.core.errors import WamError
+    from wam_ros.core.frame import Frame
     from wam_ros.matching.interface import Matches
     from wam_ros.matching.matcher import Matcher
+    from wam_ros.runner.slam import Slam
 
 # A checkout on sys.path would otherwise hide the installed, generated msg/ and srv/.
 __path__ = pkgutil.extend_path(__path__, __name__)
 __version__ = "0.1.0"
-__all__ = ["Matcher", "Matches", "WamError"]
+__all__ = ["Calibration", "Frame", "Matcher", "Matches", "Slam", "WamError"]
 
-_HOMES = {"Matcher": "matching.matcher", "Matches": "matching.interface", "WamError": "core.errors"}
+_HOMES = {
+    "Calibration": "core.calibration",
+    "Frame": "core.frame",
+    "Slam": "runner.slam",
+    "Matcher": "matching.matcher",
+    "Matches": "matching.interface",
+    "WamError": "core.errors",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,3 @@
-import errno
-import os
 from dataclasses import replace
 from itertools import pairwise
 
@@ -13,8 +11,6 @@ from wam_ros.backend.backend import Backend
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import GraphEvent, Keyframe, Kind, Odometry, RelativePose, Scale
-from wam_ros.formats.map_file import MapFile
-from wam_ros.formats.records import encode_event
 from wam_ros.geometry.rigid import from_vector, invert
 from wam_ros.geometry.similarity import Measurement
 
@@ -180,36 +176,6 @@ def test_a_saved_map_comes_back_whole(tmp_path):
             for key in first.maps()[0]:
                 np.testing.assert_allclose(second.similarity(key), first.similarity(key), atol=1e-12)
             assert len(second.point_cloud()[0]) == len(first.point_cloud()[0]) > 1000
-
-
-@pytest.mark.parametrize("refused", [None, "open", "link"])
-def test_a_map_written_ahead_is_the_same_map(tmp_path, monkeypatch, refused):
-    """Some file systems have no unnamed files, or no links."""
-    events, ahead = laps(0, count=70), str(tmp_path / "ahead.wam")
-
-    def refuse(*_, **__):
-        raise OSError(errno.EOPNOTSUPP, "not supported")
-
-    with Backend(Config()) as backend:
-        if refused:
-            monkeypatch.setattr(os, refused, refuse)
-        for count, index in enumerate(np.random.default_rng(0).permutation(len(events))):
-            backend.add(events[index])
-            if count < 120:
-                backend.prepare_save(ahead if count > 20 else str(tmp_path / "abandoned.wam"))
-        assert not list(tmp_path.iterdir())
-        backend.save(ahead)
-        backend.save(tmp_path / "plain.wam")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["ahead.wam", "plain.wam"]
-    drafted, plain = MapFile(ahead), MapFile(tmp_path / "plain.wam")
-    np.testing.assert_equal(drafted.poses, plain.poses)
-    assert sorted(map(encode_event, drafted.events())) == sorted(map(encode_event, events))
-    seen = set()
-    for event in drafted.events():
-        if isinstance(event, Keyframe):
-            seen.add(event.id)
-        else:
-            assert {event.keyframe0, event.keyframe1} <= seen
 
 
 @pytest.mark.parametrize(

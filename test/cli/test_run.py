@@ -4,6 +4,9 @@ import os
 import re
 import shutil
 import signal
+import subprocess
+import sys
+import time
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from mcap.reader import make_reader
 from rosbags.highlevel import AnyReader
 
 from wam_ros.cli.main import main
+from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.images import read_image
 from wam_ros.io.trajectories import read_trajectory
@@ -216,6 +220,35 @@ def test_ctrl_c_keeps_the_frames_so_far(lap, tmp_path, monkeypatch):
     assert len(read_trajectory(tmp_path / "trajectory.tum")) == 3 and (tmp_path / "a.map").exists()
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_map_outlasts_the_end_of_its_process(tmp_path, number):
+    """The recording is far longer than the test, which ends the run as soon as a map has appeared."""
+    source, saved = room.write_tum_folder(tmp_path / "tum", range(8)), tmp_path / "a.map"
+    for name in ("rgb.txt", "depth.txt"):
+        files = [line.split()[1] for line in (source / name).read_text().splitlines()[1:]]
+        (source / name).write_text("".join(f"{n / 5} {files[abs(n % 14 - 7)]}\n" for n in range(20_000)))
+    (source / "groundtruth.txt").unlink()
+    words = ["run", source, "--out", tmp_path / "out", "--matcher", "sift", "--save-map", saved]
+    # Under nohup, the run would inherit an ignored SIGHUP.
+    command = ["env", "--default-signal=HUP", sys.executable, "-m", "wam_ros", *words]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not saved.exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(number)
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+    kept = len(MapFile(saved).poses)
+    assert kept > 0 and (number == signal.SIGKILL or kept == report(tmp_path / "out")["keyframes"])
+
+
+def test_a_run_destroys_neither_its_recording_nor_its_map(tmp_path, capsys):
+    video = room.write_video(tmp_path / "walk.avi", 3)
+    before, words = video.read_bytes(), ["--calibration", room.write_calibration(tmp_path / "c.yaml")]
+    assert run(video, tmp_path / "out", *words, "--save-map", video) == 1
+    assert "not a map" in capsys.readouterr().err and video.read_bytes() == before
+    assert run(video, tmp_path / "out", *words, "--save-map", tmp_path / "out/cloud.ply") == 1
+    assert "results would replace it" in capsys.readouterr().err
+
+
 def test_a_video_needs_a_calibration_for_poses_but_not_for_matches(tmp_path, capsys):
     video = room.write_video(tmp_path / "a.avi", 8)
     assert run(video, tmp_path / "out") == 1
@@ -236,6 +269,9 @@ def test_a_video_needs_a_calibration_for_poses_but_not_for_matches(tmp_path, cap
         ("--load-map gone.map", "gone.map"),
         ("--localise-only", "needs a map"),
         ("--save-map .", "this is a folder"),
+        ("--save-map /proc/a.map", "cannot save the map"),
+        ("--load-map a.map --load-map b.map", "takes one map"),
+        ("--mode mono --export grid", "RGB-D or stereo"),
         ("--no-backend --export ply", "leave out --no-backend"),
         ("--image-topic /a", "only in a bag"),
     ],

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from room_surfaces import grid_in_world, grid_scores
 from ros_bench import Bench, assert_close, shot, true_motion
 from std_srvs.srv import Trigger
 
@@ -18,6 +19,7 @@ from wam_ros.msg import Localisation, RelativePose
 from wam_ros.ros.interfaces import TF
 from wam_ros.ros.messages import FACTORY, read_pose
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
+from wam_ros.scenes import World
 from wam_ros.srv import MapFile
 
 LAP = range(0, 134, 2)
@@ -52,12 +54,15 @@ def bench(shared_rig, tmp_path_factory):
     bench = Bench(shared_rig)
     for topic in ("path", "cloud", "graph", "tf"):
         bench.seen.listen(topic)
-    first = bench.start("backend")
+    bench.map = tmp_path_factory.mktemp("map") / "room.wam"
+    first = bench.start("backend", {"map.save": str(bench.map)})
     flown = bench.connect().fly(LAP[:30])
+    so_far = {keyframe.id for keyframe in bench.seen.messages["keyframes"]}
+    bench.wait(lambda: bench.map.exists() and so_far <= SavedMap(bench.map).poses.keys(), "the map on disk")
     first.kill()
+    assert so_far <= SavedMap(bench.map).poses.keys()
     flown += bench.fly(LAP[30:])
     bench.index_of = {stamp_ns(odometry): index for index, odometry in zip(LAP, flown, strict=True)}
-    bench.map = tmp_path_factory.mktemp("map") / "room.wam"
     bench.backend = bench.start("backend", {"map.save": str(bench.map)})
     catch_up(bench)
     return bench
@@ -90,6 +95,31 @@ def test_the_cloud_lies_in_the_room_and_the_graph_shows_the_loop(bench):
     world_from_map = shot("rgbd", 0)[1] @ invert(BASE_FROM_CAMERA)
     reach = np.abs(points @ world_from_map[:2, :3].T + world_from_map[:2, 3]).max(axis=1)
     assert np.percentile(reach, 98) == pytest.approx(4.0, abs=0.15)  # the walls
+
+
+def test_the_grid_is_latched_and_lies_on_the_rooms_surfaces(bench):
+    grids, last = bench.seen.messages["map"], bench.seen.messages["keyframes"][-1]
+    bench.seen.listen("map")
+    bench.wait(lambda: grids and stamp_ns(grids[-1]) == stamp_ns(last), "the grid")
+    info, heard = grids[-1].info, len(grids)
+    cells = np.array(grids[-1].data).reshape(info.height, info.width)
+    assert grids[-1].header.frame_id == "map" and set(np.unique(cells)) == {-1, 0, 100}
+    # As Nav2 reads it: only the origin's x and y.
+    origin = info.origin.position.x, info.origin.position.y
+    occupied = origin + (np.argwhere(cells == 100)[:, ::-1] + 0.5) * info.resolution
+    world_from_map = shot("rgbd", 0)[1] @ invert(BASE_FROM_CAMERA)
+    in_world = grid_in_world(occupied, world_from_map)
+    cameras = [shot("rgbd", index)[1] for index in LAP[::4]]
+    on_a_surface, found = grid_scores(in_world, World.room(0).solids, cameras)
+    assert on_a_surface > 0.95 and found > 0.9
+    bench.seen.listen("map")
+    bench.wait(lambda: len(grids) > heard, "the same grid, for a late subscriber")
+
+
+def test_a_path_that_cannot_take_the_map_is_refused_at_once(bench):
+    assert "not a map" in bench.set("map.save", __file__, "wam_backend").reason
+    refused = bench.start("backend", {"map.save": "/proc/room.wam"})
+    assert refused.popen.wait(60) == 1 and "/proc/room.wam: cannot save" in refused.last_line
 
 
 @pytest.mark.parametrize("suffix", ["tum", "kitti", "g2o", "ply"])

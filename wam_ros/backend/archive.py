@@ -3,12 +3,13 @@
 import dataclasses
 from array import array
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
-from wam_ros.backend.checks import check
 from wam_ros.core.config import MemoryConfig
+from wam_ros.core.errors import WamError
 from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
+from wam_ros.formats.event_checks import check_event
 from wam_ros.formats.journal import Journal
-from wam_ros.formats.map_draft import MapDraft
 
 Ends = tuple[int, int]
 
@@ -18,20 +19,38 @@ class Archive:
 
     def __init__(self, config: MemoryConfig) -> None:
         self.keyframes: dict[int, Keyframe] = {}  # without their pictures
+        self.unstored: set[int] = set()  # keyframes that the disk refused
         self._journal = Journal(config)
+        self.directory = Path(self._journal.directory)
         self._keyframe_records: dict[int, int] = {}
         self._pose_records: dict[Ends, int] = {}
         self._match_records: dict[Ends, int] = {}
         self._usable = array("q")  # records, in the order in which they became usable
         self._waiting: dict[int, list[int]] = {}  # records, by a keyframe that they lack
 
-    def add(self, event: GraphEvent) -> list[GraphEvent]:
-        """Returns the events that have become usable: none for a repeat."""
-        check(event)
+    def __len__(self) -> int:
+        """The number of usable events."""
+        return len(self._usable)
+
+    @property
+    def full(self) -> bool:
+        return self._journal.full
+
+    def add(self, event: GraphEvent, *, whole: bool = False) -> list[GraphEvent]:
+        """Returns the events that have become usable: none for a repeat.
+
+        A `whole` keyframe keeps its pictures even when the scratch file is past its limit.
+        """
+        check_event(event)
         if isinstance(event, Keyframe):
             if event.id in self.keyframes:
                 return []
-            self._keyframe_records[event.id] = self._journal.append(event)
+            try:
+                self._keyframe_records[event.id] = self._journal.append(event, whole=whole)
+            except WamError:
+                self.unstored.add(event.id)
+                raise
+            self.unstored.discard(event.id)
             self._usable.append(self._keyframe_records[event.id])
             self.keyframes[event.id] = dataclasses.replace(event, image=b"", depth=b"")
             held = [(self._journal.read(record), record) for record in self._waiting.pop(event.id, [])]
@@ -40,7 +59,7 @@ class Archive:
         ends = event.keyframe0, event.keyframe1
         if ends in records:
             return []
-        records[ends] = self._journal.append(event)
+        records[ends] = self._journal.append(event, whole=whole)
         return [event] if self._release(event, records[ends]) else []
 
     def correspondences(self, ends: Ends) -> Correspondences | None:
@@ -52,16 +71,15 @@ class Archive:
         assert isinstance(event, Keyframe)
         return event
 
-    def records(self, keys: Collection[int]) -> Iterator[bytes]:
+    def records_of(self, keys: Collection[int]) -> Iterator[bytes]:
         """The stored form of the given keyframes, and then of the messages between them."""
         yield from (self._journal.record(self._keyframe_records[key]) for key in keys)
         for records in (self._pose_records, self._match_records):
             yield from (self._journal.record(r) for (a, b), r in records.items() if a in keys and b in keys)
 
-    def copy_to(self, draft: MapDraft, most: int | None = None) -> None:
-        """The usable events that the draft lacks, or the first `most` of them."""
-        for record in self._usable[draft.count :][:most] if draft.alive else ():
-            draft.add(self._journal.record(record))
+    def records(self, start: int, most: int | None = None) -> Iterator[bytes]:
+        """The stored form of the usable events from `start` on, in the order in which they became usable."""
+        return map(self._journal.record, self._usable[start:][:most])
 
     def close(self) -> None:
         self._journal.close()

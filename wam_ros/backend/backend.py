@@ -1,7 +1,7 @@
 """The back end. It sees only the three graph messages, in any order."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,16 +11,26 @@ from wam_ros.backend.adjustment import TrackSteps, adjust
 from wam_ros.backend.archive import Archive, Ends
 from wam_ros.backend.cloud import Cloud
 from wam_ros.backend.pose_graph import PoseGraph
+from wam_ros.backend.saving import MapSaver
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Event, GraphEvent, Keyframe, Kind, LoopVerdict, Odometry, RelativePose
-from wam_ros.formats.map_draft import MapDraft
-from wam_ros.formats.map_file import MapFile, write_map
+from wam_ros.core.events import (
+    Correspondences,
+    Event,
+    GraphEvent,
+    Keyframe,
+    Kind,
+    LoopVerdict,
+    Odometry,
+    RelativePose,
+)
+from wam_ros.formats.map_file import MapFile
+from wam_ros.formats.map_layout import MapLayout
+from wam_ros.formats.map_writer import check_map_target
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import Measurement, rigid_part
 
 _TRACK_STEPS_PER_MB = 600
-_DRAFT_RECORDS = 500  # at a time: some tens of megabytes
 _RUN_BITS = 22  # a front end numbers its keyframes upwards, from a start of its own
 
 
@@ -36,6 +46,8 @@ class Backend:
     def __init__(self, config: Config) -> None:
         if config.map.localise_only and not config.map.load:
             raise WamError("map.localise_only needs a map: set map.load")
+        if config.map.save:
+            check_map_target(config.map.save)
         self._config, self._pose_graph, self._archive = config, PoseGraph(), Archive(config.memory)
         self._graph, self._cloud = self._pose_graph.graph, Cloud(self._archive)
         self._keyframes = self._archive.keyframes
@@ -45,7 +57,10 @@ class Backend:
         self._best_pair: dict[int, tuple[int, int]] = {}  # for each keyframe, the most inliers and with which
         self._loaded: set[int] = set()
         self._runs: dict[int, int] = {}  # the order in which front ends were first heard
-        self._draft: MapDraft | None = None
+        self._saver, self._keep_pictures = MapSaver(self._archive), bool(config.map.save)
+        self._as_loaded: dict[int, np.ndarray] = {}  # the poses, when the map is to stay as it is
+        self._untold = False  # whether saving has taken in a change that `update` has yet to report
+        self._homes: set[int] = set()  # the anchor of each loaded map's first part
         self.latest: int | None = None
         self.loaded_from = ""  # the path of the map that was loaded last
         if config.map.load:
@@ -64,27 +79,17 @@ class Backend:
         return key in self._keyframes
 
     def close(self) -> None:
-        self._drop_draft()
+        self._saver.close()
         self._archive.close()
 
     def add(self, event: Event) -> None:
         """Cheap: the work is in `update`. Repeats, and events that are not the graph's, are ignored."""
-        if not isinstance(event, GraphEvent):
-            return
-        for usable in self._archive.add(event):
-            if isinstance(usable, Keyframe):
-                # It starts where odometry says, with the correction so far, until a relative pose places it.
-                self._runs.setdefault(usable.id >> _RUN_BITS, len(self._runs))
-                correction = self.map_from_odom() if self._is_newest(usable.id) else None
-                pose = usable.odom_from_camera if correction is None else correction @ usable.odom_from_camera
-                self._pose_graph.add_keyframe(usable.id, pose, metric=usable.metric)
-                self._new.append(usable)
-            elif isinstance(usable, RelativePose):
-                self._ready.append(usable)
+        if isinstance(event, GraphEvent):
+            self._take(self._archive.add(event, whole=self._keep_pictures and not self._as_loaded))
 
     def update(self) -> bool:
         """Takes in what has arrived. Returns whether anything changed."""
-        changed = bool(self._new or self._ready)
+        changed, self._untold = bool(self._new or self._ready or self._untold), False
         ready, self._ready = sorted(self._ready, key=lambda pose: (pose.stamp_ns, pose.stamp0_ns)), []
         ready = [pose for pose in ready if self._is_first(pose)]
         for pose in (pose for pose in ready if pose.kind == Kind.SEQUENTIAL):
@@ -110,6 +115,7 @@ class Backend:
         """
         self.update()
         self._pose_graph.settle_all()
+        self._saver.stale = True
         most = self._config.backend.final_keyframes
         maps = [members for members in self.maps() if len(members) > 1 and most]
         for members in maps:
@@ -124,11 +130,18 @@ class Backend:
         groups: defaultdict[int, list[int]] = defaultdict(list)
         for key in sorted(self._keyframes, key=self._age):
             groups[self._graph.map_of(key)[0]].append(key)
-        return sorted(groups.values(), key=lambda keys: (self._loaded.isdisjoint(keys), -len(keys)))
+        return sorted(groups.values(), key=lambda keys: self._pose_graph.precedence(keys[0]))
 
     def keyframe(self, key: int) -> Keyframe:
         """Without its pictures."""
         return self._keyframes[key]
+
+    def with_pictures(self, key: int) -> Keyframe:
+        """Read from disk. Any thread may call this."""
+        return self._archive.with_pictures(key)
+
+    def correspondences(self, edge: Edge) -> Correspondences | None:
+        return self._archive.correspondences((edge.keyframe0, edge.keyframe1))
 
     def pose(self, key: int) -> np.ndarray:
         """map_from_camera."""
@@ -154,7 +167,8 @@ class Backend:
         return bool(self._graph.neighbours[key]) or self._keyframes[key].segment == key
 
     def is_in_loaded_map(self, key: int) -> bool:
-        return self._graph.map_of(key)[0] in self._loaded
+        """Only a loaded map's first part is in the map's frame."""
+        return self._graph.map_of(key)[0] in self._homes
 
     def sees_loaded_map(self, key: int) -> bool:
         return not self._loaded.isdisjoint([key, *self._graph.neighbours[key]])
@@ -173,7 +187,7 @@ class Backend:
 
     def move_unloaded_map(self, key: int, change: np.ndarray) -> None:
         """Moves the map that `key` is in as a whole. One that was loaded keeps its frame."""
-        if not self.is_in_loaded_map(key):
+        if self._graph.map_of(key)[0] not in self._loaded:
             self._graph.poses.update(
                 {own: change @ self._graph.poses[own] for own in self._graph.map_of(key)}
             )
@@ -204,56 +218,83 @@ class Backend:
         kept = 1 if self._loaded else 0
         return found[:kept] + sorted(found[kept:], key=lambda path: -len(path))
 
-    def point_cloud(self, max_points: int = 200_000) -> tuple[np.ndarray, np.ndarray]:
-        """(N, 3) float32 positions and (N, 3) uint8 colours of the tracked points."""
-        edges = [(first, second) for second, (_, first) in self._best_pair.items()]
+    def point_cloud(
+        self, max_points: int = 200_000, part: Collection[int] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(N, 3) float32 positions and (N, 3) uint8 colours of the tracked points of one of `maps`.
+
+        By default that is the first.
+        """
+        keys = set(part or next(iter(self.maps()), ()))
+        edges = [(first, second) for second, (_, first) in self._best_pair.items() if second in keys]
         return self._cloud.gather(edges, self._graph.poses, max_points)
 
-    def prepare_save(self, path: str) -> None:
-        """Writes ahead some of what saving to `path` would. An empty path stops that."""
-        if self._draft and self._draft.path != path:
-            self._drop_draft()
-        if path and self._keyframes and not self._config.map.localise_only:
-            self._draft = self._draft or MapDraft(path)
-            self._archive.copy_to(self._draft, _DRAFT_RECORDS)
+    def keep_saved(self, path: str) -> None:
+        """Call it often, and the map at `path` stays a few seconds old at most. An empty path stops that."""
+        if not self._config.map.localise_only:
+            self._keep_pictures = bool(path)
+            self._saver.keep(path, self._layout)
+
+    def storage_warning(self) -> str | None:
+        return None if self._config.map.localise_only else self._saver.warning()
 
     def save(self, path: str | Path) -> None:
-        self.update()
-        keys = self._loaded if self._config.map.localise_only else self._keyframes
-        if not keys:
+        if not self._keyframes:
             raise WamError(f"{path}: not saved, since the map is empty")
-        poses = {key: self._graph.poses[key] for key in sorted(keys, key=self._age)}
-        rejected = [(edge.keyframe0, edge.keyframe1) for edge in self.edges() if not edge.accepted]
-        if self._draft and self._draft.path == path:
-            draft, self._draft = self._draft, None
-            self._archive.copy_to(draft)
-            if draft.finish(poses, rejected):
-                return
-        write_map(path, self._archive.records(poses), poses, rejected)
+        self._saver.save(path, self._layout())
+        if (missing := len(self._archive.unstored)) and not self._as_loaded:
+            raise WamError(
+                f"{path}: saved with only {len(self)} of {len(self) + missing} keyframes, "
+                f"since {self._archive.directory} had no room for the others"
+            )
 
     def load(self, path: str | Path) -> None:
         saved = MapFile(path)
         if any(key in self for key in saved.poses):
             raise WamError(f"{path}: shares keyframes with the running map: load it at start-up instead")
         self.update()
+        before = len(self._archive)
         for event in saved.events():
-            self.add(event)
+            self._take(self._archive.add(event, whole=True))
+        self._saver.note_loaded(path, len(self._archive) - before)
+        self._pose_graph.fix_frames(saved.anchors)
         ready, self._ready, self._new = self._ready, [], []
         for pose in ready:
             ends = pose.keyframe0, pose.keyframe1
             if self._is_first(pose) and ends not in saved.rejected:
                 self._pose_graph.restore(ends, Measurement.of(pose), pose.kind)
+        # Version 1 names no anchors, so its largest part leads.
+        parts = sorted(self._graph.maps(), key=len, reverse=True)
+        self._pose_graph.fix_frames(members[0] for members in parts if members[0] in saved.poses)
+        self._homes.update([key for key in self._pose_graph.anchors if key in saved.poses][:1])
         self._graph.poses.update(saved.poses)
         self._loaded.update(saved.poses)
         self.loaded_from = str(path)
         self._pose_graph.loaded.update(saved.poses)
         if self._config.map.localise_only:
             self._pose_graph.held.update(saved.poses)
+            self._as_loaded.update(saved.poses)
 
-    def _drop_draft(self) -> None:
-        if self._draft:
-            self._draft.close()
-        self._draft = None
+    def _take(self, events: list[GraphEvent]) -> None:
+        for usable in events:
+            if isinstance(usable, Keyframe):
+                # It starts where odometry says, with the correction so far, until a relative pose places it.
+                self._runs.setdefault(usable.id >> _RUN_BITS, len(self._runs))
+                correction = self.map_from_odom() if self._is_newest(usable.id) else None
+                pose = usable.odom_from_camera if correction is None else correction @ usable.odom_from_camera
+                self._pose_graph.add_keyframe(usable.id, pose, metric=usable.metric)
+                self._new.append(usable)
+            elif isinstance(usable, RelativePose):
+                self._ready.append(usable)
+
+    def _layout(self) -> MapLayout:
+        self._untold = self.update()
+        rejected = [(edge.keyframe0, edge.keyframe1) for edge in self.edges() if not edge.accepted]
+        if poses := self._as_loaded:
+            among = [ends for ends in rejected if poses.keys() >= set(ends)]
+            return MapLayout(poses, among, list(self._pose_graph.anchors))
+        poses = {key: self._graph.poses[key] for key in sorted(self._keyframes, key=self._age)}
+        return MapLayout(poses, rejected, [self._graph.map_of(keys[0])[0] for keys in self.maps()])
 
     def _age(self, key: int) -> tuple[int, int]:
         return self._runs[key >> _RUN_BITS], key

@@ -1,6 +1,8 @@
 """The pose graph: which measurements to believe, and how much of the map each one has to move."""
 
+import math
 from collections import Counter, deque
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -31,7 +33,8 @@ class PoseGraph:
         self.graph = KeyframeGraph()
         self.loops: set[Ends] = set()  # those accepted
         self.held: set[int] = set()  # keyframes that may not move
-        self.loaded: set[int] = set()  # their map keeps its frame in a join, and only `settle_all` moves them
+        self.loaded: set[int] = set()  # only `settle_all` moves them within their map
+        self.anchors: dict[int, int] = {}  # the keyframes that hold saved maps' frames, each with its rank
         self.decided: dict[Ends, bool] = {}  # whether each loop is accepted, for those not told yet
         self._rejected: dict[Ends, Measurement] = {}
         self._relative: set[int] = set()  # keyframes whose units are not metres
@@ -44,14 +47,24 @@ class PoseGraph:
         if not metric:
             self._relative.add(key)
 
+    def fix_frames(self, anchors: Iterable[int]) -> None:
+        """From now on, each of these keyframes moves only when its map joins that of an earlier one."""
+        for key in anchors:
+            self.anchors.setdefault(key, len(self.anchors))
+
+    def precedence(self, key: int) -> tuple[float, int]:
+        """Of two maps that join, the one with the lesser value keeps its frame: saved first, then larger."""
+        members = self.graph.map_of(key)
+        return self.anchors.get(members[0], math.inf), -len(members)
+
     def add_sequential(self, ends: Ends, measurement: Measurement) -> None:
         while self.graph.connected(*ends):  # a loop came first
             path = self.graph.path(*ends)
             if self.graph.allows(path, measurement) or not self._evict(path, np.inf):
                 self._unsettled.append(ends)
                 break
-        first, second = (self.graph.map_of(key)[0] in self.loaded for key in ends)
-        self.graph.link(*ends, measurement, move_first=second and not first)
+        first, second = (self.precedence(key)[0] for key in ends)
+        self.graph.link(*ends, measurement, move_first=second < first)
 
     def add_loop(self, ends: Ends, measurement: Measurement) -> None:
         if not self.graph.connected(*ends):
@@ -84,7 +97,8 @@ class PoseGraph:
 
     def restore(self, ends: Ends, measurement: Measurement, kind: Kind) -> None:
         """Takes a saved map's measurement without question."""
-        self.graph.link(*ends, measurement)
+        first, second = map(self.precedence, ends)
+        self.graph.link(*ends, measurement, move_first=second < first)
         if kind == Kind.LOOP:
             self.loops.add(ends)
             self._support[ends] = _OVERRULING
@@ -143,10 +157,10 @@ class PoseGraph:
             return
         self._rejected.pop(ends, None)
         self.decided[ends] = True
-        first, second = ((m[0] in self.loaded, len(m)) for m in map(self.graph.map_of, ends))
+        first, second = map(self.precedence, ends)
         if self.graph.connected(*ends):
             self._unsettled.append(ends)
-        self.graph.link(*ends, measurement, move_first=second > first)
+        self.graph.link(*ends, measurement, move_first=second < first)
         self.loops.add(ends)
 
     def _remove(self, ends: Ends) -> None:

@@ -3,7 +3,6 @@
 import argparse
 import json
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,8 @@ from wam_ros.cli.options import non_negative_int
 from wam_ros.cli.progress import progress
 from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
 from wam_ros.core.allocator import keep_freed_memory
+from wam_ros.core.errors import WamError
+from wam_ros.core.signals import ending_signals
 from wam_ros.runner.run import EXPORTS, RunOptions, run_slam
 
 # Options that are short for one setting.
@@ -20,7 +21,6 @@ _SETTINGS = {
     "matcher": "matcher.name",
     "weights": "matcher.weights",
     "device": "matcher.device",
-    "load_map": "map.load",
     "save_map": "map.save",
     "localise_only": "map.localise_only",
 }
@@ -33,11 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--matcher", choices=["wam", "sift", "orb"], help="default: wam")
     add("--weights", help="small (default), outdoor or a file")
     add("--device", help="auto (default), cpu or cuda")
-    add("--worker-delay", type=non_negative_int, default=0, metavar="FRAMES", help="match this late, as live")
+    add(
+        "--worker-delay",
+        type=non_negative_int,
+        default=0,
+        metavar="FRAMES",
+        help="frames that a keyframe takes, as live",
+    )
     add("--no-backend", action="store_true", help="odometry alone, which needs no GTSAM")
     add = parser.add_argument_group("maps").add_argument
-    add("--save-map", metavar="FILE", help="save the map at the end")
-    add("--load-map", metavar="FILE", help="continue this map")
+    add("--save-map", metavar="FILE", help="save the map, as it grows and at the end")
+    add("--load-map", action="append", default=[], metavar="FILE", help="continue this map")
     add(
         "--localise-only",
         action="store_true",
@@ -53,36 +59,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     keep_freed_memory(128)
     given = {name: value for option, name in _SETTINGS.items() if (value := getattr(args, option))}
+    if len(set(args.load_map)) > 1:
+        raise WamError(f"--load-map takes one map, and was given {' and '.join(args.load_map)}")
+    if any(args.load_map):
+        given["map.load"] = args.load_map[0]
     config = config_from_arguments(args).with_values(given)
     source = source_from_arguments(args.source, args, config)
-    with _first_ctrl_c() as interrupted:
+    with _first_signal() as received:
         options = RunOptions(
             args.worker_delay,
             not args.no_backend,
             args.mcap,
             tuple(args.export),
             lambda frames: progress(frames, source.mode, "frame", source.frame_count or None),
-            interrupted.is_set,
+            lambda: bool(received),
         )
         figures = run_slam(source, config, args.out, options)
     print(json.dumps(figures, indent=1) if args.json else _summary(figures, args.out))
-    return 130 if figures["interrupted"] else 0
+    return 128 + received[0] if figures["interrupted"] else 0
 
 
 @contextmanager
-def _first_ctrl_c() -> Iterator[threading.Event]:
-    """The first Ctrl-C only sets the event, so that the run can keep what it has. The second ends it."""
-    pressed = threading.Event()
+def _first_signal() -> Iterator[list[int]]:
+    """Notes the signals that ask for the end, so that the run keeps what it has. A second Ctrl-C ends it."""
+    received: list[int] = []
 
-    def note(*_: object) -> None:
-        pressed.set()
-        signal.signal(signal.SIGINT, previous)
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt
 
-    previous = signal.signal(signal.SIGINT, note)
+    previous = {number: signal.signal(number, note) for number in ending_signals()}
     try:
-        yield pressed
+        yield received
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _summary(figures: dict[str, Any], out: Path) -> str:

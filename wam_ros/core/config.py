@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.grid_config import GridConfig
 from wam_ros.core.input_config import InputConfig
 from wam_ros.core.ros_config import RosConfig
 from wam_ros.core.settings import Setting, Value, flatten, list_settings, setting, with_values
@@ -72,7 +73,7 @@ class BackendConfig:
 @dataclass(frozen=True)
 class MapConfig:
     load: str = setting("", "A map file to start from.")
-    save: str = setting("", "Where to save the map at the end.", live=True)
+    save: str = setting("", "Where to save the map, as it grows and at the end.", live=True)
     localise_only: bool = setting(False, "Find the camera in the loaded map, and leave the map as it is.")
 
 
@@ -81,7 +82,7 @@ class MemoryConfig:
     max_mb: int = setting(256, "Memory that each node may fill with keyframes, in MiB.", (32, 1_000_000))
     max_disk_mb: int = setting(
         8192,
-        "Size of each node's scratch file past which it stores no more images, in MiB.",
+        "Size of each node's scratch file past which it stores no new images, in MiB. A map keeps its own.",
         (1, 100_000_000),
     )
     directory: str = setting("", "Where scratch files go; empty for the system's temporary folder.")
@@ -97,6 +98,7 @@ class Config:
     loop: LoopConfig = field(default_factory=LoopConfig)
     backend: BackendConfig = field(default_factory=BackendConfig)
     map: MapConfig = field(default_factory=MapConfig)
+    grid: GridConfig = field(default_factory=GridConfig)
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     input: InputConfig = field(default_factory=InputConfig)
     ros: RosConfig = field(default_factory=RosConfig)

@@ -1,9 +1,16 @@
 """A keyframe's image and depth, to and from the bytes that it carries."""
 
+import io
+from contextlib import suppress
+
 import cv2
 import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from wam_ros.core.events import Keyframe
+
+MAX_PIXELS = 64_000_000
 
 
 def compress_image(image: np.ndarray) -> bytes:
@@ -29,5 +36,14 @@ def keyframe_depth(keyframe: Keyframe) -> np.ndarray | None:
     return None if millimetres is None else millimetres.astype(np.float32) / np.float32(1000)
 
 
+def pixel_count(picture: bytes) -> int:
+    """From a JPEG's or a PNG's header alone; 0 for anything else."""
+    # Image.open would warn about a large picture, or refuse it, instead of giving its size.
+    for kind in (JpegImageFile, PngImageFile):
+        with suppress(SyntaxError, OSError, ValueError), kind(io.BytesIO(picture)) as header:
+            return header.width * header.height
+    return 0
+
+
 def _decode(data: bytes, flags: int) -> np.ndarray | None:
-    return cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags) if 0 < pixel_count(data) <= MAX_PIXELS else None

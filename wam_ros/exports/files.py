@@ -1,43 +1,137 @@
-"""A map in other programs' formats, chosen by the file's suffix."""
+"""A map in other programs' formats, chosen by the file's suffix.
 
+Parts of the map that no loop joins have frames of their own, so each gets a file of its own.
+"""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.grid_config import GridConfig
+from wam_ros.dense.cloud import dense_cloud
+from wam_ros.dense.occupancy import occupancy_grid
+from wam_ros.exports.g2o import write_g2o
+from wam_ros.exports.nav2_map import grid_description, grid_image
+from wam_ros.exports.ply import write_ply
+from wam_ros.exports.scans import keyframe_picture, scans_of
 from wam_ros.geometry import rigid
 from wam_ros.io.trajectories import Trajectory, write_kitti, write_tum
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
 
-EXPORT_SUFFIXES = (".tum", ".kitti", ".g2o", ".ply")
+_log = logging.getLogger(__name__)
+
+EXPORT_SUFFIXES = (".tum", ".kitti", ".g2o", ".ply", ".yaml")
+_ROWS_OF_NUMBERS = rb"(#.*\n)*[-+.\deE\s]*\Z"
+# How a file of each kind begins. An export replaces no other.
+_BEGINNINGS = {
+    ".tum": _ROWS_OF_NUMBERS,
+    ".kitti": _ROWS_OF_NUMBERS,
+    ".g2o": rb"(#.*\n)*VERTEX",
+    ".ply": rb"ply\r?\n",
+    ".yaml": rb"(.*\n)*occupied_thresh:",
+    ".pgm": rb"P5\n# wam_ros",  # a map's image that someone has edited, or another program made, is kept
+}
+_SPARSE_POINTS = 5_000_000
+_DENSE_SIDE = 320  # pixels; about one for each voxel at 5 m
 
 
 def check_export_name(path: Path) -> None:
     if path.suffix.lower() not in EXPORT_SUFFIXES:
         raise WamError(f"{path}: the suffix chooses the format: use one of {', '.join(EXPORT_SUFFIXES)}")
+    for file in (path, path.with_suffix(".pgm")) if path.suffix.lower() == ".yaml" else (path,):
+        if file.exists() and not _is_export(file):
+            raise WamError(
+                f"{file}: this is not an earlier export, so it is not replaced: choose another name"
+            )
 
 
-def export_map(backend: "Backend", path: Path) -> None:
-    """A trajectory holds the keyframes of the first map."""
-    from wam_ros.backend.export import write_g2o, write_ply
-
-    check_export_name(path)
-    if not len(backend):
+def export_map(backend: "Backend", path: Path, grid: GridConfig, *, dense: bool = False) -> list[Path]:
+    """The first part goes to `path`, and the others to NAME.part2.SUFFIX and so on. Returns the files."""
+    parts = backend.maps()
+    files = [path, *(path.with_name(f"{path.stem}.part{n}{path.suffix}") for n in range(2, len(parts) + 1))]
+    for file in files:
+        check_export_name(file)
+    if not parts:
         raise WamError(f"{path}: not written, since the map is empty")
     path.parent.mkdir(parents=True, exist_ok=True)
-    if writer := {".g2o": write_g2o, ".ply": write_ply}.get(path.suffix.lower()):
-        writer(backend, path)
-    else:
-        poses = ((backend.keyframe(key).stamp_ns, backend.pose(key)) for key in backend.maps()[0])
-        export_trajectory(Trajectory.from_poses(poses), path)
+    written = []
+    for file, keys in zip(files, parts, strict=True):
+        if _export_part(backend, keys, file, grid, dense):
+            written.append(file)
+            continue
+        reason = f"{file}: not written, since no keyframe has depth within {grid.max_range_m:g} m"
+        if file == path:
+            raise WamError(f"{reason}: it takes an RGB-D or stereo map, and grid.max_range_m sets the range")
+        _log.warning("warning: %s", reason)
+    return written
 
 
 def export_trajectory(trajectory: Trajectory, path: Path) -> None:
-    if path.suffix.lower() != ".kitti":
-        write_tum(path, trajectory)
-    elif len(trajectory):  # KITTI's world is the first camera
-        write_kitti(path, replace(trajectory, poses=rigid.invert(trajectory.poses[0]) @ trajectory.poses))
+    with _replacing(path) as partial:
+        if path.suffix.lower() != ".kitti":
+            write_tum(partial, trajectory)
+        elif len(trajectory):  # KITTI's world is the first camera
+            poses = rigid.invert(trajectory.poses[0]) @ trajectory.poses
+            write_kitti(partial, replace(trajectory, poses=poses))
+        else:
+            write_kitti(partial, trajectory)
+
+
+def _export_part(backend: "Backend", keys: list[int], path: Path, config: GridConfig, dense: bool) -> bool:
+    """False if the format needs depth that the part lacks."""
+    suffix = path.suffix.lower()
+    if suffix == ".yaml":
+        if (grid := occupancy_grid(scans_of(backend, keys, config.max_range_m), config)) is None:
+            return False
+        if grid.caveat:
+            _log.warning("warning: %s: %s", path, grid.caveat)
+        image_path = path.with_suffix(".pgm")
+        with _replacing(path) as description, _replacing(image_path) as image:
+            image.write_bytes(grid_image(grid))
+            description.write_text(grid_description(grid, image_path.name), "utf-8")
+    elif suffix == ".ply":
+        if dense:
+            scans = scans_of(backend, keys, config.max_range_m, _DENSE_SIDE)
+            positions, colours = dense_cloud(scans, lambda key: keyframe_picture(backend, key))
+            if not len(positions):
+                return False
+        else:
+            positions, colours = backend.point_cloud(_SPARSE_POINTS, keys)
+        with _replacing(path) as partial:
+            write_ply(partial, positions, colours)
+    elif suffix == ".g2o":
+        with _replacing(path) as partial:
+            write_g2o(partial, backend, keys)
     else:
-        write_kitti(path, trajectory)
+        poses = ((backend.keyframe(key).stamp_ns, backend.pose(key)) for key in keys)
+        export_trajectory(Trajectory.from_poses(poses), path)
+    return True
+
+
+def _is_export(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return not start or bool(re.match(_BEGINNINGS[path.suffix.lower()], start))
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Gives a hidden file, which takes the place of `path` once it is whole."""
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        yield partial
+        partial.replace(target)
+    except OSError as error:
+        raise WamError(f"{path}: cannot write it: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)

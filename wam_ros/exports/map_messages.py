@@ -6,6 +6,8 @@ import numpy as np
 
 from wam_ros.core.events import Kind
 from wam_ros.core.ros_config import RosConfig
+from wam_ros.dense.occupancy import OccupancyGrid
+from wam_ros.geometry.rigid import make_pose
 from wam_ros.io.message_factory import MessageFactory
 
 if TYPE_CHECKING:
@@ -18,9 +20,11 @@ _FLOAT32 = 7  # of sensor_msgs/PointField
 
 
 def current_map(backend: "Backend") -> list[int]:
-    """The keyframes connected to the latest one, or else those of the loaded map."""
-    maps = backend.maps()
-    return next((ids for ids in maps if backend.latest in ids), maps[0] if maps else [])
+    """The keyframes in the map frame: those of the loaded map, or else those connected to the latest one."""
+    maps, latest = backend.maps(), backend.latest
+    if latest is not None and backend.loaded_from and not backend.is_in_loaded_map(latest):
+        latest = None
+    return next((ids for ids in maps if latest in ids), maps[0] if maps else [])
 
 
 def map_message(factory: MessageFactory, name: str, backend: "Backend", config: RosConfig) -> Any:
@@ -29,8 +33,24 @@ def map_message(factory: MessageFactory, name: str, backend: "Backend", config: 
         return None
     header = factory.header(backend.keyframe(ids[-1]).stamp_ns, config.map_frame)
     if name == "cloud":
-        return _cloud(factory, header, *backend.point_cloud(config.cloud_points))
+        return _cloud(factory, header, *backend.point_cloud(config.cloud_points, ids))
     return {"path": _path, "graph": _graph}[name](factory, header, backend, ids)
+
+
+def grid_message(factory: MessageFactory, header: Any, grid: OccupancyGrid) -> Any:
+    """The origin's x and y are those of the map server's files. Its z is the floor's, for RViz."""
+    origin = make_pose(np.eye(3), np.append(grid.origin_m, -grid.floor.floor_from_map[2, 3]))
+    info = factory.make(
+        "nav_msgs/MapMetaData",
+        map_load_time=header.stamp,
+        resolution=grid.resolution_m,
+        width=grid.cells.shape[1],
+        height=grid.cells.shape[0],
+        origin=factory.pose(origin),
+    )
+    return factory.make(
+        "nav_msgs/OccupancyGrid", header=header, info=info, data=factory.sequence(grid.cells, np.int8)
+    )
 
 
 def _path(factory: MessageFactory, header: Any, backend: "Backend", ids: list[int]) -> Any:

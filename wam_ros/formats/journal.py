@@ -16,9 +16,9 @@ class Journal:
     """Append-only, and safe to share between threads. The file vanishes with the process."""
 
     def __init__(self, config: MemoryConfig) -> None:
-        self._directory = config.directory or tempfile.gettempdir()
+        self.directory = config.directory or tempfile.gettempdir()
         try:
-            self._file = tempfile.TemporaryFile(prefix="wam_ros_", dir=self._directory, buffering=0)  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(prefix="wam_ros_", dir=self.directory, buffering=0)  # noqa: SIM115
         except OSError as error:
             raise self._failure(error) from error
         self._limit = config.max_disk_mb << 20
@@ -33,8 +33,9 @@ class Journal:
         """Once true, keyframes are stored without their pictures."""
         return self._offsets[-1] >= self._limit
 
-    def append(self, event: GraphEvent) -> int:
-        if self.full and isinstance(event, Keyframe):
+    def append(self, event: GraphEvent, *, whole: bool = False) -> int:
+        """An event that must stay `whole`, such as a loaded map's, is exempt from the limit."""
+        if self.full and not whole and isinstance(event, Keyframe):
             event = dataclasses.replace(event, image=b"", depth=b"")
         record = encode_event(event)
         with self._lock:
@@ -45,6 +46,7 @@ class Journal:
             except OSError as error:
                 raise self._failure(error) from error
             self._offsets.append(start + written)
+            self._limit += written if whole else 0
             return len(self) - 1
 
     def record(self, index: int) -> bytes:
@@ -59,5 +61,5 @@ class Journal:
 
     def _failure(self, error: OSError) -> WamError:
         return WamError(
-            f"{self._directory}: cannot write a scratch file ({error.strerror}): set memory.directory"
+            f"{self.directory}: cannot write a scratch file ({error.strerror}): set memory.directory"
         )

@@ -22,6 +22,7 @@ class _Record:
     pictures: tuple[str, ...] = ()  # after the arrays, as compressed bytes
 
 
+_MAX_HEADER_BYTES = 1 << 16
 _PAIR = ("stamp_ns", "frame_id", "stamp0_ns", "keyframe0", "keyframe1")
 _RECORDS = {
     "Keyframe": _Record(
@@ -64,13 +65,15 @@ def encode_event(event: GraphEvent) -> bytes:
 
 def decode_event(stored: bytes) -> GraphEvent:
     """Raises ValueError, LookupError or TypeError for bytes that are no event."""
-    start = stored.index(b"\n") + 1
+    start = stored.index(b"\n", 0, _MAX_HEADER_BYTES) + 1
     header = json.loads(stored[:start])
     record, blobs = _RECORDS[header["type"]], {}
     for name, size, dtype, shape in header["blobs"]:
         blob = stored[start : start + size]
         blobs[name] = blob if name in record.pictures else np.frombuffer(blob, dtype).reshape(shape)
         start += size
+    if start != len(stored):
+        raise ValueError("a record's length is not that of its parts")
     return record.event(
         **{name: _from_stored(name, header["values"][name]) for name in record.values},
         **{name: blobs[name] for name in record.arrays + record.pictures},

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.node import Node
 
 from wam_ros.backend.backend import Backend
@@ -12,8 +13,10 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind
 from wam_ros.exports.files import export_map
+from wam_ros.formats.map_writer import check_map_target
 from wam_ros.io.event_messages import verdicts_message
 from wam_ros.ros.graph_feed import GraphFeed
+from wam_ros.ros.grid_view import GridView
 from wam_ros.ros.health import Health, steady_timer
 from wam_ros.ros.interfaces import BACKEND_SERVICES, BACKEND_TOPICS
 from wam_ros.ros.localisation_output import LocalisationOutput
@@ -34,18 +37,21 @@ class BackendNode(Node):
         forward_logs(self)
         config = self._settings.config
         self._backend = Backend(config)
+        self._backend.keep_saved(config.map.save)
         self._update_ms = 0.0
         self._counts: dict[str, int] = {}
         self.health = Health(self, self._measure)
         self._views, self._transform = MapViews(self), MapTransform(self, config.ros)
         self._localiser = Localiser(self._backend)
         self._localisation = LocalisationOutput(self, self.health, self._localiser, self._transform)
+        self._grid = GridView(self, self.health)
         self._verdicts = BACKEND_TOPICS["loop_verdicts"].publisher(self)
         self._feed = GraphFeed(self, self.health, self._receive)
         self._settings.apply = self._configure
         self._changed()
         serve(self, self.health, BACKEND_SERVICES, self)
         steady_timer(self, _UPDATE_EVERY_S, self._update)
+        steady_timer(self, _UPDATE_EVERY_S, self._keep_saved)  # apart, so that no other fault stops it
         self.get_logger().info(f"ready, with {len(self._backend)} keyframes")
 
     def save_map(self, request: Any) -> Fields:
@@ -61,8 +67,8 @@ class BackendNode(Node):
 
     def export(self, request: Any) -> Fields:
         self._update()
-        export_map(self._backend, Path(request.path).expanduser())
-        return {"message": f"wrote {request.path}"}
+        files = export_map(self._backend, Path(request.path).expanduser(), self._settings.config.grid)
+        return {"message": f"wrote {', '.join(map(str, files))}"}
 
     def optimise(self, request: Any) -> Fields:
         adjusted = self._backend.finish()
@@ -71,9 +77,9 @@ class BackendNode(Node):
 
     def close(self) -> None:
         self._transform.close()
-        if (path := self._settings.config.map.save) and len(self._backend):
-            self.get_logger().info(self._save(path))
-        self._backend.close()
+        with self._backend:
+            if (path := self._settings.config.map.save) and len(self._backend):
+                self.get_logger().info(self._save(path))
 
     def _save(self, path: str) -> str:
         if not path:
@@ -82,7 +88,15 @@ class BackendNode(Node):
         self._changed()
         return f"saved the map to {path}"
 
+    def _keep_saved(self) -> None:
+        if warning := self._backend.storage_warning():
+            self.health.say("storage", warning, DiagnosticStatus.ERROR)
+        self._backend.keep_saved(self._settings.config.map.save)
+
     def _configure(self, config: Config) -> None:
+        if config.map.save not in ("", self._settings.config.map.save):
+            check_map_target(config.map.save)
+        self._grid.invalidate()
         self._transform.config = config.ros
         self._views.invalidate()
 
@@ -102,9 +116,10 @@ class BackendNode(Node):
         self._transform.update(self._localiser)
         self._localisation.update()
         self._views.publish(self._backend, self._settings.config.ros)
-        self._backend.prepare_save(self._settings.config.map.save)
+        self._grid.publish(self._backend, self._settings.config)
 
     def _changed(self) -> None:
+        self._grid.invalidate()
         self._views.invalidate()
         self._counts = {}
 

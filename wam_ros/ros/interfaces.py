@@ -5,7 +5,7 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseWithCovarianceStamped
-from nav_msgs.msg import Odometry, Path
+from nav_msgs.msg import OccupancyGrid, Odometry, Path
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from std_srvs.srv import Trigger
@@ -81,6 +81,9 @@ BACKEND_TOPICS = _table(
     Interface(
         "~/cloud", PointCloud2, "The map's points, made only while someone subscribes.", 1, latched=True
     ),
+    Interface(
+        "map", OccupancyGrid, "For Nav2, from depth. Made only while someone subscribes.", 1, latched=True
+    ),
     Interface("~/graph", MarkerArray, "Sequential, loop and rejected edges.", 1, latched=True),
     Interface(
         "~/loop_verdicts", LoopVerdicts, "Which loop poses it accepts. The front end listens.", depth=100
@@ -88,12 +91,14 @@ BACKEND_TOPICS = _table(
     TF,
 )
 BACKEND_SERVICES = _table(
-    Interface("~/save_map", MapFile, "Saves the map, atomically."),
+    Interface("~/save_map", MapFile, "Saves the map, and keeps the one that it replaces as a backup."),
     Interface("~/load_map", MapFile, "Loads a map."),
     Interface(
         "~/optimise", Trigger, "Adjusts the whole map over all its tracks, as `wam run` does at the end."
     ),
     Interface(
-        "~/export", MapFile, "Writes a `.tum` or `.kitti` trajectory, a `.g2o` graph or a `.ply` cloud."
+        "~/export",
+        MapFile,
+        "Writes a `.tum` or `.kitti` trajectory, a `.g2o` graph, a `.ply` cloud or a `.yaml` grid.",
     ),
 )

@@ -17,16 +17,17 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.signals import ending_signals
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import Interface
 
 T = TypeVar("T")
-_END_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_END_SIGNALS = ending_signals()
 
 
 @contextmanager
 def ros_context(ros_args: list[str]) -> Iterator[None]:
-    """Inside, SIGINT and SIGTERM both raise KeyboardInterrupt, and ROS still works afterwards."""
+    """Inside, the signals that end a process raise KeyboardInterrupt, and ROS still works afterwards."""
     for number in _END_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:
@@ -69,7 +70,8 @@ def run_node(create: Callable[[], Any], ros_args: list[str], *, finish_callback:
         node.close()
         node.destroy_node()
     # Unloading torch would take another second, and nothing is left to save.
-    sys.stdout.flush()
+    with suppress(OSError):  # the terminal may have gone
+        sys.stdout.flush()
     os._exit(0)
 
 

@@ -2,10 +2,11 @@
 
 import itertools
 import json
+import logging
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.frame import Frame
-from wam_ros.exports.files import export_map, export_trajectory
+from wam_ros.exports.files import check_export_name, export_map, export_trajectory
+from wam_ros.formats.map_writer import map_target
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.source import Source
@@ -30,8 +32,21 @@ from wam_ros.runner.samples import sample_matches
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
 
-EXPORTS = {"kitti": "trajectory.kitti", "g2o": "graph.g2o", "ply": "cloud.ply"}
+EXPORTS = {"kitti": "trajectory.kitti", "g2o": "graph.g2o", "ply": "cloud.ply", "grid": "grid.yaml"}
 _BAG = "published"
+_ALWAYS_WRITTEN = (
+    "trajectory.tum",
+    "odometry.tum",
+    "trajectory.png",
+    "config.yaml",
+    "report.json",
+    "report.html",
+)
+_SOMETIMES_WRITTEN = re.compile(
+    r"trajectory\.kitti|segments/\d+\.tum|published/(published\.mcap|metadata\.yaml)"
+    r"|graph(\.part\d+)?\.g2o|cloud(\.part\d+)?\.ply"
+)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +74,8 @@ def run_slam(
     _check(source, config, out, options)
     with ExitStack() as stack:
         backend = stack.enter_context(_backend(config)) if options.backend else None
+        if backend is not None:
+            backend.keep_saved(config.map.save)
         frontend = stack.enter_context(Frontend(config, matcher, worker_delay=options.worker_delay))
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=out)))
@@ -66,17 +83,28 @@ def run_slam(
         with ExitStack() as recording:
             bag = recording.enter_context(BagWriter(staging / _BAG)) if options.mcap else None
             replay = Replay(source, config, frontend, backend, Recorder(bag, config.ros) if bag else None)
-            replay.run(
-                itertools.takewhile(lambda _: not options.interrupted(), options.watch(replay.frames()))
-            )
+            frames = itertools.takewhile(lambda _: not options.interrupted(), options.watch(replay.frames()))
+            replay.run(_saving_between(frames, backend, config.map.save) if backend is not None else frames)
         report = make_report(replay, time.perf_counter() - started, options.interrupted())
         if not any(report.maps) and not (options.mcap and report.figures["keyframes"]):
             raise WamError(f"{source.path}: {_why_nothing(replay)}")
-        _write(staging, replay, report, options)
-        _replace_earlier_run(out, staging)
-        if backend is not None and config.map.save:
-            backend.save(config.map.save)
+        try:  # the map comes first, and a failure of either does not cost the other
+            if backend is not None and config.map.save:
+                backend.save(config.map.save)
+        finally:
+            _write(staging, replay, report, options)
+            _replace_earlier_run(out, staging)
     return report.figures
+
+
+def _saving_between(frames: Iterable[Frame], backend: "Backend", path: str) -> Iterator[Frame]:
+    warned = not path
+    for frame in frames:
+        backend.keep_saved(path)
+        if not warned and (warning := backend.storage_warning()):
+            _log.warning("warning: %s", warning)
+            warned = True
+        yield frame
 
 
 def _check(source: Source, config: Config, out: Path, options: RunOptions) -> None:
@@ -93,16 +121,18 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
             f"{out}: trajectory.png would become a frame of this image folder; choose another --out"
         )
     if not options.backend and (config.map.save or config.map.load or set(options.exports) - {"kitti"}):
-        raise WamError("maps, g2o and PLY come from the back end: leave out --no-backend")
-    if config.map.save:
-        target = Path(config.map.save).expanduser()
-        if target.is_dir() or target.resolve() == out.resolve():
-            raise WamError(f"{target}: a map is saved as a file, and this is a folder")
-        folder = next(filter(Path.exists, target.absolute().parents))
-        try:
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise WamError(f"{target}: cannot save the map in {folder}: {error.strerror}") from error
+        raise WamError("maps, g2o, PLY and grids come from the back end: leave out --no-backend")
+    if "grid" in options.exports:
+        if source.mode == "mono":
+            raise WamError("an occupancy grid needs an RGB-D or stereo camera")
+        check_export_name(out / EXPORTS["grid"])
+    if config.map.save and map_target(config.map.save) == out.resolve():
+        raise WamError(f"{config.map.save}: a map is saved as a file, and this is a folder")
+    for given in filter(None, (config.map.save, config.map.load, str(source.path))):
+        if (file := map_target(given)).is_relative_to(out.resolve()):
+            name = file.relative_to(out.resolve()).as_posix()
+            if name in (*_ALWAYS_WRITTEN, _BAG) or _SOMETIMES_WRITTEN.fullmatch(name):
+                raise WamError(f"{given}: the run's results would replace it; choose another --out")
 
 
 def _backend(config: Config) -> "Backend":
@@ -130,7 +160,7 @@ def _write(folder: Path, replay: Replay, report: Report, options: RunOptions) ->
         if name == "kitti":
             export_trajectory(report.maps[0], folder / EXPORTS[name])
         elif replay.backend is not None:
-            export_map(replay.backend, folder / EXPORTS[name])
+            export_map(replay.backend, folder / EXPORTS[name], replay.config.grid)
     # Left in, map.save would make a later run with this file overwrite the map.
     settings, figure = replay.config.with_values({"map.save": ""}).to_yaml(), trajectory_figure(report)
     figure.savefig(folder / "trajectory.png", dpi=130)
@@ -143,10 +173,9 @@ def _write(folder: Path, replay: Replay, report: Report, options: RunOptions) ->
 def _replace_earlier_run(out: Path, staging: Path) -> None:
     """Removes only files that a run writes, so that none of an earlier run passes for this one's."""
     if (out / "report.json").exists():
-        optional = [*EXPORTS.values(), f"{_BAG}/{_BAG}.mcap", f"{_BAG}/metadata.yaml"]
-        segments = [file for file in out.glob("segments/*") if re.fullmatch(r"\d+\.tum", file.name)]
-        for file in [*(out / name for name in optional), *segments]:
-            file.unlink(missing_ok=True)
+        for file in [*out.glob("*"), *out.glob("segments/*"), *out.glob(f"{_BAG}/*")]:
+            if _SOMETIMES_WRITTEN.fullmatch(file.relative_to(out).as_posix()):
+                file.unlink()
         for folder in (out / "segments", out / _BAG):
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()

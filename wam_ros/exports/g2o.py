@@ -1,21 +1,23 @@
-"""The map in other programs' formats."""
+"""The pose graph as a g2o file."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wam_ros.backend.backend import Backend
 from wam_ros.geometry.rigid import to_quaternion
 from wam_ros.geometry.similarity import rigid_part, scale_of
 
+if TYPE_CHECKING:
+    from wam_ros.backend.backend import Backend
 
-def write_g2o(backend: Backend, path: str | Path) -> None:
+
+def write_g2o(path: Path, backend: "Backend", keys: list[int]) -> None:
     """SE(3) vertices and accepted edges, in the map's units. Vertices count from 0: g2o's ids are 32-bit."""
-    maps = backend.maps()
-    vertex = {key: index for index, key in enumerate(key for members in maps for key in members)}
+    vertex = {key: index for index, key in enumerate(keys)}
     lines = [f"VERTEX_SE3:QUAT {index} {_pose_text(backend.pose(key))}" for key, index in vertex.items()]
     for edge in backend.edges():
-        if edge.accepted:
+        if edge.accepted and edge.keyframe0 in vertex:
             measurement = backend.measurement(edge)
             scale0, scale1 = (scale_of(backend.similarity(key)) for key in (edge.keyframe0, edge.keyframe1))
             relative = rigid_part(measurement.first_from_second)
@@ -27,20 +29,7 @@ def write_g2o(backend: Backend, path: str | Path) -> None:
             ]
             ends = f"{vertex[edge.keyframe0]} {vertex[edge.keyframe1]}"
             lines.append(f"EDGE_SE3:QUAT {ends} {_pose_text(relative)} {_numbers(information)}")
-    Path(path).write_text("".join(f"{line}\n" for line in lines))
-
-
-def write_ply(backend: Backend, path: str | Path) -> None:
-    positions, colours = backend.point_cloud(max_points=5_000_000)
-    vertices = np.empty(len(positions), [("position", "<f4", 3), ("colour", "u1", 3)])
-    vertices["position"], vertices["colour"] = positions, colours
-    header = [
-        "ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}",
-        *(f"property float {axis}" for axis in "xyz"),
-        *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
-        "end_header\n",
-    ]  # fmt: skip
-    Path(path).write_bytes("\n".join(header).encode() + vertices.tobytes())
+    path.write_text("".join(f"{line}\n" for line in lines))
 
 
 def _pose_text(pose: np.ndarray) -> str:

@@ -1,0 +1,1 @@
+"""What the keyframes' depth says about surfaces and free space."""

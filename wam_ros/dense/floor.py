@@ -1,0 +1,74 @@
+"""Finds the floor: a broad surface that faces up, and has next to nothing under it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from wam_ros.dense.scans import Scans
+
+_SAMPLED_KEYFRAMES = 100
+_STEP = 4  # pixels between the points that give a normal; nearer ones would give mostly noise
+_CONES_DEG = (40, 25, 15, 10, 10)  # the first is the most that the map's z may be off the vertical
+_SLAB_M = 0.05  # half the thickness of a surface, with the noise of depth and poses
+_MIN_POINTS = 50
+# Points under the floor, such as reflections, for each one on it. A desk or a counter has more.
+_MAX_UNDER = 0.1
+_STRAY_PERCENT = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Floor:
+    floor_from_map: np.ndarray  # turns and lifts the map as little as puts the floor at z = 0
+    seen: bool  # otherwise it is at the lowest thing seen, or at the map's origin if that is lower
+
+    @property
+    def tilt_deg(self) -> float:
+        return float(np.degrees(np.arccos(min(1.0, self.floor_from_map[2, 2]))))
+
+
+def find_floor(scans: Scans) -> Floor:
+    chosen = list(scans.poses)[:: max(1, len(scans.poses) // _SAMPLED_KEYFRAMES)]
+    points, normals = _surface_samples(replace(scans, poses={key: scans.poses[key] for key in chosen}))
+    up = np.array([0.0, 0.0, 1.0])
+    for cone_deg in _CONES_DEG:  # mean shift
+        level = normals @ up > np.cos(np.radians(cone_deg))
+        if level.sum() >= _MIN_POINTS:
+            up = normals[level].sum(axis=0)
+            up /= np.linalg.norm(up)
+    heights = np.sort(points[level] @ up)
+    support = np.searchsorted(heights, heights + _SLAB_M) - np.searchsorted(heights, heights - _SLAB_M)
+    under = np.searchsorted(np.sort(points @ up), heights - 3 * _SLAB_M)
+    support[under > _MAX_UNDER * support] = 0
+    if support.max(initial=0) < _MIN_POINTS:
+        lowest_m = np.percentile(points @ up, _STRAY_PERCENT) if len(points) else 0.0
+        return Floor(_levelling(up, min(0.0, float(lowest_m))), seen=False)
+    points, centre = points[level], up * heights[np.argmax(support)]
+    for reach_m in (2 * _SLAB_M, 2 * _SLAB_M, _SLAB_M, _SLAB_M):  # a plane through the slab's points
+        slab = points[np.abs((points - centre) @ up) < reach_m]
+        centre = slab.mean(axis=0)
+        normal = np.linalg.eigh(np.cov(slab.T))[1][:, 0]
+        if abs(normal @ up) > np.cos(np.radians(_CONES_DEG[-1])):  # a narrow strip of floor gives no normal
+            up = normal * np.sign(normal @ up)
+    return Floor(_levelling(up, float(centre @ up)), seen=True)
+
+
+def _levelling(up: np.ndarray, height_m: float) -> np.ndarray:
+    floor_from_map = np.eye(4)
+    floor_from_map[:3, :3] = Rotation.from_quat([up[1], -up[0], 0, 1 + up[2]]).as_matrix()
+    floor_from_map[2, 3] = -height_m
+    return floor_from_map
+
+
+def _surface_samples(scans: Scans) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 3) points in the map, and their unit normals, which face the camera."""
+    rows = [np.zeros((0, 6))]
+    for pose, image in scans:
+        points = image.points(pose, scans.max_range_m)[::_STEP, ::_STEP]
+        normals = np.cross(points[2:, 1:-1] - points[:-2, 1:-1], points[1:-1, 2:] - points[1:-1, :-2])
+        with np.errstate(invalid="ignore"):
+            normals /= np.linalg.norm(normals, axis=2, keepdims=True)
+        both = np.concatenate([points[1:-1, 1:-1], normals], axis=2).reshape(-1, 6)
+        rows.append(both[np.isfinite(both).all(axis=1)])
+    samples = np.concatenate(rows)
+    return samples[:, :3], samples[:, 3:]

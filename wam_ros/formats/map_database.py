@@ -1,0 +1,122 @@
+"""Version 2 of the map: an SQLite database, which can grow by transactions that survive a power cut.
+
+SQLite does not notice a changed byte in a value, so each row carries a checksum. The rollback journal is used
+rather than the write-ahead log, so that a map is one file and can be read in a folder that cannot be written.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from wam_ros.formats.map_layout import MAX_RECORD_BYTES, MapLayout, NewerMapError, StoredMap, pose_from_rows
+
+MAP_VERSION = 2
+_APPLICATION_ID = b"WAMm"
+_APPLICATION_ID_AT = 68  # in the file's header
+_TABLES = (
+    # A record is as in `records.py`. A keyframe comes before the records that name it.
+    "CREATE TABLE records (number INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL)",
+    # A pose is a _POSE.
+    "CREATE TABLE poses (number INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL)",
+    # Three arrays of uint64: the counts of records and poses, the rejected pairs, and the anchors.
+    "CREATE TABLE summary (number INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL)",
+)
+_POSE = np.dtype([("keyframe", "<u8"), ("rows", "<f8", (3, 4))])
+_MAX_SUMMARY_BYTES = 16 << 20
+_WAIT_S = 60.0  # for another process to finish reading or writing
+
+
+def is_map_database(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.read(_APPLICATION_ID_AT + len(_APPLICATION_ID))
+    return header.startswith(b"SQLite format 3\0") and header.endswith(_APPLICATION_ID)
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """To a file that exists. Even a reader asks to write, since it may have to undo a killed transaction."""
+    return sqlite3.connect(
+        f"{path.absolute().as_uri()}?mode=rw",
+        _WAIT_S,
+        uri=True,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+@contextmanager
+def read_database(path: Path) -> Iterator[StoredMap]:
+    with closing(connect(path)) as database:
+        database.execute("BEGIN")
+        if (version := database.execute("PRAGMA user_version").fetchone()[0]) > MAP_VERSION:
+            raise NewerMapError(version)
+        if {sql for (sql,) in database.execute("SELECT sql FROM sqlite_master")} != set(_TABLES):
+            raise ValueError("its tables are not a map's")
+        counts, rejected, anchors = (
+            np.frombuffer(data, "<u8").tolist() for data in _rows(database, "summary", 3, _MAX_SUMMARY_BYTES)
+        )
+        rows = (np.frombuffer(data, _POSE)[0] for data in _rows(database, "poses", counts[1], _POSE.itemsize))
+        poses = {int(row["keyframe"]): pose_from_rows(row["rows"]) for row in rows}
+        layout = MapLayout(poses, set(zip(rejected[::2], rejected[1::2], strict=True)), anchors)
+        yield StoredMap(MAP_VERSION, layout, _rows(database, "records", counts[0], MAX_RECORD_BYTES))
+
+
+def _rows(database: sqlite3.Connection, table: str, count: int, most_bytes: int) -> Iterator[bytes]:
+    query = f"""SELECT number, crc, CASE WHEN typeof(data) = 'blob' AND length(data) <= ? THEN data END
+        FROM {table} ORDER BY number"""
+    found = 0
+    for number, crc, data in database.execute(query, (most_bytes,)):
+        if number != found or data is None or crc != zlib.crc32(data):
+            raise ValueError(f"row {found} of its {table} is missing, changed or too large")
+        found += 1
+        yield data
+    if found != count:
+        raise ValueError(f"it holds {found} {table}, and should hold {count}")
+
+
+class MapDatabase:
+    """Writes a map into a file that was empty. Raises sqlite3.Error, and has then changed nothing."""
+
+    def __init__(self) -> None:
+        self.count = 0  # of records
+        self._poses: dict[int, tuple[int, bytes]] = {}  # as stored, each with its row's number
+
+    def write(
+        self, database: sqlite3.Connection, records: Iterable[bytes], layout: MapLayout | None = None
+    ) -> None:
+        """One transaction adds the records and brings the layout up to date. Keyframes are never removed."""
+        changed: dict[int, tuple[int, bytes]] = {}
+        database.execute("PRAGMA synchronous = EXTRA")
+        database.execute("BEGIN EXCLUSIVE")
+        with database:
+            if not database.execute("PRAGMA user_version").fetchone()[0]:
+                database.execute(f"PRAGMA application_id = {int.from_bytes(_APPLICATION_ID, 'big')}")
+                database.execute(f"PRAGMA user_version = {MAP_VERSION}")
+                for table in _TABLES:
+                    database.execute(table)
+            count = self.count + _store(database, "records", enumerate(records, self.count))
+            if layout is not None:
+                changed = self._changed_poses(layout)
+                _store(database, "poses", changed.values())
+                summary = (count, len(layout.poses)), sorted(layout.rejected), layout.anchors
+                _store(database, "summary", enumerate(np.array(part, "<u8").tobytes() for part in summary))
+        self.count = count
+        self._poses.update(changed)
+
+    def _changed_poses(self, layout: MapLayout) -> dict[int, tuple[int, bytes]]:
+        changed, unused = {}, len(self._poses)
+        for key, pose in layout.poses.items():
+            data = key.to_bytes(8, "little") + pose[:3].astype("<f8").tobytes()
+            number, stored = self._poses.get(key, (unused, b""))
+            unused += not stored
+            if data != stored:
+                changed[key] = number, data
+        return changed
+
+
+def _store(database: sqlite3.Connection, table: str, rows: Iterable[tuple[int, bytes]]) -> int:
+    values = ((number, zlib.crc32(data), data) for number, data in rows)
+    return max(0, database.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?)", values).rowcount)

@@ -1,0 +1,34 @@
+"""What a map holds besides its events: the back end's conclusions about them."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+MAX_RECORD_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class MapLayout:
+    poses: Mapping[int, np.ndarray]  # map_from_camera, with the keyframe's scale in its rotation block
+    rejected: Collection[tuple[int, int]] = ()  # loops
+    # The keyframe that holds each connected part's frame. In a join, the earlier part keeps its frame.
+    anchors: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class StoredMap:
+    """An open map, as one version's reader gives it. Nothing in it has been checked yet."""
+
+    version: int
+    layout: MapLayout
+    records: Iterator[bytes]
+
+
+class NewerMapError(Exception):
+    """Its argument is the map's version."""
+
+
+def pose_from_rows(values: object) -> np.ndarray:
+    """From the twelve numbers of the first three rows."""
+    return np.vstack([np.asarray(values, float).reshape(3, 4), [0, 0, 0, 1]])
