@@ -164,6 +164,12 @@ def test_a_saved_map_exports_and_localises(out, lap, tmp_path):
     assert "room.map" not in (out / "config.yaml").read_text()
 
 
+def test_localising_in_a_map_of_another_place_fails(lap, tmp_path, capsys):
+    assert run(lap, tmp_path, "--frames", ":3", "--save-map", tmp_path / "a.map") == 0
+    assert run(lap, tmp_path, "--frames", "15:18", "--load-map", tmp_path / "a.map", "--localise-only") == 1
+    assert "no frame was localised" in capsys.readouterr().err and report(tmp_path)["frames"]["in_map"] == 0
+
+
 def test_the_written_configuration_repeats_a_run_exactly(lap, tmp_path):
     words = ["--frames", ":6", "--worker-delay", "2"]
     assert run(lap, tmp_path / "a", "--mode", "mono", "--set", "tracker.points=120", *words) == 0

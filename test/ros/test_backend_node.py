@@ -1,6 +1,7 @@
 """wam_backend as a process beside wam_frontend, round one lap of the room."""
 
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from wam_ros.ros.messages import FACTORY, read_pose
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
 from wam_ros.scenes import World
 from wam_ros.srv import MapFile
+from wam_ros.trials.observer import Observer
 
 LAP = range(0, 134, 2)
 
@@ -199,6 +201,21 @@ def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
     poses, last = visitor.seen.messages["pose"], visitor.step(81)
     visitor.wait(lambda: poses and stamp_ns(poses[-1]) == stamp_ns(last), "the last frame's pose in the map")
     assert_close(read_pose(poses[-1].pose.pose), true_motion(0, 81), 0.08, 2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_other_signals_save_too(rig, tmp_path, number):
+    """Nothing is new, so only the end writes the map."""
+    loaded, saved = Path(__file__).parents[1] / "formats/version_1.wam", tmp_path / "a.wam"
+    seen = Observer(rig.node)
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup would pass on an ignored one
+    backend = rig.start("backend", {"map.load": str(loaded), "map.save": str(saved)})
+    signal.signal(signal.SIGHUP, inherited)
+    rig.wait(lambda: "wam_backend" in seen.statuses, "diagnostics", backend)
+    assert not saved.exists()
+    backend.popen.send_signal(number)
+    assert backend.popen.wait(60) == 0 and SavedMap(saved).poses.keys() == SavedMap(loaded).poses.keys()
+    assert list(tmp_path.glob(".a.wam*")) == []
 
 
 @pytest.mark.parametrize("script", ["examples/gtsam_consumer.py", "test/released/1aaabdc/gtsam_consumer.py"])

@@ -84,7 +84,7 @@ def run_slam(
             bag = recording.enter_context(BagWriter(staging / _BAG)) if options.mcap else None
             replay = Replay(source, config, frontend, backend, Recorder(bag, config.ros) if bag else None)
             frames = itertools.takewhile(lambda _: not options.interrupted(), options.watch(replay.frames()))
-            replay.run(_saving_between(frames, backend, config.map.save) if backend is not None else frames)
+            replay.run(_saving_between(frames, replay))
         report = make_report(replay, time.perf_counter() - started, options.interrupted())
         if not any(report.maps) and not (options.mcap and report.figures["keyframes"]):
             raise WamError(f"{source.path}: {_why_nothing(replay)}")
@@ -94,16 +94,22 @@ def run_slam(
         finally:
             _write(staging, replay, report, options)
             _replace_earlier_run(out, staging)
+    if config.map.localise_only and not report.maps[0] and not options.interrupted():
+        raise WamError(
+            f"{source.path}: no frame was localised in {config.map.load}; see {out / 'report.html'}"
+        )
     return report.figures
 
 
-def _saving_between(frames: Iterable[Frame], backend: "Backend", path: str) -> Iterator[Frame]:
-    warned = not path
+def _saving_between(frames: Iterable[Frame], replay: Replay) -> Iterator[Frame]:
+    """Saving begins with the first pose, so that a run without a result leaves the map as it was."""
+    backend, path, warned = replay.backend, replay.config.map.save, False
     for frame in frames:
-        backend.keep_saved(path)
-        if not warned and (warning := backend.storage_warning()):
-            _log.warning("warning: %s", warning)
-            warned = True
+        if backend is not None and path and replay.posed:
+            backend.keep_saved(path)
+            if not warned and (warning := backend.storage_warning()):
+                _log.warning("warning: %s", warning)
+                warned = True
         yield frame
 
 
