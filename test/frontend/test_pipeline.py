@@ -109,6 +109,22 @@ def test_frames_are_tracked_while_a_service_waits_for_the_matcher():
         assert len(matching.result(60)[0].confidence) > 100
 
 
+def test_depth_carries_the_camera_along_bare_surfaces():
+    def painted(index):
+        seen, rng = frames[index], np.random.default_rng(index)
+        noisy = seen.depth_m * rng.normal(1, 0.003, seen.depth_m.shape).astype(np.float32)
+        bare = rng.normal(140, 1.5, seen.depth_m.shape).astype(np.uint8)
+        return replace(seen, image=bare if 3 <= index < 15 else seen.image, depth_m=noisy)
+
+    # It speeds up, so a prediction alone would not do.
+    poses = [truth(5) @ pose((0, 0.1 * at**2, 0), (0.001 * at**2, 0, 0.01 * at)) for at in range(18)]
+    frames = frames_from(poses)
+    flown = run(map(painted, range(18)))
+    assert flown.status.segments == 1 and not flown.of(Lost)
+    metres, degrees = apart(invert(poses[0]) @ poses[-1], flown.odometry[-1][1])
+    assert metres < 0.05 and degrees < 1
+
+
 def test_the_matcher_bridges_a_jump_that_the_tracker_cannot_follow():
     shown = [8, 9, 10, 15, 16]
     flown = run([frame(index, at=at) for at, index in enumerate(shown)])

@@ -146,6 +146,8 @@ def test_reset_begins_a_segment_where_odometry_stopped(bench):
     bench.trigger("reset")
     after = bench.step(60)
     assert_close(motion(before, after), np.eye(4), 1e-6, 1e-3)
+    # What RTAB-Map starts a new map at.
+    assert min(after.pose.covariance[0], after.twist.covariance[0]) >= 9999 > before.pose.covariance[0]
     keyframes = bench.seen.messages["keyframes"]
     bench.wait(lambda: stamp_ns(keyframes[-1]) == bench.now_ns, "the segment's keyframe")
     assert keyframes[-1].segment == keyframes[-1].id

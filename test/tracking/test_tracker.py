@@ -1,11 +1,13 @@
 from dataclasses import replace
 
 import numpy as np
-from flights import apart, configured
+from flights import CAMERA, apart, configured
 from local_maps import checked, map_of
-from room_recordings import pose, truth
+from room_recordings import SIZE, pose, stamp, truth
 
 from wam_ros.core.events import Scale
+from wam_ros.core.frame import Frame
+from wam_ros.sensors.intake import Intake
 from wam_ros.tracking.tracker import Tracker
 
 
@@ -42,6 +44,17 @@ def test_a_change_of_exposure_is_followed():
 
     (tracked,) = follow([motion := pose((0, 1, 0), (0.02, 0, 0))], change=darkening)
     assert apart(motion, tracked.pose)[0] < 0.005
+
+
+def test_a_bare_wall_holds_the_distance_to_it_and_says_that_the_rest_is_unknown():
+    def wall(index, distance_m):
+        grey, depth = np.full(SIZE[::-1], 130, np.uint8), np.full(SIZE[::-1], distance_m, np.float32)
+        return Intake(configured()).check(Frame(stamp(index), grey, CAMERA, depth_m=depth)).frame
+
+    first = wall(0, 2.0)
+    tracked = Tracker(configured(), map_of(first), first).track(wall(1, 1.95))
+    np.testing.assert_allclose(tracked.pose[:3, 3], (0, 0, 0.05), atol=1e-3)
+    assert (np.sqrt(tracked.covariance.diagonal()) < 0.01).tolist() == [True, True, False, False, False, True]
 
 
 def test_one_camera_claims_no_travel_until_it_has_parallax():

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from wam_ros.core.events import Correspondences, Keyframe
 from wam_ros.core.table import Table, rows_of
-from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, Solution, offset_shows
+from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE, OFFSET_SIGMA, Bundle, Noise, Solution, offset_shows
 from wam_ros.estimator.factors import Between, Factor, Prior
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry.camera import focal_px, unproject
@@ -49,7 +49,11 @@ class TrackSteps(Table):
 
 
 def adjust(
-    graph: KeyframeGraph, keyframes: Sequence[Keyframe], steps: Sequence[TrackSteps], free: set[int]
+    graph: KeyframeGraph,
+    keyframes: Sequence[Keyframe],
+    steps: Sequence[TrackSteps],
+    free: set[int],
+    mode: str = "stereo",
 ) -> None:
     """Moves the `free` ones among `keyframes`, which are in the order they were taken."""
     if not sum(map(len, steps)) or not free:
@@ -69,8 +73,9 @@ def adjust(
     observations = Observations(seen.landmark, seen.camera, seen.ray, measured, seen.weight)
 
     factors: list[Factor] = [Prior.on_offset(OFFSET_SIGMA * typical), *_links(graph, keys, scales)]
+    share = DEPTH_CAMERA_SHARE if mode == "rgbd" else 1.0
     pixel = 1 / float(np.median([focal_px(k.calibration) for k in keyframes if k.calibration]))
-    solution = Bundle(landmarks, observations, np.isin(keys, list(free)), factors).solve(
+    solution = Bundle(landmarks, observations, np.isin(keys, list(free)), factors, share).solve(
         Cameras.unskewed(np.array([rigid_part(graph.poses[keyframe.id]) for keyframe in keyframes])),
         Noise(pixel, 0.02 * typical), _ITERATIONS,
         least_noise=Noise(0.02 * pixel, 2e-4 * typical), free_offset=offset_shows(measured),

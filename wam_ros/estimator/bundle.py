@@ -20,6 +20,9 @@ from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
 from wam_ros.geometry.rigid import from_vector
 
 OFFSET_SIGMA = 0.01  # as a share of the scene's typical inverse depth
+# A depth camera's errors are much the same across its image and from view to view, so about one of its depths
+# in three says something new. Stereo depths come from patches as the rays do, and count in full.
+DEPTH_CAMERA_SHARE = 0.3
 
 _CAUCHY_CHI2 = 6.0  # the 95% quantile for two degrees of freedom
 _DENSE_CAMERAS = 40
@@ -56,7 +59,10 @@ class Solution:
 
 
 class Bundle:
-    """`observations` must be sorted by landmark. `free` marks the cameras that may move."""
+    """`observations` must be sorted by landmark. `free` marks the cameras that may move.
+
+    A measured depth counts as `depth_share` of an independent one.
+    """
 
     def __init__(
         self,
@@ -64,6 +70,7 @@ class Bundle:
         observations: Observations,
         free: np.ndarray,
         factors: Sequence[Factor] = (),
+        depth_share: float = 1.0,
     ) -> None:
         self._landmarks, self._observations, self._factors = landmarks, observations, factors
         self._free = np.flatnonzero(free)
@@ -75,7 +82,9 @@ class Bundle:
         self._measured = np.column_stack(
             [observations.ray, np.where(self._has_depth, observations.inverse_depth, 0.0)]
         )
-        self._weights = np.column_stack([self._has_ray * observations.weight**2, self._has_depth])
+        self._weights = np.column_stack(
+            [self._has_ray * observations.weight**2, self._has_depth * depth_share]
+        )
         count = len(self._free)
         self._pairs = None if count <= _DENSE_CAMERAS else self._joined_pairs()
         self._block_of = np.arange(count * count, dtype=np.int32).reshape(count, count)

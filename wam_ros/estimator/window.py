@@ -28,7 +28,8 @@ _ASSUMED_DEPTH_NOISE, _MIN_DEPTH_NOISE = 0.01, 2e-4  # as shares of the typical 
 class SlidingWindow:
     """Hosts and cameras in its tables are keyframe ids, and an observation's landmark is a landmark's id."""
 
-    def __init__(self, focal_px: float, typical_inverse_depth: float) -> None:
+    def __init__(self, focal_px: float, typical_inverse_depth: float, depth_share: float = 1.0) -> None:
+        self._depth_share = depth_share
         self.keyframes: list[int] = []  # those that may move, oldest first
         self.poses: dict[int, np.ndarray] = {}  # world_from_camera, of the anchors too
         self.skews: dict[int, np.ndarray] = {}
@@ -185,6 +186,7 @@ class SlidingWindow:
             ),
             np.isin(keys, self.keyframes),
             factors,
+            self._depth_share,
         )
 
     def _landmark_rows(self) -> np.ndarray:

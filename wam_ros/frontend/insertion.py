@@ -77,6 +77,7 @@ class Inserter:
         return [*results, inserted]
 
     def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, tracked: Tracked | None) -> _Matched:
+        tracked = None if tracked is None or tracked.by_surfaces else tracked  # it cannot vouch for matches
         trails = None if tracked is None else _trails(old, keyframe, self._relative(old.id, tracked))
         pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
         estimate, tolerance_px = estimate_step(pair, self._map.config.keyframe.min_inliers)
@@ -122,6 +123,9 @@ class Inserter:
             # Without parallax or depths, the window would take noise for travel.
             local.restart_window(keyframe)
             covariances = dict.fromkeys(pairs, estimate.covariance)
+        elif not pairs:  # bare surfaces gave the pose, so nothing ties it to the window
+            local.restart_window(keyframe)
+            covariances = {}
         else:
             local.optimise(keyframe, tolerance_px)
             covariances = {key: local.window.relative_covariance(key, job.id) for key in pairs}

@@ -54,12 +54,12 @@ class VisualOdometry:
         """Tracks the backlog's first frame, gives out its pose, and decides whether it is a keyframe."""
         frame, stretch = self.backlog.first()
         tracker = self._tracker if stretch == self._stretch else None
-        if frame.is_blank:
-            notice = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
-            return [notice, *self._lose(frame)]
         if tracker:
             tracker.config = self.config
         tracked = tracker.track(frame) if tracker else None
+        if not tracked and frame.is_blank:
+            notice = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
+            return [notice, *self._lose(frame)]
         if tracker and tracked and not is_unsure(tracked, self.config.keyframe):
             return self._follow(tracker, frame, tracked)
         if self._pending:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wam_ros.core.events import FramePose, GraphEvent, Keyframe, Odometry, Scale
+from wam_ros.core.events import UNKNOWN_VARIANCE, FramePose, GraphEvent, Keyframe, Odometry, Scale
 from wam_ros.geometry.rigid import adjoint, invert, make_pose, move_covariance
 from wam_ros.io.transforms import BODY_FROM_OPTICAL
 
@@ -19,6 +19,7 @@ class RobotFrames:
         self.mount: np.ndarray | None = None
         self.base_frame = base_frame
         self._origin: np.ndarray | None = None
+        self._segment: int | None = None
 
     def child_frame(self, camera_frame: str) -> str:
         return camera_frame if self.mount is None else self.base_frame
@@ -34,6 +35,12 @@ class RobotFrames:
             event.keyframe_from_camera, event.keyframe_covariance,
             self.in_odom(event.odom_from_camera, event.scale == Scale.METRIC),
         )  # fmt: skip
+
+    def with_restart_marked(self, event: Odometry) -> Odometry:
+        """RTAB-Map starts a new map at a valid pose whose two covariances are both 9999 or more."""
+        restarted, self._segment = self._segment not in (None, event.segment), event.segment
+        unknown = np.eye(6) * UNKNOWN_VARIANCE
+        return replace(event, covariance=unknown, twist_covariance=unknown) if restarted else event
 
     def odometry(self, event: Odometry) -> Odometry:
         """The same measurement for the base, which then stands in `frame_id` and `odom_from_camera`."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.table import rows_of
+from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE
 from wam_ros.estimator.tables import Landmarks, Observations
 from wam_ros.estimator.window import SlidingWindow
 from wam_ros.geometry.camera import focal_px
@@ -38,6 +39,7 @@ _MIN_DEPTH_SIGMA = (
 )
 _OUTLIER_TOLERANCES = 2.0
 _UNIT_PARALLAX_DEG = 3.0  # a baseline this long is known well enough against the scene to set the unit
+_FIRST_DEPTH_SIGMA = 0.25  # as a share of a depth that two views gave
 _LANDMARK_BITS = 16
 _MOVED = 1e-6
 
@@ -60,7 +62,10 @@ class LocalMapper:
         self.segment, self._covariances[keyframe.id] = keyframe.id, np.eye(6) * 1e-9
 
     def restart_window(self, keyframe: MapKeyframe) -> None:
-        self.window = SlidingWindow(focal_px(keyframe.frame.calibration), keyframe.typical_inverse_depth)
+        share = DEPTH_CAMERA_SHARE if self.config.mode == "rgbd" else 1.0
+        self.window = SlidingWindow(
+            focal_px(keyframe.frame.calibration), keyframe.typical_inverse_depth, share
+        )
         self.window.add_first_keyframe(keyframe.id, self.graph.poses[keyframe.id])
         self._has_unit = keyframe.frame.metric
 
@@ -99,8 +104,10 @@ class LocalMapper:
         typical = old.typical_inverse_depth
         solved = (before.views > 1) & (before.sharp | (before.sigma < 0.3 * typical))
         guess = np.where(depths0.sigma < typical, depths0.value, typical)
+        # Where one camera mostly turns, little else ties the new landmarks' scale to the old ones'.
+        loose = np.where(depths0.sharp & (not new.frame.metric), _FIRST_DEPTH_SIGMA, 1.0)
         mean = np.where(solved, before.inverse_depth, guess) / scale
-        sigma = np.where(solved, before.sigma, np.maximum(guess, typical)) / scale
+        sigma = np.where(solved, before.sigma, np.maximum(guess, typical) * loose) / scale
         window.add_anchor(old.id, rigid_part(self.graph.poses[old.id]), old.skew)
         window.add_landmarks(
             Landmarks(rows.landmark, np.full(len(rows), old.id), rows.rays0, mean, mean, sigma)[absent]

@@ -64,6 +64,7 @@ class EventPublisher:
     def publish(self, event: GraphEvent | Odometry | Lost) -> None:
         ros = self.config.ros
         if isinstance(event, Odometry):
+            event = self._robot.with_restart_marked(event) if ros.publish_lost else event
             self._odometry(self._robot.odometry(event))
             self._publishers["frame_pose"].publish(frame_pose_message(FACTORY, self._robot.frame_pose(event)))
         elif not isinstance(event, Lost):

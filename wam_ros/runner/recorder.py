@@ -52,7 +52,7 @@ class Recorder:
         if isinstance(event, GraphEvent):
             self._write(f"/wam_frontend/{GRAPH_TOPICS[type(event)]}", graph_message(self._factory, event))
         elif isinstance(event, Odometry):
-            self._odometry(event, robot)
+            self._odometry(robot.with_restart_marked(event) if self._config.publish_lost else event, robot)
         elif isinstance(event, Lost) and self._config.publish_lost:
             child = robot.child_frame(event.frame_id)
             message = lost_message(self._factory, event.stamp_ns, self._config.odom_frame, child)

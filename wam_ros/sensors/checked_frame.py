@@ -10,6 +10,7 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.sensors.depth import DepthSource
 
 _SMALL_PIXELS = 150_000
+_DARK = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +48,23 @@ class CheckedFrame:
 
     @property
     def is_blank(self) -> bool:
-        """Black, saturated, or only sensor noise. Shrinking averages noise away, and detail survives it."""
+        """Black, saturated, or only sensor noise."""
+        return self._lacks_detail(0.98)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether a depth camera sees lit surfaces with next to no texture."""
+        lit = _DARK < cv2.mean(self.small)[0] < 255 - _DARK
+        return self.depth is not None and self.depth.is_measured and lit and self._lacks_detail(0.9)
+
+    def _lacks_detail(self, share: float) -> bool:
+        """In this share of the image. Shrinking averages noise away, and detail survives it."""
         height, width = (side // 4 for side in self.small.shape)
         tiny = cv2.resize(
             self.small[: 4 * height, : 4 * width], (width, height), interpolation=cv2.INTER_AREA
         )
         coarse, fine = (np.abs(cv2.Laplacian(image, cv2.CV_16S)).ravel() for image in (tiny, self.small))
-        rank = int(0.98 * len(coarse))
+        rank = int(share * len(coarse))
         return bool(np.partition(coarse, rank)[rank] < 4 + cv2.mean(fine)[0])
 
     def to_small(self, pixels: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.core.table import Table
-from wam_ros.estimator.bundle import Bundle, Noise, Solution
+from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE, Bundle, Noise, Solution
 from wam_ros.estimator.shutter import skew_evidence
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry import minimal
@@ -41,6 +41,11 @@ class Sighted(Table):
     ray: np.ndarray  # (N, 2)
     measured: np.ndarray  # (N,): the frame's own inverse depth, or NaN
 
+    @classmethod
+    def none(cls) -> "Sighted":
+        ids, points, values = np.zeros(0, np.int64), np.zeros((0, 2)), np.zeros(0)
+        return cls(ids, ids, points, points, values, values, np.zeros(0, bool), points, points, values)
+
 
 @dataclass(frozen=True, eq=False)
 class FramePose:
@@ -68,6 +73,7 @@ def fit_pose(
         Landmarks(found.landmark, found.keyframe, found.keyframe_ray, depth, depth, found.sigma),
         Observations(np.arange(count), np.full(count, len(hosts)), found.ray, found.measured, np.ones(count)),
         np.arange(len(hosts) + 1) == len(hosts),
+        depth_share=DEPTH_CAMERA_SHARE,
     )
     skews = np.vstack([local_map.skews, np.zeros(3)])
     depth_noise = _DEPTH_NOISE * local_map.typical_inverse_depth

@@ -11,7 +11,7 @@ from wam_ros.core.table import rows_of
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
 from wam_ros.geometry.camera import focal_px, project, unproject
-from wam_ros.geometry.rigid import from_vector, invert, to_vector
+from wam_ros.geometry.rigid import from_vector, invert, move_covariance, to_vector
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
@@ -20,6 +20,7 @@ from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
 from wam_ros.matching.polish import align
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.frame_pose import Sighted, fit_pose, rays_from
+from wam_ros.tracking.surfaces import align_surfaces
 
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
 _MIN_CORRELATION = 0.8
@@ -47,6 +48,10 @@ class Tracked:
     inverse_depth: float  # typical of the view
     tolerance_px: float
     skew_evidence: np.ndarray
+
+    @property
+    def by_surfaces(self) -> bool:
+        return not len(self.inliers)
 
     @property
     def needs_depths(self) -> bool:
@@ -85,9 +90,42 @@ class Tracker:
         self._skew_evidence = _SKEW_MEMORY * self._skew_evidence + tracked.skew_evidence
 
     def track(self, frame: CheckedFrame) -> Tracked | None:
-        """None when too few landmarks agree on a pose. Changes nothing: see `accept`."""
+        """None when neither landmarks nor bare surfaces give a pose. Changes nothing: see `accept`."""
         seconds = (frame.stamp_ns - self._frame.stamp_ns) / 1e9
         expected = self._pose @ from_vector(self._velocity * (seconds if seconds < _MAX_COAST_S else 0.0))
+        return self._by_landmarks(frame, expected) or self._by_surfaces(frame, expected, seconds)
+
+    def shows_nothing_new(self, frame: CheckedFrame) -> bool:
+        """Whether a frame that could not be tracked is the last usable one over again, but for noise."""
+        before, now = (cv2.blur(each.small, (5, 5)) for each in (self._frame, frame))
+        return cv2.norm(before, now, cv2.NORM_INF) < 6
+
+    def _by_surfaces(self, frame: CheckedFrame, expected: np.ndarray, seconds: float) -> Tracked | None:
+        if seconds > _MAX_COAST_S or not (frame.is_bare or self._frame.is_bare):
+            return None
+        fit = align_surfaces(self._frame, frame, invert(self._pose) @ expected)
+        if fit is None:
+            return None
+        pose, covariance = self._pose @ fit.first_from_second, fit.covariance
+        if self._last and self._last.by_surfaces and self._last.reference == self.map.keyframes[0]:
+            covariance = covariance + move_covariance(invert(fit.first_from_second), self._last.covariance)
+        # Where there is texture again, it is for a keyframe to take up.
+        found = float(frame.is_bare)
+        return Tracked(
+            pose, covariance, Scale.METRIC, *self._nearest(frame, pose, fit.inverse_depth),
+            found, Sighted.none(), [], fit.inverse_depth, frame.max_error_px, np.zeros(2),
+        )  # fmt: skip
+
+    def _nearest(
+        self, frame: CheckedFrame, pose: np.ndarray, inverse_depth: float
+    ) -> tuple[int, np.ndarray, float]:
+        """The keyframe whose view is nearest, the pose against it, and how far the view has changed."""
+        change = view_change(self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe)
+        place = int(change.argmin())
+        relative = rigid_part(np.linalg.solve(self.map.similarities[place], pose))
+        return self.map.keyframes[place], relative, float(change[place])
+
+    def _by_landmarks(self, frame: CheckedFrame, expected: np.ndarray) -> Tracked | None:
         patches = self._choose(frame, expected)
         needed = max(self.config.tracker.min_inliers, _MIN_FOUND * len(patches))
         if len(patches) < needed or len(found := self._find(frame, patches, expected)) < needed:
@@ -109,19 +147,11 @@ class Tracker:
         ):
             pose, scale = turned, Scale.ROTATION_ONLY
         inverse_depth = fit.typical_inverse_depth if scaled else self._inverse_depth
-        change = view_change(self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe)
-        nearest = int(change.argmin())
         return Tracked(
-            pose, fit.covariance, scale, self.map.keyframes[nearest],
-            rigid_part(np.linalg.solve(self.map.similarities[nearest], pose)), float(change[nearest]),
+            pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth),
             len(inliers) / len(patches), inliers, self.map.keyframes, inverse_depth,
             fit.tolerance * focal, fit.skew_evidence,
         )  # fmt: skip
-
-    def shows_nothing_new(self, frame: CheckedFrame) -> bool:
-        """Whether a frame that could not be tracked is the last usable one over again, but for noise."""
-        before, now = (cv2.blur(each.small, (5, 5)) for each in (self._frame, frame))
-        return cv2.norm(before, now, cv2.NORM_INF) < 6
 
     def _advance(self, frame: CheckedFrame, pose: np.ndarray) -> None:
         self._velocity = to_vector(invert(self._pose) @ pose) * 1e9 / (frame.stamp_ns - self._frame.stamp_ns)
