@@ -55,7 +55,7 @@ def test_a_dark_frame_is_not_brightened_beside_its_neighbours():
 @pytest.mark.parametrize(("offset", "gain"), [(51241, 3.7), (7800, 1.0), (0, 4)])
 def test_a_narrow_band_with_a_glint_keeps_its_contrast(rgb, offset, gain):
     pixels = (offset + gain * rgb[..., 0].astype(float)).astype(np.uint16)
-    pixels[:3, :3] = 65535
+    pixels[:3], pixels[:3, :3] = 0, 65535
     found, clean = decoded(pixels, "mono16")[3:].ravel(), rgb[3:, :, 0].ravel()
     assert found.std() > 0.9 * clean.std() and np.corrcoef(found, clean)[0, 1] > 0.99
 

@@ -35,9 +35,10 @@ class BitDepth:
             return (pixels.astype(np.int16) + 128).astype(np.uint8)
         step = max(1, int(np.sqrt(pixels.size / _SAMPLES)))
         sample = pixels[::step, ::step]
-        sample = sample[sample < np.iinfo(pixels.dtype).max]
+        # Rectification leaves a border of zeros.
+        sample = sample[(sample != 0) & (sample < np.iinfo(pixels.dtype).max)]
         if not sample.size:
-            return np.full(pixels.shape, 255, np.uint8)
+            return pixels.clip(0, 255).astype(np.uint8)
         low, dark, bright, high = np.percentile(sample, [1, 10, 90, 99])
         used = max(int(high), 0).bit_length()
         self._bits = max(self._bits, used + used % 2)

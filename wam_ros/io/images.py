@@ -61,7 +61,7 @@ def check_size(width: int, height: int) -> None:
 
 def _is_cut(data: bytes) -> bool:
     """libpng would print a line of its own, and OpenCV 4.5 would fill the rest of a JPEG with grey."""
-    if data.startswith(b"\xff\xd8"):
+    if data.startswith(b"\xff\xd8") and not data.endswith(bytes(8)):  # a webcam may pad instead of ending
         # Pillow stops at the first scan, past any thumbnail with an end marker of its own.
         with Image.open(io.BytesIO(data)) as image:
             return data.find(b"\xff\xd9", image.fp.tell() if image.fp else 0) < 0
