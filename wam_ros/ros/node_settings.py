@@ -7,6 +7,7 @@ from wam_ros.core.settings import Setting
 
 _BACKEND_ONLY = (
     "backend.final_",
+    "grid.",
     "map.save",
     "ros.map_frame",
     "ros.publish_map_tf",
