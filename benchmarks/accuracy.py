@@ -9,41 +9,51 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
-from wam_ros.backend.backend import Backend
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import GraphEvent, Keyframe, Kind, RelativePose
 from wam_ros.evaluation.tables import markdown_table
-from wam_ros.formats.map_file import MapFile
 from wam_ros.geometry.rigid import from_vector
+from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
-from wam_ros.io.trajectories import Trajectory
-from wam_ros.runner.trajectory_errors import compare
+from wam_ros.loops.detector import Loop, verify_loop
+from wam_ros.runner.run import run_slam
 
 RUNS = [
+    ("tum_fr1_xyz", "rgbd"),
+    ("tum_fr1_xyz", "mono"),
+    ("euroc_MH_01", "stereo"),
+    ("euroc_MH_01", "mono"),
     ("hololens_000", "rgbd"),
     ("hololens_000", "mono"),
-    ("kitti_06", "stereo"),
     ("euroc_V1_01", "stereo"),
+    ("kitti_06", "stereo"),
     ("tum_fr1_rpy", "rgbd"),
 ]
+ROOMS, VIDEOS = RUNS[4], (RUNS[0], RUNS[2])
 # In hololens_000, each second stretch of frames sees the first again.
 REVISITS = [((20, 39), (190, 209)), ((240, 269), (320, 369))]
 REVISIT_MARGIN = 10  # frames; a keyframe beside a stretch still sees it
 MAPPED, LOCALISED, LOCALISED_WITHIN_M = (0, 280), (320, 370), 0.15
-WRONG_SHARE, WRONG_SEEDS = 0.1, 3
+WRONG_EVERY = 10  # loops, beginning with the first
 
 Report = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Bench:
-    data: Path
+    data: list[Path]
     out: Path
     weights: str
+
+    def folder(self, sequence: str) -> Path:
+        for parent in self.data:
+            if (parent / sequence).is_dir():
+                return parent / sequence
+        raise WamError(f"{sequence} is in none of the given folders")
 
     def run(self, name: str, sequence: str, mode: str, matcher: str, *options: str | Path) -> Report:
         print(f"running {name}", file=sys.stderr)
@@ -57,11 +67,10 @@ class Bench:
             "--set",
             "matcher.threads=1",
         ]
-        return wam("run", self.data / sequence, "--out", self.out / name, *chosen, *options)
+        return wam("run", self.folder(sequence), "--out", self.out / name, *chosen, *options)
 
     def whole(self, sequence: str, mode: str, matcher: str) -> Report:
-        name = f"{sequence}-{mode}-{matcher}"
-        return self.run(name, sequence, mode, matcher, "--save-map", self.out / f"{name}.wam")
+        return self.run(f"{sequence}-{mode}-{matcher}", sequence, mode, matcher)
 
     def localisation(self, matcher: str) -> str:
         mapping, finding, saved = f"mapping-{matcher}", f"finding-{matcher}", self.out / f"{matcher}.wam"
@@ -72,24 +81,31 @@ class Bench:
         found, mapped = (self.out / name / "trajectory.tum" for name in (finding, mapping))
         if len(found.read_text().splitlines()) < 3:
             return "0%"
-        errors = wam("eval", "trajectory", found, self.data / "hololens_000", "--align-as", mapped)
+        errors = wam("eval", "trajectory", found, self.folder("hololens_000"), "--align-as", mapped)
         good = np.count_nonzero(np.array(errors["position_errors_m"]) <= LOCALISED_WITHIN_M)
         return f"{good / len(range(*LOCALISED)):.0%}, worst {errors['ate_max_m']:.3f} m"
 
     def wrong_loops(self, sequence: str, mode: str, matcher: str) -> list[str]:
-        """The keyframes' ATE with some loop poses spoilt, over that with the same ones left out."""
-        events = list(MapFile(self.out / f"{sequence}-{mode}-{matcher}.wam").events())
-        truth = open_source(self.data / sequence).ground_truth
-        assert truth is not None
-        loops = [e for e in events if isinstance(e, RelativePose) and e.kind == Kind.LOOP]
-        count, ratios = int(np.ceil(WRONG_SHARE * len(loops))), []
-        for seed in range(WRONG_SEEDS):
-            random = np.random.default_rng(seed)
-            chosen = [loops[index] for index in random.permutation(len(loops))[:count]]
-            right = [event for event in events if event not in chosen]
-            wrong = [spoilt(pose, random) for pose in chosen]
-            ratios.append(keyframe_ate([*right, *wrong], truth) / keyframe_ate(right, truth))
-        return [sequence, mode, f"{count} of {len(loops)}", f"{max(ratios):.2f}"]
+        """The ATE with some loop poses spoilt as they leave verification, over that with those left out."""
+        options = {"matcher.name": matcher, "matcher.weights": self.weights, "matcher.threads": 1}
+        config, errors = Config().with_values({"mode": mode, **options}), []
+        for keep in (True, False):
+            random, verified = np.random.default_rng(0), []
+
+            def verify(
+                *arguments: Any, keep: bool = keep, random: Any = random, verified: Any = verified
+            ) -> Any:
+                if (loop := verify_loop(*arguments)) is None:
+                    return None
+                verified.append(loop)
+                return loop if len(verified) % WRONG_EVERY != 1 else spoilt(loop, random) if keep else None
+
+            source = open_source(self.folder(sequence), config, SourceOptions(mode))
+            with mock.patch("wam_ros.frontend.loop_closing.verify_loop", verify):
+                report = run_slam(source, config, self.out / f"wrong-{sequence}-{mode}-{keep}")
+            errors.append((report["errors"]["ate_rmse_m"], len(verified)))
+        (wrong, count), (right, _) = errors
+        return [sequence, mode, f"{-(-count // WRONG_EVERY)} of {count}", f"{wrong / right:.2f}"]
 
 
 def wam(*arguments: str | Path) -> Report:
@@ -100,28 +116,13 @@ def wam(*arguments: str | Path) -> Report:
     return json.loads(result.stdout)
 
 
-def spoilt(pose: RelativePose, random: np.random.Generator) -> RelativePose:
+def spoilt(loop: Loop, random: np.random.Generator) -> Loop:
     """Wrong by 2° to 60° and by 0.1 to 3 units, and as sure of itself as before."""
     directions = random.normal(size=(2, 3))
     sizes = np.exp(random.uniform(np.log([np.radians(2), 0.1]), np.log([np.radians(60), 3])))
     error = directions * (sizes / np.linalg.norm(directions, axis=1))[:, None]
-    return dataclasses.replace(
-        pose, camera0_from_camera1=pose.camera0_from_camera1 @ from_vector(error.ravel())
-    )
-
-
-def keyframe_ate(events: list[GraphEvent], truth: Trajectory) -> float:
-    """Feeds a back end one keyframe at a time, as the front end did."""
-    with Backend(Config()) as backend:
-        for event in sorted(events, key=lambda event: (event.stamp_ns, not isinstance(event, Keyframe))):
-            if isinstance(event, Keyframe):
-                backend.update()
-            backend.add(event)
-        backend.finish()
-        keyframes = [backend.keyframe(key) for key in backend.maps()[0]]
-        path = Trajectory.from_poses((keyframe.stamp_ns, backend.pose(keyframe.id)) for keyframe in keyframes)
-    errors = compare(path, truth, "se3" if keyframes[0].metric else "sim3").position_errors
-    return float(np.sqrt(np.mean(errors**2)))
+    pose = loop.estimate.camera0_from_camera1 @ from_vector(error.ravel())
+    return dataclasses.replace(loop, estimate=dataclasses.replace(loop.estimate, camera0_from_camera1=pose))
 
 
 def accuracy(report: Report, sequence: str) -> str:
@@ -130,7 +131,14 @@ def accuracy(report: Report, sequence: str) -> str:
         return f"none, {share}"
     if sequence == "tum_fr1_rpy":  # the camera turns on the spot, so standing still has a small ATE
         return f"{errors['rotation_rmse_deg']:.2f}°, {share}"
-    return f"{errors['ate_rmse_m']:.3f} m, {share}"
+    odometry = f"{report['odometry_errors']['ate_rmse_m']:.4f}" if report["segments"] == 1 else "broken"
+    return f"{errors['ate_rmse_m']:.4f} / {odometry}, {share}"
+
+
+def honesty(report: Report) -> list[str]:
+    figures = report["odometry_consistency"]
+    names = "velocity_rmse_m_s", "velocity_sigma_m_s", "position_rmse_m", "position_sigma_m"
+    return [str(report["keyframes"]), *(f"{figures[name]:.4f}" for name in names)]
 
 
 def revisit(report: Report, stretches: tuple[tuple[int, int], ...]) -> str:
@@ -153,7 +161,7 @@ def tables(bench: Bench, matchers: list[str], jobs: int) -> list[str]:
         started = {(*run, name): pool.submit(bench.whole, *run, name) for name in matchers for run in RUNS}
         localised = list(pool.map(bench.localisation, matchers))
     reports = {key: future.result() for key, future in started.items()}
-    names, rooms = [name.upper() for name in matchers], [reports[(*RUNS[0], name)] for name in matchers]
+    names, rooms = [name.upper() for name in matchers], [reports[(*ROOMS, name)] for name in matchers]
     rows = [[*run, *(accuracy(reports[(*run, name)], run[0]) for name in matchers)] for run in RUNS]
     details = [
         *(
@@ -167,9 +175,13 @@ def tables(bench: Bench, matchers: list[str], jobs: int) -> list[str]:
         [f"Frames localised within {LOCALISED_WITHIN_M} m", *localised],
     ]
     print("spoiling loops", file=sys.stderr)
-    wrong = [bench.wrong_loops(*run, matchers[0]) for run in (RUNS[0], RUNS[1], RUNS[3])]
+    wrong = [bench.wrong_loops(*run, matchers[0]) for run in (ROOMS, RUNS[6])]
+    claims = [[*run, *honesty(reports[(*run, matchers[0])])] for run in VIDEOS]
     return [
         markdown_table(["Sequence", "Mode", *names], rows),
+        markdown_table(
+            ["Sequence", "Mode", "Keyframes", "Velocity error", "Its σ", "Position error", "Its σ"], claims
+        ),
         markdown_table(["hololens_000, RGB-D", *names], details),
         markdown_table(["Sequence", "Mode", "Wrong loop poses", "ATE over that without them"], wrong),
     ]
@@ -177,7 +189,7 @@ def tables(bench: Bench, matchers: list[str], jobs: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds the sequences")
+    parser.add_argument("data", type=Path, nargs="+", help="the folders that hold the sequences")
     parser.add_argument(
         "--matchers", nargs="+", choices=["wam", "sift", "orb"], default=["wam", "sift", "orb"]
     )
@@ -187,11 +199,11 @@ def main() -> None:
         "--out", type=Path, help="keep each run's files, report.html included, in this folder"
     )
     args = parser.parse_args()
-    if missing := sorted({sequence for sequence, _ in RUNS if not (args.data / sequence).is_dir()}):
-        parser.error(f"{args.data} lacks {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
         try:
             bench = Bench(args.data, args.out or Path(scratch), args.weights)
+            for sequence, _ in RUNS:
+                bench.folder(sequence)
             print(*tables(bench, args.matchers, max(args.jobs, 1)), sep="\n\n")
         except WamError as error:
             sys.exit(str(error))

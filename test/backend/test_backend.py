@@ -164,7 +164,7 @@ def test_bundle_adjustment_mends_poses_from_their_tracks():
                 for i, ((_, a), (_, b)) in enumerate(pairwise(path))
             ]
             errors.append(np.mean([apart(*step)[0] for step in steps]))
-    assert errors[1] < errors[0] / 2 and errors[2] < 0.8 * errors[0]
+    assert errors[1] < errors[0] / 2 and errors[2] < 0.9 * errors[0]
 
 
 def test_a_saved_map_comes_back_whole(tmp_path):

@@ -125,6 +125,23 @@ def test_depth_carries_the_camera_along_bare_surfaces():
     assert metres < 0.05 and degrees < 1
 
 
+def test_a_passer_by_does_not_drag_a_still_camera():
+    """A slab a quarter of the image wide crosses it, 0.7 m away."""
+    coat = cv2.resize(frame(40).image, (160, 240), interpolation=cv2.INTER_AREA)[:, :80]
+
+    def crossed(at):
+        still, left = frame(10, at=at), 8 * at - 104
+        image, depth = still.image.copy(), still.depth_m.copy()
+        start, end = np.clip([left, left + 80], 0, 320)
+        if end > start:
+            image[:, start:end], depth[:, start:end] = coat[:, start - left : end - left], 0.7
+        return replace(still, image=image, depth_m=depth)
+
+    flown = run([*map(frame, range(5, 10)), *map(crossed, range(10, 56))])
+    assert flown.status.segments == 1
+    assert max(apart(invert(truth(5)) @ truth(10), pose)[0] for _, pose in flown.odometry[6:]) < 0.02
+
+
 def test_the_matcher_bridges_a_jump_that_the_tracker_cannot_follow():
     shown = [8, 9, 10, 15, 16]
     flown = run([frame(index, at=at) for at, index in enumerate(shown)])

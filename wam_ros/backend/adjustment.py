@@ -53,7 +53,7 @@ def adjust(
     keyframes: Sequence[Keyframe],
     steps: Sequence[TrackSteps],
     free: set[int],
-    mode: str = "stereo",
+    mode: str,
 ) -> None:
     """Moves the `free` ones among `keyframes`, which are in the order they were taken."""
     if not sum(map(len, steps)) or not free:

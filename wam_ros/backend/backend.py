@@ -319,4 +319,5 @@ class Backend:
         events = filter(None, map(self._archive.correspondences, edges))
         steps = [own for event in events if (own := TrackSteps.of(event, self._keyframes, most))]
         keys = sorted({key for ends in edges for key in ends}, key=self._age)
-        adjust(self._graph, [self._keyframes[key] for key in keys], steps, set(self._pose_graph.free(part)))
+        free = set(self._pose_graph.free(part))
+        adjust(self._graph, [self._keyframes[key] for key in keys], steps, free, self._config.mode)

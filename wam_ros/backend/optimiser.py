@@ -12,7 +12,7 @@ from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
 try:
     import gtsam
 except ImportError as error:
-    raise WamError("the back end needs GTSAM: pip install gtsam") from error
+    raise WamError("the back end needs GTSAM 4.3: pip install 'gtsam>=4.3a1'") from error
 
 _HUBER_SIGMAS = 4.0
 _HELD_SIGMA = 1e-7

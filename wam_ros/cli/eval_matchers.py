@@ -19,7 +19,7 @@ from wam_ros.evaluation.pair_errors import CORNER_THRESHOLDS_PX, POSE_THRESHOLDS
 from wam_ros.evaluation.pairs import Pair, PosePair, read_pair_list
 from wam_ros.evaluation.scoring import Scores, count_unrelated_matches, score_pairs
 from wam_ros.evaluation.tables import markdown_table
-from wam_ros.matching.interface import PairMatcher
+from wam_ros.matching.interface import MIN_EVIDENCE, PairMatcher
 
 Figures = dict[str, Any]
 
@@ -52,11 +52,17 @@ def _add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     add("--size", type=positive_int, help="the longer side that the network sees (default: the weights')")
     add("--no-polish", action="store_true", help="skip the sub-pixel alignment after the network")
     add("--quick", action="store_true", help="match as the SLAM front end does: no search on a hard pair")
+    add(
+        "--min-evidence",
+        type=float,
+        default=MIN_EVIDENCE,
+        help=f"below it a hard pair counts as unrelated; 0 never refuses one (default: {MIN_EVIDENCE:g})",
+    )
     add("--seeds", type=positive_int, default=3, help="RANSAC seeds to average over (default: 3)")
 
 
 def add_benchmark_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(evaluate=_evaluate_benchmark, quick=True)  # the paper's protocols fix the size
+    parser.set_defaults(evaluate=_evaluate_benchmark, quick=True, min_evidence=MIN_EVIDENCE)  # at one size
     add = parser.add_argument
     add("folder", type=Path, help="the folder of the benchmark's images")
     add("--index", type=Path, help="the folder of its .npz files, if they lie elsewhere")
@@ -75,7 +81,14 @@ def _add_matcher_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _create(args: argparse.Namespace, name: str, size: Any, polish: bool) -> PairMatcher:
     return matching.create_matcher(
-        name, args.weights, args.device, size, polish, threads=args.threads, thorough=not args.quick
+        name,
+        args.weights,
+        args.device,
+        size,
+        polish,
+        threads=args.threads,
+        thorough=not args.quick,
+        min_evidence=args.min_evidence,
     )
 
 

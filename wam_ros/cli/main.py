@@ -26,6 +26,7 @@ COMMANDS = {
     "trial": "run the live nodes on this machine and measure them",
 }
 ROS_COMMANDS = {"frontend", "backend", "play", "sim"}
+_SLAM_COMMANDS = {"run", "frontend", "backend"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,6 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = words[0] if words else ""
     split = words.index("--ros-args") if name in ROS_COMMANDS and "--ros-args" in words else len(words)
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would add lines of its own to an error
+    if name in _SLAM_COMMANDS:
+        # Threads that spin while they wait would take the cores that the robot's other programs need, and
+        # the estimator's matrices are too small for more than one. Libraries read these when they load.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wam_ros").setLevel(logging.INFO)
     try:

@@ -16,6 +16,7 @@ from wam_ros.io.calibration_files import read_calibration
 from wam_ros.io.images import read_image, write_image
 from wam_ros.io.match_picture import draw_matches
 from wam_ros.matching import create_matcher
+from wam_ros.matching.interface import MIN_EVIDENCE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--size", type=positive_int, help="the longer side that the network sees (default: the weights')")
     add("--no-polish", action="store_true", help="skip the sub-pixel alignment after the network")
     add("--quick", action="store_true", help="match as the SLAM front end does: no search on a hard pair")
+    add(
+        "--min-evidence",
+        type=float,
+        default=MIN_EVIDENCE,
+        help=f"below it a hard pair counts as unrelated; 0 never refuses one (default: {MIN_EVIDENCE:g})",
+    )
     add("--anchors", type=Path, metavar="FILE", help="also draw the cells' assignments to the anchors")
     add("--receptive-field", type=Path, metavar="FILE", help="also draw what the first image's middle sees")
     add("--json", action="store_true", help="print the matches and the pose as JSON")
@@ -55,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
         args.size or "auto",
         not args.no_polish,
         thorough=not args.quick,
+        min_evidence=args.min_evidence,
     )
     matches = matcher(image0, image1)
     pose = estimate_pose(matches.points0, matches.points1, lenses[0], lenses[1]) if lenses else None

@@ -46,7 +46,8 @@ def _check_keyframe(keyframe: Keyframe) -> None:
 
 
 def is_pose(pose: np.ndarray) -> bool:
-    if pose.shape != (4, 4) or not np.isfinite(pose).all():
+    # NaN fails this too. No robot is further away than the Moon, and the square of 1e200 overflows.
+    if pose.shape != (4, 4) or not (np.abs(pose) < 1e9).all():
         return False
     return bool(np.abs(pose[:3, :3] @ pose[:3, :3].T - np.eye(3)).max() < 1e-3)
 

@@ -73,7 +73,8 @@ class Mapper:
             graph.link(pose.keyframe0, pose.keyframe1, Measurement(relative, Measurement.of(pose).covariance))
         graph.poses.update(saved.poses)
         if saved.poses:
-            self._loops.detector.set_home(max(saved.poses, key=lambda key: len(graph.map_of(key))))
+            largest = max(saved.poses, key=lambda key: len(graph.map_of(key)))
+            self._loops.detector.set_home(saved.anchors[0] if saved.anchors else largest)
         for key in saved.poses:
             if (keyframe := self._store.get(key)) and keyframe.frame.calibrated:
                 self._loops.detector.places.add(key, self._store.encoding(keyframe).descriptors)

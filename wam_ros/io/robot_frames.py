@@ -19,6 +19,7 @@ class RobotFrames:
         self.mount: np.ndarray | None = None
         self.base_frame = base_frame
         self._origin: np.ndarray | None = None
+        self._origin_base = ""  # the frame whose first pose it is
         self._segment: int | None = None
 
     def child_frame(self, camera_frame: str) -> str:
@@ -63,7 +64,9 @@ class RobotFrames:
         return self.mount if metric or self.mount is None else make_pose(self.mount[:3, :3], (0, 0, 0))
 
     def in_odom(self, start_from_camera: np.ndarray, metric: bool) -> np.ndarray:
-        if self._origin is None:
+        # A mount that comes late moves the origin to where an early one would have put it.
+        if self._origin is None or (self.mount is not None and self._origin_base != self.base_frame):
+            self._origin_base = self.child_frame("")
             mount = self._scaled_mount(metric)
             self._origin = BODY_FROM_OPTICAL if mount is None else mount
         return self._origin @ start_from_camera

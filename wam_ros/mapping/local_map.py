@@ -29,6 +29,7 @@ class Patches(Table):
     inverse_depth: np.ndarray  # (N,)
     sigma: np.ndarray  # (N,), finite
     sharp: np.ndarray  # (N,) bool: whether the depth is more than a guess
+    established: np.ndarray  # (N,) bool: whether it has stayed in place from one keyframe to another
     worth: np.ndarray  # (N,)
 
 
@@ -105,6 +106,7 @@ def patches_of(keyframe: MapKeyframe, cells: int) -> Patches:
         inverse_depth,
         sigma,
         sharp[best],
+        features.views[best] > 1,
         worth[best],
     )
     return patches[np.isfinite(rays).all(axis=(1, 2))]

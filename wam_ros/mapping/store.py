@@ -47,7 +47,7 @@ class KeyframeStore:
 
     def record(self, event: GraphEvent, *, published: bool = True, with_landmarks: bool = True) -> None:
         """Without `with_landmarks`, a rebuilt keyframe gets no features from these correspondences."""
-        index = self._journal.append(event)
+        index = self._journal.append(event, whole=not published)
         if published:
             self._published.append(index)
         with self._lock:

@@ -8,6 +8,8 @@ from wam_ros.core.errors import WamError
 
 
 def choose_device(name: str) -> torch.device:
+    if torch.__version__ < "2.4.0a0":  # torch compares these as versions; NVIDIA's builds are alphas
+        raise WamError(f"torch {torch.__version__} is too old for the network: install 2.4 or later")
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if not (parsed := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(name))):

@@ -37,6 +37,7 @@ class GraphFeed:
         topic = self._node.resolve_topic_name("wam_frontend/keyframes")
         if ready or self._node.count_publishers(topic):
             self._heard = now
+            self._health.mend("silent")
         elif now - self._heard > _PATIENCE_S:
             self._health.say("silent", f"{topic}: nobody publishes it; start wam_frontend in this namespace")
 

@@ -33,7 +33,7 @@ _OVERRIDES = {
     "base_frame": ("ros.base_frame", "the robot's frame"),
     "calibration": ("input.calibration", "a calibration file that stands in for camera_info"),
     "load_map": ("map.load", "a map file to start from"),
-    "save_map": ("map.save", "where to save the map at the end"),
+    "save_map": ("map.save", "where to keep the map saved"),
     "use_sim_time": ("use_sim_time", "follow /clock"),
 }
 _SWITCHES = {

@@ -70,6 +70,7 @@ class LiveFrontend:
             if isinstance(event, Lost):
                 self._health.say("lost", _LOST)
             elif isinstance(event, Odometry):
+                self._health.mend("lost")
                 self._note_latency(event.stamp_ns)
 
     def measure(self) -> dict[str, object]:

@@ -31,6 +31,8 @@ class LocalisationOutput:
         status = self._localiser.status()
         if status.state in _WARNINGS:
             self._health.say("not_localised", _WARNINGS[status.state].format(map=status.map))
+        else:
+            self._health.mend("not_localised")
         if status != self._said:
             self._said = status
             self._states.publish(localisation_message(FACTORY, status, self._transform.config.map_frame))

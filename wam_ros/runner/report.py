@@ -37,6 +37,8 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
         replay.hear(Notice("not_localised", f"{replay.config.map.load}: {problem}", "map"))
     final_errors = _compared(maps[0], replay)
     odometry_errors = _compared(odometry, replay) if final_errors else None
+    if final_errors and source.mode != "mono":
+        _check_scale(final_errors, replay)
     read = len(replay.stamps_ns)
     figures = {
         "version": REPORT_VERSION,
@@ -80,6 +82,18 @@ def _compared(estimate: Trajectory, replay: Replay) -> Comparison | None:
     except WamError as error:
         replay.hear(Notice("ground_truth", f"the ground truth is not used: {error}", "ground_truth"))
         return None
+
+
+def _check_scale(errors: Comparison, replay: Replay) -> None:
+    """Says so when another scale would explain most of the error."""
+    if len(errors.truth) < 5 or min(errors.truth.length, errors.estimate.length) < 0.05:
+        return
+    scaled = compare(errors.estimate, errors.truth, "sim3")
+    ratio = 1 / scaled.alignment.scale
+    if not 0.85 < ratio < 1.15 and scaled.position_errors.mean() < 0.5 * errors.position_errors.mean():
+        cause = "input.depth_unit_m" if replay.source.mode == "rgbd" else "the stereo baseline"
+        message = f"the path is {ratio:.3g} times as large as the ground truth: check {cause} and fx"
+        replay.hear(Notice("scale", message, "ground_truth"))
 
 
 def _consistency(replay: Replay, errors: Comparison | None) -> dict[str, float | None] | None:

@@ -70,7 +70,7 @@ class StereoDepth:
 
     @property
     def nbytes(self) -> int:
-        return 11 * self._raw[0].nbytes + 4 * _COARSE_PIXELS
+        return 15 * self._raw[0].nbytes + 4 * _COARSE_PIXELS
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
         if not len(pixels):
@@ -84,6 +84,10 @@ class StereoDepth:
         return self._depth(disparity, left_z)
 
     def image(self) -> np.ndarray:
+        return self._image
+
+    @cached_property
+    def _image(self) -> np.ndarray:
         disparity = self._coarse_at(self._rig.from_rectified)
         return self._depth(disparity, self._rig.left_z.reshape(disparity.shape)).astype(np.float32)
 

@@ -4,7 +4,7 @@ A landmark with a sharp depth acts as in PnP, one without gives an epipolar cons
 is weighed by its uncertainty.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,9 +14,12 @@ from wam_ros.estimator.shutter import skew_evidence
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry import minimal
 from wam_ros.geometry.camera import homogeneous
-from wam_ros.geometry.rigid import orthonormalised
+from wam_ros.geometry.rigid import invert, orthonormalised
 from wam_ros.mapping.local_map import LocalMap
 
+ENOUGH_ESTABLISHED = 40
+
+_WORTH_A_SECOND_FIT = 0.25  # new landmarks that agree, for each established one
 _ITERATIONS = 8
 _MIN_SIGMA_PX = 0.05
 _DEPTH_NOISE = 0.01  # as a share of the typical inverse depth
@@ -37,6 +40,7 @@ class Sighted(Table):
     inverse_depth: np.ndarray  # (N,), in the keyframe
     sigma: np.ndarray  # (N,)
     sharp: np.ndarray  # (N,) bool
+    established: np.ndarray  # (N,) bool
     pixels: np.ndarray  # (N, 2), in the frame
     ray: np.ndarray  # (N, 2)
     measured: np.ndarray  # (N,): the frame's own inverse depth, or NaN
@@ -44,7 +48,8 @@ class Sighted(Table):
     @classmethod
     def none(cls) -> "Sighted":
         ids, points, values = np.zeros(0, np.int64), np.zeros((0, 2)), np.zeros(0)
-        return cls(ids, ids, points, points, values, values, np.zeros(0, bool), points, points, values)
+        flags = np.zeros(0, bool)
+        return cls(ids, ids, points, points, values, values, flags, flags, points, points, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +71,36 @@ def fit_pose(
     max_error_px: float,
     skew_sigma: float,
 ) -> FramePose:
-    """Refines the expected pose, or if most landmarks then disagree, one from RANSAC."""
+    """Refines the expected pose, or if most landmarks then disagree, one from RANSAC.
+
+    A new landmark may lie on a passer-by. Where there are enough established ones, it counts only if it
+    agrees with the pose that they give.
+    """
+    if ENOUGH_ESTABLISHED <= found.established.sum() < len(found):
+        first = _fit(local_map, found[found.established], expected, focal_px, max_error_px, skew_sigma)
+        relative = (invert(first.pose) @ local_map.poses)[found.keyframe]
+        errors = np.linalg.norm(
+            rays_from(relative, found.keyframe_ray[:, None], found.inverse_depth)[:, 0] - found.ray, axis=1
+        )
+        # One without a depth cannot be judged this way, and holds the pose little.
+        inliers = found.sharp & (errors < first.tolerance)
+        inliers[found.established] = first.inliers
+        if (inliers & ~found.established).sum() < _WORTH_A_SECOND_FIT * first.inliers.sum():
+            return replace(first, inliers=inliers)
+        second = _fit(local_map, found[inliers], first.pose, focal_px, max_error_px, skew_sigma)
+        inliers[inliers] = second.inliers
+        return replace(second, inliers=inliers)
+    return _fit(local_map, found, expected, focal_px, max_error_px, skew_sigma)
+
+
+def _fit(
+    local_map: LocalMap,
+    found: Sighted,
+    expected: np.ndarray,
+    focal_px: float,
+    max_error_px: float,
+    skew_sigma: float,
+) -> FramePose:
     count, hosts, max_error = len(found), local_map.poses, max_error_px / focal_px
     depth = found.inverse_depth
     bundle = Bundle(

@@ -19,7 +19,7 @@ from wam_ros.mapping.keyframe import best_in_each
 from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
 from wam_ros.matching.polish import align
 from wam_ros.sensors.checked_frame import CheckedFrame
-from wam_ros.tracking.frame_pose import Sighted, fit_pose, rays_from
+from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED, Sighted, fit_pose, rays_from
 from wam_ros.tracking.surfaces import align_surfaces
 
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
@@ -28,6 +28,7 @@ _MARGIN_PX = 8
 _SOURCES = 4  # the nearest keyframes, whose patches are followed
 _CELLS_A_POINT = 1.5
 _FOLLOWED = 3.0  # a landmark that the last frame found is worth this much more, so that errors change slowly
+_ESTABLISHED = 3.0  # likewise for one that two keyframes have seen in place
 _MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those found
 _PARALLAX_PX, _PARALLAX_SIGMAS = 2.5, 8.0  # what a turn must leave unexplained before depths are worth making
 _SKEW_MEMORY = 0.97  # from frame to frame
@@ -127,14 +128,17 @@ class Tracker:
 
     def _by_landmarks(self, frame: CheckedFrame, expected: np.ndarray) -> Tracked | None:
         patches = self._choose(frame, expected)
-        needed = max(self.config.tracker.min_inliers, _MIN_FOUND * len(patches))
+        needed = self.config.tracker.min_inliers
         if len(patches) < needed or len(found := self._find(frame, patches, expected)) < needed:
             return None
         focal = focal_px(frame.calibration)
         fit = fit_pose(self.map, found, expected, focal, frame.max_error_px, self.skew_sigma)
         inliers = found[fit.inliers]
         scaled = inliers.sharp.sum() >= MIN_DEPTHS
-        if len(inliers) < max(needed, _MIN_AGREEING * len(found)) or (frame.metric and not scaled):
+        sought, seen, agreeing = len(patches), len(found), len(inliers)
+        if found.established.sum() >= ENOUGH_ESTABLISHED:
+            sought, seen, agreeing = (int(each.established.sum()) for each in (patches, found, inliers))
+        if agreeing < max(needed, _MIN_FOUND * sought, _MIN_AGREEING * seen) or (frame.metric and not scaled):
             return None
 
         pose, scale = fit.pose, Scale.METRIC if frame.metric else Scale.RELATIVE
@@ -149,7 +153,7 @@ class Tracker:
         inverse_depth = fit.typical_inverse_depth if scaled else self._inverse_depth
         return Tracked(
             pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth),
-            len(inliers) / len(patches), inliers, self.map.keyframes, inverse_depth,
+            agreeing / sought, inliers, self.map.keyframes, inverse_depth,
             fit.tolerance * focal, fit.skew_evidence,
         )  # fmt: skip
 
@@ -167,6 +171,7 @@ class Tracker:
         pixels = self._project(frame, patches, pose)[:, 0]
         visible = np.flatnonzero(frame.sees(pixels, _MARGIN_PX))
         worth = patches.worth[visible] / (0.3 + change[patches.keyframe[visible]]) ** 2
+        worth[patches.established[visible]] *= _ESTABLISHED
         if self._last:
             worth[rows_of(patches.landmark[visible], self._last.inliers.landmark) >= 0] *= _FOLLOWED
         count = self.config.tracker.points
@@ -203,7 +208,8 @@ class Tracker:
         measured = frame.depth is not None and frame.depth.is_measured
         sighted = Sighted(
             patches.landmark, patches.keyframe, patches.pixels, patches.rays[:, 0],
-            patches.inverse_depth, patches.sigma, patches.sharp, pixels, unproject(frame.calibration, pixels),
+            patches.inverse_depth, patches.sigma, patches.sharp, patches.established,
+            pixels, unproject(frame.calibration, pixels),
             1 / frame.depth_at(pixels) if measured else np.full(len(pixels), np.nan),
         )  # fmt: skip
         return sighted[np.isfinite(sighted.ray[:, 0])]
