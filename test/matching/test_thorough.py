@@ -85,7 +85,7 @@ def test_clusters_that_each_move_alike_are_related_only_if_one_geometry_explains
     def related(shifts):
         points = np.stack([points0, points0 + shifts.repeat(12, 0)], 1).astype(np.float32)
         return relatedness.is_related(
-            Rough(points, np.full(240, 0.15), np.zeros((240, 2, 2)), np.full(240, 11))
+            Rough(points, np.full(240, 0.15), np.zeros((240, 2, 2)), np.full(240, 11)), 20
         )
 
     assert related(rng.uniform(5, 60, (20, 1)) * (1, 0)) and not related(rng.uniform(-200, 200, (20, 2)))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from wam_ros.core.errors import WamError
-from wam_ros.matching.interface import PairMatcher
+from wam_ros.matching.interface import MIN_EVIDENCE, PairMatcher
 
 
 def create_matcher(
@@ -15,12 +15,15 @@ def create_matcher(
     polish: bool = True,
     threads: int | None = None,
     thorough: bool = True,
+    min_evidence: float = MIN_EVIDENCE,
 ) -> PairMatcher:
     """WAM or a baseline, by name. Only WAM imports torch and takes the other arguments."""
     if name == "wam":
         from wam_ros.matching.matcher import Matcher
 
-        return Matcher(weights, device, size, polish, threads=threads, thorough=thorough)
+        return Matcher(
+            weights, device, size, polish, threads=threads, thorough=thorough, min_evidence=min_evidence
+        )
     from wam_ros.matching.classical import OrbMatcher, SiftMatcher
 
     if name not in ("sift", "orb"):

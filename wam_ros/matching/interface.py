@@ -5,6 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+# The default of `Matcher(min_evidence=...)`. It refuses as many generated hard pairs as a quick matcher does.
+MIN_EVIDENCE = 6.0
+
 
 @dataclass(frozen=True)
 class Matches:

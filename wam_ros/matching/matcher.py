@@ -17,7 +17,7 @@ from wam_ros.matching import motion_blur, preparation, relatedness, search
 from wam_ros.matching import polish as polishing
 from wam_ros.matching.coarse import choose_one_way
 from wam_ros.matching.engine import Engine
-from wam_ros.matching.interface import Matches
+from wam_ros.matching.interface import MIN_EVIDENCE, Matches
 from wam_ros.matching.rough import Rough, rough_matches
 from wam_ros.matching.static_engine import StaticEngine
 from wam_ros.model.devices import choose_device
@@ -67,6 +67,9 @@ class Matcher:
     thorough: search a hard pair at quarter turns and a larger size, and keep the matches that polish cannot
         align. False bounds a pair's cost at two looks and gives only aligned matches. An easy pair gives the
         same either way, as does any pair with weights that take no second look, such as the authors'.
+    min_evidence: a searched pair with less counts as unrelated and gives no matches. It is the summed
+        confidence of the firm matches that fit one epipolar geometry. 0 suits images known to overlap, and
+        20 makes a false pair very rare.
     """
 
     def __init__(
@@ -80,6 +83,7 @@ class Matcher:
         kernel: str = "auto",
         precision: str = "auto",
         thorough: bool = True,
+        min_evidence: float = MIN_EVIDENCE,
     ) -> None:
         limits = range(preparation.MIN_SIDE, preparation.MAX_SIDE + 1)
         if size not in ("auto", None) and size not in limits:
@@ -90,11 +94,13 @@ class Matcher:
             raise WamError(f"precision {precision!r} is unknown: choose from auto, float32, half")
         if threads is not None and threads < 0:
             raise WamError(f"threads {threads}: expected a positive number")
+        if not min_evidence >= 0:
+            raise WamError(f"min_evidence {min_evidence}: expected 0 or more")
         where = choose_device(device)
         loaded = weights if isinstance(weights, Weights) else load_weights(locate_weights(weights))
         self._size = loaded.size if size == "auto" else None if size is None else int(size)
         self._polish, self._threads = polish, threads
-        self._thorough = thorough and loaded.rules.second_look
+        self._thorough, self._min_evidence = thorough and loaded.rules.second_look, min_evidence
         self._half = precision == "half" or (precision == "auto" and where.type == "cuda")
         preset, dtype = loaded.network.preset, torch.float16 if self._half else torch.float32
         shape = (
@@ -176,7 +182,7 @@ class Matcher:
         found = rough_matches(engine, first.encoded, second.encoded, second.pixels)
         if self._thorough and not search.is_strong(found):
             found = search.search(engine, first, second, found)
-            related = relatedness.is_related(found)
+            related = relatedness.is_related(found, self._min_evidence)
         else:
             related = int(found.firm.sum()) >= engine.rules.min_firm
         return found[np.full(len(found), related)]

@@ -8,7 +8,6 @@ from wam_ros.matching.rough import Rough
 _MAX_ERROR_PX = 2.0  # in the network's pixels
 _ITERATIONS = 1000
 _MIN_MATCHES = 15  # OpenCV runs no RANSAC on fewer
-_MIN_EVIDENCE = 15.0
 
 
 def epipolar_inliers(found: Rough) -> np.ndarray:
@@ -19,5 +18,6 @@ def epipolar_inliers(found: Rough) -> np.ndarray:
     return np.zeros(len(found), bool) if matrix is None else inliers[:, 0] > 0
 
 
-def is_related(found: Rough) -> bool:
-    return found[epipolar_inliers(found)].evidence >= _MIN_EVIDENCE
+def is_related(found: Rough, min_evidence: float) -> bool:
+    """Unrelated images give clusters of matches that move alike, but no one geometry joins the clusters."""
+    return found[epipolar_inliers(found)].evidence >= min_evidence
