@@ -28,7 +28,7 @@ class MatcherConfig:
 
 @dataclass(frozen=True)
 class TrackerConfig:
-    points: int = setting(160, "Landmarks looked for in each frame.", (40, 2000), live=True)
+    points: int = setting(200, "Landmarks looked for in each frame.", (40, 2000), live=True)
     min_inliers: int = setting(
         20, "With fewer agreeing landmarks, the matcher takes over.", (8, 500), live=True
     )
