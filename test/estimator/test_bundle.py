@@ -26,7 +26,7 @@ def positions(solution):
     return solution.cameras.pose[:, :3, 3]
 
 
-@pytest.mark.parametrize(("cameras", "limit_m"), [(6, 0.002), (50, 0.01)])  # dense, and sparse
+@pytest.mark.parametrize(("cameras", "limit_m"), [(6, 0.002), (54, 0.01)])  # dense, and sparse
 def test_recovers_metric_poses_and_the_noise(cameras, limit_m):
     case = problem(cameras)
     solution = solved(case)

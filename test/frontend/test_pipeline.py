@@ -8,6 +8,7 @@ import pytest
 from flights import apart, ate, configured, edge_error, frame, frames_from, index_of, lap, run, wam
 from room_recordings import pose, truth
 
+from wam_ros.backend.backend import Backend
 from wam_ros.core.events import (
     Correspondences,
     Keyframe,
@@ -140,6 +141,16 @@ def test_a_passer_by_does_not_drag_a_still_camera():
     flown = run([*map(frame, range(5, 10)), *map(crossed, range(10, 56))])
     assert flown.status.segments == 1
     assert max(apart(invert(truth(5)) @ truth(10), pose)[0] for _, pose in flown.odometry[6:]) < 0.02
+
+
+def test_one_camera_bridges_from_a_keyframe_that_has_depth(tmp_path):
+    with Backend(configured()) as backend:
+        lap("rgbd").feed(backend)
+        backend.save(tmp_path / "room.wam")
+    shown = [*range(8, 16), 21, 22, 23]
+    settings = {"map.load": str(tmp_path / "room.wam")}
+    flown = run([frame(index, at=at) for at, index in enumerate(shown)], "mono", settings)
+    assert flown.loops and flown.status.segments == 1 and not flown.status.worker_errors
 
 
 def test_the_matcher_bridges_a_jump_that_the_tracker_cannot_follow():

@@ -190,8 +190,8 @@ def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
     visitor.start("backend")
     last = visitor.connect().fly(range(51, 81, 2))[-1]
     states = visitor.seen.messages["localisation"]
-    visitor.wait(lambda: states and states[-1].state == Localisation.STATE_LOCALISED, "the state")
-    assert states[-1].map == str(bench.map) and states[-1].confidence >= 0.5
+    visitor.wait(lambda: any(state.state == Localisation.STATE_LOCALISED for state in states), "the state")
+    assert states[-1].map == str(bench.map) and max(state.confidence for state in states) >= 0.5
 
     def error_m():
         placed = map_from_odom(visitor)[0] @ read_pose(last.pose.pose)
@@ -201,6 +201,8 @@ def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
     poses, last = visitor.seen.messages["pose"], visitor.step(81)
     visitor.wait(lambda: poses and stamp_ns(poses[-1]) == stamp_ns(last), "the last frame's pose in the map")
     assert_close(read_pose(poses[-1].pose.pose), true_motion(0, 81), 0.08, 2)
+    visitor.says("not localised", node="wam_backend")  # since no frame comes any more
+    visitor.wait(lambda: states[-1].state == Localisation.STATE_LOST, "the loss")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])

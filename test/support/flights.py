@@ -22,7 +22,7 @@ CAMERA = Calibration(*SIZE, *INTRINSICS)
 
 @cache
 def wam():
-    return create_matcher("wam", size=SIZE[0], threads=1)
+    return create_matcher("wam", size=SIZE[0], threads=1, thorough=False)
 
 
 def frame(index, mode="rgbd", at=None):

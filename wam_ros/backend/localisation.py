@@ -13,6 +13,7 @@ from wam_ros.geometry.rigid import invert, move_covariance
 from wam_ros.geometry.similarity import rigid_part
 
 _RECENT_FRAMES = 60  # their keyframes, and the wheels' transforms, may come later than they do
+_LOST_AFTER_S = 2.0
 _SAME_ODOMETRY = 1e-3
 
 OdometryAt = Callable[[FramePose], np.ndarray | None]
@@ -74,7 +75,8 @@ class Localiser:
         self.map_from_odom = self._map_from_camera(frame) @ invert(odom_from_camera) if known else None
         self.metric = self._backend.keyframe(frame.keyframe).metric
 
-    def status(self) -> Localisation:
+    def status(self, silent_s: float = 0.0) -> Localisation:
+        """`silent_s` is the time since the last tracked frame came. A covered lens gives none."""
         frame, path = next(self._known(), None), self._backend.loaded_from
         if frame is None:
             return Localisation(0, LocalisationState.WAITING, path, 0.0, math.inf, math.inf)
@@ -82,13 +84,13 @@ class Localiser:
             LocalisationState.LOST if self._was_localised else LocalisationState.SEARCHING,
             0.0,
         )
-        if self._in_map(frame.keyframe):
+        if silent_s < _LOST_AFTER_S and self._in_map(frame.keyframe):
             self._note_fix(frame)
             state = LocalisationState.LOCALISED if path else LocalisationState.MAPPING
             confidence = 1 - 0.5 ** max(self._backend.loops_into_loaded(frame.keyframe), 1) if path else 1.0
         if self._fix is None:
             return Localisation(frame.stamp_ns, state, path, confidence, math.inf, math.inf)
-        since = (frame.stamp_ns - self._fix[1]) / 1e9, self._travelled - self._fix[2]
+        since = (frame.stamp_ns - self._fix[1]) / 1e9 + silent_s, self._travelled - self._fix[2]
         return Localisation(frame.stamp_ns, state, path, confidence, *since)
 
     def _known(self) -> Iterator[FramePose]:

@@ -25,7 +25,7 @@ OFFSET_SIGMA = 0.01  # as a share of the scene's typical inverse depth
 DEPTH_CAMERA_SHARE = 0.3
 
 _CAUCHY_CHI2 = 6.0  # the 95% quantile for two degrees of freedom
-_DENSE_CAMERAS = 40
+_DENSE_CAMERAS = 50  # the largest window, whose marginalisation needs dense equations
 _CAMERAS_FOR_SKEW = 4  # with fewer, the caller says how large skews are
 _CAMERAS_FOR_CORRELATION = 5
 _OFFSET_DEPTH_RANGE = 5.0

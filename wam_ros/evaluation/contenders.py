@@ -47,10 +47,22 @@ def create(name: str, device: torch.device, weights: str = "small") -> Contender
     if name.startswith("paper"):
         rules = replace(MatchingRules(), coarse_threshold=0, fine_threshold=0, max_matches=FINE_MATCHES)
         matcher = Matcher(
-            Weights(WovenAnchorMatcher(PAPER), 832, rules), str(device), None, False, precision=precision
+            Weights(WovenAnchorMatcher(PAPER), 832, rules),
+            str(device),
+            None,
+            False,
+            precision=precision,
+            thorough=False,
         )
     else:
-        matcher = Matcher(weights, str(device), None if name == "small-full" else "auto", precision=precision)
+        # A step is a keyframe's, and the front end does not search hard pairs.
+        matcher = Matcher(
+            weights,
+            str(device),
+            None if name == "small-full" else "auto",
+            precision=precision,
+            thorough=False,
+        )
     plain = ops.plain_torch(eager)
     stages = matcher._engine.stopwatch.seconds if device.type == "cpu" else None
     return Contender(plain(matcher.match), plain(matcher.encode), stages)

@@ -47,17 +47,13 @@ class Inserter:
     def __init__(self, local_mapper: LocalMapper, store: KeyframeStore, match: Match) -> None:
         self._map, self._store, self._match = local_mapper, store, match
         self._previous = 0, 0  # the last keyframe's id and stamp
+        self._failures: list[Failed] = []  # while the present keyframe is inserted
 
     def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
         self._store.add(keyframe)
-        results: list[Result] = []
-        matched = None
-        try:
-            if job.reference is not None and (reference := self._store.get(job.reference)):
-                matched = self._match_with(reference, keyframe, job.tracked)
-        except Exception as error:  # the tracker's pose stands in
-            _log.debug("keyframe %d was not matched", job.id, exc_info=True)
-            results.append(Failed.by(error))
+        self._failures = []
+        reference = None if job.reference is None else self._store.get(job.reference)
+        matched = self._attempt(reference, keyframe, job.tracked) if reference else None
 
         fix, edges = None, list[Correspondences | RelativePose]()
         if job.tracked or (matched and matched.estimate):
@@ -74,7 +70,15 @@ class Inserter:
         if self._map.config.keyframe.images:
             depth = compress_depth(frame.depth.image()) if frame.depth else b""
             inserted = replace(inserted, image=compress_image(frame.image), depth=depth)
-        return [*results, inserted]
+        return [*self._failures, inserted]
+
+    def _attempt(self, old: MapKeyframe, keyframe: MapKeyframe, tracked: Tracked | None) -> _Matched | None:
+        try:
+            return self._match_with(old, keyframe, tracked)
+        except Exception as error:  # the tracker's pose stands in
+            _log.debug("keyframe %d was not matched", keyframe.id, exc_info=True)
+            self._failures.append(Failed.by(error))
+            return None
 
     def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, tracked: Tracked | None) -> _Matched:
         tracked = None if tracked is None or tracked.by_surfaces else tracked  # it cannot vouch for matches
@@ -103,9 +107,9 @@ class Inserter:
             scale = tracked.scale
 
         pairs, tolerance_px = {}, tracked.tolerance_px if tracked else 0.0
-        others = [self._match_with(old, keyframe, tracked) for old in self._also_covisible(keyframe, job)]
-        for each in ([matched] if matched else []) + others:
-            if each.estimate is not None:
+        others = [self._attempt(old, keyframe, tracked) for old in self._also_covisible(keyframe, job)]
+        for each in (matched, *others):
+            if each and each.estimate is not None:
                 pair = pairs[each.pair.keyframe0.id] = local.name_landmarks(
                     _kept_pixels(each.pair), each.estimate.inliers
                 )

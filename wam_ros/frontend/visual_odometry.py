@@ -56,7 +56,11 @@ class VisualOdometry:
         tracker = self._tracker if stretch == self._stretch else None
         if tracker:
             tracker.config = self.config
-        tracked = tracker.track(frame) if tracker else None
+        try:
+            tracked = tracker.track(frame) if tracker else None
+        except Exception:
+            self.backlog.pop()  # or every later frame would wait behind this one
+            raise
         if not tracked and frame.is_blank:
             notice = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
             return [notice, *self._lose(frame)]

@@ -26,7 +26,7 @@ def is_plausible(pair: Pair, estimate: PoseEstimate) -> bool:
     if np.degrees(np.sqrt(np.diag(estimate.covariance)[:3].sum())) > 4 * _MAX_ROTATION_SIGMA_DEG:
         return False
     frame0, frame1 = pair.keyframe0.frame, pair.keyframe1.frame
-    if not frame0.metric:
+    if not (frame0.metric and frame1.metric):
         return estimate.inlier_count >= 0.5 * len(pair)
     free_space, unlike = contradictions(frame0, frame1, estimate.camera0_from_camera1)
     return free_space < 2 * _MAX_IN_FREE_SPACE and unlike < 1.5 * _MAX_UNLIKE

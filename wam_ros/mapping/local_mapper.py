@@ -113,7 +113,11 @@ class LocalMapper:
             Landmarks(rows.landmark, np.full(len(rows), old.id), rows.rays0, mean, mean, sigma)[absent]
         )
         in_old = Observations(
-            rows.landmark, np.full(len(rows), old.id), rows.rays0, 1 / rows.depth0, np.ones(len(rows))
+            rows.landmark,
+            np.full(len(rows), old.id),
+            rows.rays0,
+            1 / (rows.depth0 * scale),
+            np.ones(len(rows)),
         )
         window.observe(in_old[absent & ~solved & np.isfinite(rows.depth0)])
 
@@ -157,6 +161,8 @@ class LocalMapper:
         self.graph.link(first, second, measurement, move_first=True)
         if second not in self._covariances:
             self._covariances[second] = self._covariance_through(first, measurement)
+        elif first not in self._covariances:  # of a loaded map, and not laid out yet
+            self._covariances[first] = self._covariance_through(second, measurement.inverse())
 
     def add_corners(self, keyframe: MapKeyframe) -> None:
         corners = new_corners(keyframe, self._cells)

@@ -60,7 +60,7 @@ GRAPH = _table(
 )
 FRONTEND_TOPICS = GRAPH | _table(
     Interface("~/odometry", Odometry, "Every tracked frame, at the image's stamp.", depth=100),
-    Interface("~/frame_pose", FramePose, "Every tracked frame, against its keyframe.", 10, latched=True),
+    Interface("~/frame_pose", FramePose, "Every tracked frame, against its keyframe.", 100, latched=True),
     Interface("~/debug_image", Image, "The tracked points, drawn only while someone subscribes.", depth=1),
     TF,
 )

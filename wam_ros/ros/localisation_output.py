@@ -24,12 +24,14 @@ class LocalisationOutput:
             BACKEND_TOPICS[name].publisher(node) for name in ("pose", "localisation")
         )
         self._said: Localisation | None = None
+        self._clock = node.get_clock()
+        self._heard_ns: int | None = None
         frames = FRONTEND_TOPICS["frame_pose"]
         node.create_subscription(frames.kind, "wam_frontend/frame_pose", self._hear, frames.qos)
 
     def update(self) -> None:
-        status = self._localiser.status()
-        if status.state in _WARNINGS:
+        status = self._localiser.status(self._silent_s())
+        if status.map and status.state in _WARNINGS:
             self._health.say("not_localised", _WARNINGS[status.state].format(map=status.map))
         else:
             self._health.mend("not_localised")
@@ -37,8 +39,14 @@ class LocalisationOutput:
             self._said = status
             self._states.publish(localisation_message(FACTORY, status, self._transform.config.map_frame))
 
+    def _silent_s(self) -> float:
+        """In whole seconds, so that an unchanged state is not published at every update."""
+        return (
+            0 if self._heard_ns is None else max(self._clock.now().nanoseconds - self._heard_ns, 0) // 10**9
+        )
+
     def _hear(self, message: Any) -> None:
-        frame = frame_pose(message)
+        frame, self._heard_ns = frame_pose(message), self._clock.now().nanoseconds
         if (placed := self._localiser.note(frame)) is None:
             return
         pose, covariance = placed.map_from_camera, placed.covariance

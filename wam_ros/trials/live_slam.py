@@ -1,6 +1,5 @@
 """Both nodes as processes, and the trajectory that they give."""
 
-import bisect
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +10,9 @@ from std_srvs.srv import Trigger
 
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind
-from wam_ros.geometry.rigid import invert
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.trajectories import Trajectory, read_trajectory, write_tum
-from wam_ros.ros.messages import read_pose
+from wam_ros.ros.messages import frame_pose
 from wam_ros.runner.trajectory_errors import compare
 from wam_ros.srv import MapFile
 from wam_ros.trials.observer import Observer
@@ -31,7 +29,7 @@ class LiveSlam:
     ) -> None:
         """Returns once both nodes are ready. `topics` are the Observer's."""
         self._rig, self._parameters, self._ros_args = rig, parameters, ros_args
-        self.seen = Observer(rig.node, *topics)
+        self.seen = Observer(rig.node, "frame_pose", *topics)
         self.frontend = rig.start("frontend", parameters, ros_args=ros_args)
         self.start_backend()
         rig.wait(lambda: len(self.seen.statuses) == 2, "the nodes to start", self.frontend, self.backend)
@@ -50,7 +48,7 @@ class LiveSlam:
 
         self._rig.wait(settled, "the back end to catch up", self.frontend, self.backend)
 
-    def optimised(self, out: Path, base_from_camera: np.ndarray) -> Trajectory:
+    def optimised(self, out: Path) -> Trajectory:
         """The camera at each frame of the largest map, moved as its keyframe was. Needs a metric camera."""
         path = out.resolve() / "keyframes.tum"
         for kind, name, fields in ((Trigger, "optimise", {}), (MapFile, "export", {"path": str(path)})):
@@ -58,20 +56,17 @@ class LiveSlam:
                 raise WamError(f"the back end could not {name}: {reply.message}")
         exported = read_trajectory(path)
         placed = dict(zip(exported.stamps_ns.tolist(), exported.poses, strict=True))
-        keyframes = {stamp_ns(m): read_pose(m.odometry) for m in self.seen.messages["keyframes"]}
-        stamps, odometry, poses = sorted(keyframes), self.seen.trajectory("odometry"), []
-        for stamp, odom_from_base in zip(odometry.stamps_ns.tolist(), odometry.poses, strict=True):
-            key = stamps[max(bisect.bisect(stamps, stamp) - 1, 0)]
-            if key in placed:
-                poses.append(
-                    (stamp, placed[key] @ invert(keyframes[key]) @ odom_from_base @ base_from_camera)
-                )
-        return Trajectory.from_poses(poses)
+        stamps = {message.id: stamp_ns(message) for message in self.seen.messages["keyframes"]}
+        return Trajectory.from_poses(
+            (frame.stamp_ns, placed[stamps[frame.keyframe]] @ frame.keyframe_from_camera)
+            for frame in map(frame_pose, self.seen.messages["frame_pose"])
+            if stamps.get(frame.keyframe) in placed
+        )
 
     def score(self, out: Path, truth: Trajectory, base_from_camera: np.ndarray) -> tuple[Report, Trajectory]:
         """Errors against the camera's true poses. Writes the trajectories, and returns the optimised one."""
         self.settle()
-        optimised, base = self.optimised(out, base_from_camera), self.seen.trajectory("odometry")
+        optimised, base = self.optimised(out), self.seen.trajectory("odometry")
         odometry = Trajectory(base.stamps_ns, base.poses @ base_from_camera)
         for name, trajectory in {
             "trajectory": optimised,
