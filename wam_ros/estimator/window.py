@@ -22,7 +22,7 @@ _ITERATIONS = 8
 _HELD_SIGMA, _HELD_SCALE_SIGMA = 1e-7, 1e-4
 _IMPLAUSIBLE_SIGMAS = 8.0  # from its prior: a wrong match that lies on its epipolar line
 _MIN_SIGMA_PX = 0.02
-_ASSUMED_DEPTH_NOISE, _MIN_DEPTH_NOISE = 0.01, 2e-4  # as shares of the typical inverse depth
+ASSUMED_DEPTH_NOISE, _MIN_DEPTH_NOISE = 0.01, 2e-4  # as shares of the typical inverse depth
 
 
 class SlidingWindow:
@@ -34,7 +34,7 @@ class SlidingWindow:
         self.poses: dict[int, np.ndarray] = {}  # world_from_camera, of the anchors too
         self.skews: dict[int, np.ndarray] = {}
         self.landmarks, self.observations = Landmarks.none(), Observations.none()
-        self.noise = Noise(0.5 / focal_px, _ASSUMED_DEPTH_NOISE * typical_inverse_depth)
+        self.noise = Noise(0.5 / focal_px, ASSUMED_DEPTH_NOISE * typical_inverse_depth)
         self.offset = 0.0  # a measured inverse depth less the true one
         self._least_noise = Noise(_MIN_SIGMA_PX / focal_px, _MIN_DEPTH_NOISE * typical_inverse_depth)
         self._prior = Prior.on_offset(OFFSET_SIGMA * typical_inverse_depth)

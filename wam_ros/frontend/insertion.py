@@ -33,6 +33,7 @@ _SURE_INLIERS = 150
 _COVISIBLE_CHANGE = 2.0  # the last keyframe is matched as well as the reference, if its view is this near
 _TRAILS = 200
 
+Edge = Correspondences | RelativePose
 Match = Callable[[MapKeyframe, MapKeyframe], Matches]
 
 
@@ -55,7 +56,7 @@ class Inserter:
         reference = None if job.reference is None else self._store.get(job.reference)
         matched = self._attempt(reference, keyframe, job.tracked) if reference else None
 
-        fix, edges = None, list[Correspondences | RelativePose]()
+        fix, edges = None, list[Edge]()
         if job.tracked or (matched and matched.estimate):
             fix, edges = self._extend_map(keyframe, job, matched)
         else:
@@ -94,10 +95,9 @@ class Inserter:
 
     def _extend_map(
         self, keyframe: MapKeyframe, job: NewKeyframe, matched: _Matched | None
-    ) -> tuple[Fix, list[Correspondences | RelativePose]]:
+    ) -> tuple[Fix, list[Edge]]:
         assert job.reference is not None
-        local, tracked, (previous, _) = self._map, job.tracked, self._previous
-        estimate = matched.estimate if matched else None
+        local, tracked, estimate = self._map, job.tracked, matched.estimate if matched else None
         if estimate is not None:
             local.add_keyframe(keyframe, job.reference, estimate.camera0_from_camera1)
             scale = estimate.scale
@@ -105,25 +105,10 @@ class Inserter:
             assert tracked is not None
             local.add_keyframe(keyframe, job.reference, tracked.reference_from_camera)
             scale = tracked.scale
+        pairs, tolerance_px = self._observe(keyframe, job, matched)
 
-        pairs, tolerance_px = {}, tracked.tolerance_px if tracked else 0.0
-        others = [self._attempt(old, keyframe, tracked) for old in self._also_covisible(keyframe, job)]
-        for each in (matched, *others):
-            if each and each.estimate is not None:
-                pair = pairs[each.pair.keyframe0.id] = local.name_landmarks(
-                    _kept_pixels(each.pair), each.estimate.inliers
-                )
-                local.observe(pair, each.estimate.depths0)
-                tolerance_px = max(tolerance_px, each.tolerance_px)
-        if tracked and estimate is None:
-            for pair in self._tracked_pairs(keyframe, tracked):
-                local.observe(pair, pair.known0)
-                pairs.setdefault(pair.keyframe0.id, pair)
-        if (
-            estimate
-            and scale == Scale.ROTATION_ONLY
-            and not any(p.keyframe0.has_depths for p in pairs.values())
-        ):
+        has_depths = any(pair.keyframe0.has_depths for pair in pairs.values())
+        if estimate and scale == Scale.ROTATION_ONLY and not has_depths:
             # Without parallax or depths, the window would take noise for travel.
             local.restart_window(keyframe)
             covariances = dict.fromkeys(pairs, estimate.covariance)
@@ -133,26 +118,52 @@ class Inserter:
         else:
             local.optimise(keyframe, tolerance_px)
             covariances = {key: local.window.relative_covariance(key, job.id) for key in pairs}
-        covariance = covariances.setdefault(job.reference, tracked.covariance if tracked else UNKNOWN_WAY)
+        covariances = {job.reference: tracked.covariance if tracked else UNKNOWN_WAY, **covariances}
         if scale == Scale.ROTATION_ONLY and keyframe.has_depths and not keyframe.frame.metric:
             scale = Scale.RELATIVE
 
-        edges = list[Correspondences | RelativePose]()
-        for key in dict.fromkeys([job.reference, *pairs]):
-            kind = Kind.SEQUENTIAL if key == previous else Kind.LOOP
-            matches = (
-                agreeing_matches(pairs[key])
-                if key in pairs
-                else messages.no_correspondences(key, self._store.stamp_ns(key), keyframe)
-            )
-            edges += [matches, link_by_window(local, matches, keyframe, kind, scale, covariances[key])]
-        if previous != job.reference and previous not in pairs:
-            matches = messages.no_correspondences(*self._previous, keyframe)
-            edges += [matches, pose_along_path(local.graph, matches, metric=scale == Scale.METRIC)]
+        edges = self._link(keyframe, pairs, covariances, scale)
         local.add_corners(keyframe)
         inliers = int(keyframe.features.trusted[keyframe.features.views > 1].sum())
-        fix = Fix(local.graph.poses[job.id], covariance, np.zeros((6, 6)), scale, job.id, np.eye(4), inliers)
-        return fix, sorted(edges, key=lambda edge: edge.keyframe0 != previous)
+        pose, covariance = local.graph.poses[job.id], covariances[job.reference]
+        return Fix(pose, covariance, np.zeros((6, 6)), scale, job.id, np.eye(4), inliers), edges
+
+    def _observe(
+        self, keyframe: MapKeyframe, job: NewKeyframe, matched: _Matched | None
+    ) -> tuple[dict[int, Pair], float]:
+        """Gives the window the matcher's landmarks, or without those the tracker's.
+
+        Returns the pairs by their older keyframe, and the widest tolerance that they needed, in pixels.
+        """
+        pairs, tolerance_px = {}, job.tracked.tolerance_px if job.tracked else 0.0
+        others = [self._attempt(old, keyframe, job.tracked) for old in self._also_covisible(keyframe, job)]
+        for each in (matched, *others):
+            if each and each.estimate is not None:
+                pair = self._map.name_landmarks(_kept_pixels(each.pair), each.estimate.inliers)
+                self._map.observe(pair, each.estimate.depths0)
+                pairs[pair.keyframe0.id], tolerance_px = pair, max(tolerance_px, each.tolerance_px)
+        if job.tracked and not (matched and matched.estimate):
+            for pair in self._tracked_pairs(keyframe, job.tracked):
+                self._map.observe(pair, pair.known0)
+                pairs.setdefault(pair.keyframe0.id, pair)
+        return pairs, tolerance_px
+
+    def _link(
+        self, keyframe: MapKeyframe, pairs: dict[int, Pair], covariances: dict[int, np.ndarray], scale: Scale
+    ) -> list[Edge]:
+        """An edge from each keyframe in `covariances`, after the sequential one, which there always is."""
+        edges, previous = list[Edge](), self._previous[0]
+        for key, covariance in covariances.items():
+            if key in pairs:
+                matches = agreeing_matches(pairs[key])
+            else:
+                matches = messages.no_correspondences(key, self._store.stamp_ns(key), keyframe)
+            kind = Kind.SEQUENTIAL if key == previous else Kind.LOOP
+            edges += [matches, link_by_window(self._map, matches, keyframe, kind, scale, covariance)]
+        if previous not in covariances:
+            matches = messages.no_correspondences(*self._previous, keyframe)
+            edges += [matches, pose_along_path(self._map.graph, matches, metric=scale == Scale.METRIC)]
+        return sorted(edges, key=lambda edge: edge.keyframe0 != previous)
 
     def _also_covisible(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[MapKeyframe]:
         """The last keyframe, if an older one is the reference and the camera is still near it."""

@@ -15,7 +15,7 @@ from wam_ros.core.config import Config
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE
 from wam_ros.estimator.tables import Landmarks, Observations
-from wam_ros.estimator.window import SlidingWindow
+from wam_ros.estimator.window import ASSUMED_DEPTH_NOISE, SlidingWindow
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.reprojection import InverseDepths
@@ -167,13 +167,13 @@ class LocalMapper:
     def add_corners(self, keyframe: MapKeyframe) -> None:
         corners = new_corners(keyframe, self._cells)
         depths = InverseDepths.from_depth(keyframe.frame.depth_at(corners), 1.0)
-        depths.value[depths.known] -= (
-            self.window.offset if keyframe.id != self.segment and len(keyframe.features) else 0.0
-        )
-        depths.sigma[depths.known] = self._depth_noise(keyframe, depths)
-        keyframe.features = keyframe.features.extended(
-            Features.of(self._new_landmarks(len(corners)), corners, depths, 1)
-        )
+        if len(keyframe.features):  # the window has measured the depths' offset and noise
+            depths.value[depths.known] -= self.window.offset
+            depths.sigma[depths.known] = self.window.noise.inverse_depth
+        elif depths.known.any():
+            depths.sigma[depths.known] = ASSUMED_DEPTH_NOISE * np.median(depths.value[depths.known])
+        found = Features.of(self._new_landmarks(len(corners)), corners, depths, 1)
+        keyframe.features = keyframe.features.extended(found)
 
     def lay_out(self, centre: int) -> list[int]:
         """Places the keyframes around `centre` by their relative poses, and returns them."""
@@ -227,12 +227,6 @@ class LocalMapper:
     def _new_landmarks(self, count: int) -> np.ndarray:
         self._next_landmark += count
         return np.arange(self._next_landmark - count, self._next_landmark, dtype=np.int64)
-
-    def _depth_noise(self, keyframe: MapKeyframe, depths: InverseDepths) -> float:
-        """The window has measured it, except at the start of a segment."""
-        if len(keyframe.features) or not depths.known.any():
-            return self.window.noise.inverse_depth
-        return 0.01 * float(np.median(depths.value[depths.known]))
 
     def _covariance_through(self, known: int, step: Measurement) -> np.ndarray:
         relative = rigid_part(step.first_from_second)
