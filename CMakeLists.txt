@@ -16,6 +16,7 @@ if(WAM_WITH_ROS)
   find_package(std_msgs REQUIRED)
 
   rosidl_generate_interfaces(${PROJECT_NAME}
+    msg/Alignment.msg
     msg/Correspondences.msg msg/FramePose.msg msg/Keyframe.msg msg/Localisation.msg msg/LoopVerdicts.msg
     msg/RelativePose.msg
     srv/GetGraph.srv srv/MapFile.srv srv/Match.srv

@@ -3,8 +3,8 @@ from flights import wam
 from room_recordings import view
 
 from wam_ros import matching
-from wam_ros.core.config import MatcherConfig
 from wam_ros.core.errors import GpuMemoryError
+from wam_ros.core.matcher_config import MatcherConfig
 from wam_ros.frontend.configured_matcher import configured_matcher
 
 

@@ -4,7 +4,7 @@ from flights import apart, wam
 from local_maps import checked
 from room_recordings import pose, truth
 
-from wam_ros.core.config import LoopConfig
+from wam_ros.core.map_config import LoopConfig
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import invert
 from wam_ros.loops.detector import LoopDetector, verify_loop

@@ -5,9 +5,9 @@ from array import array
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from wam_ros.core.config import MemoryConfig
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
+from wam_ros.core.map_config import MemoryConfig
 from wam_ros.formats.event_checks import check_event
 from wam_ros.formats.journal import Journal
 

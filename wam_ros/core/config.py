@@ -10,20 +10,13 @@ import yaml
 from wam_ros.core.errors import WamError
 from wam_ros.core.grid_config import GridConfig
 from wam_ros.core.input_config import InputConfig
+from wam_ros.core.map_config import BackendConfig, LoopConfig, MapConfig, MemoryConfig
+from wam_ros.core.matcher_config import MatcherConfig
 from wam_ros.core.ros_config import RosConfig
+from wam_ros.core.sensor_config import ImuConfig, WheelsConfig
 from wam_ros.core.settings import Setting, Value, flatten, list_settings, setting, with_values
 
 CONFIG_VERSION = 1
-
-
-@dataclass(frozen=True)
-class MatcherConfig:
-    name: str = setting("wam", "What matches keyframes.", choices=("wam", "sift", "orb"))
-    weights: str = setting("small", "WAM's weights: small, outdoor or the path of a weight file.")
-    device: str = setting("auto", "Where WAM runs: auto, cpu, cuda or cuda:N.")
-    size: int = setting(0, "The longer side that WAM sees, in pixels; 0 takes the weight file's.", (0, 4096))
-    polish: bool = setting(True, "Refine WAM's matches by photometric alignment.")
-    threads: int = setting(0, "CPU threads for WAM; 0 chooses.", (0, 256))
 
 
 @dataclass(frozen=True)
@@ -56,45 +49,14 @@ class DepthConfig:
 
 
 @dataclass(frozen=True)
-class LoopConfig:
-    enabled: bool = setting(True, "Look for revisits, and relocalise after a loss.", live=True)
-    candidates: int = setting(2, "Old keyframes matched to each new one; more when lost.", (1, 20), live=True)
-    min_inliers: int = setting(50, "Agreeing matches that a loop pose needs.", (15, 1000), live=True)
-
-
-@dataclass(frozen=True)
-class BackendConfig:
-    window: int = setting(8, "Keyframes in the front end's sliding window, which holds at least 2.", (0, 50))
-    final_keyframes: int = setting(
-        1500, "Keyframes that the final bundle adjustment takes at a time; 0 turns it off.", (0, 20000)
-    )
-
-
-@dataclass(frozen=True)
-class MapConfig:
-    load: str = setting("", "A map file to start from.")
-    save: str = setting("", "Where to save the map, as it grows and at the end.", live=True)
-    localise_only: bool = setting(False, "Find the camera in the loaded map, and leave the map as it is.")
-
-
-@dataclass(frozen=True)
-class MemoryConfig:
-    max_mb: int = setting(256, "Memory that each node may fill with keyframes, in MiB.", (32, 1_000_000))
-    max_disk_mb: int = setting(
-        8192,
-        "Size of each node's scratch file past which it stores no new images, in MiB. A map keeps its own.",
-        (1, 100_000_000),
-    )
-    directory: str = setting("", "Where scratch files go; empty for the system's temporary folder.")
-
-
-@dataclass(frozen=True)
 class Config:
     mode: str = setting("mono", "The kind of camera.", choices=("mono", "stereo", "rgbd"))
     matcher: MatcherConfig = field(default_factory=MatcherConfig)
     tracker: TrackerConfig = field(default_factory=TrackerConfig)
     keyframe: KeyframeConfig = field(default_factory=KeyframeConfig)
     depth: DepthConfig = field(default_factory=DepthConfig)
+    imu: ImuConfig = field(default_factory=ImuConfig)
+    wheels: WheelsConfig = field(default_factory=WheelsConfig)
     loop: LoopConfig = field(default_factory=LoopConfig)
     backend: BackendConfig = field(default_factory=BackendConfig)
     map: MapConfig = field(default_factory=MapConfig)

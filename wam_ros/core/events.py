@@ -108,6 +108,29 @@ class Odometry:
 
 
 @dataclass(frozen=True, eq=False)
+class Extrapolated:
+    """The latest frame's odometry, carried on to an IMU sample's stamp."""
+
+    odometry: Odometry
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """What an IMU or wheels say of a keyframe: where up is, and how long its unit is.
+
+    The estimates of successive keyframes come from one filter, so they share most of their errors.
+    """
+
+    stamp_ns: int
+    frame_id: str
+    keyframe: int
+    up: np.ndarray  # (3,) a unit vector in the keyframe's optical frame
+    up_sigma: float  # radians; inf without an IMU
+    metres_per_unit: float  # 1 for a keyframe that is metric itself
+    log_scale_sigma: float  # inf while the scale is unknown
+
+
+@dataclass(frozen=True, eq=False)
 class FramePose:
     """What a back end needs of a tracked frame to place it."""
 
@@ -187,4 +210,4 @@ class Status:
 
 
 GraphEvent = Keyframe | Correspondences | RelativePose
-Event = GraphEvent | Odometry | Revision | Lost | Notice
+Event = GraphEvent | Alignment | Odometry | Extrapolated | Revision | Lost | Notice

@@ -19,3 +19,6 @@ class Frame:
     right: np.ndarray | None = None  # the second camera's image, rectified or not
     right_calibration: Calibration | None = None
     left_from_right: np.ndarray | None = None  # 4×4; for a rectified pair, x is +baseline
+    mask: np.ndarray | None = None  # uint8 or bool, any size: 0 where pixels are to be ignored
+    others: tuple["Frame", ...] = ()  # a rig's other cameras at the same instant, each with its own frame_id
+    first_from_camera: np.ndarray | None = None  # 4×4, for each of those: its pose in the first camera

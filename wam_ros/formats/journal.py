@@ -6,9 +6,9 @@ import tempfile
 import threading
 from array import array
 
-from wam_ros.core.config import MemoryConfig
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import GraphEvent, Keyframe
+from wam_ros.core.map_config import MemoryConfig
 from wam_ros.formats.records import decode_event, encode_event
 
 

@@ -9,8 +9,8 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from wam_ros import matching
-from wam_ros.core.config import MatcherConfig
 from wam_ros.core.errors import GpuMemoryError
+from wam_ros.core.matcher_config import MatcherConfig
 from wam_ros.matching.interface import Encoding, Matches, PairMatcher
 
 T = TypeVar("T")

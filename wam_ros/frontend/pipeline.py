@@ -27,6 +27,7 @@ from wam_ros.core.events import (
     TrackingState,
 )
 from wam_ros.core.frame import Frame
+from wam_ros.core.motion import MotionSample, Mounts
 from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.frontend.drawing import draw_tracking
@@ -111,6 +112,16 @@ class Frontend:
             self._odometry.backlog.add(admission.frame)
         self._worker.tick()
         return [*admission.notices, *self.poll()]
+
+    def sense(self, sample: MotionSample) -> list[Event]:
+        """Takes a sample of the IMU or the wheels. A frame uses those that came before it.
+
+        Bad input gives a Notice, never an exception.
+        """
+        return []
+
+    def mount(self, mounts: Mounts) -> None:
+        """Says where the sensors sit. Call it before the first frame, and again if that changes."""
 
     def poll(self) -> list[Event]:
         """Takes what the worker has finished, and tracks the frames that were waiting for it."""

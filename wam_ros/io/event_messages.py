@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from wam_ros.core.events import (
+    Alignment,
     Correspondences,
     FramePose,
     GraphEvent,
@@ -63,6 +64,19 @@ def frame_pose_message(factory: MessageFactory, event: FramePose) -> Any:
         keyframe=int(event.keyframe),
         pose=factory.pose_with_covariance(pose, covariance_to_ros(pose, event.covariance)),
         odometry=factory.pose(event.odom_from_camera),
+    )
+
+
+def alignment_message(factory: MessageFactory, event: Alignment) -> Any:
+    x, y, z = map(float, event.up)
+    return factory.make(
+        "wam_ros/Alignment",
+        header=factory.header(event.stamp_ns, event.frame_id),
+        keyframe=int(event.keyframe),
+        up=factory.make("geometry_msgs/Vector3", x=x, y=y, z=z),
+        up_sigma=float(event.up_sigma),
+        metres_per_unit=float(event.metres_per_unit),
+        log_scale_sigma=float(event.log_scale_sigma),
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wam_ros.core.config import LoopConfig
+from wam_ros.core.map_config import LoopConfig
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import angle_deg

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import GraphEvent, Lost, Odometry
+from wam_ros.core.events import Alignment, GraphEvent, Lost, Odometry
 from wam_ros.io.event_messages import (
     GRAPH_TOPICS,
+    alignment_message,
     frame_pose_message,
     graph_message,
     lost_message,
@@ -61,12 +62,14 @@ class EventPublisher:
             self._publishers["tf_static"].publish(FACTORY.tf(0, self._optical_frames))
         return link[1]
 
-    def publish(self, event: GraphEvent | Odometry | Lost) -> None:
+    def publish(self, event: GraphEvent | Alignment | Odometry | Lost) -> None:
         ros = self.config.ros
         if isinstance(event, Odometry):
             event = self._robot.with_restart_marked(event) if ros.publish_lost else event
             self._odometry(self._robot.odometry(event))
             self._publishers["frame_pose"].publish(frame_pose_message(FACTORY, self._robot.frame_pose(event)))
+        elif isinstance(event, Alignment):
+            self._publishers["alignment"].publish(alignment_message(FACTORY, event))
         elif not isinstance(event, Lost):
             message = graph_message(FACTORY, self._robot.graph_event(event))
             self._publishers[GRAPH_TOPICS[type(event)]].publish(message)

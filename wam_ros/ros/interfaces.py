@@ -12,7 +12,15 @@ from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import MarkerArray
 
-from wam_ros.msg import Correspondences, FramePose, Keyframe, Localisation, LoopVerdicts, RelativePose
+from wam_ros.msg import (
+    Alignment,
+    Correspondences,
+    FramePose,
+    Keyframe,
+    Localisation,
+    LoopVerdicts,
+    RelativePose,
+)
 from wam_ros.srv import GetGraph, MapFile, Match
 
 
@@ -61,6 +69,9 @@ GRAPH = _table(
 FRONTEND_TOPICS = GRAPH | _table(
     Interface("~/odometry", Odometry, "Every tracked frame, at the image's stamp.", depth=100),
     Interface("~/frame_pose", FramePose, "Every tracked frame, against its keyframe.", 100, latched=True),
+    Interface(
+        "~/alignment", Alignment, "With an IMU or wheels: each keyframe's up and unit.", 100, latched=True
+    ),
     Interface("~/debug_image", Image, "The tracked points, drawn only while someone subscribes.", depth=1),
     TF,
 )

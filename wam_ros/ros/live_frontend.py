@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Event, LoopVerdict, Lost, Notice, Odometry, Revision
+from wam_ros.core.events import Event, Extrapolated, LoopVerdict, Lost, Notice, Odometry, Revision
 from wam_ros.core.frame import Frame
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.ros.camera_input import CameraInput
@@ -64,7 +64,7 @@ class LiveFrontend:
             if isinstance(event, Notice):
                 self.camera.say(event)
                 continue
-            if isinstance(event, Revision):  # a pose that is out cannot be taken back
+            if isinstance(event, Revision | Extrapolated):  # a pose that is out cannot be taken back
                 continue
             self.publisher.publish(event)
             if isinstance(event, Lost):

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wam_ros.core.events import Event, GraphEvent, Lost, Odometry, Scale
+from wam_ros.core.events import Alignment, Event, GraphEvent, Lost, Odometry, Scale
 from wam_ros.core.ros_config import RosConfig
 from wam_ros.exports.map_messages import MAP_VIEWS, map_message
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.event_messages import (
     GRAPH_TOPICS,
+    alignment_message,
     frame_pose_message,
     graph_message,
     lost_message,
@@ -51,6 +52,8 @@ class Recorder:
         """Graph events are already in the robot's frames; odometry is not."""
         if isinstance(event, GraphEvent):
             self._write(f"/wam_frontend/{GRAPH_TOPICS[type(event)]}", graph_message(self._factory, event))
+        elif isinstance(event, Alignment):
+            self._write("/wam_frontend/alignment", alignment_message(self._factory, event))
         elif isinstance(event, Odometry):
             self._odometry(robot.with_restart_marked(event) if self._config.publish_lost else event, robot)
         elif isinstance(event, Lost) and self._config.publish_lost:

@@ -11,7 +11,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Event, GraphEvent, Keyframe, Notice, Odometry, RelativePose, Revision, Scale
+from wam_ros.core.events import (
+    Alignment,
+    Event,
+    GraphEvent,
+    Keyframe,
+    Notice,
+    Odometry,
+    RelativePose,
+    Revision,
+    Scale,
+)
 from wam_ros.core.frame import Frame
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.robot_frames import RobotFrames
@@ -104,8 +114,8 @@ class Replay:
         for event in events:
             if isinstance(event, GraphEvent):
                 event = self._robot.graph_event(event)
-                if self.backend is not None:
-                    self.backend.add(event)
+            if self.backend is not None:
+                self.backend.add(event)
             if isinstance(event, Notice):
                 self.hear(event)
             elif self._recorder:
@@ -118,7 +128,7 @@ class Replay:
                 self.relative_poses.append(event)
             elif isinstance(event, Keyframe):
                 self.times_ms["front end, a keyframe"].append(self.frontend.status().keyframe_ms)
-        if self.backend is not None and any(isinstance(event, GraphEvent) for event in events):
+        if self.backend is not None and any(isinstance(event, GraphEvent | Alignment) for event in events):
             with self._timed("back end, an update"):
                 self.backend.update()
             for verdict in self.backend.verdicts():

@@ -11,7 +11,7 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Event, GraphEvent, Notice, Odometry, Revision
+from wam_ros.core.events import Alignment, Event, GraphEvent, Notice, Odometry, Revision
 from wam_ros.core.frame import Frame
 from wam_ros.exports.files import export_map
 from wam_ros.formats.event_checks import is_pose
@@ -99,6 +99,8 @@ class Slam:
         for event in events:
             if isinstance(event, GraphEvent):
                 self._backend.add(self._robot.graph_event(event))
+            elif isinstance(event, Alignment):
+                self._backend.add(event)
             elif isinstance(event, Odometry):
                 self._posed[event.keyframe, event.stamp_ns] = event
             elif isinstance(event, Revision) and (key := (event.keyframe, event.stamp_ns)) in self._posed:

@@ -1,0 +1,15 @@
+"""Settings for what matches keyframes."""
+
+from dataclasses import dataclass
+
+from wam_ros.core.settings import setting
+
+
+@dataclass(frozen=True)
+class MatcherConfig:
+    name: str = setting("wam", "What matches keyframes.", choices=("wam", "sift", "orb"))
+    weights: str = setting("small", "WAM's weights: small, outdoor or the path of a weight file.")
+    device: str = setting("auto", "Where WAM runs: auto, cpu, cuda or cuda:N.")
+    size: int = setting(0, "The longer side that WAM sees, in pixels; 0 takes the weight file's.", (0, 4096))
+    polish: bool = setting(True, "Refine WAM's matches by photometric alignment.")
+    threads: int = setting(0, "CPU threads for WAM; 0 chooses.", (0, 256))
