@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from wam_ros import Matcher
 from wam_ros.cli.main import main
 from wam_ros.model.presets import ABLATIONS, SMALL
 from wam_ros.model.weight_files import load_weights
+from wam_ros.model.weight_sources import BUNDLED
 from wam_ros.scenes.textures import make_textures
 from wam_ros.training import loop, small_recipe
 from wam_ros.training.generated import GeneratedScenes
@@ -88,3 +90,19 @@ def test_two_processes_train_paper_on_megadepth(tmp_path, megadepth_root):
     assert json.loads(result.stdout)["steps"] == 3
     network = load_weights(tmp_path / "last.safetensors").network
     assert network.preset.name == "paper" and network.wam.layers[1].delta_proj.weight.any()
+
+
+def test_time_spent_waiting_for_a_core_does_not_advance_the_schedule(tmp_path):
+    recipe = tiny_recipe()
+    starved = replace(recipe, rate=lambda step, share: time.sleep(1) or 0.5)
+    start = time.monotonic()
+    assert loop.train(starved, loop.Budget(steps=1), tmp_path).seconds <= time.monotonic() - start - 1
+
+
+def test_refining_needs_weights_and_stays_near_them(tmp_path, capsys):
+    command = ["train", "--out", str(tmp_path), "--steps", "1", "--refine", *QUICK]
+    assert main(command) == 1 and "--weights" in capsys.readouterr().err
+    assert main([*command, "--weights", "small"]) == 0
+    before, after = (load_weights(path).network for path in (BUNDLED, tmp_path / "last.safetensors"))
+    moves = [(a - b).abs().max() for a, b in zip(before.parameters(), after.parameters(), strict=True)]
+    assert 0 < max(moves) < 1e-3

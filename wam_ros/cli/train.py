@@ -28,6 +28,8 @@ from wam_ros.training.recordings import source_pairs
 from wam_ros.training.tuning_recipe import tuning_recipe
 
 _SCENE_MINUTES, _TUNING_MINUTES = 120.0, 10.0
+_FISHEYE_SHARE = 0.1
+_REFINING_CHANGES = 1.5  # times the usual share of views under another light or in another season
 _log = logging.getLogger(__name__)
 
 
@@ -48,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preset", choices=PRESETS, help="default: small; paper on MegaDepth")
     add("--without", nargs="+", choices=ABLATIONS, default=[], help="components to switch off")
     add("--weights", help="start from small, outdoor or a file (default: new weights; small on a recording)")
+    add("--refine", action="store_true", help="continue --weights at low rates, on harder scenes")
     add("--convnext", type=Path, metavar="FILE", help="start paper's backbone from ConvNeXt V2 Nano")
     add("--size", type=positive_int, help="the longer side that the weights will see by default")
     data = parser.add_argument_group("real data instead of generated scenes").add_mutually_exclusive_group()
@@ -81,6 +84,8 @@ def _start(args: argparse.Namespace) -> Weights:
         raise WamError(f"--size {args.size}: expected a multiple of 8 from {MIN_SIDE} to {MAX_SIDE}")
     if args.seed >= 2**20:
         raise WamError(f"--seed {args.seed}: expected a number under {2**20}")
+    if args.refine and (not args.weights or args.recording or args.megadepth):
+        raise WamError("--refine continues given --weights on generated scenes")
     torch.manual_seed(args.seed)
     if args.weights or args.recording:
         if args.preset or args.without or args.convnext:
@@ -105,9 +110,9 @@ def _share(batch: int | None, usual: int) -> int:
 
 def _scenes(args: argparse.Namespace, device: torch.device) -> GeneratedScenes:
     _log.info("drawing %d textures", args.textures)
-    return GeneratedScenes(
-        make_textures(args.seed, args.textures), args.seed + 2**20 * process_rank(), device
-    )
+    textures, seed = make_textures(args.seed, args.textures), args.seed + 2**20 * process_rank()
+    changes = _REFINING_CHANGES if args.refine else 1.0
+    return GeneratedScenes(textures, seed, device, changes=changes, fisheye_share=_FISHEYE_SHARE)
 
 
 def _on_scenes(
@@ -115,8 +120,8 @@ def _on_scenes(
 ) -> tuple[loop.Recipe, loop.Budget]:
     per_step = _share(args.batch, 2 if device.type == "cpu" else 8)
     validate = functools.partial(validation.pose_auc, pairs=validation.generated_pairs(args.validation))
-    recipe = small_recipe.scene_recipe(start, _scenes(args, device), per_step, validate)
-    return recipe, loop.Budget(_SCENE_MINUTES)
+    recipe = small_recipe.refining_recipe if args.refine else small_recipe.scene_recipe
+    return recipe(start, _scenes(args, device), per_step, validate), loop.Budget(_SCENE_MINUTES)
 
 
 def _on_recording(

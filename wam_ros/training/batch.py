@@ -41,6 +41,7 @@ class Batch:
     pairs: Tensor  # (P, 2) view indices
     strangers: int = 0  # the last so many pairs show different places
     valid: Tensor | None = None  # (V, H, W, 1): 0 on padding
+    bends: Tensor | None = None  # (V,) of fisheye lenses, 0 for a pinhole
 
     @property
     def cell_mask(self) -> Tensor | None:

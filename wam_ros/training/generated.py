@@ -14,6 +14,7 @@ from wam_ros.scenes.appearance import changed_materials, random_lamp, random_lig
 from wam_ros.scenes.device_renderer import DeviceRenderer
 from wam_ros.scenes.layouts import STRUCTURE_FINISHES, Layout, random_layout
 from wam_ros.scenes.renderer import FAR_M, Intrinsics
+from wam_ros.training import fisheye
 from wam_ros.training.batch import Batch
 from wam_ros.training.camera_faults import photograph
 from wam_ros.training.viewpoints import Viewpoint, overlapping_viewpoints
@@ -47,12 +48,14 @@ class GeneratedScenes:
         device: torch.device,
         in_torch: bool = False,
         changes: float = 1.0,
+        fisheye_share: float = 0.0,
     ) -> None:
         """A GPU always renders in torch; `in_torch` makes a CPU take that path too.
 
         `changes` multiplies the shares of views under another light and in another season.
+        `fisheye_share` of the scenes are seen through a fisheye lens.
         """
-        self._changes = changes
+        self._changes, self._fisheye_share = changes, fisheye_share
         self._textures, self.seed, self.device = textures, seed, device
         self._renderer = DeviceRenderer(textures, device) if in_torch or device.type != "cpu" else None
 
@@ -60,7 +63,7 @@ class GeneratedScenes:
         """`size` is (width, height). Neighbouring scenes also give one pair of strangers."""
         rng = np.random.default_rng([self.seed, step, 1])
         drawn = [view for _ in range(scenes) for view in self._scene(rng, step * scenes, size, difficulty)]
-        viewpoints, brightness, depth = zip(*drawn, strict=True)
+        viewpoints, bends, brightness, depth = zip(*drawn, strict=True)
         within = np.array(list(itertools.combinations(range(VIEWS), 2)))
         pairs = rng.permutation(np.concatenate([within + VIEWS * scene for scene in range(scenes)]))
         strangers = VIEWS * np.arange(scenes // 2 * 2).reshape(-1, 2)
@@ -72,17 +75,19 @@ class GeneratedScenes:
             torch.tensor(np.stack([view.world_from_camera for view in viewpoints]), device=self.device),
             torch.tensor(pairs, device=self.device),
             len(strangers),
+            bends=torch.tensor(bends, dtype=torch.float32, device=self.device) if any(bends) else None,
         )
 
     def _scene(
         self, rng: Generator, scenes_so_far: int, size: tuple[int, int], difficulty: float
-    ) -> list[tuple[Viewpoint, Tensor, Tensor]]:
+    ) -> list[tuple[Viewpoint, float, Tensor, Tensor]]:
         viewpoints = None
         while viewpoints is None:
             layout = _layout(self.seed, scenes_so_far // 8 + int(rng.integers(_POOL)))
             viewpoints = overlapping_viewpoints(rng, layout, size, VIEWS, difficulty)
         materials = random_materials(rng, layout, len(self._textures), difficulty * rng.uniform(0.05, 0.75))
         usual, views = random_light(rng, layout), []
+        curvature = rng.uniform(0.4, 1) if self._fisheye_share and rng.random() < self._fisheye_share else 0.0
         for viewpoint in viewpoints:
             pose = viewpoint.world_from_camera
             light, surfaces, present = usual, materials, np.ones(len(materials), bool)
@@ -95,8 +100,14 @@ class GeneratedScenes:
                 moved = rng.random(finishes.max() + 1) < _MOVED_FURNITURE
                 present = (finishes < STRUCTURE_FINISHES) | ~moved[finishes]
             scene = layout.solids.seen_from(pose)[present], surfaces[present], light.seen_from(pose)
-            brightness, depth = self._render(*scene, viewpoint.intrinsics, size)
-            views.append((viewpoint, brightness, depth * (depth < FAR_M)))
+            camera = viewpoint.intrinsics
+            if bend := curvature * fisheye.strongest_bend(camera):
+                brightness, depth = fisheye.bent(
+                    *self._render(*scene, *fisheye.wider(camera, size)), camera, bend
+                )
+            else:
+                brightness, depth = self._render(*scene, camera, size)
+            views.append((viewpoint, bend, brightness, depth * (depth < FAR_M)))
         return views
 
     def _render(

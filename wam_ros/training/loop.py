@@ -54,7 +54,9 @@ def train(recipe: Recipe, budget: Budget, folder: Path, half_precision: bool = F
     progress = restore_state(folder, recipe.objective, recipe.optimisers)
     model = DistributedDataParallel(recipe.objective) if distributed.is_initialized() else recipe.objective
     history: list[dict[str, torch.Tensor]] = []
-    origin, saved_s = time.monotonic() - progress.seconds, progress.seconds
+    # On a CPU only this thread's own time counts, so other programs cannot starve a part of the schedule.
+    clock = time.thread_time if device.type == "cpu" else time.monotonic
+    origin, saved_s = clock() - progress.seconds, progress.seconds
     while (share := budget.share(progress)) < 1:
         torch.manual_seed(progress.step * 4096 + rank)
         batch = recipe.batch(progress.step, share)
@@ -63,7 +65,7 @@ def train(recipe: Recipe, budget: Budget, folder: Path, half_precision: bool = F
         figures["loss"].backward()
         _update(recipe, recipe.rate(progress.step, share))
         history.append({name: value.detach() for name, value in figures.items()})
-        progress.step, progress.seconds = progress.step + 1, _agreed(time.monotonic() - origin, device)
+        progress.step, progress.seconds = progress.step + 1, _agreed(clock() - origin, device)
         if progress.seconds > saved_s + _SAVE_EVERY_S or budget.share(progress) >= 1:
             if rank == 0:
                 means = (

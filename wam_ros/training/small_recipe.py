@@ -28,6 +28,7 @@ RULES = MatchingRules(
 )
 _CROPS = ((0.3, (192, 160)), (0.8, (288, 224)), (np.inf, (384, 288)))  # until this share of the run: (w, h)
 _WARM_UP_STEPS, _EASY_STEPS = 50, 2500
+_REFINING_SHARE = 0.3  # of the usual rates, which would undo more than a short run can mend
 
 
 def fresh_weights(preset: Preset) -> Weights:
@@ -63,3 +64,15 @@ def scene_recipe(
 
     objective = SmallLoss(start).to(next(start.network.parameters()).device)
     return Recipe(objective, optimisers(objective), batch, rate, 5.0, validate)
+
+
+def refining_recipe(
+    start: Weights, scenes: GeneratedScenes, scenes_per_step: int, validate: Callable[[Weights], float] | None
+) -> Recipe:
+    """Continues trained weights: low rates, full difficulty from the first step, and no small crops."""
+
+    def batch(step: int, share: float) -> Batch:
+        return scenes.batch(step, next(size for until, size in _CROPS[1:] if share < until), scenes_per_step)
+
+    objective = SmallLoss(start).to(next(start.network.parameters()).device)
+    return Recipe(objective, optimisers(objective, _REFINING_SHARE), batch, rate, 5.0, validate)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from wam_ros.model.network import CELL_PX
+from wam_ros.training import fisheye
 from wam_ros.training.batch import Batch
 
 
@@ -44,11 +45,17 @@ def warp(batch: Batch, pairs: Tensor, points: Tensor, tolerance: float = 0.04) -
     focal1, centre1 = batch.intrinsics[second, None].chunk(2, -1)
     depth, inside0 = _depth_at(batch, first, points)
     pose = relative_poses(batch, pairs)
-    own = torch.cat([(points - centre0) / focal0 * depth[..., None], depth[..., None]], -1)
+    rays = (points - centre0) / focal0
+    if batch.bends is not None:
+        rays = fisheye.to_rays(rays, batch.bends[first, None, None])
+    own = torch.cat([rays * depth[..., None], depth[..., None]], -1)
     with torch.autocast(own.device.type, enabled=False):
         other = own @ pose[:, :3, :3].mT + pose[:, None, :3, 3]
     z = other[..., 2]
-    moved = (other[..., :2] / z.clamp(min=1e-4)[..., None] * focal1 + centre1).clamp(-1e5, 1e5)
+    rays = other[..., :2] / z.clamp(min=1e-4)[..., None]
+    if batch.bends is not None:
+        rays = fisheye.to_points(rays, batch.bends[second, None, None])
+    moved = (rays * focal1 + centre1).clamp(-1e5, 1e5)
     found, inside1 = _depth_at(batch, second, moved)
     known, in_view = inside0 & (depth > 0), inside1 & (z > 0)
     seen = known & in_view & ((found - z).abs() < tolerance * found)
