@@ -4,11 +4,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import TransformTree
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    stamp_ns: int
+    world_from_camera: np.ndarray
 
 
 @dataclass(frozen=True)

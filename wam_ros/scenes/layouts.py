@@ -26,9 +26,15 @@ def _wall_spot(build: Builder, half_size: np.ndarray, wall: int, along: float, i
     build.move_to(turn(2, yaw) @ (along * half_size[wall % 2], inset_m - half_size[1 - wall % 2], 0), yaw)
 
 
-def room(rng: Generator, half_size_m: np.ndarray, density: float, clear_middle: bool = False) -> Layout:
+def room(
+    rng: Generator,
+    half_size_m: np.ndarray,
+    density: float,
+    clear_middle: bool = False,
+    min_height_m: float = 0.0,
+) -> Layout:
     """`density` is pieces of furniture for each metre of wall."""
-    build, height = Builder(), rng.uniform(2.5, 3.6)
+    build, height = Builder(), max(rng.uniform(2.5, 3.6), min_height_m)
     floor, ceiling, *walls = (build.new_finish() for _ in range(STRUCTURE_FINISHES))
     build.add((0, 0, -0.1), (*(half_size_m + 0.2), 0.1), floor)
     build.add((0, 0, height + 0.1), (*(half_size_m + 0.2), 0.1), ceiling)

@@ -1,8 +1,15 @@
 """Camera poses in a z-up world."""
 
-import numpy as np
+from collections.abc import Callable
 
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.spatial.transform import Rotation
+
+from wam_ros.geometry.rigid import from_quaternion, make_pose
 from wam_ros.scenes.solids import turn
+
+PoseFunction = Callable[[float], np.ndarray]  # seconds to a 4×4 pose in the world
 
 
 def look_along(position: np.ndarray, direction: np.ndarray, roll_rad: float = 0.0) -> np.ndarray:
@@ -27,3 +34,22 @@ def loop_pose(time_s: float, speed_mps: float = 0.5, turn_dps: float = 30.0) -> 
     position = np.array([radius * np.cos(angle), radius * np.sin(angle), 1.35 + 0.08 * np.sin(2 * angle)])
     direction = np.array([np.cos(angle + 0.9), np.sin(angle + 0.9), -0.15 + 0.06 * np.sin(3 * angle)])
     return look_along(position, direction, 0.04 * np.sin(2 * angle))
+
+
+def drive_pose(time_s: float, speed_mps: float = 0.5, turn_dps: float = 30.0) -> np.ndarray:
+    """world_from_base of a wheeled robot on the same circle, 0.4 m above the floor.
+
+    It speeds up and slows down, since at a steady speed an IMU could not give one camera its scale.
+    """
+    angle, radius = np.radians(turn_dps) * time_s, speed_mps / np.radians(turn_dps)
+    angle += 0.2 * np.sin(3 * angle)
+    return make_pose(turn(2, angle + np.pi / 2), (radius * np.cos(angle), radius * np.sin(angle), 0.4))
+
+
+def path_through(times_s: np.ndarray, poses: np.ndarray) -> PoseFunction:
+    """Passes through (N, 4, 4) poses at rising times, with continuous acceleration."""
+    xyzw = Rotation.from_matrix(poses[:, :3, :3]).as_quat()
+    flips = np.einsum("ni,ni->n", xyzw[1:], xyzw[:-1]) < 0  # q and -q are one rotation
+    xyzw[1:][np.cumsum(flips) % 2 == 1] *= -1
+    spline = CubicSpline(times_s, np.hstack([poses[:, :3, 3], xyzw]))
+    return lambda time_s: from_quaternion(*np.split(spline(time_s), [3]))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from numpy.random import Generator
 
 from wam_ros.scenes import layouts, renderer
 from wam_ros.scenes.appearance import Light, random_materials
@@ -41,6 +42,23 @@ class World:
                 finishes < layouts.STRUCTURE_FINISHES, 0, layouts.STRUCTURE_FINISHES + finishes % 3
             )
             layout = replace(layout, solids=replace(layout.solids, finishes=shared))
+        return cls._furnished(rng, layout, seed, repeated)
+
+    @classmethod
+    def around(cls, positions: np.ndarray, floor_m: float, seed: int = 0) -> "World":
+        """A room whose floor is at that height, and whose walls stand 2 m outside (N, 3) positions."""
+        rng, low, high = np.random.default_rng(seed), positions.min(0), positions.max(0)
+        half_size, middle = (high - low)[:2] / 2 + 2.0, np.append((high + low)[:2] / 2, floor_m)
+        layout = layouts.room(rng, half_size, 0.6, clear_middle=True, min_height_m=high[2] - floor_m + 1.0)
+        world = cls._furnished(rng, layout, seed)
+        return replace(
+            world,
+            solids=replace(world.solids, centres=world.solids.centres + middle),
+            light=Light(world.light.position + middle, world.light.ambient, max(5.0, *half_size)),
+        )
+
+    @classmethod
+    def _furnished(cls, rng: Generator, layout: layouts.Layout, seed: int, repeated: bool = False) -> "World":
         finishes = layout.solids.finishes
         materials = random_materials(rng, layout, _TEXTURES, plain_share=0.0)
         if repeated:
