@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from wam_ros.core.calibration import Calibration
     from wam_ros.core.errors import WamError
     from wam_ros.core.frame import Frame
+    from wam_ros.core.motion import ImuCalibration, ImuNoise, ImuSample, WheelSample
     from wam_ros.matching.interface import Matches
     from wam_ros.matching.matcher import Matcher
     from wam_ros.runner.slam import Slam
@@ -15,11 +16,23 @@ if TYPE_CHECKING:
 # A checkout on sys.path would otherwise hide the installed, generated msg/ and srv/.
 __path__ = pkgutil.extend_path(__path__, __name__)
 __version__ = "0.1.0"
-__all__ = ["Calibration", "Frame", "Matcher", "Matches", "Slam", "WamError"]
+__all__ = [
+    "Calibration",
+    "Frame",
+    "ImuCalibration",
+    "ImuNoise",
+    "ImuSample",
+    "Matcher",
+    "Matches",
+    "Slam",
+    "WamError",
+    "WheelSample",
+]
 
 _HOMES = {
     "Calibration": "core.calibration",
     "Frame": "core.frame",
+    **dict.fromkeys(["ImuCalibration", "ImuNoise", "ImuSample", "WheelSample"], "core.motion"),
     "Slam": "runner.slam",
     "Matcher": "matching.matcher",
     "Matches": "matching.interface",

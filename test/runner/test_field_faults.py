@@ -9,7 +9,6 @@ from room_recordings import K, stamp, truth, view
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import Scale
-from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import angle_deg
 from wam_ros.io.sources import open_source
 from wam_ros.matching.classical import SiftMatcher
@@ -24,11 +23,9 @@ def replay(tmp_path):
     def run(records, **settings):
         config = Config().with_values({name.replace("__", "."): value for name, value in settings.items()})
         source = open_source(MESSAGES.write(tmp_path / "bag", records), config)
-        config = config.with_values({"mode": source.mode})
-        with Frontend(config, SiftMatcher()) as frontend:
-            result = Replay(source, config, frontend, None)
-            result.run(result.frames())
-            result.status, result.said = frontend.status(), "\n".join(result.notices.values())
+        with Replay(source, config, matcher=SiftMatcher(), backend=False) as result:
+            result.run()
+            result.status, result.said = result.frontend.status(), "\n".join(result.notices.values())
         return result
 
     return run
@@ -152,7 +149,7 @@ def test_repeated_zero_and_malformed_messages_are_passed_over(replay):
 def test_a_jump_back_starts_a_new_segment(replay):
     result = replay(flight(indices=[10, 11, 12, *range(COUNT)]))
     assert "jumped back" in result.said
-    longer, shorter = result.maps()
+    longer, shorter = result.maps
     assert_follows(longer)
     assert_follows(shorter, 10, 12)
 
@@ -162,7 +159,7 @@ def test_a_change_of_resolution_starts_a_new_segment(replay):
         k = np.array([[1.5, 0, 0.25], [0, 1.5, 0.25], [0, 0, 1]]) @ K
         return exposure(index, cv2.resize(view(index).image, (480, 360)), size=(480, 360), k=k)
 
-    before, after = replay(flight() + flight(larger, range(COUNT, COUNT + 3))).maps()
+    before, after = replay(flight() + flight(larger, range(COUNT, COUNT + 3))).maps
     assert_follows(before)
     assert_follows(after, COUNT, COUNT + 2)
 

@@ -72,6 +72,21 @@ class Messages:
         )
         return self.make("geometry_msgs/PoseStamped", self.header(stamp_ns, "world"), pose)
 
+    def imu(self, stamp_ns, turn, acceleration, frame="imu", unmeasured=""):
+        """`unmeasured` is "turn" or "acceleration", to mark as REP 145 does."""
+        fields = [self._quaternion(np.eye(4)), -np.eye(1, 9)[0]]
+        for name, values in (("turn", turn), ("acceleration", acceleration)):
+            fields += [self.make("geometry_msgs/Vector3", *values), -np.eye(1, 9)[0] * (name == unmeasured)]
+        return self.make("sensor_msgs/Imu", self.header(stamp_ns, frame), *fields)
+
+    def odometry(self, stamp_ns, matrix, child="base_link", linear=(0, 0, 0), angular=(0, 0, 0)):
+        pose = self.make("geometry_msgs/PoseWithCovariance", self.pose(0, matrix).pose, np.zeros(36))
+        twist = self.make(
+            "geometry_msgs/Twist", *(self.make("geometry_msgs/Vector3", *v) for v in (linear, angular))
+        )
+        twist = self.make("geometry_msgs/TwistWithCovariance", twist, np.zeros(36))
+        return self.make("nav_msgs/Odometry", self.header(stamp_ns, "odom"), child, pose, twist)
+
     def rgbd(self, count):
         """The (topic, message) records of a well-behaved RGB-D camera."""
         return [

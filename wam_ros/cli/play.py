@@ -9,6 +9,7 @@ from wam_ros.cli.options import positive_float
 from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
+from wam_ros.core.frame import Frame
 from wam_ros.io.source import Source
 from wam_ros.ros.installed import require_ros
 
@@ -45,10 +46,10 @@ def _shots(source: Source, loop: bool) -> Iterator["Shot"]:
     said, count = set(), 0
     while loop or not count:
         for item in source.read():
-            if not isinstance(item, Notice):
+            if isinstance(item, Frame):
                 count += 1
                 yield item, source.ground_truth.at(item.stamp_ns) if source.ground_truth else None
-            elif item.key not in said:
+            elif isinstance(item, Notice) and item.key not in said:
                 said.add(item.key)
                 _log.warning("warning: %s", source.describe(item))
         if not count:

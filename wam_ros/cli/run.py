@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mcap", action="store_true", help="record what the nodes would publish, in the bag DIR/published")
     add("--export", nargs="+", choices=EXPORTS, default=[], help=f"also write {', '.join(EXPORTS.values())}")
     add("--json", action="store_true", help="print report.json instead of a summary")
-    add_source_arguments(parser)
+    add_source_arguments(parser, sensors=True)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -113,4 +113,9 @@ def _summary(figures: dict[str, Any], out: Path) -> str:
             + (f" (odometry {before['ate_rmse_m']:.3f} m)" if before else "")
             + f"; rotation error {errors['rotation_rmse_deg']:.2f}° RMS"
         )
+        ratio, up_deg = figures["scale_ratio"], figures["up_error_deg"]
+        if figures["mode"] == "mono" and ratio:
+            lines[-1] += f"; scale {ratio:.3f} of the truth"
+        if up_deg is not None:
+            lines[-1] += f"; up is off by {up_deg:.2f}°"
     return "\n".join([*lines, f"report: {out / 'report.html'}"])

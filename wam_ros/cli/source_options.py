@@ -3,13 +3,17 @@
 import argparse
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from wam_ros.cli.options import positive_float
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
+from wam_ros.core.settings import flatten
+from wam_ros.io.bag_motion import MOTION_FLAGS
 from wam_ros.io.bag_topics import FLAGS
 from wam_ros.io.faults import naming
 from wam_ros.io.parameter_files import read_sections, slam_values
@@ -17,10 +21,19 @@ from wam_ros.io.source import Source, SourceOptions
 from wam_ros.io.sources import open_source
 
 _log = logging.getLogger(__name__)
+_TOPIC_FLAGS = FLAGS | MOTION_FLAGS
+_SENSORS = {"imu": "imu.enabled", "wheels": "wheels.enabled", "masks": "input.masks"}
+_FILES = {
+    "calibration": "input.calibration",
+    "right_calibration": "input.right_calibration",
+    "rig": "input.rig",
+    "imu_calibration": "imu.calibration",
+    "imu_noise": "imu.noise",
+}
 
 
-def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    """All but the recording's own path."""
+def add_source_arguments(parser: argparse.ArgumentParser, *, sensors: bool = False) -> None:
+    """All but the recording's own path. Without `sensors`, only the camera is read."""
     add = parser.add_argument_group("the recording").add_argument
     add("--mode", choices=["mono", "stereo", "rgbd"], help="default: the best that the recording allows")
     add("--calibration", metavar="FILE", help="the camera's calibration, in a format of docs/cameras.md")
@@ -34,7 +47,12 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         help="only these frames, as 0:280",
     )
     add("--fps", type=positive_float, help="the frame rate of an image folder (default: 30) or a video")
-    for role, flag in FLAGS.items():
+    if sensors:
+        _add_sensor_arguments(parser)
+    else:
+        parser.set_defaults(**{f"no_{sensor}": True for sensor in _SENSORS})
+        parser.set_defaults(**dict.fromkeys(["rig", "imu_calibration", "imu_noise", "masks"]))
+    for role, flag in (_TOPIC_FLAGS if sensors else FLAGS).items():
         add(flag, dest=f"topic:{role}", metavar="TOPIC", help=f"a bag's topic for {role}")
     add = parser.add_argument_group("settings").add_argument
     add("--config", type=Path, metavar="FILE", help="an earlier run's config.yaml, or a ROS parameter file")
@@ -47,10 +65,27 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_sensor_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("further sensors").add_argument
+    add("--rig", metavar="FILE", help="several cameras: a Kalibr chain, or a list as in docs/sensors.md")
+    add(
+        "--imu-calibration", metavar="FILE", help="Kalibr's camera-IMU file, instead of the recording's mount"
+    )
+    add("--imu-noise", metavar="FILE", help="Kalibr's IMU file")
+    add("--masks", type=Path, metavar="DIR", help="a mask for each image file, 0 where it is to be ignored")
+    for sensor in _SENSORS:
+        add(
+            f"--no-{sensor}",
+            action="store_true",
+            help=f"leave out the recording's {sensor.replace('imu', 'IMU')}",
+        )
+
+
 def config_from_arguments(args: argparse.Namespace) -> Config:
     config = _load(args.config)[0] if args.config else Config()
-    files = {"input.calibration": args.calibration, "input.right_calibration": args.right_calibration}
-    values: dict[str, object] = {name: file for name, file in files.items() if file}
+    values: dict[str, object] = {
+        name: file for option, name in _FILES.items() if (file := getattr(args, option))
+    }
     return config.with_values({**values, **assigned_values(args.set)})
 
 
@@ -66,25 +101,39 @@ def assigned_values(assignments: list[str]) -> dict[str, object]:
 
 
 def source_from_arguments(path: str | Path, args: argparse.Namespace, config: Config) -> Source:
-    """The mode is that of --mode, else that of --set or --config, else the recording's best."""
-    stated = any(re.match("mode:?=", assignment) for assignment in args.set)
-    stated = stated or (args.config and _load(args.config)[1])
-    topics = {role: topic for role in FLAGS if (topic := getattr(args, f"topic:{role}"))}
-    mode = args.mode or (config.mode if stated else None)
-    source = open_source(path, config, SourceOptions(mode, topics, args.ground_truth, args.fps, *args.frames))
+    """The mode and the sensors are as the options say, else as --set or --config do, else all there is."""
+    stated = {*assigned_values(args.set), *(_load(args.config)[1] if args.config else ())}
+    topics = {role: topic for role in _TOPIC_FLAGS if (topic := getattr(args, f"topic:{role}", None))}
+    mode = args.mode or (config.mode if "mode" in stated else None)
+    asked = {
+        "imu": args.imu_calibration or args.imu_noise or any(role.startswith("imu") for role in topics),
+        "wheels": "wheel_odometry" in topics,
+        "masks": args.masks or "mask" in topics,
+    }
+    wanted: dict[str, Any] = {}
+    for sensor, name in _SENSORS.items():
+        asked[sensor] = asked[sensor] or config.values()[name]
+        wanted[sensor] = not getattr(args, f"no_{sensor}") and bool(asked[sensor] or name not in stated)
+    options = SourceOptions(mode, topics, args.ground_truth, args.fps, *args.frames)
+    options = replace(options, **wanted, mask_folder=args.masks if wanted["masks"] else None)
+    source = open_source(path, config, options)
     if source.topics:
         _log.info("topics: %s", ", ".join(f"{role} from {topic}" for role, topic in source.topics.items()))
+    if source.sensors:
+        _log.info("using %s", ", ".join(source.sensors))
+    for sensor in (name for name in _SENSORS if wanted[name] and asked[name] and not getattr(source, name)):
+        _log.warning("warning: %s has no %s that can be used", path, sensor.replace("imu", "IMU"))
     return source
 
 
-def _load(path: Path) -> tuple[Config, bool]:
-    """The file's settings, and whether it states the mode."""
+def _load(path: Path) -> tuple[Config, set[str]]:
+    """The file's settings, and the names of those that it states."""
     if not (sections := read_sections(path)):
-        return Config.load(path), "mode" in (yaml.safe_load(path.read_bytes()) or {})
+        return Config.load(path), set(flatten(yaml.safe_load(path.read_bytes()) or {}))
     with naming(path):
         if not (values := slam_values(sections)):
             raise WamError("this parameter file has no settings for wam_frontend or wam_backend")
-        return Config().with_values(values), "mode" in values
+        return Config().with_values(values), set(values)
 
 
 def _typed(text: str, default: object) -> object:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from wam_ros.core.settings import setting
 
+MOST_CAMERAS = 4
+
 
 @dataclass(frozen=True)
 class InputConfig:
@@ -27,5 +29,13 @@ class InputConfig:
         (0, 1000),
     )
     max_skew_ms: float = setting(
-        20.0, "The most that the stamps of an image and its depth or right image may differ.", (0, 1000)
+        20.0, "The most that the stamps of images that belong together may differ.", (0, 1000)
     )
+    rig: str = setting("", "A file that names several cameras: a Kalibr chain, or a list of their topics.")
+    cameras: int = setting(
+        0,
+        "How many cameras or stereo pairs; 0 takes all of input.rig or of a data set, and otherwise one.",
+        (0, MOST_CAMERAS),
+    )
+    masks: bool = setting(False, "Use the topic mask. `wam run` uses a recording's masks unless --no-masks.")
+    invert_masks: bool = setting(False, "Masks are 0 where pixels are to be used, and mark what to ignore.")

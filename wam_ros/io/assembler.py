@@ -13,14 +13,13 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
-from wam_ros.geometry import rigid
 from wam_ros.io.bit_depth import BitDepth
 from wam_ros.io.calibration_files import configured_cameras
 from wam_ros.io.camera_info import CameraInfo, as_rectified, stereo_extrinsics
 from wam_ros.io.depth import depth_in_metres, register_depth
 from wam_ros.io.image_messages import frame_name, message_pixels, stamp_ns
 from wam_ros.io.pairing import StampPairer
-from wam_ros.io.transforms import Lookup, named_from_optical
+from wam_ros.io.transforms import Lookup, optical_between
 from wam_ros.io.video_messages import VideoDecoder, video_codec
 
 # A role is the node's name for a topic, and the `stream` of a Notice about it.
@@ -39,7 +38,8 @@ class FrameAssembler:
     """Bad messages give a Notice, never an exception.
 
     `topics` gives each role's full topic name, and `lookup` the transforms between the camera's frames.
-    `pairer` is anything with the methods and counts of a StampPairer.
+    `pairer` is anything with the methods and counts of a StampPairer. `lenses` are the left and right
+    cameras, in place of the files that the settings name.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class FrameAssembler:
         topics: Mapping[str, str] | None = None,
         lookup: Lookup | None = None,
         pairer: Any = None,
+        lenses: tuple[CameraInfo | None, CameraInfo | None] | None = None,
     ) -> None:
         self.refused = 0  # exposures that could not be decoded
         self._config, self._mode, self._lookup = config.input, config.mode, lookup
@@ -55,7 +56,9 @@ class FrameAssembler:
         self._streams = ROLES[config.mode][::2]
         named_rectified = bool(_RECTIFIED_NAMES & set(self._topics["image"].split("/")))
         self._rectified = config.input.rectified or named_rectified
-        from_files = zip(("camera_info", "right/camera_info"), configured_cameras(config.input), strict=True)
+        from_files = zip(
+            ("camera_info", "right/camera_info"), lenses or configured_cameras(config.input), strict=True
+        )
         self._cameras = {role: camera for role, camera in from_files if camera is not None}
         self._from_files = set(self._cameras)
         self._pairer: StampPairer[Any] = pairer or StampPairer(round(config.input.max_skew_ms * 1e6))
@@ -213,9 +216,9 @@ class FrameAssembler:
 
     def _between(self, target: str, source: str) -> np.ndarray | None:
         """target_from_source, in optical axes."""
-        pose = self._lookup(target, source) if self._lookup else None
-        axes = named_from_optical(self._config.frame_axes)
-        return None if pose is None else rigid.invert(axes) @ pose @ axes
+        return (
+            optical_between(self._lookup, target, source, self._config.frame_axes) if self._lookup else None
+        )
 
 
 def _same_view(info: CameraInfo, shape: tuple[int, ...], colour: Calibration) -> bool:

@@ -1,6 +1,7 @@
 """A bag as a recording: its messages go through the same assembler as the live node's."""
 
 import itertools
+import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,13 +12,18 @@ import numpy as np
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
-from wam_ros.core.frame import Frame
-from wam_ros.io.assembler import Exposure, FrameAssembler
+from wam_ros.core.motion import ImuSample, MotionSample, WheelSample
 from wam_ros.io.bag import TF_TYPES, Bag
+from wam_ros.io.bag_motion import MOTION_FLAGS, find_motion
 from wam_ros.io.bag_topics import CameraTopics
 from wam_ros.io.image_messages import stamp_ns
+from wam_ros.io.imu_files import ImuDescription, configured_imu
+from wam_ros.io.motion_messages import WHEEL_ROLE, MotionDecoder
 from wam_ros.io.realsense_bag import is_extrinsics_topic
-from wam_ros.io.source import Source, SourceOptions, choose_mode
+from wam_ros.io.rig_assembler import RigAssembler, RigExposure, role_prefix
+from wam_ros.io.rig_files import RIG_FILE, configured_rig
+from wam_ros.io.sample_order import frames_held_back, lead_for
+from wam_ros.io.source import Item, Source, SourceOptions, choose_mode
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import TransformTree, named_from_optical, pose_from_message
 
@@ -28,34 +34,60 @@ _POSE_TYPES = (
     "geometry_msgs/msg/TransformStamped",
 )
 _EARLY_TF_MESSAGES = 200
+_SAMPLE_MARGIN = 4  # frames before and after a range, whose samples are read too
 
 
 def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
     bag = Bag(path)
-    cameras = CameraTopics(bag, options.topics)
-    static, rig = _transforms(bag)
-    mode, topics = _choose(bag, cameras, rig, config, options)
-    config = replace(config, mode=mode)
-    FrameAssembler(config)  # refuses a bad calibration file now, rather than when reading starts
+    static, inner = _transforms(bag)
+    named = {role: topic for role, topic in options.topics.items() if role not in MOTION_FLAGS}
+    if not config.input.rig and not named and (path / RIG_FILE).is_file():
+        config = config.with_values({"input.rig": str(path / RIG_FILE)})
+    rig = configured_rig(config, options.mode)
+    topics, mode, finders = {}, options.mode, []
+    for number, camera in enumerate(rig):
+        if len(rig) > 1 and "image" not in camera.topics:
+            raise WamError(
+                f"{config.input.rig or 'input.cameras'}: a bag's rig needs each camera's topic, in --rig"
+            )
+        own = {**camera.topics, **({} if number else named)}
+        finders.append(CameraTopics(bag, own))
+        mode, chosen = _choose(bag, finders[-1], inner, config, replace(options, mode=mode, topics=own))
+        if options.masks and (not number or "mask" in own) and (mask := finders[-1].mask(chosen["image"])):
+            chosen["mask"] = mask
+        topics.update({role_prefix(number) + role: topic for role, topic in chosen.items()})
+    config, cameras = replace(config, mode=mode or "mono"), finders[0]
+    RigAssembler(config, topics, inner.lookup, rig)  # refuses a bad calibration file before reading starts
+    files = configured_imu(config) if options.imu else ImuDescription()
+    motion = find_motion(bag, config, options, files, static.lookup, topics["image"])
     truth = None
     if options.ground_truth and not Path(options.ground_truth).is_file():
         truth = _ground_truth(bag, options.ground_truth, static, cameras.frame(topics["image"]), config)
     count = len(range(bag.topics[topics["image"]].count)[options.start : options.stop])
+    topics, wheels = topics | motion.topics, WHEEL_ROLE in motion.topics
 
-    def read() -> Iterator[Frame | Notice]:
+    def read() -> Iterator[Item]:
         known = list(cameras.bag.problems)
         yield from (Notice(problem, problem, "bag") for problem in known)
-        yield from _replay(bag, FrameAssembler(config, topics, rig.lookup), topics, options)
+        assembler, decoder = (
+            RigAssembler(config, topics, inner.lookup, rig),
+            MotionDecoder(config, files, static.lookup),
+        )
+        kinds = [kind for kind, used in ((ImuSample, motion.imu), (WheelSample, wheels)) if used]
+        items = _replay(bag, assembler, decoder, topics, options)
+        yield from frames_held_back(items, kinds, lead_for(files.time_offset_s))
         yield from (Notice(problem, problem, "bag") for problem in bag.problems[len(known) :])
 
     # Not on `read`: a running generator keeps its variables alive, but not its function.
     weakref.finalize(cameras, bag.close)
-    calibrated = "camera_info" in topics or bool(config.input.calibration)
-    return Source(path, "bag", mode, count, read, calibrated, truth, topics, static)
+    calibrated = "camera_info" in topics or bool(config.input.calibration or rig[0].left)
+    source = Source(path, "bag", config.mode, count, read, calibrated, truth, topics, static)
+    masks = any(role.endswith("mask") for role in topics)
+    return replace(source, imu=motion.imu, wheels=wheels, masks=masks, cameras=len(rig))
 
 
 def _choose(
-    bag: Bag, cameras: CameraTopics, rig: TransformTree, config: Config, options: SourceOptions
+    bag: Bag, cameras: CameraTopics, inner: TransformTree, config: Config, options: SourceOptions
 ) -> tuple[str, dict[str, str]]:
     """The mode, and its topics by role."""
     wanted = options.mode or ("stereo" if "right/image" in options.topics else None)
@@ -67,7 +99,7 @@ def _choose(
         topics = cameras.with_infos({"image": image, "depth": depth})
         frames = cameras.frame(image), cameras.frame(depth)
         aligned = frames[0] == frames[1] or not all(frames) or config.input.depth_registered
-        if wanted or aligned or ("depth/camera_info" in topics and rig.lookup(*frames) is not None):
+        if wanted or aligned or ("depth/camera_info" in topics and inner.lookup(*frames) is not None):
             offers["rgbd"] = topics
         else:
             bag.problems.append(
@@ -84,21 +116,33 @@ def _choose(
 
 
 def _replay(
-    bag: Bag, assembler: FrameAssembler, topics: dict[str, str], options: SourceOptions
-) -> Iterator[Frame | Notice]:
+    bag: Bag, assembler: RigAssembler, decoder: MotionDecoder, topics: dict[str, str], options: SourceOptions
+) -> Iterator[Item]:
     for role, topic in topics.items():
         if role.endswith("camera_info"):  # the first one also describes the images recorded before it
             assembler.collect(role, bag.first(topic))
     yield from assembler.stop_waiting()
 
-    def exposures() -> Iterator[Exposure]:
+    def recorded() -> Iterator[RigExposure | MotionSample | Notice]:
         for topic, message in bag.messages(topics.values()):
             for role in (role for role in topics if topics[role] == topic):
-                yield from assembler.collect(role, message)
+                if role in MOTION_FLAGS:
+                    yield decoder.decode(role, message)
+                else:
+                    yield from assembler.collect(role, message)
         yield from assembler.finish()
 
-    for exposure in itertools.islice(exposures(), options.start, options.stop):
-        yield from assembler.decode(exposure)
+    count, stop = 0, math.inf if options.stop is None else options.stop
+    for item in recorded():
+        if not isinstance(item, dict):
+            if count >= options.start - _SAMPLE_MARGIN:
+                yield item
+            continue
+        if options.start <= count < stop:
+            yield from assembler.decode(item)
+        count += 1
+        if count >= stop + _SAMPLE_MARGIN * bool(topics.keys() & MOTION_FLAGS.keys()):
+            break
     assembler.finish()
     if never_paired := [notice for notice in assembler.check() if notice.key.startswith("unpaired")]:
         yield from never_paired
@@ -108,17 +152,17 @@ def _replay(
 
 def _transforms(bag: Bag) -> tuple[TransformTree, TransformTree]:
     """The tree for a camera's mount, and the one for its inner transforms, which takes /tf's start too."""
-    static, rig = TransformTree(), TransformTree()
+    static, inner = TransformTree(), TransformTree()
     topics = [name for name, topic in bag.topics.items() if topic.type in TF_TYPES]
     fixed = [name for name in topics if name.endswith("tf_static")]
     fixed += filter(is_extrinsics_topic, bag.topics)
     for _, message in itertools.islice(bag.messages(set(topics) - set(fixed)), _EARLY_TF_MESSAGES):
         static.add_repeated(message)
-        rig.add(message)
+        inner.add(message)
     for _, message in bag.messages(fixed):
         static.add(message)
-        rig.add(message)
-    return static, rig
+        inner.add(message)
+    return static, inner
 
 
 def _ground_truth(bag: Bag, topic: str, static: TransformTree, camera: str, config: Config) -> Trajectory:

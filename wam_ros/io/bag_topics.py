@@ -20,6 +20,7 @@ FLAGS = {
     "depth/camera_info": "--depth-info-topic",
     "right/image": "--right-topic",
     "right/camera_info": "--right-info-topic",
+    "mask": "--mask-topic",
 }
 _INFO_ROLES = {"image": "camera_info", "depth": "depth/camera_info", "right/image": "right/camera_info"}
 _IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", *VIDEO_TYPES)
@@ -34,6 +35,7 @@ _RIGHT_OF = {
 }
 _DEPTH_ENCODINGS = ("16uc1", "mono16", "32fc1", "64fc1")
 _NOT_DEPTH = re.compile(r"infra|[/_]ir\b|/ir[/_]|thermal|confidence|disparity", re.IGNORECASE)
+_MASK = re.compile(r"(\b|_)masks?(\b|_)")
 # image_proc's versions of one camera, the least processed first.
 _VERSIONS = ("image_raw", "image", "image_color", "image_mono", "image_rect_color", "image_rect")
 
@@ -49,6 +51,8 @@ class CameraTopics:
             raise WamError(f"{bag.path}: no Image or CompressedImage messages; {self._listing(bag.topics)}")
         self._named = {role: self._resolved(role, name) for role, name in named.items()}
         plain = [t for t in self._images if _base(t) == t or _base(t) not in self._images]
+        self._masks = [topic for topic in plain if _MASK.search(topic) or topic == self._named.get("mask")]
+        plain = [topic for topic in plain if topic not in self._masks] or plain
         self._depths = [topic for topic in plain if self._is_depth(topic)]
         self._cameras = [topic for topic in plain if topic not in self._depths]
         if not self._cameras:  # a camera that is itself named "depth"
@@ -71,7 +75,8 @@ class CameraTopics:
             return lefts[0]
         if lefts:
             raise WamError(
-                f"{self.bag.path}: several cameras; pick one with --image-topic: {', '.join(self._cameras)}"
+                f"{self.bag.path}: several cameras; name them in a file for --rig, or "
+                f"pick one with --image-topic: {', '.join(self._cameras)}"
             )
         raise WamError(
             f"{self.bag.path}: only depth images ({', '.join(self._images)}); "
@@ -96,6 +101,17 @@ class CameraTopics:
             )
 
         return max((topic for topic in self._depths if topic != image), key=rank, default=None)
+
+    def mask(self, image: str) -> str | None:
+        """Segmenters disagree on what black means, so only a topic under our own name is taken unasked."""
+        names = "/mask", _base(image).rpartition("/")[0] + "/mask"
+        own = next((topic for topic in self._masks if _base(topic) in names), None)
+        if self._masks and not (own or "mask" in self._named):
+            problem = (
+                f"{self._masks[0]} is not used; if it is 0 where pixels are to be ignored, pass --mask-topic"
+            )
+            self.bag.problems += [problem] * (problem not in self.bag.problems)
+        return self._named.get("mask", own)
 
     def possible_depths(self, image: str) -> list[str]:
         """Topics that were taken for cameras, though their encoding would suit depth."""

@@ -68,6 +68,13 @@ def configured_cameras(config: InputConfig) -> tuple[CameraInfo | None, CameraIn
     return next(iter(cameras), None), next(iter(right), None)
 
 
+def read_fields(path: Path) -> dict[str, Any]:
+    """A YAML or XML file's entries, with every value as text."""
+    text = _text(path)
+    with naming(path):
+        return _fields(text)
+
+
 def _text(path: Path) -> str:
     return read_text(path, _MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)  # YAML takes neither
 
@@ -161,7 +168,7 @@ def _kalibr(fields: dict[str, Any]) -> list[CameraInfo]:
         if cameras and "T_cn_cnm1" in camera and first_from_camera is not None:
             first_from_camera = first_from_camera @ rigid.invert(pose(camera, "T_cn_cnm1"))
         elif cameras:
-            first, own = _imu_from_camera(fields["cam0"]), _imu_from_camera(camera)
+            first, own = kalibr_imu_from_camera(fields["cam0"]), kalibr_imu_from_camera(camera)
             first_from_camera = None if first is None or own is None else rigid.invert(first) @ own
         cameras.append(_listed_intrinsics(camera, first_from_camera))
     if not cameras:
@@ -169,7 +176,7 @@ def _kalibr(fields: dict[str, Any]) -> list[CameraInfo]:
     return cameras
 
 
-def _imu_from_camera(camera: dict[str, Any]) -> np.ndarray | None:
+def kalibr_imu_from_camera(camera: dict[str, Any]) -> np.ndarray | None:
     if "T_cam_imu" in camera:
         return rigid.invert(pose(camera, "T_cam_imu"))
     return pose(camera, "T_imu_cam") if "T_imu_cam" in camera else None

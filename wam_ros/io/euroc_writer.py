@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,6 +15,7 @@ from wam_ros.core.frame import Frame
 from wam_ros.core.motion import ImuCalibration, ImuSample
 from wam_ros.geometry import rigid
 from wam_ros.io.images import write_image
+from wam_ros.io.imu_files import KALIBR_NOISE
 from wam_ros.io.source import Truth
 
 _IMU_COLUMNS = ",".join(
@@ -53,12 +55,7 @@ def write_euroc(root: Path, items: Iterable[object], imu: ImuCalibration | None)
                 pose = *body[:3, 3], *np.roll(rigid.to_quaternion(body), 1)
                 add_row("state_groundtruth_estimate0", _TRUTH_COLUMNS, item.stamp_ns, *pose)
     if imu and "imu0" in tables:
-        noise = {
-            "gyroscope_noise_density": imu.noise.gyroscope,
-            "gyroscope_random_walk": imu.noise.gyroscope_walk,
-            "accelerometer_noise_density": imu.noise.accelerometer,
-            "accelerometer_random_walk": imu.noise.accelerometer_walk,
-        }
+        noise = dict(zip(KALIBR_NOISE, astuple(imu.noise), strict=True))
         _describe(root / "mav0/imu0", "imu", np.eye(4), noise)
 
 

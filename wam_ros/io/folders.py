@@ -1,17 +1,17 @@
 """Recordings kept as image files: the TUM, ICL-NUIM, EuRoC and KITTI layouts, and plain folders."""
 
+import bisect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from natsort import natsorted
 
 from wam_ros.core.calibration import Calibration
+from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
@@ -22,11 +22,14 @@ from wam_ros.io.calibration_fields import camera_matrix
 from wam_ros.io.calibration_files import configured_cameras, read_cameras
 from wam_ros.io.camera_info import CameraInfo, stereo_extrinsics
 from wam_ros.io.depth import depth_in_metres
+from wam_ros.io.euroc_sensors import euroc_imu, euroc_rig
 from wam_ros.io.faults import naming
-from wam_ros.io.images import IMAGE_SUFFIXES, read_pixels
-from wam_ros.io.source import Source, SourceOptions, choose_mode
+from wam_ros.io.images import IMAGE_SUFFIXES, as_mask, read_pixels
+from wam_ros.io.rig_files import RigCamera
+from wam_ros.io.sample_order import interleaved, lead_for
+from wam_ros.io.source import Item, Source, SourceOptions, choose_mode
 from wam_ros.io.text import read_lines, read_rows
-from wam_ros.io.trajectories import SECOND_NS, Trajectory, nearest_stamps, parse_stamp_ns, read_trajectory
+from wam_ros.io.trajectories import SECOND_NS, Trajectory, parse_stamp_ns, read_trajectory
 
 DEFAULT_RATE_HZ = 30.0
 # The TUM RGB-D sequences come without calibration; these are the values on the benchmark's site.
@@ -54,19 +57,23 @@ class _Layout:
     left: CameraInfo | None = None
     right: CameraInfo | None = None
     depth_unit_m: float = 0.0
+    frame_id: str = "camera"
+    first_from_camera: np.ndarray | None = None
 
 
 def is_data_set(path: Path) -> bool:
     return any((path / name).exists() for name in _MARKERS)
 
 
-def open_folder(path: Path, config: InputConfig, options: SourceOptions) -> Source:
-    root = path / "mav0" if (path / "mav0").is_dir() else path
+def open_folder(path: Path, settings: Config, options: SourceOptions) -> Source:
+    root, config = path / "mav0" if (path / "mav0").is_dir() else path, settings.input
     left, right = configured_cameras(config)
+    others: list[_Layout] = []
     if any((root / name).exists() for name in ("rgb.txt", *_ASSOCIATIONS)):
         layout = _tum(root, left)
     elif (root / "cam0/data.csv").exists():
-        layout = _euroc(root, left, right)
+        rig = euroc_rig(root, settings, options.mode)[: config.cameras or None]
+        layout, *others = [_euroc_camera(root, camera) for camera in rig] or [_euroc(root, left, right)]
     elif (root / "image_0").is_dir() or (root / "image_2").is_dir():
         layout = _kitti(root, left, right)
     elif (root / "image_00").is_dir() or (root / "image_02").is_dir():
@@ -82,8 +89,18 @@ def open_folder(path: Path, config: InputConfig, options: SourceOptions) -> Sour
         )
     images = layout.images[options.start : options.stop]
     truth = _ground_truth(root, layout, options.ground_truth)
-    read = partial(_read, layout, images, mode, config)
-    return Source(path, layout.kind, mode, len(images), read, layout.left is not None, truth)
+    masks = _masks(options.mask_folder, images) if options.mask_folder else {}
+    imu, samples, notices = (
+        euroc_imu(root, settings, images[0][0], images[-1][0]) if options.imu and images else (None, [], [])
+    )
+
+    def read() -> Iterator[Item]:
+        yield from notices
+        items = _read(layout, others, images, masks, mode, config)
+        yield from interleaved(items, samples, lead_for(imu.time_offset_s if imu else 0.0))
+
+    source = Source(path, layout.kind, mode, len(images), read, layout.left is not None, truth)
+    return replace(source, imu=imu, masks=bool(masks), cameras=1 + len(others))
 
 
 def _tum(root: Path, left: CameraInfo | None) -> _Layout:
@@ -121,6 +138,14 @@ def _euroc(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _La
 
     cameras = (left, right) if left else (camera("cam0"), right or camera("cam1"))
     return _Layout("euroc", images("cam0"), {"stereo": images("cam1")}, *cameras)
+
+
+def _euroc_camera(root: Path, camera: RigCamera) -> _Layout:
+    images = {role: _listed(root / n / "data.csv", root / n / "data", 1) for role, n in camera.topics.items()}
+    layout = _Layout(
+        "euroc", images["image"], {"stereo": images.get("right/image", [])}, camera.left, camera.right
+    )
+    return replace(layout, frame_id=camera.topics["image"], first_from_camera=camera.first_from_camera)
 
 
 def _kitti(root: Path, left: CameraInfo | None, right: CameraInfo | None) -> _Layout:
@@ -216,27 +241,49 @@ def _ground_truth(root: Path, layout: _Layout, given: str | None) -> Trajectory 
     return Trajectory.from_poses(zip((stamp for stamp, _ in layout.images), truth.poses, strict=True))
 
 
-def _read(layout: _Layout, images: Stream, mode: str, config: InputConfig) -> Iterator[Frame | Notice]:
-    partners, bit_depth = layout.partners.get(mode, []), BitDepth()
-    nearest: Any = (
-        nearest_stamps([stamp for stamp, _ in partners], [stamp for stamp, _ in images]) if partners else []
-    )
-    is_first = True
-    for index, (stamp, file) in enumerate(images):
-        partner_stamp, partner = partners[nearest[index]] if partners else (stamp, file)
-        if (skew_ms := abs(partner_stamp - stamp) / 1e6) > config.max_skew_ms:
-            problem = f"the nearest partner, {partner}, is {skew_ms:.1f} ms away; see input.max_skew_ms"
-            yield Notice("unpaired", f"{file}: {problem}")
-            continue
+def _read(
+    layout: _Layout,
+    others: list[_Layout],
+    images: Stream,
+    masks: dict[str, Path],
+    mode: str,
+    config: InputConfig,
+) -> Iterator[Frame | Notice]:
+    bit_depths, is_first = {each.frame_id: BitDepth() for each in (layout, *others)}, True
+
+    def load(camera: _Layout, stamp: int, file: Path | None = None) -> Frame | Notice:
+        """That file, or else the camera's image nearest to the stamp, with its depth or right image."""
+        files = [file] if file else []
+        for stream in filter(None, (None if file else camera.images, camera.partners.get(mode))):
+            partner_stamp, partner = _nearest(stream, stamp)
+            if (skew_ms := abs(partner_stamp - stamp) / 1e6) > config.max_skew_ms:
+                problem = f"the nearest partner, {partner}, is {skew_ms:.1f} ms away; see input.max_skew_ms"
+                return Notice("unpaired", f"{file or stamp}: {problem}")
+            files.append(partner)
         try:
-            frame = _frame(layout, config, mode, stamp, (file, partner), bit_depth)
+            if not files:
+                raise WamError(f"{camera.frame_id}: it lists no images")
+            frame = _frame(camera, config, mode, stamp, (files[0], files[-1]), bit_depths[camera.frame_id])
+            if file and file.stem in masks:
+                return replace(frame, mask=as_mask(read_pixels(masks[file.stem]), config.invert_masks))
+            return frame if file else replace(frame, first_from_camera=camera.first_from_camera)
         except WamError as error:
-            yield Notice("unusable", str(error))
+            return Notice("unusable", str(error))
+
+    for stamp, file in images:
+        if isinstance(frame := load(layout, stamp, file), Notice):
+            yield frame
             continue
         if is_first:
             yield from _doubts(layout, config, frame)
-        is_first = False
-        yield frame
+        is_first, rest = False, [load(other, stamp) for other in others]
+        yield from (item for item in rest if isinstance(item, Notice))
+        yield replace(frame, others=tuple(item for item in rest if isinstance(item, Frame)))
+
+
+def _nearest(stream: Stream, stamp: int) -> tuple[int, Path]:
+    after = bisect.bisect_left(stream, stamp, key=lambda entry: entry[0])
+    return min(stream[max(after - 1, 0) : after + 1], key=lambda entry: abs(entry[0] - stamp))
 
 
 def _doubts(layout: _Layout, config: InputConfig, frame: Frame) -> Iterator[Notice]:
@@ -263,7 +310,7 @@ def _frame(
                 pixels.shape, config.rectified
             ) if camera else None
 
-    frame = Frame(stamp, *view(files[0], layout.left))
+    frame = Frame(stamp, *view(files[0], layout.left), layout.frame_id)
     if mode == "rgbd":
         pixels = read_pixels(files[1])
         with naming(files[1]):
@@ -274,6 +321,15 @@ def _frame(
         pose = _left_from_right(layout, config)
         return replace(frame, right=right, right_calibration=calibration, left_from_right=pose)
     return frame
+
+
+def _masks(folder: Path, images: Stream) -> dict[str, Path]:
+    """By the image's name without its suffix. COLMAP keeps that suffix and adds another."""
+    masks = {file.stem: file for file in _image_files(folder)}
+    found = {file.stem: mask for _, file in images if (mask := masks.get(file.stem) or masks.get(file.name))}
+    if images and not found:
+        raise WamError(f"{folder}: no mask is named as an image is, such as {images[0][1].stem}.png")
+    return found
 
 
 def _left_from_right(layout: _Layout, config: InputConfig) -> np.ndarray | None:

@@ -52,6 +52,12 @@ def decode_pixels(data: bytes) -> np.ndarray:
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels
 
 
+def as_mask(pixels: np.ndarray, inverted: bool) -> np.ndarray:
+    """uint8, 0 where pixels are to be ignored, from an image of any depth. Any value but zero counts."""
+    marked = pixels.any(axis=2) if pixels.ndim == 3 else pixels != 0
+    return (marked != inverted).astype(np.uint8) * np.uint8(255)
+
+
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise WamError(f"a {width}x{height} image is above the limit of 64 megapixels; reduce its resolution")

@@ -1,12 +1,14 @@
-"""Pairs the messages of two streams by their stamps, without waiting for a better partner."""
+"""Pairs the messages of streams by their stamps, without waiting for a better partner."""
 
 from collections import deque
+from collections.abc import Sequence
 from statistics import median
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 QUEUE_LENGTH = 16
+_PATIENCE_NS = 250_000_000  # enough for a segmenter on a robot's computer
 
 
 class StampPairer(Generic[T]):
@@ -59,3 +61,54 @@ class StampPairer(Generic[T]):
         for _ in range(count):
             self._waiting[stream].popleft()
             self.unpaired += stream == 0
+
+
+class StampJoiner(Generic[T]):
+    """Gives each item of the leading stream the nearest item of every other stream, as a dict by stream.
+
+    An item waits until the others have reached its stamp, but no longer than the leading stream takes to
+    move on by `_PATIENCE_NS`, and not at all for a stream that has fallen silent.
+    """
+
+    def __init__(self, leader: str, others: Sequence[str], max_skew_ms: float) -> None:
+        self._leader, self._max_skew_ns = leader, round(max_skew_ms * 1e6)
+        self._waiting: deque[tuple[int, T]] = deque()
+        self._others: dict[str, deque[tuple[int, T]]] = {name: deque(maxlen=QUEUE_LENGTH) for name in others}
+        self._newest_ns: int | None = None  # of the leading stream
+        self._tolerance_ns: float = self._max_skew_ns
+        self._unheard = dict.fromkeys(others, 0)  # leading items since each stream's latest
+
+    def add(self, stream: str, stamp_ns: int, item: T) -> list[dict[str, T]]:
+        if stream == self._leader:
+            if self._newest_ns is not None and stamp_ns > self._newest_ns:
+                # Beyond half a period, an item belongs to the next one.
+                self._tolerance_ns = min(self._max_skew_ns, (stamp_ns - self._newest_ns) / 2)
+            self._newest_ns = stamp_ns
+            self._waiting.append((stamp_ns, item))
+            self._unheard = {name: count + 1 for name, count in self._unheard.items()}
+        else:
+            self._others[stream].append((stamp_ns, item))
+            self._unheard[stream] = 0
+        joined = []
+        while self._waiting and self._is_due(self._waiting[0][0]):
+            joined.append(self._join(*self._waiting.popleft()))
+        return joined
+
+    def flush(self) -> list[dict[str, T]]:
+        return [self._join(*self._waiting.popleft()) for _ in range(len(self._waiting))]
+
+    def _is_due(self, stamp_ns: int) -> bool:
+        if len(self._waiting) >= QUEUE_LENGTH or not 0 <= self._waiting[-1][0] - stamp_ns <= _PATIENCE_NS:
+            return True
+        return all(
+            self._unheard[name] > QUEUE_LENGTH or (queue and queue[-1][0] >= stamp_ns - self._tolerance_ns)
+            for name, queue in self._others.items()
+        )
+
+    def _join(self, stamp_ns: int, item: T) -> dict[str, T]:
+        joined = {self._leader: item}
+        for name, queue in self._others.items():
+            nearest = min(reversed(queue), key=lambda entry: abs(entry[0] - stamp_ns), default=None)
+            if nearest and abs(nearest[0] - stamp_ns) <= self._max_skew_ns:
+                joined[name] = nearest[1]
+        return joined

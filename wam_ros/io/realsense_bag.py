@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from wam_ros.io.image_messages import message_pixels
 
-_TOPIC = re.compile(r"/(device_\d+)/sensor_\d+/(\w+)/(image/data|info/camera_info|tf/\d+)")
+_TOPIC = re.compile(r"/(device_\d+)/sensor_\d+/(\w+)/(image/data|imu/data|info/camera_info|tf/\d+)")
 _DEPTH_UNIT = struct.Struct("<f")
 # The camera's ROS driver makes the same choices.
 _MODELS = {
@@ -34,7 +34,7 @@ def is_extrinsics_topic(topic: str) -> bool:
 
 
 def read_message(types: Typestore, topic: str, kind: str, data: bytes) -> Any:
-    """An Image, a CameraInfo, or a TFMessage for a stream's extrinsics."""
+    """An Image, an Imu, a CameraInfo, or a TFMessage for a stream's extrinsics."""
     device, stream, content = _TOPIC.findall(topic)[0]
     frame = f"{device}_{stream}_optical"
     definition = types.get_msgdef(kind)

@@ -9,8 +9,13 @@ import numpy as np
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
+from wam_ros.core.motion import ImuCalibration, MotionSample
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import TransformTree
+
+Item = Frame | MotionSample | Notice
+# The roles that a Notice's stream may stand for.
+_STREAM_ROLES = {"right": ("right/image",), "imu": ("imu", "imu/gyro"), "wheels": ("wheel_odometry",)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +32,10 @@ class SourceOptions:
     rate_hz: float | None = None  # for image folders and video, which have no stamps
     start: int = 0  # the frames to read, as a slice
     stop: int | None = None
+    imu: bool = False  # whether to read these too, where the recording has them
+    wheels: bool = False
+    masks: bool = False
+    mask_folder: Path | None = None  # for a folder of images: a mask under each image's name
 
 
 @dataclass(frozen=True)
@@ -35,20 +44,40 @@ class Source:
     kind: str  # bag, tum, euroc, kitti, kitti_raw, images or video
     mode: str
     frame_count: int  # as expected before reading
-    read: Callable[[], Iterator[Frame | Notice]]  # from the start, each time
+    read: Callable[[], Iterator[Item]]  # from the start, each time; a frame follows the samples that cover it
     calibrated: bool = True  # False: no frame will have a calibration
     ground_truth: Trajectory | None = None  # of the first camera's optical frame, in time order
     topics: Mapping[str, str] = field(default_factory=dict)  # by role
     transforms: TransformTree = field(default_factory=TransformTree)  # a bag's /tf_static
     first_frame: int = 0  # the place in the whole recording of the first frame read
+    imu: ImuCalibration | None = None  # None: no IMU samples are read
+    wheels: bool = False  # whether wheel samples, of ros.base_frame, are read
+    masks: bool = False
+    cameras: int = 1  # or stereo pairs
+
+    @property
+    def sensors(self) -> list[str]:
+        """What is read besides one camera or pair, in words."""
+        rig = f"{self.cameras} {'stereo pairs' if self.mode == 'stereo' else 'cameras'}"
+        used = {rig: self.cameras > 1, "an IMU": self.imu, "wheels": self.wheels, "masks": self.masks}
+        return [name for name, is_used in used.items() if is_used]
+
+    @property
+    def is_metric(self) -> bool:
+        return self.mode != "mono" or self.imu is not None or self.wheels
 
     def frames(self) -> Iterator[Frame]:
         return (item for item in self.read() if isinstance(item, Frame))
 
     def describe(self, notice: Notice) -> str:
         """The notice in one line, with the topic that it is about."""
-        topic = self.topics.get("right/image" if notice.stream == "right" else notice.stream)
+        topic = topic_of(notice, self.topics)
         return f"{topic}: {notice.message}" if topic else notice.message
+
+
+def topic_of(notice: Notice, topics: Mapping[str, str]) -> str | None:
+    roles = _STREAM_ROLES.get(notice.stream, (notice.stream,))
+    return next((topics[role] for role in roles if role in topics), None)
 
 
 def choose_mode(wanted: str | None, offered: list[str], path: Path) -> str:

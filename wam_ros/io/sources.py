@@ -27,11 +27,15 @@ def open_source(
     elif options.topics:
         raise WamError(f"{path}: topics can be chosen only in a bag, and this is not one")
     elif path.is_dir():
-        source = open_folder(path, config.input, options)
+        source = open_folder(path, config, options)
     elif path.suffix.lower() in VIDEO_SUFFIXES:
         source = open_video(path, config.input, options)
     else:
         raise WamError(f"{path}: not a bag (.bag, .db3, .mcap), a video, or a folder of a data set or images")
+    if config.input.rig and source.kind not in ("bag", "euroc"):
+        raise WamError(f"{path}: a rig is read only from a bag or a folder in EuRoC's layout")
+    if options.mask_folder and not source.masks:
+        raise WamError(f"{path}: --masks is for folders of images; in a bag, pass --mask-topic")
     if options.start and not source.frame_count:
         raise WamError(f"{path}: --frames starts at {options.start}, which is past its end")
     source = replace(source, first_frame=options.start)

@@ -74,6 +74,12 @@ def named_from_optical(frame_axes: str) -> np.ndarray:
     return BODY_FROM_OPTICAL if frame_axes == "body" else np.eye(4)
 
 
+def optical_between(lookup: Lookup, target: str, source: str, frame_axes: str) -> np.ndarray | None:
+    """target_from_source in optical axes, for two frames that images name."""
+    pose, axes = lookup(target, source), named_from_optical(frame_axes)
+    return None if pose is None else rigid.invert(axes) @ pose @ axes
+
+
 def check_mounting(base_from_optical: np.ndarray, frame_id: str, frame_axes: str) -> Notice | None:
     """Says so when the camera's mounting is what the wrong `input.frame_axes` would produce."""
     up = base_from_optical[2, :3]  # the base's z, in optical axes

@@ -8,6 +8,7 @@ import numpy as np
 import wam_ros
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind, Notice, RelativePose, Scale
+from wam_ros.core.motion import ImuSample, WheelSample
 from wam_ros.geometry import rigid
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.runner.consistency import consistency
@@ -15,6 +16,11 @@ from wam_ros.runner.replay import Replay
 from wam_ros.runner.trajectory_errors import Comparison, compare
 
 REPORT_VERSION = 1
+_SCALE_SOURCES = {
+    "rgbd": "input.depth_unit_m",
+    "stereo": "the stereo baseline",
+    "mono": "the IMU or the wheels",
+}
 _STATUS_COUNTS = ("posed", "lost", "refused", "repeated", "dropped")
 
 
@@ -29,7 +35,7 @@ class Report:
 
 def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
     source, status = replay.source, asdict(replay.frontend.status())
-    maps, odometry = replay.maps() or [Trajectory.from_poses([])], replay.odometry()
+    maps, odometry = replay.maps or [Trajectory.from_poses([])], replay.odometry()
     if replay.config.map.load and not len(maps[0]):
         problem = (
             "the camera was never found in this map, so trajectory.tum is empty; its path is in segments/"
@@ -37,7 +43,7 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
         replay.hear(Notice("not_localised", f"{replay.config.map.load}: {problem}", "map"))
     final_errors = _compared(maps[0], replay)
     odometry_errors = _compared(odometry, replay) if final_errors else None
-    if final_errors and source.mode != "mono":
+    if final_errors and source.is_metric:
         _check_scale(final_errors, replay)
     read = len(replay.stamps_ns)
     figures = {
@@ -45,6 +51,12 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
         "wam_ros": wam_ros.__version__,
         "source": {"path": str(source.path), "kind": source.kind, "topics": dict(source.topics)},
         "mode": source.mode,
+        "sensors": {
+            "cameras": source.cameras,
+            "imu_samples": replay.sample_counts[ImuSample],
+            "wheel_samples": replay.sample_counts[WheelSample],
+            "masks": source.masks,
+        },
         "matcher": replay.frontend.describe(),
         "frames": {
             "listed": source.frame_count,
@@ -59,6 +71,10 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
         "path_length": maps[0].length,
         "errors": final_errors and final_errors.summary(),
         "odometry_errors": odometry_errors and odometry_errors.summary(),
+        "scale_ratio": _scale_ratio(final_errors) if source.is_metric else None,
+        "odometry_scale_ratio": _scale_ratio(odometry_errors) if source.is_metric else None,
+        "up_error_deg": _up_error_deg(maps[0], source.ground_truth) if source.imu else None,
+        "odometry_up_error_deg": _up_error_deg(odometry, source.ground_truth) if source.imu else None,
         "odometry_consistency": _consistency(replay, odometry_errors),
         "keyframe_pose_errors": _sequential_errors(replay),
         "loops": _loops(replay),
@@ -76,22 +92,40 @@ def _compared(estimate: Trajectory, replay: Replay) -> Comparison | None:
     if replay.source.ground_truth is None or len(estimate) < 2:
         return None
     try:
-        return compare(
-            estimate, replay.source.ground_truth, "sim3" if replay.source.mode == "mono" else "se3"
-        )
+        return compare(estimate, replay.source.ground_truth, "se3" if replay.source.is_metric else "sim3")
     except WamError as error:
         replay.hear(Notice("ground_truth", f"the ground truth is not used: {error}", "ground_truth"))
         return None
 
 
+def _rescaled(errors: Comparison | None) -> Comparison | None:
+    if errors is None or len(errors.truth) < 5 or min(errors.truth.length, errors.estimate.length) < 0.05:
+        return None
+    return compare(errors.estimate, errors.truth, "sim3")
+
+
+def _scale_ratio(errors: Comparison | None) -> float | None:
+    """How many times as large as the ground truth the path is."""
+    scaled = _rescaled(errors)
+    return None if scaled is None else float(1 / scaled.alignment.scale)
+
+
+def _up_error_deg(estimate: Trajectory, truth: Trajectory | None) -> float | None:
+    """The RMS angle between the two worlds' z axes, as the camera sees them. The truth's z must be up."""
+    stamped = zip(estimate.stamps_ns.tolist(), estimate.poses, strict=True) if truth else ()
+    cosines = [
+        pose[2, :3] @ true[2, :3] for at, pose in stamped if truth and (true := truth.at(at)) is not None
+    ]
+    return float(np.degrees(np.sqrt(np.mean(np.arccos(np.clip(cosines, -1, 1)) ** 2)))) if cosines else None
+
+
 def _check_scale(errors: Comparison, replay: Replay) -> None:
     """Says so when another scale would explain most of the error."""
-    if len(errors.truth) < 5 or min(errors.truth.length, errors.estimate.length) < 0.05:
+    if (scaled := _rescaled(errors)) is None:
         return
-    scaled = compare(errors.estimate, errors.truth, "sim3")
     ratio = 1 / scaled.alignment.scale
     if not 0.85 < ratio < 1.15 and scaled.position_errors.mean() < 0.5 * errors.position_errors.mean():
-        cause = "input.depth_unit_m" if replay.source.mode == "rgbd" else "the stereo baseline"
+        cause = _SCALE_SOURCES[replay.source.mode]
         message = f"the path is {ratio:.3g} times as large as the ground truth: check {cause} and fx"
         replay.hear(Notice("scale", message, "ground_truth"))
 

@@ -1,23 +1,22 @@
 """One offline run, from a recording to the files in a folder."""
 
+import importlib
 import itertools
 import json
-import logging
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.frame import Frame
 from wam_ros.exports.files import check_export_name, export_map, export_trajectory
 from wam_ros.formats.map_writer import map_target
-from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import write_tum
@@ -28,9 +27,6 @@ from wam_ros.runner.recorder import Recorder
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.report import Report, make_report
 from wam_ros.runner.samples import sample_matches
-
-if TYPE_CHECKING:
-    from wam_ros.backend.backend import Backend
 
 EXPORTS = {"kitti": "trajectory.kitti", "g2o": "graph.g2o", "ply": "cloud.ply", "grid": "grid.yaml"}
 _BAG = "published"
@@ -46,7 +42,6 @@ _SOMETIMES_WRITTEN = re.compile(
     r"trajectory\.kitti|segments/\d+\.tum|published/(published\.mcap|metadata\.yaml)"
     r"|graph(\.part\d+)?\.g2o|cloud(\.part\d+)?\.ply"
 )
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,24 +68,21 @@ def run_slam(
     options, config = options or RunOptions(), replace(config, mode=source.mode)
     _check(source, config, out, options)
     with ExitStack() as stack:
-        backend = stack.enter_context(_backend(config)) if options.backend else None
-        if backend is not None:
-            backend.keep_saved(config.map.save)
-        frontend = stack.enter_context(Frontend(config, matcher, worker_delay=options.worker_delay))
+        system = dict(matcher=matcher, backend=options.backend, worker_delay=options.worker_delay)
+        replay = stack.enter_context(Replay(source, config, **system))
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=out)))
         started = time.perf_counter()
         with ExitStack() as recording:
             bag = recording.enter_context(BagWriter(staging / _BAG)) if options.mcap else None
-            replay = Replay(source, config, frontend, backend, Recorder(bag, config.ros) if bag else None)
             frames = itertools.takewhile(lambda _: not options.interrupted(), options.watch(replay.frames()))
-            replay.run(_saving_between(frames, replay))
+            replay.run(frames, Recorder(bag, config.ros) if bag else None)
         report = make_report(replay, time.perf_counter() - started, options.interrupted())
         if not any(report.maps) and not (options.mcap and report.figures["keyframes"]):
             raise WamError(f"{source.path}: {_why_nothing(replay)}")
         try:  # the map comes first, and a failure of either does not cost the other
-            if backend is not None and config.map.save:
-                backend.save(config.map.save)
+            if config.map.save:
+                replay.save_map(config.map.save)
         finally:
             _write(staging, replay, report, options)
             _replace_earlier_run(out, staging)
@@ -99,18 +91,6 @@ def run_slam(
             f"{source.path}: no frame was localised in {config.map.load}; see {out / 'report.html'}"
         )
     return report.figures
-
-
-def _saving_between(frames: Iterable[Frame], replay: Replay) -> Iterator[Frame]:
-    """Saving begins with the first pose, so that a run without a result leaves the map as it was."""
-    backend, path, warned = replay.backend, replay.config.map.save, False
-    for frame in frames:
-        if backend is not None and path and replay.posed:
-            backend.keep_saved(path)
-            if not warned and (warning := backend.storage_warning()):
-                _log.warning("warning: %s", warning)
-                warned = True
-        yield frame
 
 
 def _check(source: Source, config: Config, out: Path, options: RunOptions) -> None:
@@ -128,6 +108,11 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
         )
     if not options.backend and (config.map.save or config.map.load or set(options.exports) - {"kitti"}):
         raise WamError("maps, g2o, PLY and grids come from the back end: leave out --no-backend")
+    try:
+        if options.backend:
+            importlib.import_module("wam_ros.backend.backend")
+    except WamError as error:
+        raise WamError(f"{error}; or pass --no-backend for odometry alone") from error
     if "grid" in options.exports:
         if source.mode == "mono":
             raise WamError("an occupancy grid needs an RGB-D or stereo camera")
@@ -139,14 +124,6 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
             name = file.relative_to(out.resolve()).as_posix()
             if name in (*_ALWAYS_WRITTEN, _BAG) or _SOMETIMES_WRITTEN.fullmatch(name):
                 raise WamError(f"{given}: the run's results would replace it; choose another --out")
-
-
-def _backend(config: Config) -> "Backend":
-    try:
-        from wam_ros.backend.backend import Backend
-    except WamError as error:
-        raise WamError(f"{error}; or pass --no-backend for odometry alone") from error
-    return Backend(config)
 
 
 def _why_nothing(replay: Replay) -> str:

@@ -1,23 +1,32 @@
-"""The whole system for a Python program: frames in, poses and maps out."""
+"""The whole system for a Python program: frames and samples in, poses and maps out."""
 
 import copy
 import logging
-from collections.abc import Mapping
-from contextlib import ExitStack
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Alignment, Event, GraphEvent, Notice, Odometry, Revision
+from wam_ros.core.events import Alignment, Event, GraphEvent, Notice, Odometry, Revision, Scale
 from wam_ros.core.frame import Frame
+from wam_ros.core.motion import ImuCalibration, ImuSample, MotionSample, Mounts, WheelSample
 from wam_ros.exports.files import export_map
 from wam_ros.formats.event_checks import is_pose
 from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.imu_files import configured_imu
 from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.io.trajectories import Trajectory
+from wam_ros.matching.interface import PairMatcher
+
+if TYPE_CHECKING:
+    from wam_ros.backend.backend import Backend
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +37,11 @@ class Slam:
     `mode` is mono, stereo or rgbd. `settings` go by their dotted names, as {"map.load": "office.wam"}.
     `base_from_camera` is the optical frame's 4×4 pose on a robot. The map's frame is then the robot's first
     pose; without it, the map's x points along the camera's first view, and its z to the top of that image.
+    An IMU, given as `imu` or by the setting imu.calibration, makes z point up. Wheels need `base_from_camera`
+    and the setting wheels.enabled.
+
+    Without `backend` there is odometry alone, and no need for GTSAM. With `worker_delay`, a keyframe takes
+    that many frames, as on a robot.
     """
 
     def __init__(
@@ -36,22 +50,26 @@ class Slam:
         settings: Mapping[str, object] | None = None,
         *,
         base_from_camera: np.ndarray | None = None,
+        imu: ImuCalibration | None = None,
+        matcher: PairMatcher | None = None,
+        backend: bool = True,
+        worker_delay: int = 0,
     ) -> None:
-        from wam_ros.backend.backend import Backend  # not above, since this package loads without GTSAM
-        from wam_ros.backend.localisation import Localiser
-
-        self._config = config = Config().with_values({**(settings or {}), "mode": mode})
-        self._robot = RobotFrames(config.ros.base_frame)
-        self._robot.mount = None if base_from_camera is None else np.array(base_from_camera, float)
-        if self._robot.mount is not None and not is_pose(self._robot.mount):
-            raise WamError("base_from_camera must be a 4×4 rigid pose")
-        self._posed: dict[tuple[int, int], Odometry] = {}  # by keyframe and stamp
+        config = Config().with_values({**(settings or {}), "mode": mode})
+        if imu is None and config.imu.calibration and (settings or {}).get("imu.enabled", True):
+            imu = configured_imu(config).calibration()
+        self.config = config = config.with_values({"imu.enabled": imu is not None})
+        self.robot = RobotFrames(config.ros.base_frame)
+        self.times_ms: defaultdict[str, list[float]] = defaultdict(list)  # by stage
+        self.posed: list[Odometry] = []  # as they came out
+        self._revisions: dict[tuple[int, int], np.ndarray] = {}  # by keyframe and stamp
         self._warned: set[str] = set()
+        self._unsaved = False
+        self._mounts = _checked(Mounts(base_from_camera, imu))
         with ExitStack() as stack:
-            self._backend = stack.enter_context(Backend(config))
-            self._frontend = stack.enter_context(Frontend(config))
-            self._localiser = Localiser(self._backend)
-            self._backend.keep_saved(config.map.save)
+            self.backend = stack.enter_context(self._open_backend()) if backend else None
+            self.frontend = stack.enter_context(Frontend(config, matcher, worker_delay=worker_delay))
+            self._mount(self._mounts.base_from_camera)
             stack.callback(self._save_at_end)
             self._cleanup = stack.pop_all()
 
@@ -61,55 +79,166 @@ class Slam:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def sense(self, sample: MotionSample) -> None:
+        """Takes a sample of the IMU or the wheels. Give those up to 50 ms past a frame before that frame."""
+        if isinstance(sample, ImuSample) and self._mounts.imu is None:
+            raise WamError("an ImuSample needs the IMU's mount: pass imu=ImuCalibration(...) to Slam")
+        if isinstance(sample, WheelSample) and not (
+            self.config.wheels.enabled and self.robot.mount is not None
+        ):
+            raise WamError('a WheelSample needs base_from_camera, and the setting {"wheels.enabled": True}')
+        if events := self.frontend.sense(_own_copy(sample)):
+            self._deliver(events)
+
     def track(self, frame: Frame) -> np.ndarray | None:
         """The 4×4 pose of the optical frame in the map, or None while that is not known.
 
         A frame that cannot be used gives None, and its cause is logged once. The arrays are copied.
         """
-        poses = self._deliver(self._frontend.process(copy.deepcopy(frame)))
-        self._backend.keep_saved(self._config.map.save)
+        frame = copy.deepcopy(frame)
+        with self._timed("front end, a frame"):
+            events = self.frontend.process(frame)
+        poses = self._deliver(events)
+        # Saving begins with the first pose, so that a run without a result leaves the map as it was.
+        if self.backend is not None and self.config.map.save and self.posed:
+            self.backend.keep_saved(self.config.map.save)
+            if "storage" not in self._warned and (warning := self.backend.storage_warning()):
+                self.hear(Notice("storage", warning, "map"))
         return poses.get(frame.stamp_ns)
+
+    def odometry(self) -> Trajectory:
+        """The camera's poses in the odometry frame, as they came out."""
+        return self._in_odom(self.posed)
 
     def trajectories(self) -> list[Trajectory]:
         """Optimises the map, and gives the `stamps_ns` and `poses` of the frames in each connected part.
 
         The loaded map's part comes first, even if no frame lies in it, or else the longest.
         """
-        self._deliver(self._frontend.finish())
-        self._backend.finish()
-        return [Trajectory.from_poses(path) for path in self._backend.trajectories(self._posed.values())]
+        self._deliver(self.frontend.finish())
+        if self.backend is None:
+            segments = defaultdict(list)
+            for event in self.posed:
+                segments[event.segment].append(event)
+            return sorted(map(self._in_odom, segments.values()), key=len, reverse=True)
+        with self._timed("back end, the final adjustment"):
+            self.backend.finish()
+        self._unsaved = bool(self.posed)
+        return [
+            Trajectory.from_poses(path) for path in self.backend.trajectories(map(self._revised, self.posed))
+        ]
 
     def save_map(self, path: str | Path) -> None:
-        self._backend.save(path)
+        self._unsaved &= str(path) != self.config.map.save
+        self._map().save(path)
 
     def export(self, path: str | Path) -> list[Path]:
         """As `wam export`: the suffix chooses the format. Returns a file for each connected part."""
-        return export_map(self._backend, Path(path).expanduser(), self._config.grid)
+        return export_map(self._map(), Path(path).expanduser(), self.config.grid)
 
     def close(self) -> None:
         """Saves the map to `map.save`, if that is set."""
         self._cleanup.close()
 
+    def hear(self, notice: Notice) -> None:
+        """Logs the first warning of each kind. A subclass may do otherwise."""
+        if notice.key not in self._warned:
+            self._warned.add(notice.key)
+            _log.warning("warning: %s", notice.message)
+
+    def _witness(self, event: Event) -> None:
+        """For a subclass: an event of the front end, once the back end has it."""
+
+    def _map_changed(self, backend: "Backend") -> None:
+        """For a subclass: the back end has taken new keyframes or loops."""
+
+    def _open_backend(self) -> "Backend":
+        from wam_ros.backend.backend import Backend  # not above, since this package loads without GTSAM
+        from wam_ros.backend.localisation import Localiser
+
+        backend = Backend(self.config)
+        self._localiser = Localiser(backend)
+        backend.keep_saved(self.config.map.save)
+        return backend
+
+    def _map(self) -> "Backend":
+        if self.backend is None:
+            raise WamError("maps come from the back end: leave out backend=False")
+        return self.backend
+
+    def _mount(self, base_from_camera: np.ndarray | None) -> None:
+        self.robot.mount, self._mounts = (
+            base_from_camera,
+            replace(self._mounts, base_from_camera=base_from_camera),
+        )
+        self.frontend.mount(self._mounts)
+
     def _save_at_end(self) -> None:
-        if self._config.map.save and len(self._backend):
-            self._backend.save(self._config.map.save)
+        if self.config.map.save and self._unsaved and self.backend is not None and len(self.backend):
+            self.save_map(self.config.map.save)
 
     def _deliver(self, events: list[Event]) -> dict[int, np.ndarray]:
         """Passes the front end's events on. Returns the poses in the map that they give, by stamp."""
         for event in events:
+            if isinstance(event, Notice):
+                self.hear(event)
+                continue
             if isinstance(event, GraphEvent):
-                self._backend.add(self._robot.graph_event(event))
-            elif isinstance(event, Alignment):
-                self._backend.add(event)
+                event = self.robot.graph_event(event)
             elif isinstance(event, Odometry):
-                self._posed[event.keyframe, event.stamp_ns] = event
-            elif isinstance(event, Revision) and (key := (event.keyframe, event.stamp_ns)) in self._posed:
-                self._posed[key] = replace(self._posed[key], keyframe_from_camera=event.keyframe_from_camera)
-            elif isinstance(event, Notice) and event.key not in self._warned:
-                self._warned.add(event.key)
-                _log.warning("warning: %s", event.message)
-        self._backend.update()
-        for verdict in self._backend.verdicts():
-            self._frontend.hear(verdict)
-        frames = [self._robot.frame_pose(event) for event in events if isinstance(event, Odometry)]
+                self.posed.append(event)
+                self._unsaved = True
+            elif isinstance(event, Revision):
+                self._revisions[event.keyframe, event.stamp_ns] = event.keyframe_from_camera
+            if self.backend is not None:
+                self.backend.add(event)
+            self._witness(event)
+        frames = [self.robot.frame_pose(event) for event in events if isinstance(event, Odometry)]
+        if self.backend is None:
+            return {frame.stamp_ns: frame.odom_from_camera for frame in frames}
+        if any(isinstance(event, GraphEvent | Alignment) for event in events):
+            with self._timed("back end, an update"):
+                self.backend.update()
+            for verdict in self.backend.verdicts():
+                self.frontend.hear(verdict)
+            self._map_changed(self.backend)
         return {f.stamp_ns: placed.map_from_camera for f in frames if (placed := self._localiser.note(f))}
+
+    def _revised(self, event: Odometry) -> Odometry:
+        better = self._revisions.get((event.keyframe, event.stamp_ns))
+        return event if better is None else replace(event, keyframe_from_camera=better)
+
+    def _in_odom(self, events: list[Odometry]) -> Trajectory:
+        return Trajectory.from_poses(
+            (event.stamp_ns, self.robot.in_odom(event.odom_from_camera, event.scale == Scale.METRIC))
+            for event in events
+        )
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.times_ms[stage].append(1e3 * (time.perf_counter() - started))
+
+
+def _checked(mounts: Mounts) -> Mounts:
+    def pose(values: np.ndarray, name: str) -> np.ndarray:
+        if not is_pose(matrix := np.array(values, float)):
+            raise WamError(f"{name} must be a 4×4 rigid pose")
+        return matrix
+
+    base, imu = mounts.base_from_camera, mounts.imu
+    return Mounts(
+        None if base is None else pose(base, "base_from_camera"),
+        imu and replace(imu, imu_from_camera=pose(imu.imu_from_camera, "imu_from_camera")),
+    )
+
+
+def _own_copy(sample: MotionSample) -> MotionSample:
+    """Drivers reuse their buffers, and give lists as often as arrays."""
+    if isinstance(sample, WheelSample):
+        return WheelSample(int(sample.stamp_ns), np.array(sample.odom_from_base, float))
+    halves = sample.angular_velocity, sample.acceleration
+    return ImuSample(
+        int(sample.stamp_ns), *(None if half is None else np.array(half, float) for half in halves)
+    )

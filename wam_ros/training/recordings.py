@@ -69,9 +69,9 @@ def _frames(source: Source) -> Iterator[Frame]:
         raise WamError(f"{source.path}: no calibration: pass --calibration FILE")
     said = set()
     for item in source.read():
-        if not isinstance(item, Notice):
+        if isinstance(item, Frame):
             yield item
-        elif item.key not in said:
+        elif isinstance(item, Notice) and item.key not in said:
             said.add(item.key)
             _log.warning("warning: %s", source.describe(item))
 

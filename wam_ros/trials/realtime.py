@@ -11,11 +11,9 @@ import numpy as np
 import psutil
 from tqdm import tqdm
 
-from wam_ros.backend.backend import Backend
 from wam_ros.core.config import Config
 from wam_ros.core.events import Kind
 from wam_ros.core.frame import Frame
-from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
@@ -113,10 +111,7 @@ def _offline(frames: list[Frame], truth: Trajectory, config: Config) -> dict[str
                 frame, image=np.array(frame.image), depth_m=np.array(frame.depth_m, np.float32) / 1000
             )
 
-    with Frontend(config) as frontend, Backend(config) as backend:
-        replay = Replay(
-            Source(Path("simulation"), "images", "rgbd", len(frames), read), config, frontend, backend
-        )
-        replay.run(replay.frames())
-        paths = {"offline_odometry_ate_m": replay.odometry(), "offline_ate_m": replay.maps()[0]}
+    with Replay(Source(Path("simulation"), "images", "rgbd", len(frames), read), config) as replay:
+        replay.run()
+        paths = {"offline_odometry_ate_m": replay.odometry(), "offline_ate_m": replay.maps[0]}
     return {name: float(compare(path, truth).summary()["ate_rmse_m"] or 0) for name, path in paths.items()}

@@ -1,0 +1,117 @@
+"""An IMU's mount and noise in the files of Kalibr, EuRoC and ORB-SLAM3, and EuRoC's table of its samples."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Notice
+from wam_ros.core.motion import ImuCalibration, ImuNoise, ImuSample
+from wam_ros.geometry import rigid
+from wam_ros.io.calibration_fields import Fields, numbers, pose
+from wam_ros.io.calibration_files import kalibr_imu_from_camera, read_fields
+from wam_ros.io.faults import naming
+from wam_ros.io.text import read_lines, read_rows
+from wam_ros.io.trajectories import parse_stamp_ns
+
+# Each in the order of ImuNoise's fields.
+KALIBR_NOISE = (
+    "gyroscope_noise_density",
+    "accelerometer_noise_density",
+    "gyroscope_random_walk",
+    "accelerometer_random_walk",
+)
+_ORB_SLAM_NOISE = "IMU.NoiseGyro", "IMU.NoiseAcc", "IMU.GyroWalk", "IMU.AccWalk"
+_COLUMN = re.compile(
+    r"(?P<gyro>\bw_?(RS_S_)?x\b|gyr|omega|angular)|\ba_?(RS_S_)?x\b|acc|alpha", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ImuDescription:
+    """As much as files say."""
+
+    imu_from_camera: np.ndarray | None = None
+    noise: ImuNoise | None = None
+    time_offset_s: float = 0.0
+    topic: str = ""  # on which it was calibrated
+
+    def completed_by(self, other: "ImuDescription") -> "ImuDescription":
+        mounted = other if self.imu_from_camera is None else self
+        return ImuDescription(
+            mounted.imu_from_camera,
+            self.noise or other.noise,
+            mounted.time_offset_s,
+            self.topic or other.topic,
+        )
+
+    def calibration(self) -> ImuCalibration | None:
+        if self.imu_from_camera is None:
+            return None
+        mount = rigid.orthonormalised(self.imu_from_camera)
+        return ImuCalibration(mount, self.noise or ImuNoise(), self.time_offset_s)
+
+
+def read_imu_file(path: Path) -> ImuDescription:
+    fields = read_fields(path)
+    with naming(path):
+        camera, imu = (
+            fields[key] if isinstance(fields.get(key), dict) else fields for key in ("cam0", "imu0")
+        )
+        mount = kalibr_imu_from_camera(camera)
+        if name := next((name for name in ("IMU.T_b_c1", "Tbc") if name in fields), None):
+            mount = pose(fields, name)
+        offset_s, noise = float(sum(numbers(camera, "timeshift_cam_imu", 0, 1))), _noise(imu)
+        return ImuDescription(mount, noise, offset_s, str(imu.get("rostopic", "")) if noise else "")
+
+
+def configured_imu(config: Config) -> ImuDescription:
+    """From the files that the settings name. The cameras' own calibration may give the mount too."""
+    found = ImuDescription()
+    if config.imu.noise:
+        found = read_imu_file(Path(config.imu.noise).expanduser())
+        if found.noise is None:
+            raise WamError(f"{config.imu.noise}: it has no {KALIBR_NOISE[0]}: give Kalibr's IMU file")
+    if config.imu.calibration:
+        mounted = read_imu_file(Path(config.imu.calibration).expanduser())
+        if mounted.imu_from_camera is None:
+            raise WamError(
+                f"{config.imu.calibration}: it has no T_cam_imu under cam0: give Kalibr's camchain-imucam "
+                "file here, and its IMU file as imu.noise"
+            )
+        found = ImuDescription(noise=found.noise, topic=found.topic).completed_by(mounted)
+    for name in filter(None, (config.input.calibration, config.input.rig)):
+        if (path := Path(name).expanduser()).suffix.lower() in (".yaml", ".yml"):
+            found = found.completed_by(read_imu_file(path))
+    return found
+
+
+def read_imu_table(path: Path) -> Iterator[ImuSample | Notice]:
+    """Rows of nanoseconds, angular velocity and acceleration. A bad row costs only its own sample."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        first_named = _COLUMN.search(file.readline())
+    gyro, accel = (4, 1) if first_named and not first_named["gyro"] else (1, 4)
+    rows = read_rows(path)
+    if not rows and read_lines(path):
+        yield Notice("unusable:imu", f"{path}: no row starts with a stamp", "imu")
+    for row in rows:
+        try:
+            if len(row.fields) != 7:
+                raise WamError(f"{row.where}: {len(row.fields)} fields, where a sample has 7")
+            yield ImuSample(parse_stamp_ns(row, 1), row.numbers(gyro, 3), row.numbers(accel, 3))
+        except WamError as error:
+            yield Notice("unusable:imu", str(error), "imu")
+
+
+def _noise(fields: Fields) -> ImuNoise | None:
+    for names in (KALIBR_NOISE, _ORB_SLAM_NOISE):
+        if any(name in fields for name in names):
+            values = {name: float(numbers(fields, name, 1)[0]) for name in names}
+            if wrong := [name for name, value in values.items() if value <= 0]:
+                raise WamError(f"{wrong[0]} must be above zero")
+            return ImuNoise(*values.values())
+    return None
