@@ -76,8 +76,8 @@ def test_the_grid_is_right_as_a_map_server_reads_it(saved, parts, tmp_path, capl
     occupied, free = occupancy > fields["occupied_thresh"], occupancy < fields["free_thresh"]
     assert free.sum() > 5000 and (~free & ~occupied).sum() > 1000
     cells = fields["origin"][:2] + (np.argwhere(occupied)[:, ::-1] + 0.5) * fields["resolution"]
-    # The camera has no mount and first looks down, so the grid's frame is the map's, made level.
-    assert "tilted by 9°" in caplog.text
+    # The camera has no mount and first looks down, and the floor has levelled the map.
+    assert "tilted" not in caplog.text and world_from_part(parts[0])[2, 2] > np.cos(np.radians(1))
     in_world = grid_in_world(cells, world_from_part(parts[0]))
     on_a_surface, found = grid_scores(in_world, room.world().solids, map(room.truth, LAP))
     assert on_a_surface > 0.95 and found > 0.9

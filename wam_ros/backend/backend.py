@@ -10,11 +10,14 @@ import numpy as np
 from wam_ros.backend.adjustment import TrackSteps, adjust
 from wam_ros.backend.archive import Archive, Ends
 from wam_ros.backend.cloud import Cloud
+from wam_ros.backend.floor_levelling import FloorLeveller, starts_unmounted
+from wam_ros.backend.levelling import Leveller
 from wam_ros.backend.pose_graph import PoseGraph
 from wam_ros.backend.saving import MapSaver
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import (
+    Alignment,
     Correspondences,
     Event,
     GraphEvent,
@@ -24,6 +27,7 @@ from wam_ros.core.events import (
     Odometry,
     RelativePose,
 )
+from wam_ros.formats.event_checks import check_alignment
 from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.map_layout import MapLayout
 from wam_ros.formats.map_writer import check_map_target
@@ -51,6 +55,10 @@ class Backend:
         self._config, self._pose_graph, self._archive = config, PoseGraph(), Archive(config.memory)
         self._graph, self._cloud = self._pose_graph.graph, Cloud(self._archive)
         self._keyframes = self._archive.keyframes
+        self._leveller = Leveller(self._pose_graph, self._keyframes)
+        self._floor = FloorLeveller(self._graph, self.with_pictures, config.grid.max_range_m)
+        self._unmounted = False
+        self._scaled_segments: set[int] = set()  # of one camera, whose odometry is in metres all the same
         self._new: list[Keyframe] = []
         self._ready: list[RelativePose] = []
         self._kinds: dict[Ends, Kind] = {}
@@ -86,6 +94,11 @@ class Backend:
         """Cheap: the work is in `update`. Repeats, and events that are not the graph's, are ignored."""
         if isinstance(event, GraphEvent):
             self._take(self._archive.add(event, whole=self._keep_pictures and not self._as_loaded))
+        elif isinstance(event, Alignment) and event.keyframe not in self._loaded:
+            check_alignment(event)
+            self._leveller.add(event)
+            self._note_scale(event.keyframe)
+            self._saver.stale = True
 
     def update(self) -> bool:
         """Takes in what has arrived. Returns whether anything changed."""
@@ -96,11 +109,15 @@ class Backend:
             self._pose_graph.add_sequential((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
         for pose in (pose for pose in ready if pose.kind == Kind.LOOP):
             self._pose_graph.add_loop((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
-        self._pose_graph.settle()
+        moved = self._pose_graph.settle()
         for keyframe in self._new:
             if self._is_newest(keyframe.id):
                 self.latest = keyframe.id
         self._new = []
+        if self._leveller.update([*moved, *(pose.keyframe1 for pose in ready)]):
+            changed = self._saver.stale = True
+        if changed and self.latest is not None and self.is_placed(self.latest):
+            self._level_by_floor(self._graph.map_of(self.latest))
         return changed
 
     def verdicts(self) -> list[LoopVerdict]:
@@ -123,6 +140,9 @@ class Backend:
             order = np.array(self._graph.nearest(members[:1], len(members)))
             for part in np.array_split(order, -(-len(order) // most)):
                 self._adjust(part.tolist())
+        self._leveller.finish()
+        for members in self._graph.maps():
+            self._level_by_floor(members, final=True)
         return sum(map(len, maps))
 
     def maps(self) -> list[list[int]]:
@@ -166,6 +186,15 @@ class Backend:
     def is_placed(self, key: int) -> bool:
         return bool(self._graph.neighbours[key]) or self._keyframes[key].segment == key
 
+    def in_metres(self, key: int) -> bool:
+        """Whether the map that `key` is in has metres for its unit."""
+        return self._leveller.in_metres(key)
+
+    def odometry_in_metres(self, segment: int) -> bool:
+        return segment in self._scaled_segments or (
+            self.latest is not None and self._keyframes[self.latest].metric
+        )
+
     def is_in_loaded_map(self, key: int) -> bool:
         """Only a loaded map's first part is in the map's frame."""
         return self._graph.map_of(key)[0] in self._homes
@@ -188,14 +217,7 @@ class Backend:
     def move_unloaded_map(self, key: int, change: np.ndarray) -> None:
         """Moves the map that `key` is in as a whole. One that was loaded keeps its frame."""
         if self._graph.map_of(key)[0] not in self._loaded:
-            self._graph.poses.update(
-                {own: change @ self._graph.poses[own] for own in self._graph.map_of(key)}
-            )
-
-    def map_from_odom(self) -> np.ndarray | None:
-        if self.latest is None:
-            return None
-        return self.pose(self.latest) @ invert(self._keyframes[self.latest].odom_from_camera)
+            self._graph.move_map(key, change)
 
     def trajectories(self, odometry: Iterable[Odometry]) -> list[list[tuple[int, np.ndarray]]]:
         """(stamp, map_from_camera) of every frame, map by map: the loaded map, or else the longest, first."""
@@ -269,6 +291,7 @@ class Backend:
         self._homes.update([key for key in self._pose_graph.anchors if key in saved.poses][:1])
         self._graph.poses.update(saved.poses)
         self._loaded.update(saved.poses)
+        self._leveller.restore(saved.alignments)
         self.loaded_from = str(path)
         self._pose_graph.loaded.update(saved.poses)
         if self._config.map.localise_only:
@@ -278,23 +301,40 @@ class Backend:
     def _take(self, events: list[GraphEvent]) -> None:
         for usable in events:
             if isinstance(usable, Keyframe):
-                # It starts where odometry says, with the correction so far, until a relative pose places it.
                 self._runs.setdefault(usable.id >> _RUN_BITS, len(self._runs))
-                correction = self.map_from_odom() if self._is_newest(usable.id) else None
-                pose = usable.odom_from_camera if correction is None else correction @ usable.odom_from_camera
-                self._pose_graph.add_keyframe(usable.id, pose, metric=usable.metric)
+                self._pose_graph.add_keyframe(usable.id, self._first_pose(usable), metric=usable.metric)
+                self._unmounted |= starts_unmounted(usable)
+                self._note_scale(usable.id)
                 self._new.append(usable)
             elif isinstance(usable, RelativePose):
                 self._ready.append(usable)
+
+    def _first_pose(self, keyframe: Keyframe) -> np.ndarray:
+        """Where odometry says, with the correction so far. It stands until a relative pose places it."""
+        if self.latest is None or not self._is_newest(keyframe.id):
+            return keyframe.odom_from_camera
+        step = invert(self._keyframes[self.latest].odom_from_camera) @ keyframe.odom_from_camera
+        return rigid_part(self.similarity(self.latest) @ step)
+
+    def _note_scale(self, key: int) -> None:
+        if key in self and key in self._leveller.rows and self._leveller.rows[key][5] < np.inf:
+            self._scaled_segments.add(self._keyframes[key].segment)
+
+    def _level_by_floor(self, members: list[int], *, final: bool = False) -> None:
+        anchor = members[0]
+        free = anchor not in self._loaded and not self._leveller.is_level(anchor)
+        if self._unmounted and free and self._keyframes[anchor].metric:
+            self._floor.level(members, final=final)
 
     def _layout(self) -> MapLayout:
         self._untold = self.update()
         rejected = [(edge.keyframe0, edge.keyframe1) for edge in self.edges() if not edge.accepted]
         if poses := self._as_loaded:
             among = [ends for ends in rejected if poses.keys() >= set(ends)]
-            return MapLayout(poses, among, list(self._pose_graph.anchors))
+            return MapLayout(poses, among, list(self._pose_graph.anchors), self._leveller.rows)
         poses = {key: self._graph.poses[key] for key in sorted(self._keyframes, key=self._age)}
-        return MapLayout(poses, rejected, [self._graph.map_of(keys[0])[0] for keys in self.maps()])
+        anchors = [self._graph.map_of(keys[0])[0] for keys in self.maps()]
+        return MapLayout(poses, rejected, anchors, self._leveller.rows)
 
     def _age(self, key: int) -> tuple[int, int]:
         return self._runs[key >> _RUN_BITS], key

@@ -10,7 +10,7 @@ import numpy as np
 from wam_ros.backend.backend import Backend
 from wam_ros.core.events import FramePose, Localisation, LocalisationState
 from wam_ros.geometry.rigid import invert, move_covariance
-from wam_ros.geometry.similarity import rigid_part
+from wam_ros.geometry.similarity import rigid_part, scale_of
 
 _RECENT_FRAMES = 60  # their keyframes, and the wheels' transforms, may come later than they do
 _LOST_AFTER_S = 2.0
@@ -52,14 +52,16 @@ class Localiser:
         # A frame that has just become a keyframe is placed by odometry from the one before.
         pose = self._map_from_camera(known) @ invert(known.odom_from_camera) @ frame.odom_from_camera
         way = self._backend.covariance_between(self._fix[0], known.keyframe)
-        return Placed(pose, move_covariance(invert(known.keyframe_from_camera), way) + frame.covariance)
+        covariance = move_covariance(invert(known.keyframe_from_camera), way) + frame.covariance
+        units = np.repeat([1.0, scale_of(self._backend.similarity(known.keyframe))], 3)
+        return Placed(pose, covariance * np.outer(units, units))
 
     def update(self, odometry_at: OdometryAt = lambda _: None) -> None:
         """`odometry_at` gives a frame's odom_from_camera by whoever owns odometry, such as the wheels."""
         frames = list(self._known())
         if not frames:
             return
-        metric = (frame for frame in frames if self._backend.keyframe(frame.keyframe).metric)
+        metric = (frame for frame in frames if self._in_metres(frame))
         timed = ((frame, pose) for frame in metric if (pose := odometry_at(frame)) is not None)
         last, self._anchor = self._anchor, next(timed, self._anchor)
         frame, odom_from_camera = self._anchor or (frames[0], frames[0].odom_from_camera)
@@ -73,7 +75,7 @@ class Localiser:
             )
         known = carried or self._in_map(frame.keyframe) or not self._backend.loaded_from
         self.map_from_odom = self._map_from_camera(frame) @ invert(odom_from_camera) if known else None
-        self.metric = self._backend.keyframe(frame.keyframe).metric
+        self.metric = self._in_metres(frame)
 
     def status(self, silent_s: float = 0.0) -> Localisation:
         """`silent_s` is the time since the last tracked frame came. A covered lens gives none."""
@@ -99,6 +101,8 @@ class Localiser:
         frames = [frame for frame in reversed(self._frames) if frame.keyframe in backend]
         if latest is not None and not frames:
             keyframe = backend.keyframe(latest)
+            if not keyframe.metric and backend.odometry_in_metres(keyframe.segment):
+                return iter(())  # its odometry is in other units than the frames'
             frames = [
                 FramePose(
                     keyframe.stamp_ns, keyframe.frame_id, keyframe.segment, latest,
@@ -107,6 +111,9 @@ class Localiser:
             ]  # fmt: skip
         # A keyframe that goes on from another is nowhere until its relative pose has come too.
         return (frame for frame in frames if backend.is_placed(frame.keyframe))
+
+    def _in_metres(self, frame: FramePose) -> bool:
+        return self._backend.odometry_in_metres(frame.segment) and self._backend.in_metres(frame.keyframe)
 
     def _in_map(self, key: int) -> bool:
         if self._backend.loaded_from:

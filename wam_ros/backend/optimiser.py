@@ -1,6 +1,7 @@
 """Pose graph optimisation with GTSAM, in SE(3) for metric keyframes and in Sim(3) for one camera's."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,8 +19,26 @@ _HUBER_SIGMAS = 4.0
 _HELD_SIGMA = 1e-7
 
 
-def optimise(graph: KeyframeGraph, free: Collection[int], *, metric: bool, iterations: int = 10) -> None:
-    """Moves the `free` keyframes to fit every measurement that touches them. The others hold still."""
+@dataclass(frozen=True, eq=False)
+class Prior:
+    key: int
+    pose: np.ndarray
+    root: np.ndarray  # 7×7: the square root of its information, which may leave directions free
+
+
+def optimise(
+    graph: KeyframeGraph,
+    free: Collection[int],
+    *,
+    metric: bool,
+    iterations: int = 10,
+    priors: Sequence[Prior] = (),
+    as_placed: bool = False,
+) -> None:
+    """Moves the `free` keyframes to fit every measurement that touches them. The others hold still.
+
+    With `as_placed`, the present relative poses stand in for the measured ones.
+    """
     moving, edges = set(free), graph.edges_of(free)
     if not edges:
         return
@@ -29,11 +48,11 @@ def optimise(graph: KeyframeGraph, free: Collection[int], *, metric: bool, itera
     factors, values = gtsam.NonlinearFactorGraph(), gtsam.Values()
     for first, second in edges:
         measurement = graph.measurements[first, second]
-        factors.add(
-            between(
-                first, second, _to_gtsam(measurement.first_from_second, metric), _noise(measurement, size)
-            )
-        )
+        relative = graph.relative(first, second) if as_placed else measurement.first_from_second
+        factors.add(between(first, second, _to_gtsam(relative, metric), _noise(measurement, size)))
+    for each in (each for each in priors if each.key in moving):
+        noise = gtsam.noiseModel.Gaussian.SqrtInformation(each.root[:size, :size].copy(), False)
+        factors.add(prior(each.key, _to_gtsam(each.pose, metric), noise))
     for key in sorted({key for edge in edges for key in edge}):
         pose = _to_gtsam(graph.poses[key], metric)
         values.insert(key, pose)

@@ -103,8 +103,11 @@ class PoseGraph:
             self.loops.add(ends)
             self._support[ends] = _OVERRULING
 
-    def settle(self) -> None:
-        """Optimises around the new loops: near them if that makes them fit, else ever more widely."""
+    def settle(self) -> list[int]:
+        """Optimises around the new loops: near them if that makes them fit, else ever more widely.
+
+        Returns the keyframes that it took.
+        """
         pending = [ends for ends in self._unsettled if ends in self.graph.measurements]
         self._unsettled, count = [], _FIRST_REGION + 2 * len(pending)
         starts = [key for ends in pending for key in ends]
@@ -118,8 +121,9 @@ class PoseGraph:
             stuck = count > 16 * _FIRST_REGION and relief < 0.05 * strain
             strain -= relief
             if len(region) < count or strain < _FITS_CHI2 * len(pending) or stuck:
-                return
+                return region
             count *= 4
+        return []
 
     def settle_all(self) -> None:
         """Optimises every map, and judges every loop again by how it fits the result, until none changes."""
@@ -146,11 +150,12 @@ class PoseGraph:
     def free(self, keys: list[int]) -> list[int]:
         return [key for key in keys if key not in self.held and self.graph.map_of(key)[0] != key]
 
+    def is_metric(self, region: list[int]) -> bool:
+        """Whether every keyframe that the region's measurements touch has depth in metres."""
+        return self._relative.isdisjoint(other for key in region for other in self.graph.neighbours[key])
+
     def _optimise(self, region: list[int], iterations: int = 10) -> None:
-        touched = {other for key in region for other in self.graph.neighbours[key]}
-        optimise(
-            self.graph, self.free(region), metric=self._relative.isdisjoint(touched), iterations=iterations
-        )
+        optimise(self.graph, self.free(region), metric=self.is_metric(region), iterations=iterations)
 
     def _accept(self, ends: Ends, measurement: Measurement) -> None:
         if ends in self.loops:

@@ -34,7 +34,7 @@ class OccupancyGrid:
         if self.floor.tilt_deg > _MAX_TILT_DEG:
             return (
                 f"the floor is tilted by {self.floor.tilt_deg:.0f}° in the map, and the grid lies in the "
-                "floor: to plan on it, map with the camera's mount on /tf_static"
+                "floor: to plan on it, map with the camera's true mount on /tf_static"
             )
         return None
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
+from wam_ros.core.events import Alignment, Correspondences, GraphEvent, Keyframe
 from wam_ros.core.pictures import MAX_PIXELS, pixel_count
 from wam_ros.formats.map_layout import MAX_RECORD_BYTES
 
@@ -33,6 +33,16 @@ def check_event(event: GraphEvent) -> None:
         raise WamError(f"relative pose {name}: scale_ratio must be positive, and its variance finite")
     elif not _is_covariance(event.covariance):
         raise WamError(f"relative pose {name}: the covariance must be finite and not negative")
+
+
+def check_alignment(event: Alignment) -> None:
+    name = f"alignment of keyframe {event.keyframe}"
+    if not (event.up_sigma >= 0 and event.log_scale_sigma >= 0):
+        raise WamError(f"{name}: a sigma is negative or not a number")
+    if event.up_sigma < np.inf and not abs(np.linalg.norm(event.up) - 1) < 0.01:
+        raise WamError(f"{name}: up must be a unit vector")
+    if event.log_scale_sigma < np.inf and not 1e-6 < event.metres_per_unit < 1e6:
+        raise WamError(f"{name}: metres_per_unit must be positive and finite")
 
 
 def _check_keyframe(keyframe: Keyframe) -> None:

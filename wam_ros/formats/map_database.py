@@ -25,7 +25,8 @@ _TABLES = (
     # Three arrays of uint64: the counts of records and poses, the rejected pairs, and the anchors.
     "CREATE TABLE summary (number INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL)",
 )
-_POSE = np.dtype([("keyframe", "<u8"), ("rows", "<f8", (3, 4))])
+_POSE = np.dtype([("keyframe", "<u8"), ("rows", "<f8", (3, 4)), ("alignment", "<f8", (6,))])
+_NO_ALIGNMENT = np.full(6, np.nan)
 _MAX_SUMMARY_BYTES = 16 << 20
 _WAIT_S = 60.0  # for another process to finish reading or writing
 
@@ -58,9 +59,11 @@ def read_database(path: Path) -> Iterator[StoredMap]:
         counts, rejected, anchors = (
             np.frombuffer(data, "<u8").tolist() for data in _rows(database, "summary", 3, _MAX_SUMMARY_BYTES)
         )
-        rows = (np.frombuffer(data, _POSE)[0] for data in _rows(database, "poses", counts[1], _POSE.itemsize))
+        rows = np.frombuffer(b"".join(_rows(database, "poses", counts[1], _POSE.itemsize)), _POSE)
         poses = {int(row["keyframe"]): pose_from_rows(row["rows"]) for row in rows}
-        layout = MapLayout(poses, set(zip(rejected[::2], rejected[1::2], strict=True)), anchors)
+        aligned = rows[~np.isnan(rows["alignment"][:, 0])]
+        alignments = dict(zip(aligned["keyframe"].tolist(), aligned["alignment"], strict=True))
+        layout = MapLayout(poses, set(zip(rejected[::2], rejected[1::2], strict=True)), anchors, alignments)
         yield StoredMap(MAP_VERSION, layout, _rows(database, "records", counts[0], MAX_RECORD_BYTES))
 
 
@@ -110,6 +113,7 @@ class MapDatabase:
         changed, unused = {}, len(self._poses)
         for key, pose in layout.poses.items():
             data = key.to_bytes(8, "little") + pose[:3].astype("<f8").tobytes()
+            data += layout.alignments.get(key, _NO_ALIGNMENT).astype("<f8").tobytes()
             number, stored = self._poses.get(key, (unused, b""))
             unused += not stored
             if data != stored:

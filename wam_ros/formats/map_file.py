@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import GraphEvent, Keyframe
-from wam_ros.formats.event_checks import check_event
+from wam_ros.core.events import Alignment, GraphEvent, Keyframe
+from wam_ros.formats.event_checks import check_alignment, check_event
 from wam_ros.formats.map_database import MAP_VERSION, is_map_database, read_database
 from wam_ros.formats.map_layout import NewerMapError, StoredMap
 from wam_ros.formats.map_zip import read_zip
@@ -45,6 +45,7 @@ class MapFile:
             # map_from_camera, with the keyframe's scale in its rotation block.
             self.poses, self.rejected = dict(layout.poses), set(layout.rejected)
             self.anchors = list(layout.anchors)  # none in version 1
+            self.alignments = dict(layout.alignments)
             _check(stored)
 
     def events(self) -> Iterator[GraphEvent]:
@@ -82,6 +83,8 @@ def _check(stored: StoredMap) -> None:
     for key, pose in poses.items():
         if not _is_similarity(pose):
             raise ValueError(f"the pose of keyframe {key} is not a finite rotation, scale and translation")
+    for key, row in stored.layout.alignments.items():
+        check_alignment(Alignment(0, "", key, row[:3], *row[3:]))
     for event in map(decode_event, stored.records):
         check_event(event)
         if not isinstance(event, Keyframe):

@@ -1,11 +1,12 @@
 """What a map holds besides its events: the back end's conclusions about them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 MAX_RECORD_BYTES = 128 << 20
+METRES_WITHIN = 0.1  # a saved map is never scaled, so it is in metres only if its alignments agree this well
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class MapLayout:
     rejected: Collection[tuple[int, int]] = ()  # loops
     # The keyframe that holds each connected part's frame. In a join, the earlier part keeps its frame.
     anchors: Sequence[int] = ()
+    # What an IMU or wheels said of keyframes: up (3), its sigma, metres_per_unit, and log_scale_sigma.
+    alignments: Mapping[int, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

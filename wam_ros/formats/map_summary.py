@@ -9,6 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from wam_ros.core.events import Keyframe, Kind, RelativePose
 from wam_ros.formats.map_file import MapFile
+from wam_ros.formats.map_layout import METRES_WITHIN
 
 _COUNTS = ("keyframes", "with_images", "with_depth", "loops", "rejected_loops")
 
@@ -35,9 +36,16 @@ def summarise_map(path: Path) -> dict[str, Any]:
         "parts": [
             {
                 "keyframes": len(keys),
-                "metric": all(metric[key] for key in keys),
+                "metric": all(metric[key] for key in keys) or _is_scaled(saved, keys),
                 "extent": np.ptp([saved.poses[key][:3, 3] for key in keys], axis=0).tolist(),
             }
             for keys in parts
         ],
     }
+
+
+def _is_scaled(saved: MapFile, keys: set[int]) -> bool:
+    """Whether one camera's poses are in the metres that an IMU or wheels gave."""
+    rows = ((key, saved.alignments[key]) for key in keys & saved.alignments.keys())
+    ratios = [row[4] / np.linalg.norm(saved.poses[key][:3, 0]) for key, row in rows if row[5] < np.inf]
+    return bool(ratios and abs(np.log(np.median(ratios))) < METRES_WITHIN)

@@ -83,6 +83,16 @@ class KeyframeGraph:
             relative = undo @ link.first_from_second if ends[0] == key else link.first_from_second @ change
             self.measurements[ends] = Measurement(relative, link.covariance)
 
+    def move_map(self, key: int, change: np.ndarray) -> None:
+        """Moves every keyframe that is connected to `key`."""
+        self.poses.update({own: change @ self.poses[own] for own in self._maps[key]})
+
+    def turn_map(self, key: int, block: np.ndarray) -> None:
+        """Turns and scales the map that `key` is in about that keyframe, by a 3×3 matrix."""
+        change, pivot = np.eye(4), self.poses[key][:3, 3]
+        change[:3, :3], change[:3, 3] = block, pivot - block @ pivot
+        self.move_map(key, change)
+
     def nearest(self, starts: Iterable[int], count: int) -> list[int]:
         """About `count` keyframes, by the number of links from any of `starts`."""
         seen = dict.fromkeys(starts)

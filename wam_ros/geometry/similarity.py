@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.core.events import RelativePose, Scale
-from wam_ros.geometry.rigid import make_pose, skew, to_vector
+from wam_ros.geometry.rigid import from_vector, make_pose, skew, to_vector
 
 # What matches cannot show: calibration error, rolling shutter, warped depth.
 _ROTATION_FLOOR = np.radians(0.05)
@@ -28,6 +28,17 @@ def rigid_part(similarity: np.ndarray) -> np.ndarray:
 
 def with_scale(pose: np.ndarray, scale: float) -> np.ndarray:
     return make_pose(pose[:3, :3] * scale, pose[:3, 3])
+
+
+def turn_between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The least rotation that takes one unit vector to another."""
+    axis = np.cross(start, end)
+    sine = np.linalg.norm(axis)
+    if sine < 1e-12:  # alike or opposite, so any axis across them serves
+        axis = np.cross(start, np.eye(3)[np.abs(start).argmin()])
+    return from_vector(np.append(axis / np.linalg.norm(axis) * np.arctan2(sine, start @ end), (0, 0, 0)))[
+        :3, :3
+    ]
 
 
 def difference(similarity: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.node import Node
 
@@ -11,18 +12,18 @@ from wam_ros.backend.backend import Backend
 from wam_ros.backend.localisation import Localiser
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Kind
+from wam_ros.core.events import Alignment, Kind
 from wam_ros.exports.files import export_map
 from wam_ros.formats.map_writer import check_map_target
 from wam_ros.io.event_messages import verdicts_message
 from wam_ros.ros.graph_feed import GraphFeed
 from wam_ros.ros.grid_view import GridView
 from wam_ros.ros.health import Health, steady_timer
-from wam_ros.ros.interfaces import BACKEND_SERVICES, BACKEND_TOPICS
+from wam_ros.ros.interfaces import BACKEND_SERVICES, BACKEND_TOPICS, FRONTEND_TOPICS
 from wam_ros.ros.localisation_output import LocalisationOutput
 from wam_ros.ros.map_transform import MapTransform
 from wam_ros.ros.map_views import MapViews
-from wam_ros.ros.messages import FACTORY, graph_event
+from wam_ros.ros.messages import FACTORY, graph_event, nanoseconds
 from wam_ros.ros.parameters import NODE_OPTIONS, Parameters, backend_settings
 from wam_ros.ros.process import forward_logs, serve
 
@@ -47,6 +48,8 @@ class BackendNode(Node):
         self._grid = GridView(self, self.health)
         self._verdicts = BACKEND_TOPICS["loop_verdicts"].publisher(self)
         self._feed = GraphFeed(self, self.health, self._receive)
+        alignments = FRONTEND_TOPICS["alignment"]
+        self.create_subscription(alignments.kind, "wam_frontend/alignment", self._align, alignments.qos)
         self._settings.apply = self._configure
         self._changed()
         serve(self, self.health, BACKEND_SERVICES, self)
@@ -104,6 +107,17 @@ class BackendNode(Node):
         try:
             self._backend.add(graph_event(message))
         except WamError as error:  # not raised, so that the rest of a page still counts
+            self.health.report(error)
+
+    def _align(self, message: Any) -> None:
+        up = np.array([message.up.x, message.up.y, message.up.z])
+        event = Alignment(
+            nanoseconds(message.header.stamp), message.header.frame_id, message.keyframe,
+            up, message.up_sigma, message.metres_per_unit, message.log_scale_sigma,
+        )  # fmt: skip
+        try:
+            self._backend.add(event)
+        except WamError as error:
             self.health.report(error)
 
     def _update(self) -> None:
