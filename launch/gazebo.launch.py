@@ -6,13 +6,15 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
 from wam_ros.ros.launching import config_file, include, require, slam
-from wam_ros.ros.rover import camera_mount
+from wam_ros.ros.rover import sensor_mounts
 
 
 def generate_launch_description() -> LaunchDescription:
     options = ("--x", "--y", "--z", "--roll", "--pitch", "--yaw", "--frame-id", "--child-frame-id")
-    frame, xyz_rpy = camera_mount()
-    mount = zip(options, [*map(str, xyz_rpy), "base_link", frame], strict=True)
+    mounts = [
+        zip(options, [*map(str, xyz_rpy), "base_link", frame], strict=True)
+        for frame, xyz_rpy in sensor_mounts().items()
+    ]
     world = [LaunchConfiguration("gz_args"), " ", config_file("gazebo/room.sdf")]
     return LaunchDescription(
         [
@@ -28,10 +30,13 @@ def generate_launch_description() -> LaunchDescription:
                 executable="parameter_bridge",
                 parameters=[{"config_file": config_file("gazebo/bridge.yaml")}],
             ),
-            Node(
-                package="tf2_ros",
-                executable="static_transform_publisher",
-                arguments=[word for option in mount for word in option],
+            *(
+                Node(
+                    package="tf2_ros",
+                    executable="static_transform_publisher",
+                    arguments=[word for option in mount for word in option],
+                )
+                for mount in mounts
             ),
         ]
     )

@@ -1,8 +1,10 @@
 """A Luxonis OAK-D's rectified colour and aligned depth, from depthai_ros_driver 2."""
 
 from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument
+from launch.substitutions import LaunchConfiguration
 
-from wam_ros.ros.launching import include, slam, with_driver
+from wam_ros.ros.launching import config_file, include, slam, with_driver
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -12,6 +14,17 @@ def generate_launch_description() -> LaunchDescription:
         camera_info="/oak/rgb/camera_info",
         depth="/oak/stereo/image_raw",
         depth_camera_info="/oak/stereo/camera_info",
+        imu_topic="/oak/imu/data",
     )
-    camera = include("depthai_ros_driver", "camera.launch.py")
-    return LaunchDescription(with_driver("depthai_ros_driver", camera, nodes))
+    model = DeclareLaunchArgument(
+        "camera_model",
+        default_value="OAK-D-PRO",
+        description="as depthai_descriptions names it; it places the IMU",
+    )
+    camera = include(
+        "depthai_ros_driver",
+        "camera.launch.py",
+        camera_model=LaunchConfiguration("camera_model"),
+        params_file=config_file("cameras/oak_d.yaml"),
+    )
+    return LaunchDescription([model, *with_driver("depthai_ros_driver", camera, nodes)])

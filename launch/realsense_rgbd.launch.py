@@ -13,5 +13,6 @@ def generate_launch_description() -> LaunchDescription:
         camera_info="/camera/camera/color/camera_info",
         depth="/camera/camera/aligned_depth_to_color/image_raw",
         depth_camera_info="/camera/camera/aligned_depth_to_color/camera_info",
+        imu_topic="/camera/camera/imu",
     )
     return LaunchDescription(realsense_driver(config, nodes))

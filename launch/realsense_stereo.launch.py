@@ -13,5 +13,6 @@ def generate_launch_description() -> LaunchDescription:
         camera_info="/camera/camera/infra1/camera_info",
         right_image="/camera/camera/infra2/image_rect_raw",
         right_camera_info="/camera/camera/infra2/camera_info",
+        imu_topic="/camera/camera/imu",
     )
     return LaunchDescription(realsense_driver(config, nodes))

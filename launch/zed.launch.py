@@ -4,7 +4,7 @@ from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument
 from launch.substitutions import LaunchConfiguration
 
-from wam_ros.ros.launching import include, slam, with_driver
+from wam_ros.ros.launching import config_file, include, slam, with_driver
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -17,6 +17,8 @@ def generate_launch_description() -> LaunchDescription:
         camera_model=LaunchConfiguration("camera_model"),
         publish_tf="false",
         publish_map_tf="false",
+        publish_imu_tf=LaunchConfiguration("imu"),
+        ros_params_override_path=config_file("cameras/zed.yaml"),
     )
     nodes = slam(
         "cameras/zed.yaml",
@@ -24,5 +26,6 @@ def generate_launch_description() -> LaunchDescription:
         camera_info="/zed/zed_node/rgb/color/rect/camera_info",
         depth="/zed/zed_node/depth/depth_registered",
         depth_camera_info="/zed/zed_node/depth/camera_info",
+        imu_topic="/zed/zed_node/imu/data",
     )
     return LaunchDescription([model, *with_driver("zed_wrapper", camera, nodes)])

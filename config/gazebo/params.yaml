@@ -4,3 +4,7 @@
     input:
       # Gazebo stamps images with the sensor's own frame: x forward, z up.
       frame_axes: body
+    imu:
+      enabled: true
+    wheels:
+      enabled: true

@@ -48,6 +48,19 @@ def test_a_camera_file_starts_both_nodes_on_its_topics(rig, tmp_path, name, topi
     assert process.interrupt() == 0 and process.log.count("finished cleanly") == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "topic"),
+    [
+        ("realsense_stereo", "/camera/camera/imu"),
+        ("zed", "/zed/zed_node/imu/data"),
+        ("oak_d", "/oak/imu/data"),
+    ],
+)
+def test_imu_true_listens_to_the_drivers_imu(rig, tmp_path, name, topic):
+    process = launch(rig, name, tmp_path, "driver:=false", "backend:=false", "imu:=true")
+    rig.wait(lambda: rig.node.count_subscribers(topic), topic, process)
+
+
 @pytest.mark.parametrize("name", ["sim", "replay"])
 def test_a_source_reaches_the_back_end_in_a_namespace(rig, tmp_path, name):
     from room_recordings import write_tum_folder

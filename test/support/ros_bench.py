@@ -14,7 +14,7 @@ from wam_ros.geometry.rigid import angle_deg, invert
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.ros.camera_publisher import CameraPublisher
 from wam_ros.ros.messages import read_pose
-from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, SimulatedCamera
+from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, circling
 from wam_ros.trials.observer import Observer
 
 SIZE, PERIOD_NS = (320, 240), 100_000_000
@@ -25,7 +25,7 @@ _namespaces = (f"/robot{index}" for index in itertools.count())
 
 @cache
 def simulator(mode, size=SIZE):
-    return SimulatedCamera(mode, size)
+    return circling(mode, size)
 
 
 @cache

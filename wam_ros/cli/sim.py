@@ -1,10 +1,28 @@
-"""`wam sim`: a simulated camera, with /clock and ground truth."""
+"""`wam sim`: a simulated robot, on ROS topics with /clock and ground truth, or written as a recording."""
 
 import argparse
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 from wam_ros.cli.options import image_size, non_negative_int, positive_float
+from wam_ros.cli.progress import progress
+from wam_ros.core.errors import WamError
+from wam_ros.core.input_config import MOST_CAMERAS
+from wam_ros.core.motion import ImuSample
+from wam_ros.io.euroc_writer import write_euroc
+from wam_ros.io.faults import naming
+from wam_ros.io.robot_bag import write_robot_bag
+from wam_ros.io.source import SourceOptions
+from wam_ros.io.sources import open_source
+from wam_ros.io.trajectories import read_trajectory
 from wam_ros.ros.installed import require_ros
-from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, SimulatedCamera
+from wam_ros.ros.simulated_camera import SimulatedRobot, circling, following
+from wam_ros.scenes.simulation import surround
+
+_log = logging.getLogger(__name__)
+_MOST_PEOPLE = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,15 +41,105 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=positive_float, help="simulated seconds to fly for (default: until Ctrl-C)")
     add("--seed", type=non_negative_int, default=0, help="which room (default: 0)")
     add("--wait", action="store_true", help="start once every camera topic has a subscriber")
+    add(
+        "--follow",
+        type=Path,
+        metavar="PATH",
+        help="instead of circling, follow a TUM file with z up, or a data set's ground truth",
+    )
+    add = parser.add_argument_group("further sensors, and people").add_argument
+    add("--imu", action="store_true", help="an IMU; with --follow, the data set's own if it has one")
+    add("--wheels", action="store_true", help="drive instead of flying, with wheel odometry")
+    add("--slip", action="store_true", help="the wheels spin for one second in every ten")
+    add("--cameras", type=int, choices=range(1, MOST_CAMERAS + 1), default=1, help="front, rear, left, right")
+    add(
+        "--cover",
+        type=positive_float,
+        metavar="SECONDS",
+        help="after this long, cover each camera for as long",
+    )
+    add("--people", type=non_negative_int, default=0, metavar="N", help="people who walk past")
+    add("--masks", action="store_true", help="a mask for each frame, which hides the people")
+    add = parser.add_argument_group("a recording instead of topics").add_argument
+    add("--out", type=Path, metavar="DIR", help="a new folder to write it in; this needs no ROS")
+    add("--format", choices=["bag", "euroc"], default="bag", help="default: bag")
 
 
 def run(args: argparse.Namespace) -> int:
+    _check(args)
+    if args.follow:
+        robot, seconds = _follower(args)
+    else:
+        path = circling(
+            args.mode, args.size, args.seed, args.speed, args.turn, wheeled=args.wheels, people=args.people
+        )
+        robot, seconds = SimulatedRobot(path), args.seconds
+    simulation = replace(
+        robot.simulation, others=surround(args.cameras), cover_s=args.cover or 0.0, masks=args.masks
+    )
+    robot = replace(
+        robot, simulation=simulation, imu=args.imu, wheels=args.wheels, slip=args.slip, seed=args.seed
+    )
+    if args.out:
+        _write(robot, args, seconds)
+        return 0
     require_ros()
     from wam_ros.ros.camera_publisher import broadcast
 
-    shots = SimulatedCamera(args.mode, args.size, args.seed, args.speed, args.turn).shots(
-        args.fps, args.seconds
-    )
-    mount = {("base_link", FRAME_ID): BASE_FROM_CAMERA}
-    broadcast("wam_sim", args.ros_args, args.mode, shots, mount, args.rate, clock=True, wait=args.wait)
+    shots = robot.shots(args.fps, seconds)
+    broadcast("wam_sim", args.ros_args, robot.description, shots, args.rate, clock=True, wait=args.wait)
     return 0
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.slip and not args.wheels:
+        raise WamError("--slip needs --wheels")
+    if args.wheels and args.follow:
+        raise WamError("--wheels drives its own circle, so it cannot --follow a path")
+    if args.people > _MOST_PEOPLE:
+        raise WamError(f"--people {args.people}: the room holds {_MOST_PEOPLE} at most")
+    if args.format == "euroc" and (not args.out or args.mode == "rgbd" or args.wheels or args.masks):
+        raise WamError("--format euroc needs --out and --mode mono or stereo, and holds no wheels or masks")
+    if args.out and not (args.seconds or args.follow):
+        raise WamError("--out needs --seconds, or a path to --follow")
+    if args.out and args.out.exists() and (not args.out.is_dir() or any(args.out.iterdir())):
+        raise WamError(f"{args.out}: it exists already; give --out a new folder")
+
+
+def _follower(args: argparse.Namespace) -> tuple[SimulatedRobot, float]:
+    """A data set also lends its camera's field of view."""
+    focal_widths, real_imu = 0.8, None
+    if args.follow.is_dir():
+        source = open_source(args.follow, options=SourceOptions("mono", imu=args.imu))
+        if (path := source.ground_truth) is None:
+            raise WamError(f"{args.follow}: it has no ground truth to follow")
+        if lens := next((frame.calibration for frame in source.frames()), None):
+            focal_widths = lens.fx / lens.width
+        if source.imu:
+            _log.info("using the IMU of %s", args.follow)
+            real_imu = source.imu, [item for item in source.read() if isinstance(item, ImuSample)]
+    elif not (path := read_trajectory(args.follow)).stamped:
+        raise WamError(f"{args.follow}: a KITTI file has no stamps; give the path as TUM")
+    with naming(args.follow):
+        simulation = following(path, args.mode, args.size, args.seed, focal_widths, args.people)
+    seconds = (path.stamps_ns.max() - path.stamps_ns.min()) / 1e9
+    return SimulatedRobot(simulation, real_imu=real_imu), min(seconds, args.seconds or seconds)
+
+
+def _write(robot: SimulatedRobot, args: argparse.Namespace, seconds: float) -> None:
+    """The folder gets its name only once it is whole."""
+    if not (count := round(seconds * args.fps)):
+        raise WamError(f"{seconds:g} s at --fps {args.fps:g} is less than one frame")
+    out = args.out.resolve()
+    shots = robot.with_samples(
+        progress(robot.simulation.shots(args.fps, seconds), "rendering", "frame", count)
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as scratch:
+        folder = Path(scratch, out.name)
+        if args.format == "euroc":
+            write_euroc(folder, shots, robot.description.imu)
+        else:
+            write_robot_bag(folder, robot.description, shots)
+        folder.replace(out)
+    print(f"{args.out}: {count} frames; run it with: wam run {args.out} --out DIR")

@@ -35,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add[name]("--size", type=image_size, default=(640, 480), metavar="WxH", help="default: 640x480")
         add[name]("--fps", type=positive_float, default=fps, help="default: %(default)g")
         add[name]("--seconds", type=positive_float, default=seconds, help="default: %(default)g")
+    for name in ("realtime", "recording"):
+        add[name]("--imu", action="store_true", help="use an IMU too")
+        add[name]("--wheels", action="store_true", help="use wheel odometry too")
     add["soak"](
         "--speed", type=positive_float, default=0.5, metavar="M/S", help="default: 0.5, turning 60° a metre"
     )
@@ -50,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from wam_ros.trials.rig import open_rig
 
     parameters = assigned_values(args.set)
+    parameters |= {f"{sensor}.enabled": True for sensor in ("imu", "wheels") if getattr(args, sensor, False)}
     Config().with_values(parameters)  # refuses a bad one before anything starts
     if args.trial == "gazebo":
         raise_private_network()

@@ -22,7 +22,7 @@ FLAGS = {
     "right/camera_info": "--right-info-topic",
     "mask": "--mask-topic",
 }
-_INFO_ROLES = {"image": "camera_info", "depth": "depth/camera_info", "right/image": "right/camera_info"}
+INFO_ROLES = {"image": "camera_info", "depth": "depth/camera_info", "right/image": "right/camera_info"}
 _IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", *VIDEO_TYPES)
 _RIGHT_OF = {
     "left": "right",
@@ -128,8 +128,8 @@ class CameraTopics:
             same_frame = [name for name in free if frame_name(self._infos[name]) == self.frame(topic)]
             alone = free if stream == "image" and len(self._cameras) == 1 and not self._depths else []
             found = next((names[0] for names in (below, beside, same_frame, alone) if len(names) == 1), None)
-            if name := self._named.get(_INFO_ROLES[stream], found):
-                topics[_INFO_ROLES[stream]] = name
+            if name := self._named.get(INFO_ROLES[stream], found):
+                topics[INFO_ROLES[stream]] = name
         return topics
 
     def _right_of(self, topic: str) -> str | None:

@@ -16,7 +16,7 @@ from wam_ros.core.motion import ImuCalibration, ImuSample
 from wam_ros.geometry import rigid
 from wam_ros.io.images import write_image
 from wam_ros.io.imu_files import KALIBR_NOISE
-from wam_ros.io.source import Truth
+from wam_ros.io.source import Shot
 
 _IMU_COLUMNS = ",".join(
     f"{name}_RS_S_{axis} [{unit}]" for name, unit in (("w", "rad s^-1"), ("a", "m s^-2")) for axis in "xyz"
@@ -24,7 +24,7 @@ _IMU_COLUMNS = ",".join(
 _TRUTH_COLUMNS = "p_RS_R_x [m],p_RS_R_y [m],p_RS_R_z [m],q_RS_w [],q_RS_x [],q_RS_y [],q_RS_z []"
 
 
-def write_euroc(root: Path, items: Iterable[object], imu: ImuCalibration | None) -> None:
+def write_euroc(root: Path, shots: Iterable[Shot], imu: ImuCalibration | None) -> None:
     """The body is the IMU, or else the first camera. A pair's right camera follows its left one."""
     body_from_camera = imu.imu_from_camera if imu else np.eye(4)
     tables: dict[str, TextIO] = {}
@@ -37,7 +37,7 @@ def write_euroc(root: Path, items: Iterable[object], imu: ImuCalibration | None)
                 print(f"#timestamp [ns],{columns}", file=tables[sensor])
             print(*values, sep=",", file=tables[sensor])
 
-        for item in items:
+        for item, world_from_camera in shots:
             if isinstance(item, Frame):
                 for number, (image, lens, place) in enumerate(_cameras(item)):
                     folder, name = root / f"mav0/cam{number}", f"{item.stamp_ns}.png"
@@ -50,8 +50,8 @@ def write_euroc(root: Path, items: Iterable[object], imu: ImuCalibration | None)
             elif isinstance(item, ImuSample):
                 assert item.angular_velocity is not None and item.acceleration is not None
                 add_row("imu0", _IMU_COLUMNS, item.stamp_ns, *item.angular_velocity, *item.acceleration)
-            elif isinstance(item, Truth):
-                body = item.world_from_camera @ rigid.invert(body_from_camera)
+            if world_from_camera is not None:
+                body = world_from_camera @ rigid.invert(body_from_camera)
                 pose = *body[:3, 3], *np.roll(rigid.to_quaternion(body), 1)
                 add_row("state_groundtruth_estimate0", _TRUTH_COLUMNS, item.stamp_ns, *pose)
     if imu and "imu0" in tables:

@@ -19,6 +19,7 @@ class RobotFrames:
         self.mount: np.ndarray | None = None
         self.base_frame = base_frame
         self._origin: np.ndarray | None = None
+        self._began_metric = False
         self._origin_base = ""  # the frame whose first pose it is
         self._segment: int | None = None
 
@@ -67,6 +68,7 @@ class RobotFrames:
         # A mount that comes late moves the origin to where an early one would have put it.
         if self._origin is None or (self.mount is not None and self._origin_base != self.base_frame):
             self._origin_base = self.child_frame("")
-            mount = self._scaled_mount(metric)
-            self._origin = BODY_FROM_OPTICAL if mount is None else mount
-        return self._origin @ start_from_camera
+            self._origin, self._began_metric = BODY_FROM_OPTICAL if self.mount is None else self.mount, metric
+        # One camera's first keyframes are in its own units, even where an IMU or wheels make odometry metric.
+        origin = self._origin if metric or self._began_metric else make_pose(self._origin[:3, :3], (0, 0, 0))
+        return origin @ start_from_camera

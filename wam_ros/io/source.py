@@ -14,14 +14,12 @@ from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import TransformTree
 
 Item = Frame | MotionSample | Notice
+Shot = tuple[
+    Frame | MotionSample, np.ndarray | None
+]  # a frame comes with world_from_camera, if that is known
+TRUTH_FILE = "groundtruth.txt"  # in a bag's folder, it is used unasked
 # The roles that a Notice's stream may stand for.
 _STREAM_ROLES = {"right": ("right/image",), "imu": ("imu", "imu/gyro"), "wheels": ("wheel_odometry",)}
-
-
-@dataclass(frozen=True, eq=False)
-class Truth:
-    stamp_ns: int
-    world_from_camera: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.io.bag import bag_files
 from wam_ros.io.bag_source import open_bag
 from wam_ros.io.folders import is_data_set, open_folder
-from wam_ros.io.source import Source, SourceOptions
+from wam_ros.io.source import TRUTH_FILE, Source, SourceOptions
 from wam_ros.io.trajectories import read_trajectory
 from wam_ros.io.video import VIDEO_SUFFIXES, open_video
 
@@ -23,6 +23,8 @@ def open_source(
     if path.name == "metadata.yaml":
         path = path.parent
     if bag_files(path) and not is_data_set(path):  # a data set often has its bag lying beside it
+        if not options.ground_truth and (path / TRUTH_FILE).is_file():
+            options = replace(options, ground_truth=str(path / TRUTH_FILE))
         source = open_bag(path, config, options)
     elif options.topics:
         raise WamError(f"{path}: topics can be chosen only in a bag, and this is not one")

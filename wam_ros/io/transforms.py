@@ -21,8 +21,8 @@ class TransformTree:
     both, such as odom, they would make a mount of two estimates of the robot's pose.
     """
 
-    def __init__(self) -> None:
-        self._parents: dict[str, tuple[str, np.ndarray]] = {}
+    def __init__(self, links: Mapping[tuple[str, str], np.ndarray] | None = None) -> None:
+        self._parents = {child: (parent, pose) for (parent, child), pose in (links or {}).items()}
         self._repeated: dict[str, tuple[str, np.ndarray]] = {}
 
     @property

@@ -1,8 +1,10 @@
 """The camera's topics, as frames. When frames come faster than they are taken, the newest win."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -10,10 +12,13 @@ from typing import Any
 from wam_ros.core.config import Config
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
-from wam_ros.io.assembler import ROLES, Exposure, FrameAssembler
+from wam_ros.io.bag_topics import INFO_ROLES
+from wam_ros.io.rig_assembler import RigAssembler, RigExposure, rig_roles, role_prefix
+from wam_ros.io.rig_files import RigCamera, configured_rig
+from wam_ros.io.source import topic_of
 from wam_ros.io.transforms import Lookup
 from wam_ros.ros.health import Health, steady_timer
-from wam_ros.ros.interfaces import CAMERA
+from wam_ros.ros.interfaces import CAMERA, input_topic
 from wam_ros.ros.subscription import CameraSubscription
 
 _WAITING = 2  # frames: one late turn loses none, and latency stays under three turns
@@ -29,13 +34,17 @@ class CameraInput:
     ) -> None:
         self.paused = False
         self.images = 0
+        self.cameras = 0  # in the latest frame
         self._node, self._health, self._take = node, health, take
         self._reliability = config.ros.reliability
         # Calibrations come first, so that an image finds the one that was sent with it.
-        roles = sorted(ROLES[config.mode], key=lambda role: not role.endswith("camera_info"))
-        self._topics = {role: node.resolve_topic_name(role) for role in roles}
-        self._assembler = FrameAssembler(config, self._topics, lookup, _system_pairer(config))
-        self._waiting: deque[tuple[Exposure, float]] = deque(maxlen=_WAITING)
+        rig = configured_rig(config, config.mode)
+        roles = rig_roles(config.mode, len(rig), config.input.masks)
+        roles.sort(key=lambda role: not role.endswith("camera_info"))
+        self._names = {role: role for role in roles} | _named_topics(rig, roles)
+        self._topics = {role: node.resolve_topic_name(name) for role, name in self._names.items()}
+        self._assembler = RigAssembler(config, self._topics, lookup, rig, lambda: _system_pairer(config))
+        self._waiting: deque[tuple[RigExposure, float]] = deque(maxlen=_WAITING)
         self._skipped = 0
         self._said: set[str] = set()  # the faults of the latest frame
         self._subscriptions: dict[str, CameraSubscription] = {}
@@ -56,8 +65,13 @@ class CameraInput:
 
     def start(self) -> None:
         self._subscriptions = {
-            role: CameraSubscription(self._node, CAMERA[role], self._reliability, partial(self._hear, role))
-            for role in self._topics
+            role: CameraSubscription(
+                self._node,
+                replace(input_topic(role), name=name),
+                self._reliability,
+                partial(self._hear, role),
+            )
+            for role, name in self._names.items()
         }
         self._timers = [
             steady_timer(self._node, _FOLLOW_EVERY_S, self._follow_publishers),
@@ -77,9 +91,8 @@ class CameraInput:
         self._node.destroy_guard_condition(self._more)
 
     def say(self, notice: Notice) -> None:
-        role = "right/image" if notice.stream == "right" else notice.stream
         self._said.add(notice.key)
-        self._health.say(notice.key, f"{self._topics.get(role, role)}: {notice.message}")
+        self._health.say(notice.key, f"{topic_of(notice, self._topics) or notice.stream}: {notice.message}")
 
     def _hear(self, role: str, message: Any) -> None:
         self._collect(role, message)
@@ -116,6 +129,7 @@ class CameraInput:
             if isinstance(item, Notice):
                 self.say(item)
             else:
+                self.cameras = 1 + len(item.others)
                 self._take(item, arrived)
         for key in before - self._said:
             if not key.startswith("silent"):  # frames come even while camera_info does not
@@ -132,6 +146,19 @@ class CameraInput:
                 reason = self._subscriptions[notice.stream].explain_silence()
                 notice = Notice(notice.key, f"{notice.message} ({reason})", notice.stream)
             self.say(notice)
+
+
+def _named_topics(rig: list[RigCamera], roles: list[str]) -> dict[str, str]:
+    """The topics that a rig's file names. A camera_info that it leaves out lies beside its image."""
+    named: dict[str, str] = {}
+    for number, camera in enumerate(rig):
+        beside = {
+            info: re.sub(r"[^/]+(/compressed(Depth)?)?$", "camera_info", camera.topics[stream], count=1)
+            for stream, info in INFO_ROLES.items()
+            if stream in camera.topics and "/" in camera.topics[stream].strip("/")
+        }
+        named |= {role_prefix(number) + role: name for role, name in {**beside, **camera.topics}.items()}
+    return {role: name for role, name in named.items() if role in roles}
 
 
 def _system_pairer(config: Config) -> Any:

@@ -1,9 +1,9 @@
-"""Publishes frames as a camera's driver would, on the topics that the front end listens to."""
+"""Publishes frames and samples as a robot's drivers would, on the topics that the front end listens to."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import rclpy
@@ -12,31 +12,34 @@ from rclpy.duration import Duration
 from rosgraph_msgs.msg import Clock
 
 from wam_ros.core.frame import Frame
-from wam_ros.geometry.rigid import make_pose
-from wam_ros.ros.interfaces import CAMERA, TF_STATIC
+from wam_ros.core.motion import MotionSample
+from wam_ros.io.sensor_messages import Robot, SensorMessages
+from wam_ros.io.source import Shot
+from wam_ros.ros.interfaces import TF_STATIC, input_topic
 from wam_ros.ros.messages import FACTORY
 from wam_ros.ros.process import ros_context
 
-Shot = tuple[Frame, np.ndarray | None]  # with world_from_camera, where it is known
+AnyShot = TypeVar("AnyShot", bound=Shot)
 _SETTLE_S = 0.5  # a subscriber learns of a publisher a moment after the publisher learns of it
-ROLES = {
-    "mono": ("camera_info", "image"),
-    "rgbd": ("camera_info", "depth", "image"),
-    "stereo": ("camera_info", "right/camera_info", "right/image", "image"),
-}
+_LONGEST_SAMPLE_WAIT_S = 1.0  # after a frame, so that one wild stamp cannot stop the playing
 
 
 class CameraPublisher:
-    def __init__(self, node: Any, mode: str, *, clock: bool = False) -> None:
-        self.publishers = {role: CAMERA[role].publisher(node) for role in ROLES[mode]}
-        self._node = node
+    def __init__(self, node: Any, robot: Robot | str, *, clock: bool = False) -> None:
+        """A mode stands for a robot with one such camera."""
+        self._robot = Robot(robot) if isinstance(robot, str) else robot
+        self.publishers = {role: input_topic(role).publisher(node) for role in self._robot.roles}
+        self._node, self._builder = node, SensorMessages(FACTORY, self._robot)
         self._truth = node.create_publisher(Odometry, "ground_truth", 100)
         self._clock = node.create_publisher(Clock, "/clock", 10) if clock else None
         self._static: Any = None
-        self._mounts: dict[tuple[str, str], np.ndarray] = {}
+        self._sent_links = 0
+        self._send_links()
 
     def unheard(self) -> list[str]:
-        return [out.topic_name for out in self.publishers.values() if not out.get_subscription_count()]
+        """The first camera's topics that nobody listens to. A front end may well leave out the others."""
+        publishers = (self.publishers[role] for role in self._robot.camera_roles)
+        return [publisher.topic_name for publisher in publishers if not publisher.get_subscription_count()]
 
     def deliver(self) -> None:
         """Waits, for a few seconds at most, until the subscribers have all that was sent."""
@@ -45,70 +48,63 @@ class CameraPublisher:
 
     def mount(self, parent: str, child: str, parent_from_child: np.ndarray) -> None:
         """Adds a transform to /tf_static."""
-        if not np.array_equal(self._mounts.get((parent, child), ()), parent_from_child):
-            self._mounts[parent, child] = parent_from_child
-            self._static = self._static or TF_STATIC.publisher(self._node)
-            self._static.publish(FACTORY.tf(0, self._mounts))
+        if not np.array_equal(self._builder.links.get((parent, child), ()), parent_from_child):
+            self._builder.links[parent, child], self._sent_links = parent_from_child, 0
+            self._send_links()
 
-    def publish(self, frame: Frame, world_from_camera: np.ndarray | None = None) -> None:
-        if self._clock:
-            self._clock.publish(Clock(clock=FACTORY.time(frame.stamp_ns)))
-        self.send(self.messages(frame))
-        if world_from_camera is not None:
-            truth = Odometry(header=FACTORY.header(frame.stamp_ns, "world"), child_frame_id=frame.frame_id)
-            truth.pose.pose = FACTORY.pose(world_from_camera)
-            self._truth.publish(truth)
+    def publish(self, item: Frame | MotionSample, world_from_camera: np.ndarray | None = None) -> None:
+        if self._clock and isinstance(item, Frame):
+            self._clock.publish(Clock(clock=FACTORY.time(item.stamp_ns)))
+        self.send(self.messages(item))
+        if isinstance(item, Frame) and world_from_camera is not None:
+            self._truth.publish(
+                self._builder.odometry(item.stamp_ns, "world", item.frame_id, world_from_camera)
+            )
 
     def send(self, messages: dict[str, Any]) -> None:
         for role, publisher in self.publishers.items():
             if role in messages:
                 publisher.publish(messages[role])
 
-    def messages(self, frame: Frame) -> dict[str, Any]:
-        header = FACTORY.header(frame.stamp_ns, frame.frame_id)
-        messages = {"image": FACTORY.image(header, frame.image)}
-        if frame.calibration:
-            messages["camera_info"] = FACTORY.camera_info(header, frame.calibration)
-        if frame.depth_m is not None:
-            messages["depth"] = FACTORY.image(header, frame.depth_m)
-        if frame.right is not None:
-            header = FACTORY.header(frame.stamp_ns, f"{frame.frame_id}_right")
-            messages["right/image"] = FACTORY.image(header, frame.right)
-            baseline_m = self._baseline_m(frame, header.frame_id)
-            messages["right/camera_info"] = FACTORY.camera_info(header, frame.right_calibration, baseline_m)
+    def messages(self, item: Frame | MotionSample) -> dict[str, Any]:
+        messages = self._builder.of(item)
+        self._send_links()
         return messages
 
-    def _baseline_m(self, frame: Frame, right_frame: str) -> float:
-        """P can describe only a pair that is side by side; any other needs /tf_static."""
-        pose = frame.left_from_right
-        if pose is None:
-            return 0.0
-        if np.allclose(pose, make_pose(np.eye(3), (pose[0, 3], 0, 0))):
-            return float(pose[0, 3])
-        self.mount(frame.frame_id, right_frame, pose)
-        return 0.0
+    def _send_links(self) -> None:
+        if len(self._builder.links) > self._sent_links:
+            self._sent_links = len(self._builder.links)
+            self._static = self._static or TF_STATIC.publisher(self._node)
+            self._static.publish(FACTORY.tf(0, self._builder.links))
 
 
 def paced(
-    shots: Iterable[Shot], rate: float = 1.0, sleep: Callable[[float], None] = time.sleep
-) -> Iterator[Shot]:
-    """Yields each shot when its stamp is due. After a long delay time slips, so that no burst follows."""
-    due, previous_ns = 0.0, None
+    shots: Iterable[AnyShot], rate: float = 1.0, sleep: Callable[[float], None] = time.sleep
+) -> Iterator[AnyShot]:
+    """Yields each shot when its stamp is due. After a long delay time slips, so that no burst follows.
+
+    Frames set the pace, and samples stay as far ahead of them as they come.
+    """
+    due, frame_ns = 0.0, None
+    sample_ns = sample_at_frame_ns = None
     for shot in shots:
-        stamp_ns = shot[0].stamp_ns
-        due += 0.0 if previous_ns is None else max(stamp_ns - previous_ns, 0) / 1e9 / rate
-        now = time.monotonic()
-        due, previous_ns = due if due > now - 0.05 else now, stamp_ns
-        sleep(max(due - now, 0.0))
+        stamp_ns, now = shot[0].stamp_ns, time.monotonic()
+        if isinstance(shot[0], Frame):
+            due += 0.0 if frame_ns is None else max(stamp_ns - frame_ns, 0) / 1e9 / rate
+            due, frame_ns, sample_at_frame_ns = due if due > now - 0.05 else now, stamp_ns, sample_ns
+            sleep(max(due - now, 0.0))
+        else:
+            sample_ns, after_s = stamp_ns, (stamp_ns - (sample_at_frame_ns or stamp_ns)) / 1e9
+            if (wait_s := due + min(after_s, _LONGEST_SAMPLE_WAIT_S) / rate - now) > 0:
+                sleep(wait_s)
         yield shot
 
 
 def broadcast(
     name: str,
     ros_args: list[str],
-    mode: str,
+    robot: Robot,
     shots: Iterable[Shot],
-    mounts: Mapping[tuple[str, str], np.ndarray],
     rate: float,
     *,
     clock: bool,
@@ -117,14 +113,12 @@ def broadcast(
     """Runs a node that publishes the shots, until they end or a signal comes."""
     with ros_context(ros_args), suppress(KeyboardInterrupt):
         node = rclpy.create_node(name, start_parameter_services=False)
-        camera = CameraPublisher(node, mode, clock=clock)
-        for (parent, child), pose in mounts.items():
-            camera.mount(parent, child, pose)
+        camera = CameraPublisher(node, robot, clock=clock)
         while wait and (topics := camera.unheard()):
             node.get_logger().info(f"waiting for a subscriber to {topics[0]}", throttle_duration_sec=10.0)
             time.sleep(0.1)
         time.sleep(_SETTLE_S * wait)
         camera.deliver()
-        for frame, truth in paced(shots, rate):
-            camera.publish(frame, truth)
+        for item, truth in paced(shots, rate):
+            camera.publish(item, truth)
         camera.deliver()

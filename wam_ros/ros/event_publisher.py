@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Alignment, GraphEvent, Lost, Odometry
+from wam_ros.core.events import Alignment, Extrapolated, GraphEvent, Lost, Odometry, Scale
 from wam_ros.io.event_messages import (
     GRAPH_TOPICS,
     alignment_message,
@@ -33,6 +33,11 @@ class EventPublisher:
     @property
     def is_watched(self) -> bool:
         return self._publishers["debug_image"].get_subscription_count() > 0
+
+    @property
+    def mount(self) -> np.ndarray | None:
+        """base_from_camera, as `locate_camera` last found it."""
+        return self._robot.mount
 
     def awaits_mount(self, named: str) -> bool:
         """Odometry that began without the mount would begin in the wrong frame."""
@@ -62,12 +67,15 @@ class EventPublisher:
             self._publishers["tf_static"].publish(FACTORY.tf(0, self._optical_frames))
         return link[1]
 
-    def publish(self, event: GraphEvent | Alignment | Odometry | Lost) -> None:
+    def publish(self, event: GraphEvent | Alignment | Odometry | Extrapolated | Lost) -> None:
         ros = self.config.ros
         if isinstance(event, Odometry):
             event = self._robot.with_restart_marked(event) if ros.publish_lost else event
             self._odometry(self._robot.odometry(event))
             self._publishers["frame_pose"].publish(frame_pose_message(FACTORY, self._robot.frame_pose(event)))
+        elif isinstance(event, Extrapolated):
+            moved = self._robot.odometry(event.odometry)
+            self._publishers["imu_odometry"].publish(odometry_message(FACTORY, moved, ros.odom_frame))
         elif isinstance(event, Alignment):
             self._publishers["alignment"].publish(alignment_message(FACTORY, event))
         elif not isinstance(event, Lost):
@@ -94,7 +102,8 @@ class EventPublisher:
     def _odometry(self, event: Odometry) -> None:
         ros = self.config.ros
         self._publishers["odometry"].publish(odometry_message(FACTORY, event, ros.odom_frame))
-        if not ros.publish_odom_tf or (self.config.mode == "mono" and not ros.mono_tf):
+        in_own_units = self.config.mode == "mono" and event.scale != Scale.METRIC
+        if not ros.publish_odom_tf or (in_own_units and not ros.mono_tf):
             return
         if parent := next((parent for parent, child in self._static.links if child == event.frame_id), None):
             self._health.remark(

@@ -1,13 +1,14 @@
 """Every topic and service of the two nodes. The nodes and the manual are both made from these tables."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from nav_msgs.msg import OccupancyGrid, Odometry, Path
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from sensor_msgs.msg import CameraInfo, Image, Imu, PointCloud2
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import MarkerArray
@@ -60,7 +61,24 @@ CAMERA = _table(
     Interface("depth/camera_info", CameraInfo, "Needed only when depth is in another frame than the image."),
     Interface("right/image", Image, "In `stereo` mode, rectified or not."),
     Interface("right/camera_info", CameraInfo, "With the baseline in `P`, or else on `/tf_static`."),
+    Interface("mask", Image, "With `input.masks`: `mono8` at an image's stamp, 0 where it is to be ignored."),
 )
+_SAMPLES = 2000  # seconds of an IMU, which a long callback must not cost
+MOTION = _table(
+    Interface("imu", Imu, "With `imu.enabled`.", _SAMPLES),
+    Interface(
+        "imu/gyro", Imu, "Instead of `imu`, for a driver that publishes its two halves apart.", _SAMPLES
+    ),
+    Interface("imu/accel", Imu, "The other half.", _SAMPLES),
+    Interface("wheel_odometry", Odometry, "With `wheels.enabled`.", _SAMPLES),
+)
+
+
+def input_topic(role: str) -> Interface:
+    """A rig's other cameras have the first one's topics, under camera1/, camera2/ and camera3/."""
+    return replace((CAMERA | MOTION)[re.sub(r"^camera\d/", "", role)], name=role)
+
+
 GRAPH = _table(
     Interface("~/keyframes", Keyframe, "Each image that was kept.", depth=50),
     Interface("~/correspondences", Correspondences, "Matches between two keyframes.", depth=150),
@@ -68,6 +86,9 @@ GRAPH = _table(
 )
 FRONTEND_TOPICS = GRAPH | _table(
     Interface("~/odometry", Odometry, "Every tracked frame, at the image's stamp.", depth=100),
+    Interface(
+        "~/imu_odometry", Odometry, "With `imu.odometry`: the same, carried on to each sample.", depth=100
+    ),
     Interface("~/frame_pose", FramePose, "Every tracked frame, against its keyframe.", 100, latched=True),
     Interface(
         "~/alignment", Alignment, "With an IMU or wheels: each keyframe's up and unit.", 100, latched=True

@@ -26,16 +26,29 @@ from wam_ros.core.share import share_directory
 from wam_ros.io.faults import naming
 from wam_ros.io.parameter_files import NODES, OWNED_BY_ROS, Section, node_values, read_sections
 
-_TOPICS = ("image", "camera_info", "depth", "depth/camera_info", "right/image", "right/camera_info")
+_CAMERA_TOPICS = ("image", "camera_info", "depth", "depth/camera_info", "right/image", "right/camera_info")
+# The argument for each topic.
+_TOPICS = {
+    **{topic: topic.replace("/", "_") for topic in (*_CAMERA_TOPICS, "mask", "wheel_odometry")},
+    "imu": "imu_topic",
+    "imu/gyro": "gyro_topic",
+    "imu/accel": "accel_topic",
+}
 # Arguments that override the parameter files when they are not empty: the parameter, and its help.
 _OVERRIDES = {
     "mode": ("mode", "mono, stereo or rgbd"),
     "base_frame": ("ros.base_frame", "the robot's frame"),
     "calibration": ("input.calibration", "a calibration file that stands in for camera_info"),
+    "imu": ("imu.enabled", "true to use an IMU"),
+    "imu_calibration": ("imu.calibration", "Kalibr's camera-IMU file, instead of the mount on tf"),
+    "wheels": ("wheels.enabled", "true to use wheel odometry"),
+    "masks": ("input.masks", "true to use a mask for each image"),
+    "rig": ("input.rig", "a file that names several cameras"),
     "load_map": ("map.load", "a map file to start from"),
     "save_map": ("map.save", "where to keep the map saved"),
     "use_sim_time": ("use_sim_time", "follow /clock"),
 }
+_SENSORS = ("imu", "wheels", "masks")
 _SWITCHES = {
     "backend": ("true", "start wam_backend"),
     "rviz": ("false", "start RViz"),
@@ -50,11 +63,11 @@ def slam(*configs: str, **defaults: str) -> list[Any]:
     """Launch actions for the nodes, reading `configs` from config/. `defaults` are for the arguments.
 
     An argument beats the user's parameter file, which beats `defaults`, which beat `configs`. Later actions
-    find the outcome for each of `defaults` in its launch configuration.
+    find the outcome for each of `defaults`, and for each sensor's switch, in its launch configuration.
     """
     defaults = {"use_sim_time": "false", **defaults}
     plain = {
-        **{_argument(topic): (topic, f"the topic for {topic}") for topic in _TOPICS},
+        **{argument: (topic, f"the topic for {topic}") for topic, argument in _TOPICS.items()},
         **_SWITCHES,
         "params_file": ("", "your own parameter file, read after the shipped one"),
         "namespace": ("", "the nodes' namespace"),
@@ -112,21 +125,15 @@ def realsense_driver(config: str, nodes: Sequence[Any] = ()) -> list[Any]:
         name="camera",
         parameters=[config_file(config), {"enable_gyro": imu, "enable_accel": imu, "enable_motion": imu}],
     )
-    return [
-        DeclareLaunchArgument("imu", default_value="false", description="start the camera's IMU"),
-        *with_driver("realsense2_camera", camera, list(nodes)),
-    ]
-
-
-def _argument(topic: str) -> str:
-    return topic.replace("/", "_")
+    switch = DeclareLaunchArgument("imu", default_value="false", description="start the camera's IMU")
+    return with_driver("realsense2_camera", camera, list(nodes) or [switch])  # the nodes bring their own
 
 
 def _nodes(context: Any, configs: tuple[str, ...], defaults: dict[str, str]) -> list[Any]:
     given = context.launch_configurations
     frontend, backend = values = _parameters(context, configs, defaults)
-    for name in defaults.keys() & _OVERRIDES.keys():
-        outcome = frontend[_OVERRIDES[name][0]]
+    for name in {*defaults, *_SENSORS} & _OVERRIDES.keys():
+        outcome = frontend.get(_OVERRIDES[name][0], False)
         given[name] = str(outcome).lower() if isinstance(outcome, bool) else outcome
     # As plain text, launch_ros would read a frame named "1" as a number.
     frontend, backend = (
@@ -134,7 +141,7 @@ def _nodes(context: Any, configs: tuple[str, ...], defaults: dict[str, str]) -> 
         for node in values
     )
     common = dict(namespace=given["namespace"] or None, output="screen")
-    remappings = [(topic, given[_argument(topic)]) for topic in _TOPICS]
+    remappings = [(topic, given[argument]) for topic, argument in _TOPICS.items()]
     nodes = [
         Node(
             package="wam_ros", executable="frontend", parameters=[frontend], remappings=remappings, **common
@@ -164,8 +171,11 @@ def _parameters(context: Any, configs: tuple[str, ...], defaults: dict[str, str]
         values: dict[str, Any] = {
             p: arguments[name] for name, (p, _) in _OVERRIDES.items() if arguments.get(name)
         }
-        if "use_sim_time" in values:
-            values["use_sim_time"] = IfCondition(values["use_sim_time"]).evaluate(context)
+        for name in filter(arguments.get, ("use_sim_time", *_SENSORS)):
+            if arguments[name].lower() not in ("true", "false", "1", "0"):
+                hint = "; a topic's name goes in imu_topic" if name == "imu" else ""
+                raise WamError(f"{name} must be true or false, not {arguments[name]!r}{hint}")
+            values[_OVERRIDES[name][0]] = IfCondition(arguments[name]).evaluate(context)
         return "/**", values
 
     namespace = make_namespace_absolute(

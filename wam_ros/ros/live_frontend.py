@@ -1,18 +1,20 @@
 """The pipeline between a camera's topics and its own: all that a configured wam_frontend holds."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import replace
 from typing import Any
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Event, Extrapolated, LoopVerdict, Lost, Notice, Odometry, Revision
+from wam_ros.core.events import Event, LoopVerdict, Lost, Notice, Odometry, Revision
 from wam_ros.core.frame import Frame
+from wam_ros.core.motion import MotionSample, Mounts
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.ros.camera_input import CameraInput
 from wam_ros.ros.event_publisher import EventPublisher
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import BACKEND_TOPICS
+from wam_ros.ros.motion_input import MotionInput
 from wam_ros.ros.static_transforms import StaticTransforms
 
 _LOST = "tracking is lost: it resumes by itself once the camera sees texture"
@@ -25,7 +27,8 @@ class LiveFrontend:
         self._active = False
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=256)
         self._latency_ms = 0.0
-        self._measured = time.monotonic(), 0
+        self._measured = time.monotonic(), Counter[str]()
+        self.motion = MotionInput(node, health, config, static.lookup, self._sense, self._mount)
         self.camera = CameraInput(node, health, config, static.lookup, self._take)
         try:
             self.frontend = Frontend(config, live=True, on_ready=lambda: self._ready.trigger())
@@ -41,14 +44,17 @@ class LiveFrontend:
 
     def start(self) -> None:
         self._active = True
+        self.motion.start()
         self.camera.start()
         self._ready.trigger()
 
     def stop(self) -> None:
         self._active = False
+        self.motion.stop()
         self.camera.stop()
 
     def close(self) -> None:
+        self.motion.stop()
         self.camera.close()
         self.frontend.close()
         self.publisher.close()
@@ -62,9 +68,9 @@ class LiveFrontend:
     def deliver(self, events: list[Event]) -> None:
         for event in events:
             if isinstance(event, Notice):
-                self.camera.say(event)
+                (self.motion if event.stream in ("imu", "wheels") else self.camera).say(event)
                 continue
-            if isinstance(event, Revision | Extrapolated):  # a pose that is out cannot be taken back
+            if isinstance(event, Revision):  # a pose that is out cannot be taken back
                 continue
             self.publisher.publish(event)
             if isinstance(event, Lost):
@@ -76,11 +82,16 @@ class LiveFrontend:
     def measure(self) -> dict[str, object]:
         """The diagnostics. Rates and the latency cover the time since the last call."""
         status, camera, now = self.frontend.status(), self.camera, time.monotonic()
-        (then, images), self._measured = self._measured, (now, camera.images)
+        counts = self.motion.counts + Counter(input=camera.images)
+        (then, before), self._measured = self._measured, (now, counts)
         latency_ms, self._latency_ms = self._latency_ms, 0.0
         return {
             "state": "inactive" if not self._active else "paused" if camera.paused else status.state.value,
-            "input_hz": (camera.images - images) / (now - then),
+            **{
+                f"{name}_hz": (counts[name] - before[name]) / (now - then)
+                for name in ("input", "imu", "wheels")
+            },
+            "cameras": camera.cameras,
             "latency_ms": latency_ms,
             "keyframe_ms": status.keyframe_ms,
             "frames": status.frames,
@@ -94,13 +105,23 @@ class LiveFrontend:
         }
 
     def _take(self, frame: Frame, arrived: float) -> None:
-        if self.publisher.awaits_mount(frame.frame_id):
+        self.motion.drain()
+        named = frame.frame_id
+        if self.motion.awaits_imu(named) | self.publisher.awaits_mount(named):  # both clocks start now
             return
-        frame = replace(frame, frame_id=self.publisher.locate_camera(frame.frame_id))
+        frame = replace(frame, frame_id=self.publisher.locate_camera(named))
+        self.motion.locate(named, self.publisher.mount)
         self._arrivals.append((frame.stamp_ns, arrived))
         self.deliver(self.frontend.process(frame))
         if self.publisher.is_watched and (picture := self.frontend.draw()) is not None:
             self.publisher.show(frame.stamp_ns, frame.frame_id, picture)
+
+    def _sense(self, sample: MotionSample) -> None:
+        if not self.camera.paused:
+            self.deliver(self.frontend.sense(sample))
+
+    def _mount(self, mounts: Mounts) -> None:
+        self.frontend.mount(mounts)
 
     def _hear(self, message: Any) -> None:
         for verdict in zip(message.keyframe0, message.keyframe1, message.accepted, strict=True):

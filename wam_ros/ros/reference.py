@@ -22,6 +22,9 @@ weights; cleaning up forgets the keyframes. Everything it publishes carries the 
 
 {camera}
 
+The other cameras of a [rig](sensors.md#several-cameras) have the first one's topics under `camera1/`,
+`camera2/` and `camera3/`.
+
 ### Publishes
 
 {frontend_topics}
@@ -61,8 +64,8 @@ in its own namespace, and fetches whatever it missed from `wam_frontend/get_grap
   says so and leaves `/tf` alone.
 - With `input.frame_axes: body`, the node adds an optical frame, named after the images' with `_optical`
   appended, to `/tf_static`, and stamps the graph's messages with it.
-- One camera measures no metres. Its transforms stay off `/tf` unless `ros.mono_tf` is set, and only the
-  mount's rotation is used.
+- One camera without an IMU or wheels measures no metres. Its transforms stay off `/tf` unless `ros.mono_tf`
+  is set, and only the mount's rotation is used.
 - The graph's messages always describe the optical frame: z forward, x right, y down.
 
 ## Diagnostics
@@ -86,6 +89,9 @@ names it. *Live* parameters take effect when set; the others are refused while t
 FRONTEND_DIAGNOSTICS = {
     "state": "waiting, tracking, bridging, lost or paused; or the lifecycle state when not active",
     "input_hz": "images received in the last second",
+    "imu_hz": "the same for the IMU's samples",
+    "wheels_hz": "and for the wheels'",
+    "cameras": "cameras or stereo pairs in the latest frame",
     "latency_ms": "the last second's longest time from taking a frame to publishing its odometry",
     "keyframe_ms": "from the latest keyframe's selection to its pose",
     "dropped": "frames skipped because a newer one was waiting, or lost on the way",
@@ -109,7 +115,7 @@ def reference() -> str:
     frontend, backend = frontend_settings(), backend_settings()
     readers = {(True, True): "both", (True, False): "front end", (False, True): "back end"}
     return _PAGE.format(
-        camera=_interfaces([*interfaces.CAMERA.values(), interfaces.TF_STATIC]),
+        camera=_interfaces([*(interfaces.CAMERA | interfaces.MOTION).values(), interfaces.TF_STATIC]),
         frontend_topics=_interfaces([*interfaces.FRONTEND_TOPICS.values(), interfaces.DIAGNOSTICS]),
         frontend_services=_interfaces(interfaces.FRONTEND_SERVICES.values()),
         backend_topics=_interfaces([*interfaces.BACKEND_TOPICS.values(), interfaces.DIAGNOSTICS]),

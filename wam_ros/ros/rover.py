@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from wam_ros.core.share import share_directory
 
 
-def camera_mount() -> tuple[str, list[float]]:
-    """The camera's frame, and its x, y, z, roll, pitch and yaw on base_link."""
-    (sensor,) = ElementTree.parse(share_directory() / "config/gazebo/rover.sdf").iter("sensor")
-    return sensor.findtext("gz_frame_id", ""), [float(word) for word in sensor.findtext("pose", "").split()]
+def sensor_mounts() -> dict[str, list[float]]:
+    """x, y, z, roll, pitch and yaw on base_link, by each sensor's frame. The camera comes first."""
+    sensors = ElementTree.parse(share_directory() / "config/gazebo/rover.sdf").iter("sensor")
+    return {s.findtext("gz_frame_id", ""): list(map(float, s.findtext("pose", "").split())) for s in sensors}

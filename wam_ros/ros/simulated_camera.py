@@ -1,52 +1,117 @@
-"""A camera that flies round a generated room."""
+"""A robot that flies or drives round a generated room, or follows a given path through one."""
 
-import itertools
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
 from wam_ros.core.frame import Frame
-from wam_ros.geometry.rigid import make_pose
-from wam_ros.io.transforms import BODY_FROM_OPTICAL
+from wam_ros.core.motion import ImuCalibration, ImuSample, MotionSample
+from wam_ros.io.sample_order import LEAD_NS
+from wam_ros.io.sensor_messages import Robot
+from wam_ros.io.source import Shot
+from wam_ros.io.trajectories import Trajectory
 from wam_ros.scenes import World, loop_pose
+from wam_ros.scenes.paths import drive_pose, path_through
+from wam_ros.scenes.people import crowd
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA, FRAME_ID, IMU, Simulation, pinhole
 
-FRAME_ID = "camera_optical_frame"
-BASE_FROM_CAMERA = make_pose(BODY_FROM_OPTICAL[:3, :3], (0.1, 0.0, 0.2))
-START_NS = 10**9  # ROS reads a time of zero as "no clock yet"
+__all__ = ["BASE_FROM_CAMERA", "FRAME_ID", "SimulatedRobot", "circling", "following"]
+
 _CLEAR_M = 2.0
-_LEFT_FROM_RIGHT = make_pose(np.eye(3), (0.12, 0.0, 0.0))
+_WIDEST_PATH_M = 50.0  # the furniture grows with the walls, and the time to render it
+_FLOOR_BELOW_M = 0.9  # under a given path's lowest point
+_PASSING_M = 0.9  # between people and the robot's path
 
 
-class SimulatedCamera:
-    def __init__(
-        self, mode: str, size: tuple[int, int], seed: int = 0, speed_mps: float = 0.5, turn_dps: float = 30.0
-    ) -> None:
-        if (radius_m := speed_mps / np.radians(turn_dps)) > _CLEAR_M:
-            raise WamError(
-                f"{speed_mps:g} m/s at {turn_dps:g}°/s is a circle of radius {radius_m:.1f} m, and the "
-                f"room is clear only to {_CLEAR_M:g} m: fly slower or turn faster"
-            )
-        width, height = size
-        self.calibration = Calibration(*size, 0.8 * width, 0.8 * width, (width - 1) / 2, (height - 1) / 2)
-        self._mode = mode
-        self.world = World.room(seed)
-        self._motion = speed_mps, turn_dps
+def circling(
+    mode: str,
+    size: tuple[int, int],
+    seed: int = 0,
+    speed_mps: float = 0.5,
+    turn_dps: float = 30.0,
+    *,
+    wheeled: bool = False,
+    people: int = 0,
+) -> Simulation:
+    if (radius_m := speed_mps / np.radians(turn_dps)) > _CLEAR_M:
+        raise WamError(
+            f"{speed_mps:g} m/s at {turn_dps:g}°/s is a circle of radius {radius_m:.1f} m, and the "
+            f"room is clear only to {_CLEAR_M:g} m: fly slower or turn faster"
+        )
 
-    def shot(self, time_s: float) -> tuple[Frame, np.ndarray]:
-        """The frame, and the true world_from_camera."""
-        pose = loop_pose(time_s, *self._motion)
-        pose[2, 3] += 0.15 * np.sin(0.37 * np.radians(self._motion[1]) * time_s)  # no lap repeats another
-        lens = self.calibration
-        view = self.world.render(pose, lens.intrinsics, lens.size)
-        stamp_ns = START_NS + round(time_s * 1e9)
-        if self._mode == "stereo":
-            right = self.world.render(pose @ _LEFT_FROM_RIGHT, lens.intrinsics, lens.size).image
-            return Frame(stamp_ns, view.image, lens, FRAME_ID, None, right, lens, _LEFT_FROM_RIGHT), pose
-        depth_m = view.depth_m if self._mode == "rgbd" else None
-        return Frame(stamp_ns, view.image, lens, FRAME_ID, depth_m), pose
+    def world_from_camera(time_s: float) -> np.ndarray:
+        if wheeled:
+            return drive_pose(time_s, speed_mps, turn_dps) @ BASE_FROM_CAMERA
+        pose = loop_pose(time_s, speed_mps, turn_dps)
+        pose[2, 3] += 0.15 * np.sin(0.37 * np.radians(turn_dps) * time_s)  # no lap repeats another
+        return pose
 
-    def shots(self, rate_hz: float, seconds: float | None = None) -> Iterator[tuple[Frame, np.ndarray]]:
-        steps = itertools.count() if seconds is None else range(round(seconds * rate_hz))
-        return (self.shot(step / rate_hz) for step in steps)
+    walkers = crowd((0, 0, 0), radius_m + _PASSING_M, people, seed)
+    return Simulation(World.room(seed), world_from_camera, pinhole(size), mode, people=walkers)
+
+
+def following(
+    path: Trajectory,
+    mode: str,
+    size: tuple[int, int],
+    seed: int = 0,
+    focal_widths: float = 0.8,
+    people: int = 0,
+) -> Simulation:
+    """`path` holds the optical frame's poses in a world with z up. The frames keep its clock."""
+    path = path.select(np.unique(path.stamps_ns, return_index=True)[1])
+    if len(path) < 2:
+        raise WamError("a path needs poses at two times at least")
+    low, high = path.positions.min(0), path.positions.max(0)
+    if (width_m := (high - low).max()) > _WIDEST_PATH_M:
+        raise WamError(f"the path spans {width_m:.0f} m, and a room holds {_WIDEST_PATH_M:g} m at most")
+    floor = np.append((low + high)[:2] / 2, low[2] - _FLOOR_BELOW_M)
+    return Simulation(
+        World.around(path.positions, floor[2], seed),
+        path_through((path.stamps_ns - path.stamps_ns[0]) / 1e9, path.poses),
+        pinhole(size, focal_widths),
+        mode,
+        people=crowd(floor, (high - low)[:2].max() / 2 + _PASSING_M, people, seed),
+        start_ns=int(path.stamps_ns[0]),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedRobot:
+    """A simulation with the sensors that are switched on."""
+
+    simulation: Simulation
+    imu: bool = False
+    wheels: bool = False
+    slip: bool = False
+    seed: int = 0
+    real_imu: tuple[ImuCalibration, list[ImuSample]] | None = None  # in place of the simulated one
+
+    @property
+    def description(self) -> Robot:
+        simulation, links = self.simulation, {("base_link", FRAME_ID): BASE_FROM_CAMERA}
+        robot = Robot(
+            simulation.mode, links, 1 + len(simulation.others), simulation.masks, wheels=self.wheels
+        )
+        return replace(robot, imu=self.real_imu[0] if self.real_imu else IMU) if self.imu else robot
+
+    def shots(self, rate_hz: float, seconds: float | None) -> Iterator[Shot]:
+        return self.with_samples(self.simulation.shots(rate_hz, seconds))
+
+    def with_samples(self, shots: Iterable[tuple[Frame, np.ndarray | None]]) -> Iterator[Shot]:
+        """Each of the simulation's frames after the samples that cover it."""
+        streams: list[Iterable[MotionSample]] = []
+        if self.imu:
+            streams.append(self.real_imu[1] if self.real_imu else self.simulation.imu(None, self.seed))
+        if self.wheels:
+            streams.append(self.simulation.wheels(None, self.seed, self.slip))
+        samples = heapq.merge(*streams, key=lambda sample: sample.stamp_ns)
+        sample = next(samples, None)
+        for shot in shots:
+            while sample and sample.stamp_ns <= shot[0].stamp_ns + LEAD_NS:
+                yield sample, None
+                sample = next(samples, None)
+            yield shot

@@ -1,8 +1,9 @@
-"""A camera subscription that takes its type and QoS from whoever publishes."""
+"""A sensor's subscription that takes its type and QoS from whoever publishes."""
 
 from collections.abc import Callable
 from typing import Any
 
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.subscription import Subscription, SubscriptionEventCallbacks
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
@@ -12,10 +13,28 @@ from wam_ros.ros.interfaces import Interface
 _IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 
 
-class CameraSubscription:
-    """Reliable where every publisher is: best effort suits all of them, but loses most large images."""
+class _NeverExecuted(ReentrantCallbackGroup):
+    """An executor does not wait on what it may not execute."""
 
-    def __init__(self, node: Any, topic: Interface, reliability: str, receive: Callable[[Any], None]) -> None:
+    def can_execute(self, entity: Any) -> bool:
+        return False
+
+
+class CameraSubscription:
+    """Reliable where every publisher is: best effort suits all of them, but loses most large images.
+
+    If it is `polled`, its messages come only through `take`.
+    """
+
+    def __init__(
+        self,
+        node: Any,
+        topic: Interface,
+        reliability: str,
+        receive: Callable[[Any], None],
+        polled: bool = False,
+    ) -> None:
+        self._group = _NeverExecuted() if polled else None
         self.name: str = node.resolve_topic_name(topic.name)
         self._publisher_types: set[str] = set()
         self.missed = 0  # overwritten in the queue or lost in transport, where the middleware can tell
@@ -30,7 +49,10 @@ class CameraSubscription:
         self.follow_publishers()
 
     def explain_silence(self) -> str:
-        expected = {"sensor_msgs/msg/CameraInfo"} if self._topic.kind is CameraInfo else set(_IMAGE_TYPES)
+        kind = self._topic.kind
+        expected = (
+            set(_IMAGE_TYPES) if kind is Image else {f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}"}
+        )
         if wrong := sorted(self._publisher_types - expected):
             return f"it carries {wrong[0]}, not {self._topic.kind.__name__}"
         return "it has a publisher" if self._publishers else "nobody publishes it"
@@ -57,7 +79,7 @@ class CameraSubscription:
         # rclpy would warn of a publisher whose QoS the next call follows.
         quiet = SubscriptionEventCallbacks(use_default_callbacks=self._reliability != "auto")
         self._subscription = self._node.create_subscription(
-            kind, self._topic.name, callback, qos, event_callbacks=quiet
+            kind, self._topic.name, callback, qos, callback_group=self._group, event_callbacks=quiet
         )
         how = "reliable" if reliable else "best effort"
         self._node.get_logger().info(f"listening to {self.name} ({kind.__name__}, {how})")
@@ -91,6 +113,8 @@ class CameraSubscription:
         if self._topic.kind is CameraInfo:
             latched = bool(offered) and all(q.durability == DurabilityPolicy.TRANSIENT_LOCAL for q in offered)
             return CameraInfo, reliable, latched
+        if self._topic.kind is not Image:
+            return self._topic.kind, reliable, False
         by_name = CompressedImage if self.name.endswith(("/compressed", "/compressedDepth")) else Image
         published = [kind for name, kind in _IMAGE_TYPES.items() if name in self._publisher_types]
         return published[0] if published else by_name, reliable, False

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wam_ros.core.events import Alignment, Event, GraphEvent, Lost, Odometry, Scale
+from wam_ros.core.events import Alignment, Event, Extrapolated, GraphEvent, Lost, Odometry, Scale
 from wam_ros.core.ros_config import RosConfig
 from wam_ros.exports.map_messages import MAP_VIEWS, map_message
 from wam_ros.frontend.pipeline import Frontend
@@ -56,6 +56,9 @@ class Recorder:
             self._write("/wam_frontend/alignment", alignment_message(self._factory, event))
         elif isinstance(event, Odometry):
             self._odometry(robot.with_restart_marked(event) if self._config.publish_lost else event, robot)
+        elif isinstance(event, Extrapolated):
+            message = odometry_message(self._factory, robot.odometry(event.odometry), self._config.odom_frame)
+            self._write("/wam_frontend/imu_odometry", message)
         elif isinstance(event, Lost) and self._config.publish_lost:
             child = robot.child_frame(event.frame_id)
             message = lost_message(self._factory, event.stamp_ns, self._config.odom_frame, child)

@@ -20,7 +20,7 @@ from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import BODY_FROM_OPTICAL
 from wam_ros.ros.interfaces import TF_STATIC
 from wam_ros.ros.messages import FACTORY
-from wam_ros.ros.rover import camera_mount
+from wam_ros.ros.rover import sensor_mounts
 from wam_ros.trials.gazebo_relay import GazeboRelay
 from wam_ros.trials.live_slam import LiveSlam, Parameters, Report
 from wam_ros.trials.picture import draw_trial
@@ -34,9 +34,14 @@ _EGL_VENDORS = "/usr/share/glvnd/egl_vendor.d"
 def gazebo(rig: Rig, out: Path, parameters: Parameters, prefix: Path) -> Report:
     """`prefix` holds bin/gz, and a bin/python with Gazebo's bindings."""
     folder, environment = share_directory() / "config/gazebo", _environment(prefix.absolute(), out.absolute())
-    frame, (*xyz, roll, pitch, yaw) = camera_mount()
-    base_from_sensor = make_pose(Rotation.from_euler("xyz", (roll, pitch, yaw)).as_matrix(), np.array(xyz))
-    TF_STATIC.publisher(rig.node).publish(FACTORY.tf(0, {("base_link", frame): base_from_sensor}))
+    mounts = {
+        ("base_link", frame): make_pose(
+            Rotation.from_euler("xyz", place[3:]).as_matrix(), np.array(place[:3])
+        )
+        for frame, place in sensor_mounts().items()
+    }
+    base_from_sensor = next(iter(mounts.values()))
+    TF_STATIC.publisher(rig.node).publish(FACTORY.tf(0, mounts))
     slam = LiveSlam(
         rig,
         {"use_sim_time": True, **parameters},
@@ -60,6 +65,7 @@ def gazebo(rig: Rig, out: Path, parameters: Parameters, prefix: Path) -> Report:
         end_ns = stamp_ns(poses[-1]) + 1e9 * _LAPS * math.tau * _RADIUS_M / _SPEED_MPS
         rig.wait(lambda: stamp_ns(poses[-1]) > end_ns, "the drive to end", *needed, timeout_s=1800)
         timer.cancel()
+        rates = {name: float(slam.seen.values("wam_frontend")[name]) for name in ("imu_hz", "wheels_hz")}
     finally:
         relay.close()
         simulator.interrupt()
@@ -72,6 +78,7 @@ def gazebo(rig: Rig, out: Path, parameters: Parameters, prefix: Path) -> Report:
     draw_trial(out / "gazebo.png", slam.seen, optimised, truth)
     return {
         "frames": slam.seen.count("wam_frontend", "frames") + slam.seen.count("wam_frontend", "dropped"),
+        **rates,
         **report,
         "ate_percent_of_path": 100 * report["ate_m"] / report["path_m"],
         "picture": str(out / "gazebo.png"),

@@ -30,7 +30,7 @@ class GazeboRelay:
             kind, topic = TYPES[entry["ros_type_name"]], entry["ros_topic_name"]
             if entry["direction"] == "GZ_TO_ROS":
                 self._publishers[topic] = (
-                    rig.node.create_publisher(kind, topic, 10),
+                    rig.node.create_publisher(kind, topic, 100),
                     _TO_ROS[entry["gz_type_name"]],
                 )
             else:
@@ -90,14 +90,23 @@ def _odometry(message: dict[str, Any]) -> Any:
     child = _header(message, "child_frame_id").frame_id
     odometry = FACTORY.make("nav_msgs/Odometry", header=_header(message), child_frame_id=child)
     pose = odometry.pose.pose
-    pose.position = FACTORY.make("geometry_msgs/Point", **message["pose"]["position"])
+    pose.position = FACTORY.make("geometry_msgs/Point", **message["pose"].get("position", {}))
     pose.orientation = FACTORY.make(
         "geometry_msgs/Quaternion", **{"w": 0.0, **message["pose"]["orientation"]}
     )
     return odometry
 
 
+def _imu(message: dict[str, Any]) -> Any:
+    halves = {
+        name: FACTORY.make("geometry_msgs/Vector3", **message.get(name, {}))
+        for name in ("angular_velocity", "linear_acceleration")
+    }
+    return FACTORY.make("sensor_msgs/Imu", header=_header(message), **halves)
+
+
 _TO_ROS = {
+    "gz.msgs.IMU": _imu,
     "gz.msgs.Clock": _clock,
     "gz.msgs.Image": _image,
     "gz.msgs.CameraInfo": _camera_info,

@@ -17,7 +17,7 @@ from typing import Any
 
 def _message_class(type_name: str) -> Any:
     name = type_name.rpartition(".")[2]
-    file = re.sub("(?<!^)([A-Z])", r"_\1", name).lower()
+    file = re.sub("(?<=[a-z])([A-Z])", r"_\1", name).lower()
     return getattr(importlib.import_module(f"gz.msgs.{file}_pb2"), name)
 
 

@@ -14,13 +14,17 @@ from tqdm import tqdm
 from wam_ros.core.config import Config
 from wam_ros.core.events import Kind
 from wam_ros.core.frame import Frame
+from wam_ros.core.motion import MotionSample
 from wam_ros.io.image_messages import stamp_ns
+from wam_ros.io.sensor_messages import Robot
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
+from wam_ros.io.transforms import TransformTree
 from wam_ros.ros.camera_publisher import CameraPublisher, paced
-from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, SimulatedCamera
+from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, SimulatedRobot, circling
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.trajectory_errors import compare
+from wam_ros.scenes.simulation import Simulation
 from wam_ros.trials.live_slam import LiveSlam, Parameters, Report
 from wam_ros.trials.rig import Rig
 
@@ -34,18 +38,22 @@ def realtime(
 ) -> Report:
     """Latency runs from just before a frame is published until its result arrives back in this process."""
     parameters = {"mode": "rgbd", **parameters}
-    frames, truth = _film(size, fps, seconds)
-    slam, camera = LiveSlam(rig, parameters), CameraPublisher(rig.node, "rgbd")
-    camera.mount("base_link", FRAME_ID, BASE_FROM_CAMERA)
+    config = Config().with_values(parameters)
+    imu, wheels = config.imu.enabled, config.wheels.enabled
+    robot = SimulatedRobot(circling("rgbd", size, wheeled=wheels), imu, wheels)
+    frames, truth = _film(robot.simulation, fps, seconds)
+    items = [item for item, _ in robot.with_samples((frame, None) for frame in frames)]
+    slam, camera = LiveSlam(rig, parameters), CameraPublisher(rig.node, robot.description)
     rig.wait(lambda: not camera.unheard(), "the front end to subscribe", slam.frontend)
     rig.spin(1.0)
     camera.deliver()
     _log.info("publishing %d frames at %g Hz", len(frames), fps)
     sent, nodes = {}, (slam.frontend, slam.backend)
     busy_s = [node.cpu_s for node in nodes]
-    for frame, _ in paced(((frame, None) for frame in frames), sleep=rig.spin):
-        messages = camera.messages(frame)
-        sent[frame.stamp_ns] = time.monotonic()
+    for item, _ in paced(((item, None) for item in items), sleep=rig.spin):
+        messages = camera.messages(item)
+        if isinstance(item, Frame):
+            sent[item.stamp_ns] = time.monotonic()
         camera.send(messages)
     took_s = time.monotonic() - min(sent.values()) + 1 / fps
     cores = [(node.cpu_s - before) / took_s for node, before in zip(nodes, busy_s, strict=True)]
@@ -62,7 +70,7 @@ def realtime(
 
     odometry_ms, keyframe_ms = latency_ms("odometry"), latency_ms("relative_pose")
     _log.info("running the same frames offline")
-    offline = _offline(frames, truth, Config().with_values(parameters))
+    offline = _offline(items, robot.description, truth, config)
     return {
         "cores": len(psutil.Process().cpu_affinity()),
         "frames": len(frames),
@@ -81,15 +89,15 @@ def realtime(
     }
 
 
-def _film(size: tuple[int, int], fps: float, seconds: float) -> tuple[list[Frame], Trajectory]:
+def _film(simulation: Simulation, fps: float, seconds: float) -> tuple[list[Frame], Trajectory]:
     """Rendered beforehand into a scratch file, with sensor noise. `depth_m` holds millimetres."""
-    count, shape, rng = round(fps * seconds), size[::-1], np.random.default_rng(0)
+    count, shape, rng = round(fps * seconds), simulation.calibration.size[::-1], np.random.default_rng(0)
     layout = np.dtype([("image", np.uint8, (*shape, 3)), ("depth", np.uint16, shape)])
     with tempfile.TemporaryFile() as file:
         film = np.memmap(file, layout, "w+", shape=count)
     noise = rng.standard_normal((2 * shape[0], 2 * shape[1]), np.float32)
     frames, poses = [], []
-    shots = SimulatedCamera("rgbd", size).shots(fps, seconds)
+    shots = simulation.shots(fps, seconds)
     for index, (frame, pose) in enumerate(tqdm(shots, "rendering", count, unit="frame", disable=None)):
         grey, depth = (noise[y : y + shape[0], x : x + shape[1]] for y, x in rng.integers(shape, size=(2, 2)))
         assert frame.depth_m is not None
@@ -104,14 +112,21 @@ def _film(size: tuple[int, int], fps: float, seconds: float) -> tuple[list[Frame
     return frames, Trajectory.from_poses(poses)
 
 
-def _offline(frames: list[Frame], truth: Trajectory, config: Config) -> dict[str, float]:
-    def read() -> Iterator[Frame]:
-        for frame in frames:
-            yield replace(
-                frame, image=np.array(frame.image), depth_m=np.array(frame.depth_m, np.float32) / 1000
-            )
+def _offline(
+    items: list[Frame | MotionSample], robot: Robot, truth: Trajectory, config: Config
+) -> dict[str, float]:
+    def read() -> Iterator[Frame | MotionSample]:
+        for item in items:
+            if isinstance(item, Frame):
+                item = replace(
+                    item, image=np.array(item.image), depth_m=np.array(item.depth_m, np.float32) / 1000
+                )
+            yield item
 
-    with Replay(Source(Path("simulation"), "images", "rgbd", len(frames), read), config) as replay:
+    source = Source(
+        Path("simulation"), "images", "rgbd", len(truth), read, imu=robot.imu, wheels=robot.wheels
+    )
+    with Replay(replace(source, transforms=TransformTree(robot.links)), config) as replay:
         replay.run()
         paths = {"offline_odometry_ate_m": replay.odometry(), "offline_ate_m": replay.maps[0]}
     return {name: float(compare(path, truth).summary()["ate_rmse_m"] or 0) for name, path in paths.items()}

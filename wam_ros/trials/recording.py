@@ -41,7 +41,8 @@ def recording(rig: Rig, parameters: Parameters, source: Path, mode: str, rate: f
         slam.seen.messages["keyframes"][0].header.frame_id,
     )
     mount, odometry = played.transforms.lookup(*frames), slam.seen.trajectory("odometry")
-    if mount is not None and mode != "mono":
+    is_metric = mode != "mono" or any(parameters.get(f"{sensor}.enabled") for sensor in ("imu", "wheels"))
+    if mount is not None and is_metric:
         odometry = Trajectory(odometry.stamps_ns, odometry.poses @ mount)
     counts = {
         key: slam.seen.count("wam_frontend", key) for key in ("frames", "dropped", "keyframes", "segments")
@@ -50,9 +51,7 @@ def recording(rig: Rig, parameters: Parameters, source: Path, mode: str, rate: f
         "matcher": slam.seen.values("wam_frontend")["matcher"],
         **counts,
         "frames_posed": len(slam.seen.messages["odometry"]),
-        "odometry_ate_m": compare(odometry, truth, "sim3" if mode == "mono" else "se3").summary()[
-            "ate_rmse_m"
-        ],
+        "odometry_ate_m": compare(odometry, truth, "se3" if is_metric else "sim3").summary()["ate_rmse_m"],
         "relative_poses": len(errors_deg),
         "loop_poses": len(slam.seen.relative_poses(Kind.LOOP)),
         "rotation_median_deg": float(np.median(errors_deg)),

@@ -16,7 +16,7 @@ from wam_ros.formats.map_file import MapFile
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.ros.camera_publisher import CameraPublisher, paced
 from wam_ros.ros.messages import FACTORY
-from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, SimulatedCamera
+from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, FRAME_ID, circling
 from wam_ros.trials.live_slam import LiveSlam, Parameters, Report
 from wam_ros.trials.rig import Rig
 
@@ -73,7 +73,7 @@ def soak(
     faults, fault, injected, rewound_ns = itertools.cycle(_FAULTS), "", 0, 0
     sent: dict[int, float] = {}
     windows, window = list[dict[str, float]](), _Window(slam, sent)
-    flight = SimulatedCamera("rgbd", size, speed_mps=speed_mps, turn_dps=60 * speed_mps).shots(fps, seconds)
+    flight = circling("rgbd", size, speed_mps=speed_mps, turn_dps=60 * speed_mps).shots(fps, seconds)
     for index, (frame, _) in enumerate(paced(flight, sleep=rig.spin), 1):
         if index in kills:
             slam.backend.kill()
