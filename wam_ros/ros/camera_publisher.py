@@ -38,7 +38,7 @@ class CameraPublisher:
 
     def unheard(self) -> list[str]:
         """The first camera's topics that nobody listens to. A front end may well leave out the others."""
-        publishers = (self.publishers[role] for role in self._robot.camera_roles)
+        publishers = (each for role, each in self.publishers.items() if role in self._robot.camera_roles)
         return [publisher.topic_name for publisher in publishers if not publisher.get_subscription_count()]
 
     def deliver(self) -> None:
