@@ -142,4 +142,4 @@ def _write(robot: SimulatedRobot, args: argparse.Namespace, seconds: float) -> N
         else:
             write_robot_bag(folder, robot.description, shots)
         folder.replace(out)
-    print(f"{args.out}: {count} frames; run it with: wam run {args.out} --out DIR")
+    _log.info("%s: %d frames", args.out, count)

@@ -39,6 +39,22 @@ def surround(count: int) -> dict[str, np.ndarray]:
     }
 
 
+def consumer_imu(
+    world_from_camera: PoseFunction, seconds: float | None, start_ns: int, seed: int = 0
+) -> Iterator[ImuSample]:
+    """200 Hz, with the mount and the noise of `IMU`, and random biases."""
+    rng, camera_from_imu = np.random.default_rng([seed, 1]), invert(IMU.imu_from_camera)
+    return imu_samples(
+        lambda time_s: world_from_camera(time_s) @ camera_from_imu,
+        seconds,
+        start_ns=start_ns,
+        noise=IMU.noise,
+        gyroscope_bias=rng.normal(0, 0.01, 3),
+        accelerometer_bias=rng.normal(0, 0.05, 3),
+        seed=seed,
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Simulation:
     world: World
@@ -66,17 +82,7 @@ class Simulation:
         return map(self.shot, instants(rate_hz, seconds))
 
     def imu(self, seconds: float | None, seed: int = 0) -> Iterator[ImuSample]:
-        """A consumer IMU at 200 Hz, mounted as `IMU` says."""
-        rng, camera_from_imu = np.random.default_rng([seed, 1]), invert(IMU.imu_from_camera)
-        return imu_samples(
-            lambda time_s: self.world_from_camera(time_s) @ camera_from_imu,
-            seconds,
-            start_ns=self.start_ns,
-            noise=IMU.noise,
-            gyroscope_bias=rng.normal(0, 0.01, 3),
-            accelerometer_bias=rng.normal(0, 0.05, 3),
-            seed=seed,
-        )
+        return consumer_imu(self.world_from_camera, seconds, self.start_ns, seed)
 
     def wheels(self, seconds: float | None, seed: int = 0, slip: bool = False) -> Iterator[WheelSample]:
         """Wheels at 50 Hz under BASE_FROM_CAMERA, which read distances 1% and turns 2% too large.
