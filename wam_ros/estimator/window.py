@@ -12,7 +12,7 @@ import numpy as np
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, offset_shows
 from wam_ros.estimator.equations import DOF
-from wam_ros.estimator.factors import Factor, Prior
+from wam_ros.estimator.factors import Between, Factor, Prior
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry.camera import homogeneous
 from wam_ros.geometry.reprojection import InverseDepths, reproject
@@ -38,6 +38,7 @@ class SlidingWindow:
         self.offset = 0.0  # a measured inverse depth less the true one
         self._least_noise = Noise(_MIN_SIGMA_PX / focal_px, _MIN_DEPTH_NOISE * typical_inverse_depth)
         self._prior = Prior.on_offset(OFFSET_SIGMA * typical_inverse_depth)
+        self._motions: list[Between] = []  # by an IMU or wheels
         self._sigmas = np.zeros(0)  # of the landmarks, as last solved
         self._covariance = np.zeros((0, 0))  # of the keyframes' unknowns, as last solved
 
@@ -74,6 +75,12 @@ class SlidingWindow:
         if key not in self.poses:
             self.poses[key], self.skews[key] = pose, skew
 
+    def add_motion(
+        self, first: int, second: int, first_from_second: np.ndarray, covariance: np.ndarray
+    ) -> None:
+        """What an IMU or wheels measured between two of its keyframes."""
+        self._motions.append(Between(np.array([first, second]), first_from_second, np.linalg.inv(covariance)))
+
     def add_landmarks(self, landmarks: Landmarks) -> None:
         self.landmarks = Landmarks.joined([self.landmarks, landmarks])
 
@@ -83,7 +90,10 @@ class SlidingWindow:
     def optimise(self, max_ray_error: float) -> Observations:
         """Drops and returns the observations that lie further than `max_ray_error` from their landmarks."""
         self.observations = self.observations[np.argsort(self._landmark_rows(), kind="stable")]
-        bundle, observations = self._bundle(self.landmarks, self.observations), self.observations
+        bundle, observations = (
+            self._bundle(self.landmarks, self.observations, self._motions),
+            self.observations,
+        )
         solution = bundle.solve(
             self._cameras(self.poses), self.noise, _ITERATIONS, least_noise=self._least_noise,
             offset=self.offset, free_offset=offset_shows(observations.inverse_depth),
@@ -140,7 +150,10 @@ class SlidingWindow:
         leaving |= ~moving  # only anchors see these
         order = np.argsort(rows, kind="stable")
         landmarks, observations = self.landmarks[leaving], self.observations[order[leaving[rows[order]]]]
-        bundle = self._bundle(landmarks, observations)
+        bundle = self._bundle(
+            landmarks, observations, [each for each in self._motions if oldest in each.cameras]
+        )
+        self._motions = [each for each in self._motions if oldest not in each.cameras]
         equations = bundle.linearise(
             self._cameras(self.poses), self.offset, self.noise, landmarks.inverse_depth
         ).equations
@@ -174,9 +187,10 @@ class SlidingWindow:
         self.landmarks, self.observations = Landmarks.none(), Observations.none()
         self.poses, self.skews, self._sigmas = {}, {}, np.zeros(0)
 
-    def _bundle(self, landmarks: Landmarks, observations: Observations) -> Bundle:
+    def _bundle(self, landmarks: Landmarks, observations: Observations, motions: list[Between]) -> Bundle:
         keys = np.array(list(self.poses), np.int64)
         factors: list[Factor] = [replace(self._prior, cameras=rows_of(self._prior.cameras, keys))]
+        factors += [replace(each, cameras=rows_of(each.cameras, keys)) for each in motions]
         return Bundle(
             replace(landmarks, host=rows_of(landmarks.host, keys)),
             replace(

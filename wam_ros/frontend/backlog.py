@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.frame_set import FrameSet
 
 _MOST_FRAMES = 16  # half a second at 30 Hz, which is two or three keyframes' time
 _MOST_WHILE_BRIDGING = 3
@@ -13,16 +13,16 @@ class Backlog:
 
     def __init__(self) -> None:
         self.dropped, self.stretch = 0, 0
-        self._frames: deque[tuple[CheckedFrame, int]] = deque()
+        self._frames: deque[tuple[FrameSet, int]] = deque()
 
     def __len__(self) -> int:
         return len(self._frames)
 
-    def add(self, frame: CheckedFrame) -> None:
+    def add(self, frame: FrameSet) -> None:
         self._frames.append((frame, self.stretch))
         self._keep(_MOST_FRAMES)
 
-    def first(self) -> tuple[CheckedFrame, int]:
+    def first(self) -> tuple[FrameSet, int]:
         return self._frames[0]
 
     def pop(self) -> None:

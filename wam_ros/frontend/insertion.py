@@ -6,32 +6,35 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wam_ros.core.events import Correspondences, Kind, RelativePose, Scale
+from wam_ros.core.events import Correspondences, Keyframe, Kind, Notice, RelativePose, Scale
 from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.core.table import rows_of
-from wam_ros.frontend.jobs import Failed, Inserted, NewKeyframe, Result
-from wam_ros.geometry.camera import project, unproject
+from wam_ros.frontend.jobs import Attached, Failed, Inserted, NewKeyframe, Refused, Result
+from wam_ros.frontend.plausibility import agrees_with_carried, agrees_with_tracker, trails_of
 from wam_ros.geometry.estimate import PoseEstimate
-from wam_ros.geometry.reprojection import reproject_rays
-from wam_ros.geometry.rigid import invert
-from wam_ros.geometry.similarity import rigid_part
+from wam_ros.geometry.similarity import Measurement, rigid_part
 from wam_ros.loops.verification import is_plausible
 from wam_ros.mapping import messages
 from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.edges import UNKNOWN_WAY, agreeing_matches, link_by_window, pose_along_path
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.local_mapper import LocalMapper
+from wam_ros.mapping.movers import without_movers
 from wam_ros.mapping.pair_pose import estimate_step
 from wam_ros.mapping.pairs import Pair, make_pair, pair_of
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import Matches
+from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.odometer import Fix
 from wam_ros.tracking.tracker import Tracked
 
 _log = logging.getLogger(__name__)
-_SURE_INLIERS = 150
 _COVISIBLE_CHANGE = 2.0  # the last keyframe is matched as well as the reference, if its view is this near
-_TRAILS = 200
+# Shares of the view that move. Above the first, a frame that matches nothing is not mapped yet.
+# Above the second, matching is not tried.
+_PASSES_BY, _FILLS_THE_VIEW = 0.1, 0.8
+_RIG_COVARIANCE = np.eye(6) * 1e-3**2  # its calibration is good to a milliradian and a millimetre
+_HIDDEN = Notice("hidden", "the camera sees nothing that it knows: the IMU or the wheels carry the pose")
 
 Edge = Correspondences | RelativePose
 Match = Callable[[MapKeyframe, MapKeyframe], Matches]
@@ -51,13 +54,20 @@ class Inserter:
         self._failures: list[Failed] = []  # while the present keyframe is inserted
 
     def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
-        self._store.add(keyframe)
-        self._failures = []
+        self._failures, moving = [], 0.0
+        if job.earlier:
+            keyframe.frame, moving = without_movers(job.frame, job.earlier)
+            if moving > _FILLS_THE_VIEW and not job.tracked:
+                return [Refused(_HIDDEN, passing=True)]
         reference = None if job.reference is None else self._store.get(job.reference)
-        matched = self._attempt(reference, keyframe, job.tracked) if reference else None
+        matched = self._attempt(reference, keyframe, job) if reference else None
+        placed = job.tracked or (matched and matched.estimate)
+        if not placed and job.carried and (job.only_if_matched or moving > _PASSES_BY):
+            return [*self._failures, Refused(_HIDDEN, passing=moving > _PASSES_BY)]
 
+        self._store.add(keyframe)
         fix, edges = None, list[Edge]()
-        if job.tracked or (matched and matched.estimate):
+        if placed or job.carried:
             fix, edges = self._extend_map(keyframe, job, matched)
         else:
             self._map.begin_segment(keyframe, job.odom_from_camera)
@@ -65,30 +75,57 @@ class Inserter:
             edges = [messages.correspondences(matched.pair, np.zeros(len(matched.pair), bool))]
         elif not job.frame.calibrated:
             edges = []
-        self._previous, frame, snapshot = (job.id, job.frame.stamp_ns), job.frame, self._map.snapshot(job.id)
+        self._previous, snapshot = (job.id, job.frame.stamp_ns), self._map.snapshot(job.id)
         assert snapshot is not None
-        inserted = Inserted(snapshot, fix and replace(fix, map_covariance=snapshot.covariances[0]), edges)
-        if self._map.config.keyframe.images:
-            depth = compress_depth(frame.depth.image()) if frame.depth else b""
-            inserted = replace(inserted, image=compress_image(frame.image), depth=depth)
-        return [*self._failures, inserted]
+        fix = fix and replace(fix, map_covariance=snapshot.covariances[0])
+        return [*self._failures, Inserted(snapshot, fix, edges, *self._pictures(keyframe.frame))]
 
-    def _attempt(self, old: MapKeyframe, keyframe: MapKeyframe, tracked: Tracked | None) -> _Matched | None:
+    def attach(self, side: MapKeyframe, job: NewKeyframe) -> Attached:
+        """Hangs the job's side view on its keyframe."""
+        assert job.side is not None
+        frame, place = side.frame, job.side.keyframe_from_camera
+        self._store.add(side)
+        matches = messages.no_correspondences(job.id, frame.stamp_ns, side)
+        pose = messages.relative_pose(matches, Kind.SEQUENTIAL, Scale.METRIC, place, _RIG_COVARIANCE)
+        self._map.add_beside(side, job.id, Measurement.of(pose))
+        event = Keyframe(
+            frame.stamp_ns, frame.frame_id, side.id, self._map.segment, frame.metric,
+            job.odom_from_camera @ place, frame.calibration, *self._pictures(frame),
+        )  # fmt: skip
+        return Attached(event, [matches, pose])
+
+    def _pictures(self, frame: CheckedFrame) -> tuple[bytes, bytes]:
+        """The image and the depth for a keyframe's message. What is masked has no depth."""
+        if not self._map.config.keyframe.images:
+            return b"", b""
+        if frame.depth is None:
+            return compress_image(frame.image), b""
+        depth = frame.depth.image() if frame.mask is None else frame.depth.image() * (frame.mask > 0)
+        return compress_image(frame.image), compress_depth(depth)
+
+    def _attempt(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> _Matched | None:
         try:
-            return self._match_with(old, keyframe, tracked)
+            return self._match_with(old, keyframe, job)
         except Exception as error:  # the tracker's pose stands in
             _log.debug("keyframe %d was not matched", keyframe.id, exc_info=True)
             self._failures.append(Failed.by(error))
             return None
 
-    def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, tracked: Tracked | None) -> _Matched:
-        tracked = None if tracked is None or tracked.by_surfaces else tracked  # it cannot vouch for matches
-        trails = None if tracked is None else _trails(old, keyframe, self._relative(old.id, tracked))
+    def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> _Matched:
+        tracked = None if job.tracked is None or job.tracked.by_surfaces else job.tracked  # it cannot vouch
+        relative = None if tracked is None else self._relative(old.id, tracked)
+        trails = None if relative is None else trails_of(old, keyframe, relative)
         pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
         estimate, tolerance_px = estimate_step(pair, self._map.config.keyframe.min_inliers)
-        return _Matched(
-            pair, estimate if estimate and _believable(pair, estimate, tracked) else None, tolerance_px
-        )
+        if estimate is None:
+            believed = False
+        elif tracked and relative is not None:
+            believed = agrees_with_tracker(pair, estimate, tracked, relative, vouched=job.vouched)
+        elif job.carried:
+            believed = agrees_with_carried(pair, estimate, job.carried, job.steady)
+        else:
+            believed = is_plausible(pair, estimate)
+        return _Matched(pair, estimate if believed else None, tolerance_px)
 
     def _relative(self, key: int, tracked: Tracked) -> np.ndarray:
         return rigid_part(self._map.graph.relative(key, tracked.reference) @ tracked.reference_from_camera)
@@ -101,10 +138,16 @@ class Inserter:
         if estimate is not None:
             local.add_keyframe(keyframe, job.reference, estimate.camera0_from_camera1)
             scale = estimate.scale
-        else:
-            assert tracked is not None
+        elif tracked is not None:
             local.add_keyframe(keyframe, job.reference, tracked.reference_from_camera)
             scale = tracked.scale
+        else:
+            assert job.carried is not None
+            local.add_keyframe(keyframe, job.reference, job.carried.pose)
+            scale = Scale.METRIC if keyframe.frame.metric else Scale.RELATIVE
+        if job.since_keyframe and job.since_keyframe[0] in local.window.keyframes:
+            last, way = job.since_keyframe
+            local.window.add_motion(last, job.id, way.pose, way.covariance)
         pairs, tolerance_px = self._observe(keyframe, job, matched)
 
         has_depths = any(pair.keyframe0.has_depths for pair in pairs.values())
@@ -112,13 +155,14 @@ class Inserter:
             # Without parallax or depths, the window would take noise for travel.
             local.restart_window(keyframe)
             covariances = dict.fromkeys(pairs, estimate.covariance)
-        elif not pairs:  # bare surfaces gave the pose, so nothing ties it to the window
+        elif not pairs:  # bare surfaces or the other sensors gave the pose, so nothing ties it to the window
             local.restart_window(keyframe)
             covariances = {}
         else:
             local.optimise(keyframe, tolerance_px)
             covariances = {key: local.window.relative_covariance(key, job.id) for key in pairs}
-        covariances = {job.reference: tracked.covariance if tracked else UNKNOWN_WAY, **covariances}
+        known = tracked or job.carried
+        covariances = {job.reference: known.covariance if known else UNKNOWN_WAY, **covariances}
         if scale == Scale.ROTATION_ONLY and keyframe.has_depths and not keyframe.frame.metric:
             scale = Scale.RELATIVE
 
@@ -136,7 +180,7 @@ class Inserter:
         Returns the pairs by their older keyframe, and the widest tolerance that they needed, in pixels.
         """
         pairs, tolerance_px = {}, job.tracked.tolerance_px if job.tracked else 0.0
-        others = [self._attempt(old, keyframe, job.tracked) for old in self._also_covisible(keyframe, job)]
+        others = [self._attempt(old, keyframe, job) for old in self._also_covisible(keyframe, job)]
         for each in (matched, *others):
             if each and each.estimate is not None:
                 pair = self._map.name_landmarks(_kept_pixels(each.pair), each.estimate.inliers)
@@ -187,27 +231,9 @@ class Inserter:
         return pairs
 
 
-def _trails(old: MapKeyframe, keyframe: MapKeyframe, old_from_new: np.ndarray) -> np.ndarray:
-    """(N, 2, 2): some of the old keyframe's pixels, and where the tracker's pose puts them."""
-    features = old.features[old.features.sharp if old.has_depths else old.features.trusted]
-    features = features[:: 1 + len(features) // _TRAILS]
-    inverse_depth = np.where(features.sharp, features.inverse_depth, old.typical_inverse_depth)
-    rays = np.nan_to_num(unproject(old.frame.calibration, features.pixels))
-    view = reproject_rays(invert(old_from_new), rays, inverse_depth)
-    pixels = project(keyframe.frame.calibration, view.seen[:, :2].clip(-9, 9))
-    return np.stack([features.pixels, pixels], axis=1)[view.in_front & keyframe.frame.sees(pixels, -32)]
-
-
 def _kept_pixels(pair: Pair) -> Pair:
     """A landmark that another pair has put into keyframe 1 meanwhile keeps that pixel."""
     features = pair.keyframe1.features
     rows, points1 = rows_of(pair.rows.landmark, features.landmark), pair.rows.points1.copy()
     points1[rows >= 0] = features.pixels[rows[rows >= 0]]
     return replace(pair, rows=replace(pair.rows, points1=points1))
-
-
-def _believable(pair: Pair, estimate: PoseEstimate, tracked: Tracked | None) -> bool:
-    """A weak estimate needs half as many inliers as the tracker, or without one, must be plausible."""
-    if tracked is None:
-        return is_plausible(pair, estimate)
-    return estimate.inlier_count >= min(max(_SURE_INLIERS, 0.6 * len(pair)), len(tracked.inliers) / 2)

@@ -1,14 +1,24 @@
 """What passes between the pipeline and its worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from wam_ros.core.events import Correspondences, LoopVerdict, Notice, RelativePose
+from wam_ros.core.events import Correspondences, Keyframe, LoopVerdict, Notice, RelativePose
 from wam_ros.mapping.local_map import LocalMap
+from wam_ros.mapping.movers import Earlier
 from wam_ros.sensors.checked_frame import CheckedFrame
-from wam_ros.tracking.odometer import Fix
+from wam_ros.tracking.odometer import Carried, Fix
 from wam_ros.tracking.tracker import Tracked
+
+
+@dataclass(frozen=True, eq=False)
+class SideView:
+    """What another camera of the rig saw. It becomes a keyframe too, so that loops can join it."""
+
+    id: int
+    frame: CheckedFrame
+    keyframe_from_camera: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +28,15 @@ class NewKeyframe:
     reference: int | None  # the keyframe to match it with; None at the start of a segment
     tracked: Tracked | None  # None: the tracker lost it, and the matcher must bridge the gap
     odom_from_camera: np.ndarray  # where odometry stands, and so where a new segment would begin
+    carried: Carried | None = None  # its pose in `reference` by an IMU or wheels, for when it is not tracked
+    only_if_matched: bool = False  # otherwise that pose stands in for a match
+    steady: np.ndarray = field(
+        default_factory=lambda: np.zeros(0, np.int64)
+    )  # landmarks that may overrule it
+    since_keyframe: tuple[int, Carried] | None = None  # its pose in the last keyframe, by those sensors alone
+    vouched: bool = False  # an IMU or wheels agree with `tracked`
+    earlier: Earlier | None = None  # by which to tell what moves
+    side: SideView | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,15 @@ class Refused:
     """The answer to a NewKeyframe that could not become one."""
 
     notice: Notice
+    passing: bool = False  # something that moves hides the view
+
+
+@dataclass(frozen=True, eq=False)
+class Attached:
+    """A side view has become a keyframe."""
+
+    keyframe: Keyframe
+    edges: list[Correspondences | RelativePose]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,4 +92,4 @@ class Failed:
 
 
 Job = NewKeyframe | Recentre | LoopVerdict
-Result = Inserted | Refused | Revisited | LocalMap | Failed
+Result = Inserted | Refused | Attached | Revisited | LocalMap | Failed

@@ -47,9 +47,14 @@ class Mapper:
             keyframe = MapKeyframe(job.id, job.frame)
             results = self._inserter.insert(keyframe, job)
             yield results
-            if self._map.config.loop.enabled and job.frame.calibrated:
-                began = any(isinstance(result, Inserted) and result.fix is None for result in results)
+            answer = results[-1]
+            if isinstance(answer, Inserted) and self._map.config.loop.enabled and job.frame.calibrated:
+                began = answer.fix is None
                 yield from self._loops.search(keyframe, job.reference if began else None, hurried)
+                if job.side and not hurried() and not job.side.frame.is_blank:
+                    side = MapKeyframe(job.side.id, job.side.frame)
+                    yield [self._inserter.attach(side, job)]
+                    yield from self._loops.search(side, None, hurried)
 
     def load(self, saved: MapFile) -> Iterator[None]:
         """Yields after each keyframe that it encodes."""

@@ -27,18 +27,18 @@ from wam_ros.core.events import (
     TrackingState,
 )
 from wam_ros.core.frame import Frame
-from wam_ros.core.motion import MotionSample, Mounts
+from wam_ros.core.motion import ImuSample, MotionSample, Mounts
 from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.frontend.drawing import draw_tracking
-from wam_ros.frontend.jobs import Failed, Inserted, Job, NewKeyframe, Refused, Result, Revisited
+from wam_ros.frontend.jobs import Attached, Failed, Inserted, Job, NewKeyframe, Refused, Result, Revisited
 from wam_ros.frontend.mapper import Mapper
 from wam_ros.frontend.visual_odometry import VisualOdometry
 from wam_ros.frontend.worker import DelayedWorker, Errand, ThreadWorker, Worker
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import PairMatcher
-from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.frame_set import FrameSet, RigIntake
 from wam_ros.sensors.intake import Intake
 
 _COUNTS = (
@@ -72,7 +72,7 @@ class Frontend:
     ) -> None:
         if config.map.localise_only and not config.map.load:
             raise WamError("map.localise_only needs a map: set map.load")
-        self._intake = Intake(config)
+        self._intake = RigIntake(config)
         saved = MapFile(config.map.load) if config.map.load else None
         self._matcher = matcher or configured_matcher(config.matcher, live)
         self._store = KeyframeStore(config, self._matcher.encode)
@@ -83,7 +83,7 @@ class Frontend:
         # A random start keeps ids apart across restarts and robots, even where the clock starts from zero.
         first_id = ((1 + secrets.randbelow(1 << 24)) << 22) + 1 if live else 1
         self._live, self._odometry = live, VisualOdometry(config, first_id, self._submit)
-        self._latest: CheckedFrame | None = None
+        self._latest: FrameSet | None = None
         self._state, self._counts = TrackingState.WAITING, Counter[str]()
         self._keyframe_inliers = 0
         self._track_ms = self._keyframe_ms = self._keyframe_asked_s = 0.0
@@ -101,15 +101,15 @@ class Frontend:
 
         Bad input gives a Notice, never an exception.
         """
-        admission = self._intake.check(frame)
+        admission, frames = self._intake.check(frame)
         self._counts.update(
             frames=1, repeated=admission.repeated, refused=not (admission.frame or admission.repeated)
         )
         if admission.restart:
             self._restart()
-        if admission.frame:
-            self._latest = admission.frame
-            self._odometry.backlog.add(admission.frame)
+        if frames:
+            self._latest = frames
+            self._odometry.backlog.add(frames)
         self._worker.tick()
         return [*admission.notices, *self.poll()]
 
@@ -118,10 +118,14 @@ class Frontend:
 
         Bad input gives a Notice, never an exception.
         """
-        return []
+        notices = self._odometry.fuser.sensors.add(sample)
+        if self._odometry.config.imu.odometry and isinstance(sample, ImuSample):
+            return [*notices, *self._odometry.extrapolate(sample.stamp_ns)]
+        return [*notices]
 
     def mount(self, mounts: Mounts) -> None:
         """Says where the sensors sit. Call it before the first frame, and again if that changes."""
+        self._odometry.fuser.mount(mounts)
 
     def poll(self) -> list[Event]:
         """Takes what the worker has finished, and tracks the frames that were waiting for it."""
@@ -138,7 +142,7 @@ class Frontend:
         events: list[Event] = []
         while results := self._worker.collect(wait=True):
             events += self._take(results) + self.poll()
-        return events + self._odometry.finish()
+        return events + self._counted(self._odometry.finish())
 
     def hear(self, verdict: LoopVerdict) -> None:
         """From the back end. The front end then builds on a loop, or ceases to."""
@@ -212,7 +216,8 @@ class Frontend:
         tracked, trails = self._odometry.tracked, np.zeros((0, 2, 2))
         if tracked:
             trails = np.stack([tracked.inliers.keyframe_pixels, tracked.inliers.pixels], axis=1)
-        return None if self._latest is None else draw_tracking(self._latest.image, trails, self.status())
+        frame = self._odometry.lead.frame(self._latest) if self._latest else None
+        return None if frame is None else draw_tracking(frame.image, trails, self.status())
 
     def _submit(self, job: Job) -> None:
         if isinstance(job, NewKeyframe):
@@ -226,7 +231,8 @@ class Frontend:
     def _load(self, saved: MapFile) -> Errand[int]:
         yield from self._mapper.load(saved)
         if not self._live:
-            self._odometry.next_id = max(self._odometry.next_id, max(saved.poses, default=0) + 1)
+            requests = self._odometry.requests
+            requests.next_id = max(requests.next_id, max(saved.poses, default=0) + 1)
         return len(saved.poses)
 
     def _match(self, find: Callable[[], tuple[MapKeyframe, MapKeyframe]]) -> Errand[MatchedPair]:
@@ -243,6 +249,8 @@ class Frontend:
                 self._keyframe_ms = 1e3 * (time.perf_counter() - self._keyframe_asked_s)
                 self._keyframe_inliers = result.fix.inliers if result.fix else 0
                 events += self._recorded([*self._odometry.take_keyframe(result), *result.edges])
+            elif isinstance(result, Attached):
+                events += self._recorded([*self._odometry.give([result.keyframe]), *result.edges])
             elif isinstance(result, Revisited):
                 events += self._recorded([*result.edges], with_landmarks=not result.doubted)
             elif isinstance(result, Refused):

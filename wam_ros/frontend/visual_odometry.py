@@ -1,50 +1,53 @@
 """The tracking thread's half of the front end: frames become poses, and some become the worker's jobs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Event, Keyframe, Lost, Notice, Odometry
+from wam_ros.core.events import Event, Keyframe, Lost, Notice, Odometry, Scale
 from wam_ros.frontend.backlog import Backlog
-from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Recentre, Refused
-from wam_ros.geometry.rigid import invert, move_covariance
+from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Refused
+from wam_ros.frontend.requests import Purpose, Request, Requests
+from wam_ros.fusion.fuser import LONGEST_DOUBT_S, Fuser
+from wam_ros.fusion.output import Output
+from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.tracking.first_frames import FirstFrames
 from wam_ros.tracking.keyframe_policy import KeyframePolicy, is_unsure
-from wam_ros.tracking.odometer import Fix, Odometer
+from wam_ros.tracking.lead import Lead
+from wam_ros.tracking.odometer import Carried, Fix, Odometer
+from wam_ros.tracking.recent import RecentFrames
 from wam_ros.tracking.tracker import Tracked, Tracker
 
 _REVISIONS_A_FRAME = 4
-
-
-@dataclass(frozen=True, eq=False)
-class _Pending:
-    job: NewKeyframe
-    posed: bool  # whether its frame's odometry is out already; otherwise later frames wait behind it
+_BLANK = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
 
 
 class VisualOdometry:
-    """One keyframe is with the worker at a time. Meanwhile frames are tracked against the map as it was, or
-    wait in the backlog if that fails."""
+    """While the worker has a keyframe, frames are tracked against the map as it was. A frame that cannot be
+    is taken over by another camera, carried by an IMU or wheels, or placed by the matcher."""
 
     def __init__(self, config: Config, first_id: int, submit: Callable[[Job], None]) -> None:
-        self.config, self.next_id, self._submit = config, first_id, submit
-        self.backlog = Backlog()
+        self.config, self.requests = config, Requests(first_id, submit)
+        self.backlog, self.fuser = Backlog(), Fuser(planar=config.wheels.planar)
+        self._output = Output(self.fuser)
         self.tracked: Tracked | None = None  # the latest frame
         self._tracker: Tracker | None = None  # None between segments
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
-        self._pending: _Pending | None = None
+        self.lead, self._recent = Lead(), RecentFrames()
         self._stalled = self._bridged = False
-        self._stretch = self._reference = self._centre = 0
+        self._stretch = self._reference = 0
 
     @property
     def is_waiting(self) -> bool:
         """Whether a frame waits for the worker."""
-        return self._pending is not None and (self._stalled or not self._pending.posed)
+        pending = self.requests.pending
+        return pending is not None and (self._stalled or pending.purpose is not Purpose.MAP)
 
     @property
     def has_work(self) -> bool:
@@ -52,39 +55,58 @@ class VisualOdometry:
 
     def step(self) -> list[Event]:
         """Tracks the backlog's first frame, gives out its pose, and decides whether it is a keyframe."""
-        frame, stretch = self.backlog.first()
+        frames, stretch = self.backlog.first()
         tracker = self._tracker if stretch == self._stretch else None
         if tracker:
             tracker.config = self.config
+        elif not self.requests.pending:
+            self.lead = self._lead_at_start(frames)
+        frame, busy = self.lead.frame(frames), self.requests.pending is not None
         try:
-            tracked = tracker.track(frame) if tracker else None
+            tracked = self.fuser.track(tracker, frame, self.lead) if tracker and frame else None
+            carried = self.fuser.carried(frames.first) if tracker else None
         except Exception:
             self.backlog.pop()  # or every later frame would wait behind this one
             raise
-        if not tracked and frame.is_blank:
-            notice = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
-            return [notice, *self._lose(frame)]
-        if tracker and tracked and not is_unsure(tracked, self.config.keyframe):
-            return self._follow(tracker, frame, tracked)
-        if self._pending:
+        if (
+            tracker
+            and frame
+            and tracked
+            and not is_unsure(tracked, self.config.keyframe, vouched=bool(carried))
+        ):
+            return self.give(self._follow(tracker, frames, frame, tracked, carried))
+        successor = self._successor(frames) if tracker and not (tracked and tracked.needs_depths) else None
+        if frame is None or (not tracked and frame.is_blank):
+            if not successor:
+                return self.give([_BLANK, self._pass_over(frames, carried)])
+        elif not (tracked or successor) and self._can_wait(tracker, frame, carried):
+            return self.give([self._pass_over(frames, carried)])
+        if busy:
             self._stalled = True
-        elif tracker and not tracked and tracker.shows_nothing_new(frame):
-            return self._lose(frame)
-        else:
+        elif tracker and successor:
+            self._hand_over(tracker, successor)
+        elif frame:
             self.backlog.pop()
             if self._bridged:
                 self.backlog.catch_up()
             self._tracker, self._stretch, self.tracked = tracker, stretch, tracked
-            self._ask_for_keyframe(frame, tracked, posed=False)
+            self._ask(Purpose.PLACE, frames, frame, tracked, carried)
         return []
+
+    def extrapolate(self, imu_stamp_ns: int) -> list[Event]:
+        return self._output.extrapolate(imu_stamp_ns)
+
+    def give(self, events: list[Event]) -> list[Event]:
+        """Events in the map's frame, as they are to be given out."""
+        return self._output.give(events, self._tracker.map if self._tracker else None)
 
     def take_map(self, local_map: LocalMap) -> None:
         tracker = self._tracker
         if tracker is None or local_map.segment != tracker.map.segment:
             return
-        self._centre = local_map.keyframes[0]
+        self.requests.centre = local_map.keyframes[0]
         if self._reference not in local_map.keyframes:
-            self._reference = self._centre
+            self._reference = local_map.keyframes[0]
         for key in (self._reference, *local_map.keyframes):
             if key in local_map.keyframes and key in tracker.map.keyframes:
                 self._correct(
@@ -94,91 +116,201 @@ class VisualOdometry:
 
     def take_keyframe(self, inserted: Inserted) -> list[Event]:
         """The keyframe's own event, after its frame's pose if that was waiting."""
-        job, posed = self._answered()
-        frame, local_map, tracker, events = job.frame, inserted.local_map, self._tracker, list[Event]()
+        request, self._stalled = self.requests.answered(), False
+        job, frame, local_map, tracker = request.job, request.job.frame, inserted.local_map, self._tracker
+        earlier, events = list[Event](), list[Event]()
         if inserted.fix is None or tracker is None:
-            self._tracker, self._first_frames = Tracker(self.config, local_map, frame), FirstFrames()
-            began = self._odometer.begin(frame, job.id)
-            # After a failed bridge, the pose that the segment begins at is no measurement.
-            events.append(began if job.reference is None else Lost(frame.stamp_ns, frame.frame_id))
-        elif posed and job.tracked:
-            known = job.tracked.reference in tracker.map.keyframes
-            reference = tracker.map.similarity(job.tracked.reference) if known else None
-            before = (
-                job.tracked.pose
-                if reference is None
-                else rigid_part(reference @ job.tracked.reference_from_camera)
+            earlier, events = (
+                self._output.begin_segment(metric=frame.metric),
+                [self._begin(request, local_map)],
             )
+        elif request.purpose is Purpose.MAP and job.tracked:
+            before = job.tracked.pose
+            if job.tracked.reference in tracker.map.keyframes:
+                before = rigid_part(
+                    tracker.map.similarity(job.tracked.reference) @ job.tracked.reference_from_camera
+                )
             self._correct(tracker, local_map, inserted.fix.pose @ invert(before))
         else:
             self.take_map(local_map)
             tracker.take_map(local_map, np.eye(4))
             tracker.jump_to(frame)
-            events.append(self._odometer.advance(frame, inserted.fix))
-        self._reference = self._centre = job.id
-        self._bridged = not posed
+            events = self._go_on_from(request, inserted.fix, local_map)
+        self._reference = self.requests.centre = job.id
+        self._bridged = request.purpose is Purpose.PLACE
         keyframe = Keyframe(
             frame.stamp_ns, frame.frame_id, job.id, local_map.segment, frame.metric,
-            job.odom_from_camera if posed else self._odometer.published,
+            self.lead.pose(self._odometer.published) if self._bridged else job.odom_from_camera,
             frame.calibration if frame.calibrated else None, inserted.image, inserted.depth,
         )  # fmt: skip
-        return [*(events if frame.calibrated else ()), keyframe]
+        return earlier + self.give([*(events if frame.calibrated else ()), keyframe])
 
     def take_refusal(self, refused: Refused) -> list[Event]:
-        job, posed = self._answered()
-        if refused.notice.key == "worker":  # the map is in doubt, so the next frame begins a segment
-            self._tracker = None
-        return [refused.notice] if posed else [refused.notice, Lost(job.frame.stamp_ns, job.frame.frame_id)]
-
-    def finish(self) -> list[Event]:
-        return (
-            [*self._first_frames.revise(self._tracker.map, len(self._first_frames))] if self._tracker else []
+        request, self._stalled = self.requests.answered(), False
+        if refused.notice.key == "worker" or request.purpose is Purpose.HAND_OVER:
+            self._tracker = None  # the map is in doubt, so the next frame begins a segment
+        if refused.passing:
+            self._policy.saw_passer_by(request.job.frame)
+        if request.purpose is not Purpose.PLACE:
+            return [refused.notice]
+        return self.give(
+            [refused.notice, self._coast(request.frames, self.fuser.carried(request.frames.first))]
         )
 
-    def _follow(self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked) -> list[Event]:
+    def finish(self) -> list[Event]:
+        return self.give(self._revisions(len(self._first_frames))) + self._output.release()
+
+    def _follow(
+        self,
+        tracker: Tracker,
+        frames: FrameSet,
+        frame: CheckedFrame,
+        tracked: Tracked,
+        carried: Carried | None,
+    ) -> list[Event]:
         self.backlog.pop()
         tracker.accept(frame, tracked)
         self.tracked, self._reference, self._bridged = tracked, tracked.reference, False
-        place = tracker.map.keyframes.index(tracked.reference)
-        map_covariance = move_covariance(
-            invert(tracked.pose) @ tracker.map.poses[place], tracker.map.covariances[place]
-        )
-        fix = Fix(
-            tracked.pose, tracked.covariance, map_covariance, tracked.scale,
-            tracked.reference, tracked.reference_from_camera, len(tracked.inliers),
-        )  # fmt: skip
-        odometry: Odometry = self._odometer.advance(frame, fix)
-        if self._policy.wants_keyframe(tracked, self.config.keyframe) and not self._pending:
-            odometry = replace(odometry, keyframe=self.next_id, keyframe_from_camera=np.eye(4))
-            self._ask_for_keyframe(frame, tracked, posed=True)
+        fix = Fix.against(tracker.map, tracked.reference, tracked.pose, tracked.covariance, tracked.scale)
+        fix = self.lead.first_fix(replace(fix, inliers=len(tracked.inliers)))
+        odometry = self._advance(frames, self.fuser.fuse(frames.first, fix, tracker.map))
+        wanted = self._policy.wants_keyframe(frame, tracked, self.config.keyframe, vouched=bool(carried))
+        if wanted and not self.requests.pending:
+            own = self.lead.first_pose(np.eye(4))
+            odometry = replace(odometry, keyframe=self.requests.next_id, keyframe_from_camera=own)
+            self._ask(Purpose.MAP, frames, frame, tracked, carried)
         else:
             self._first_frames.note(frame, tracked)
-            if tracked.reference != self._centre and not self._pending:
-                self._centre = tracked.reference
-                self._submit(Recentre(tracked.reference))
-        return (
-            [odometry, *self._first_frames.revise(tracker.map, _REVISIONS_A_FRAME)]
-            if frame.calibrated
-            else []
+            self.requests.recentre(self._reference)
+        return [odometry, *self._revisions(_REVISIONS_A_FRAME)] if frame.calibrated else []
+
+    def _can_wait(self, tracker: Tracker | None, frame: CheckedFrame, carried: Carried | None) -> bool:
+        """Whether an untracked frame is not worth the matcher's time."""
+        if carried:
+            return self.requests.pending is not None or not self._policy.may_retry(frame)
+        return tracker is not None and self.requests.pending is None and tracker.shows_nothing_new(frame)
+
+    def _pass_over(self, frames: FrameSet, carried: Carried | None) -> Event:
+        self.backlog.pop()
+        return self._coast(frames, carried)
+
+    def _coast(self, frames: FrameSet, carried: Carried | None) -> Event:
+        """For a frame that the camera cannot place. It is lost, unless the other sensors carry it."""
+        self.tracked, first, tracker = None, frames.first, self._tracker
+        self.fuser.pass_over(first)
+        if carried is None or tracker is None:
+            return Lost(first.stamp_ns, first.frame_id)
+        self._reference = tracker.nearest(self.lead.pose(carried.pose))[0]
+        self.requests.recentre(self._reference)
+        scale = Scale.METRIC if first.metric else Scale.RELATIVE
+        return self._advance(
+            frames, Fix.against(tracker.map, self._reference, carried.pose, carried.covariance, scale)
         )
 
-    def _lose(self, frame: CheckedFrame) -> list[Event]:
-        self.backlog.pop()
-        self.tracked = None
-        return [Lost(frame.stamp_ns, frame.frame_id)]
+    def _begin(self, request: Request, local_map: LocalMap) -> Event:
+        job, first = request.job, request.frames.first
+        self._tracker, self._first_frames = Tracker(self.config, local_map, job.frame), FirstFrames()
+        began = replace(
+            self._odometer.begin(first, job.id), keyframe_from_camera=self.lead.first_pose(np.eye(4))
+        )
+        self.fuser.restart()
+        self.fuser.fuse(
+            first,
+            Fix.against(local_map, job.id, began.odom_from_camera, began.covariance, began.scale),
+            local_map,
+        )
+        self._recent.clear()
+        self._recent.add(request.frames, began.odom_from_camera, began.covariance)
+        # After a failed bridge, the pose that the segment begins at is no measurement.
+        return began if job.reference is None else Lost(first.stamp_ns, first.frame_id)
 
-    def _ask_for_keyframe(self, frame: CheckedFrame, tracked: Tracked | None, *, posed: bool) -> None:
-        reference = tracked.reference if tracked else self._reference if self._tracker else None
-        job = NewKeyframe(self.next_id, frame, reference, tracked, self._odometer.published)
-        self._pending, self.next_id = _Pending(job, posed), self.next_id + 1
-        self._policy.took_keyframe()
-        self._submit(job)
+    def _go_on_from(self, request: Request, fix: Fix, local_map: LocalMap) -> list[Event]:
+        """From a keyframe whose pose the matcher gave, or else the other sensors or cameras."""
+        job, first, fix = request.job, request.frames.first, self.lead.first_fix(fix)
+        unmatched = job.carried is not None and not job.tracked and not fix.inliers
+        if request.purpose is Purpose.HAND_OVER:
+            self.fuser.mark_keyframe(job.id, first, new_scale=unmatched)
+            self._first_frames = FirstFrames()
+            self._recent.clear()
+            return []
+        if unmatched:
+            self.fuser.pass_over(first, anchor=True)
+        else:
+            fix = self.fuser.fuse(first, fix, local_map)
+        self.fuser.mark_keyframe(job.id, first, new_scale=unmatched)
+        return [self._advance(request.frames, fix)]
 
-    def _answered(self) -> tuple[NewKeyframe, bool]:
-        assert self._pending is not None
-        pending, self._pending, self._stalled = self._pending, None, False
-        return pending.job, pending.posed
+    def _advance(self, frames: FrameSet, fix: Fix) -> Odometry:
+        self._recent.add(frames, fix.pose, fix.own_covariance)
+        return self._odometer.advance(frames.first, fix)
+
+    def _revisions(self, most: int) -> list[Event]:
+        revisions = self._first_frames.revise(self._tracker.map, most) if self._tracker else []
+        return [self.lead.first_revision(revision) for revision in revisions]
+
+    def _ask(
+        self,
+        purpose: Purpose,
+        frames: FrameSet,
+        frame: CheckedFrame,
+        tracked: Tracked | None,
+        carried: Carried | None,
+    ) -> None:
+        tracker, lead, key = self._tracker, self.lead, self.requests.next_id
+        reference = tracked.reference if tracked else self._reference if tracker else None
+        job = NewKeyframe(key, frame, reference, tracked, lead.pose(self._odometer.published))
+        if tracker:
+            carried, since = carried and lead.carried(carried), self.fuser.since_keyframe(frame)
+            job = replace(
+                job, since_keyframe=since and (since[0], lead.motion(since[1])), vouched=bool(carried)
+            )
+            sure = tracked if purpose is Purpose.MAP or (tracked and carried) else carried
+            if sure and tracker.unseen_s(frame) < LONGEST_DOUBT_S:
+                job = replace(
+                    job,
+                    earlier=self._recent.earlier(
+                        lead, frame, Carried(sure.pose, sure.covariance), tracker.inverse_depth
+                    ),
+                )
+            if carried and not tracked:
+                nearest, relative, change = tracker.nearest(carried.pose)
+                job = replace(
+                    job, reference=nearest, carried=Carried(relative, carried.covariance),
+                    steady=tracker.steady.ids,
+                    only_if_matched=not self._policy.must_map_anew(frame, change, tracker.unseen_s(frame)),
+                )  # fmt: skip
+        if purpose is Purpose.MAP:
+            self.fuser.mark_keyframe(key, frame)
+        self._policy.asked_for_keyframe(frame)
+        self.requests.ask(job, purpose, frames)
+
+    def _lead_at_start(self, frames: FrameSet) -> Lead:
+        if len(frames.cameras) == 1:
+            return Lead()
+        seeing = (name for name, each in frames.cameras.items() if not each.frame.is_blank)
+        return Lead.named(next(seeing, frames.first.frame_id), frames, float(frames.first.metric))
+
+    def _successor(self, frames: FrameSet) -> str | None:
+        latest = self._recent.latest
+        return self.lead.successor(latest[0], frames) if latest and len(latest[0].cameras) > 1 else None
+
+    def _hand_over(self, tracker: Tracker, name: str) -> None:
+        """What that camera saw at the last pose becomes a keyframe, to track the waiting frame against."""
+        assert self._recent.latest is not None
+        (frames, placed), state = self._recent.latest, self.fuser.state
+        self.lead = lead = Lead.named(
+            name, frames, 1.0 if frames.first.metric else state.units if state else 0.0
+        )
+        placed = lead.carried(placed)
+        reference, relative, _ = tracker.nearest(placed.pose)
+        job = NewKeyframe(
+            self.requests.next_id, frames.cameras[name].frame, reference, None,
+            lead.pose(self._odometer.published), Carried(relative, placed.covariance),
+        )  # fmt: skip
+        self.requests.ask(job, Purpose.HAND_OVER, frames)
 
     def _correct(self, tracker: Tracker, local_map: LocalMap, correction: np.ndarray) -> None:
         tracker.take_map(local_map, correction)
         self._odometer.correct(correction)
+        self._recent.correct(correction)
+        self.fuser.take_map(local_map, correction)

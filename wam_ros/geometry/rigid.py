@@ -66,6 +66,22 @@ def skew(vector: np.ndarray) -> np.ndarray:
     return np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
 
 
+def skews(vectors: np.ndarray) -> np.ndarray:
+    """(..., 3) vectors to (..., 3, 3) cross-product matrices."""
+    return (vectors @ _SKEW_BASIS).reshape(*vectors.shape, 3)
+
+
+_SKEW_BASIS = np.array([skew(axis).ravel() for axis in np.eye(3)])
+
+
+def rotations_of(vectors: np.ndarray) -> np.ndarray:
+    """(N, 3) rotation vectors to (N, 3, 3) matrices."""
+    angles, cross = np.sqrt(np.einsum("ni,ni->n", vectors, vectors))[:, None, None] + 1e-30, skews(vectors)
+    return (
+        np.eye(3) + np.sin(angles) / angles * cross + 2 * (np.sin(angles / 2) / angles) ** 2 * (cross @ cross)
+    )
+
+
 def adjoint(a_from_b: np.ndarray) -> np.ndarray:
     """Takes a small motion in frame b to the same motion in frame a."""
     result = np.zeros((6, 6))

@@ -47,6 +47,7 @@ class LocalMap:
     patches: Patches
     typical_inverse_depth: float
     depth_offset: float
+    headers: list[tuple[int, str]]  # each keyframe's stamp and optical frame
 
     def similarity(self, key: int) -> np.ndarray:
         return self.similarities[self.keyframes.index(key)]
@@ -76,6 +77,7 @@ def local_map(
         np.array([keyframe.skew for keyframe in keyframes]), covariances,
         [keyframe.frame.smooth for keyframe in keyframes],
         placed, keyframes[0].typical_inverse_depth / scales[0], depth_offset,
+        [(keyframe.frame.stamp_ns, keyframe.frame.frame_id) for keyframe in keyframes],
     )  # fmt: skip
 
 

@@ -80,6 +80,12 @@ class LocalMapper:
                 self.graph.poses[reference]
             )
 
+    def add_beside(self, keyframe: MapKeyframe, known: int, step: Measurement) -> None:
+        """A keyframe whose pose is given, and which stays out of the window."""
+        self._register(keyframe, self.graph.poses[known] @ step.first_from_second)
+        self.link(known, keyframe.id, step)
+        self.add_corners(keyframe)
+
     def name_landmarks(self, pair: Pair, inliers: np.ndarray) -> Pair:
         """Agreeing matches keep their landmark or become one. The others have none."""
         landmark = np.where(inliers, pair.rows.landmark, -1)

@@ -46,6 +46,12 @@ class CheckedFrame:
         """The grey image for aligning patches. Interpolating a sharp one would favour some positions."""
         return cv2.GaussianBlur(self.grey, (3, 3), 0.6)
 
+    def small_as_bright_as(self, other: "CheckedFrame") -> np.ndarray:
+        """Optical flow takes brightness as constant, and exposure is not."""
+        return cv2.convertScaleAbs(
+            self.small, alpha=cv2.mean(other.small)[0] / max(cv2.mean(self.small)[0], 1.0)
+        )
+
     @property
     def is_blank(self) -> bool:
         """Black, saturated, or only sensor noise."""
@@ -83,7 +89,7 @@ class CheckedFrame:
         within = (pixels >= margin) & (pixels <= np.subtract(self.calibration.size, 1 + margin))
         inside = within[:, 0] & within[:, 1]
         if self.mask is not None:
-            x, y = np.rint(pixels[inside]).astype(int).T
+            x, y = np.rint(pixels[inside]).astype(int).clip(0, np.subtract(self.calibration.size, 1)).T
             inside[inside] = self.mask[y, x] > 0
         return inside
 

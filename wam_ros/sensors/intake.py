@@ -96,6 +96,9 @@ class Intake:
             notices += self._stereo.notices
         camera = calibration or guessed_calibration(width, height)
         mask = self._mask_for(width, height)
+        if frame.mask is not None:
+            own = _frame_mask(np.asarray(frame.mask), width, height)
+            mask = own if mask is None else cv2.min(mask, own)
         return CheckedFrame(
             frame.stamp_ns, frame.frame_id, frame.image, grey, camera, calibration is not None, depth, mask
         )
@@ -138,9 +141,20 @@ class Intake:
 
     def _mask_for(self, width: int, height: int) -> np.ndarray | None:
         if self._mask_source is not None and (self._mask is None or self._mask.shape != (height, width)):
-            mask = cv2.resize(self._mask_source, (width, height), interpolation=cv2.INTER_NEAREST)
-            self._mask = cv2.erode(mask, np.ones((2 * _MASK_MARGIN_PX + 1,) * 2, np.uint8))
+            self._mask = _fitted(self._mask_source, width, height)
         return self._mask
+
+
+def _frame_mask(mask: np.ndarray, width: int, height: int) -> np.ndarray:
+    if mask.ndim != 2 or not mask.size or mask.dtype.kind not in "bui":
+        message = f"expected a mask of one channel of integers, not {mask.dtype} of shape {mask.shape}"
+        raise _RefusalError("mask", message, "mask")
+    return _fitted((mask != 0).view(np.uint8), width, height)
+
+
+def _fitted(mask: np.ndarray, width: int, height: int) -> np.ndarray:
+    mask = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST)
+    return cv2.erode(mask, np.ones((2 * _MASK_MARGIN_PX + 1,) * 2, np.uint8))
 
 
 @lru_cache(maxsize=2)

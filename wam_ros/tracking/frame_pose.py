@@ -78,19 +78,33 @@ def fit_pose(
     """
     if ENOUGH_ESTABLISHED <= found.established.sum() < len(found):
         first = _fit(local_map, found[found.established], expected, focal_px, max_error_px, skew_sigma)
-        relative = (invert(first.pose) @ local_map.poses)[found.keyframe]
-        errors = np.linalg.norm(
-            rays_from(relative, found.keyframe_ray[:, None], found.inverse_depth)[:, 0] - found.ray, axis=1
-        )
+        errors = _errors(local_map, found, first.pose)
         # One without a depth cannot be judged this way, and holds the pose little.
         inliers = found.sharp & (errors < first.tolerance)
         inliers[found.established] = first.inliers
-        if (inliers & ~found.established).sum() < _WORTH_A_SECOND_FIT * first.inliers.sum():
+        if (inliers & ~found.established).sum() <= _WORTH_A_SECOND_FIT * first.inliers.sum():
             return replace(first, inliers=inliers)
         second = _fit(local_map, found[inliers], first.pose, focal_px, max_error_px, skew_sigma)
         inliers[inliers] = second.inliers
         return replace(second, inliers=inliers)
     return _fit(local_map, found, expected, focal_px, max_error_px, skew_sigma)
+
+
+def agreeing_with(
+    local_map: LocalMap, found: Sighted, pose: np.ndarray, covariance: np.ndarray, max_error: float
+) -> np.ndarray:
+    """Which landmarks were found where an uncertain pose puts them."""
+    turn, travel = np.sqrt(covariance.diagonal().reshape(2, 3).mean(axis=1))
+    baselines = np.linalg.norm(local_map.poses[:, :3, 3] - pose[:3, 3], axis=1)[found.keyframe]
+    sigmas = np.sqrt(turn**2 + (travel * found.inverse_depth) ** 2 + (baselines * found.sigma) ** 2)
+    return _errors(local_map, found, pose) < np.hypot(max_error, _GATE_SIGMAS * sigmas)
+
+
+def _errors(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:
+    relative = (invert(pose) @ local_map.poses)[found.keyframe]
+    return np.linalg.norm(
+        rays_from(relative, found.keyframe_ray[:, None], found.inverse_depth)[:, 0] - found.ray, axis=1
+    )
 
 
 def _fit(

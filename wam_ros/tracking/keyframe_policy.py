@@ -1,32 +1,54 @@
-"""When a frame becomes a keyframe: only for a view that the map lacks."""
+"""When a frame becomes a keyframe: only for a view that the map lacks.
+
+A pose is vouched for when an IMU or wheels agree with it. Missing landmarks are then more likely hidden than
+a sign of a wrong pose, and there is no hurry.
+"""
 
 from wam_ros.core.config import KeyframeConfig
+from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.tracker import Tracked
 
-_UNLIKE = (
-    0.7  # times the least overlap: the share of landmarks below which the place no longer looks the same
-)
+# Times the least overlap: the share of landmarks below which the place no longer looks the same.
+_UNLIKE = 0.7
 _UNSURE = 0.5  # likewise. A tracker that lost most of its landmarks at once is often centimetres off.
 _MOST_REFERENCES = 30
+_RETRY_NS = 190_000_000  # while the other sensors carry the pose, the matcher is asked this often
+_UNLIKE_NS = 450_000_000  # and a vouched view that looks different is mapped this often
+_CLEAR_NS = 1_000_000_000  # a passer-by may keep pace with the camera for a moment, and so seem to stand
+_OUT_OF_SIGHT = 2.0  # a change of view that leaves the matcher little to find
+_LONGEST_PASSING_S = 3.0  # what hides the map for longer is worth mapping itself
 
 
 class KeyframePolicy:
     def __init__(self) -> None:
         self._references: set[int] = set()  # since the last keyframe
+        self._asked_ns = self._passed_ns = 0
 
-    def wants_keyframe(self, tracked: Tracked, limits: KeyframeConfig) -> bool:
+    def wants_keyframe(
+        self, frame: CheckedFrame, tracked: Tracked, limits: KeyframeConfig, *, vouched: bool = False
+    ) -> bool:
         """A long way through known places takes one too, since a back end places the robot by the latest."""
         self._references.add(tracked.reference)
-        return (
-            tracked.view_change > 1
-            or tracked.found < _UNLIKE * limits.min_overlap
-            or len(self._references) > _MOST_REFERENCES
-        )
+        unlike = tracked.found < _UNLIKE * limits.min_overlap
+        unlike &= not (vouched and 0 <= frame.stamp_ns - self._asked_ns < _UNLIKE_NS)
+        return tracked.view_change > 1 or unlike or len(self._references) > _MOST_REFERENCES
 
-    def took_keyframe(self) -> None:
+    def may_retry(self, frame: CheckedFrame) -> bool:
+        return not 0 <= frame.stamp_ns - self._asked_ns < _RETRY_NS
+
+    def must_map_anew(self, frame: CheckedFrame, view_change: float, unseen_s: float) -> bool:
+        """Whether a frame that the other sensors carry becomes a keyframe even if it matches nothing."""
+        clear = not 0 <= frame.stamp_ns - self._passed_ns < _CLEAR_NS
+        return clear and (view_change > _OUT_OF_SIGHT or unseen_s > _LONGEST_PASSING_S)
+
+    def saw_passer_by(self, frame: CheckedFrame) -> None:
+        self._passed_ns = frame.stamp_ns
+
+    def asked_for_keyframe(self, frame: CheckedFrame) -> None:
         self._references.clear()
+        self._asked_ns = frame.stamp_ns
 
 
-def is_unsure(tracked: Tracked, limits: KeyframeConfig) -> bool:
+def is_unsure(tracked: Tracked, limits: KeyframeConfig, *, vouched: bool = False) -> bool:
     """Whether the frame should wait for the matcher's word on its pose."""
-    return tracked.needs_depths or tracked.found < _UNSURE * limits.min_overlap
+    return tracked.needs_depths or (not vouched and tracked.found < _UNSURE * limits.min_overlap)

@@ -1,13 +1,14 @@
 """Turns poses against a map that keeps improving into one continuous odometry."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wam_ros.core.events import UNKNOWN_VARIANCE, Odometry, Scale
-from wam_ros.geometry.rigid import from_vector, invert, to_vector
+from wam_ros.geometry.rigid import from_vector, invert, move_covariance, to_vector
 from wam_ros.geometry.similarity import rigid_part
+from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.velocity import VelocityFilter
 
@@ -28,6 +29,27 @@ class Fix:
     keyframe: int
     keyframe_from_camera: np.ndarray
     inliers: int
+
+    @classmethod
+    def against(
+        cls, local_map: LocalMap, keyframe: int, pose: np.ndarray, covariance: np.ndarray, scale: Scale
+    ) -> "Fix":
+        place = local_map.keyframes.index(keyframe)
+        of_map = move_covariance(invert(pose) @ local_map.poses[place], local_map.covariances[place])
+        relative = rigid_part(np.linalg.solve(local_map.similarities[place], pose))
+        return cls(pose, covariance, of_map, scale, keyframe, relative, 0)
+
+    def moved_to(self, pose: np.ndarray, local_map: LocalMap) -> "Fix":
+        relative = rigid_part(np.linalg.solve(local_map.similarity(self.keyframe), pose))
+        return replace(self, pose=pose, keyframe_from_camera=relative)
+
+
+@dataclass(frozen=True, eq=False)
+class Carried:
+    """Where an IMU or wheels put a frame."""
+
+    pose: np.ndarray
+    covariance: np.ndarray
 
 
 class Odometer:

@@ -11,7 +11,7 @@ from wam_ros.core.table import rows_of
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
 from wam_ros.geometry.camera import focal_px, project, unproject
-from wam_ros.geometry.rigid import from_vector, invert, move_covariance, to_vector
+from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
@@ -19,7 +19,8 @@ from wam_ros.mapping.keyframe import best_in_each
 from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
 from wam_ros.matching.polish import align
 from wam_ros.sensors.checked_frame import CheckedFrame
-from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED, Sighted, fit_pose, rays_from
+from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED, Sighted, agreeing_with, fit_pose, rays_from
+from wam_ros.tracking.steady import SteadyLandmarks
 from wam_ros.tracking.surfaces import align_surfaces
 
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
@@ -69,7 +70,8 @@ class Tracker:
         self.config, self.map = config, local_map
         self._frame, self._pose, self._velocity = frame, local_map.poses[0], np.zeros(6)  # a second
         self._last: Tracked | None = None
-        self._inverse_depth = local_map.typical_inverse_depth
+        self.steady = SteadyLandmarks()
+        self.inverse_depth = local_map.typical_inverse_depth
         self._skew_evidence = np.array([FIRST_SKEW_SIGMA**2, 1.0])
 
     @property
@@ -78,23 +80,43 @@ class Tracker:
 
     def take_map(self, local_map: LocalMap, correction: np.ndarray) -> None:
         """`correction` takes poses against the last map to poses against this one."""
-        self.map, self._pose = local_map, rigid_part(correction @ self._pose)
+        self.map, self._pose = self.steady.marked(local_map), rigid_part(correction @ self._pose)
 
     def jump_to(self, frame: CheckedFrame) -> None:
         """Goes on from the map's central keyframe, which the matcher has bridged to."""
         self._advance(frame, self.map.poses[0])
-        self._last, self._inverse_depth = None, self.map.typical_inverse_depth
+        self._last, self.inverse_depth = None, self.map.typical_inverse_depth
 
     def accept(self, frame: CheckedFrame, tracked: Tracked) -> None:
         self._advance(frame, tracked.pose)
-        self._last, self._inverse_depth = tracked, tracked.inverse_depth
+        self._last, self.inverse_depth = tracked, tracked.inverse_depth
         self._skew_evidence = _SKEW_MEMORY * self._skew_evidence + tracked.skew_evidence
+        if self.steady.note(frame.stamp_ns, tracked.inliers):
+            self.map = self.steady.marked(self.map)
 
-    def track(self, frame: CheckedFrame) -> Tracked | None:
-        """None when neither landmarks nor bare surfaces give a pose. Changes nothing: see `accept`."""
-        seconds = (frame.stamp_ns - self._frame.stamp_ns) / 1e9
-        expected = self._pose @ from_vector(self._velocity * (seconds if seconds < _MAX_COAST_S else 0.0))
-        return self._by_landmarks(frame, expected) or self._by_surfaces(frame, expected, seconds)
+    def track(
+        self, frame: CheckedFrame, expected: np.ndarray | None = None, covariance: np.ndarray | None = None
+    ) -> Tracked | None:
+        """None when neither landmarks nor bare surfaces give a pose. Changes nothing: see `accept`.
+
+        With the `covariance` of the expected pose, only landmarks that agree with it count.
+        """
+        seconds = self.unseen_s(frame)
+        if expected is None:
+            expected = self._pose @ from_vector(self._velocity * (seconds if seconds < _MAX_COAST_S else 0.0))
+        return self._by_landmarks(frame, expected, covariance) or self._by_surfaces(frame, expected, seconds)
+
+    def unseen_s(self, frame: CheckedFrame) -> float:
+        """The time since the last frame that it placed."""
+        return (frame.stamp_ns - self._frame.stamp_ns) / 1e9
+
+    def nearest(self, pose: np.ndarray) -> tuple[int, np.ndarray, float]:
+        """The keyframe to match a view from there with, the pose against it, and the change of view.
+
+        A keyframe with few landmarks, as behind a passer-by, counts as further away.
+        """
+        counts = np.bincount(self.map.patches.keyframe, minlength=len(self.map.keyframes))
+        return self._nearest(self._frame, pose, self.inverse_depth, 2 * (1 - counts / max(counts.max(), 1)))
 
     def shows_nothing_new(self, frame: CheckedFrame) -> bool:
         """Whether a frame that could not be tracked is the last usable one over again, but for noise."""
@@ -118,20 +140,25 @@ class Tracker:
         )  # fmt: skip
 
     def _nearest(
-        self, frame: CheckedFrame, pose: np.ndarray, inverse_depth: float
+        self, frame: CheckedFrame, pose: np.ndarray, inverse_depth: float, handicap: np.ndarray | float = 0.0
     ) -> tuple[int, np.ndarray, float]:
-        """The keyframe whose view is nearest, the pose against it, and how far the view has changed."""
         change = view_change(self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe)
-        place = int(change.argmin())
+        place = int((change + handicap).argmin())
         relative = rigid_part(np.linalg.solve(self.map.similarities[place], pose))
         return self.map.keyframes[place], relative, float(change[place])
 
-    def _by_landmarks(self, frame: CheckedFrame, expected: np.ndarray) -> Tracked | None:
-        patches = self._choose(frame, expected)
+    def _by_landmarks(
+        self, frame: CheckedFrame, expected: np.ndarray, covariance: np.ndarray | None
+    ) -> Tracked | None:
+        patches, focal = self._choose(frame, expected), focal_px(frame.calibration)
         needed = self.config.tracker.min_inliers
-        if len(patches) < needed or len(found := self._find(frame, patches, expected)) < needed:
+        if len(patches) < needed:
             return None
-        focal = focal_px(frame.calibration)
+        found = self._find(frame, patches, expected)
+        if covariance is not None:
+            found = found[agreeing_with(self.map, found, expected, covariance, frame.max_error_px / focal)]
+        if len(found) < needed:
+            return None
         fit = fit_pose(self.map, found, expected, focal, frame.max_error_px, self.skew_sigma)
         inliers = found[fit.inliers]
         scaled = inliers.sharp.sum() >= MIN_DEPTHS
@@ -150,7 +177,7 @@ class Tracker:
             is not None
         ):
             pose, scale = turned, Scale.ROTATION_ONLY
-        inverse_depth = fit.typical_inverse_depth if scaled else self._inverse_depth
+        inverse_depth = fit.typical_inverse_depth if scaled else self.inverse_depth
         return Tracked(
             pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth),
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
@@ -158,13 +185,17 @@ class Tracker:
         )  # fmt: skip
 
     def _advance(self, frame: CheckedFrame, pose: np.ndarray) -> None:
-        self._velocity = to_vector(invert(self._pose) @ pose) * 1e9 / (frame.stamp_ns - self._frame.stamp_ns)
+        step = invert(self._pose) @ pose
+        if frame.frame_id == self._frame.frame_id and frame.stamp_ns > self._frame.stamp_ns:
+            self._velocity = to_vector(step) / self.unseen_s(frame)
+        else:  # another camera of the rig takes over
+            self._velocity = adjoint(invert(step)) @ self._velocity * (frame.stamp_ns == self._frame.stamp_ns)
         self._frame, self._pose = frame, pose
 
     def _choose(self, frame: CheckedFrame, pose: np.ndarray) -> Patches:
         """The nearest keyframes' best landmark in each part of the expected view."""
         change = view_change(
-            self.map.poses, pose, frame.calibration, self._inverse_depth, self.config.keyframe
+            self.map.poses, pose, frame.calibration, self.inverse_depth, self.config.keyframe
         )
         patches = self.map.patches
         patches = patches[change[patches.keyframe] <= np.sort(change)[:_SOURCES][-1]]
@@ -189,9 +220,7 @@ class Tracker:
             rows = rows_of(patches.landmark, self._last.inliers.landmark)
             before[rows >= 0] = self._last.inliers.pixels[rows[rows >= 0]]
         start, guess = (frame.to_small(pixels).astype(np.float32) for pixels in (before, before + flow))
-        # Optical flow takes brightness as constant, and exposure is not.
-        gain = cv2.mean(frame.small)[0] / max(cv2.mean(self._frame.small)[0], 1.0)
-        last = cv2.convertScaleAbs(self._frame.small, alpha=gain)
+        last = self._frame.small_as_bright_as(frame)
         rough = cv2.calcOpticalFlowPyrLK(
             last, frame.small, start, guess, winSize=(11, 11), maxLevel=3, criteria=_FLOW_STOP,
             flags=cv2.OPTFLOW_USE_INITIAL_FLOW,

@@ -1,0 +1,206 @@
+"""The front end with an IMU, wheels, rigs and passers-by, in a generated room."""
+
+from dataclasses import replace
+from functools import cache
+
+import cv2
+import numpy as np
+import pytest
+from flights import Run, apart, configured, wam
+
+from wam_ros.core.events import Alignment, Extrapolated, Keyframe, Lost, Notice, Odometry, Scale
+from wam_ros.core.motion import Mounts
+from wam_ros.core.pictures import keyframe_depth
+from wam_ros.frontend.pipeline import Frontend
+from wam_ros.geometry.rigid import from_vector, invert
+from wam_ros.scenes import World
+from wam_ros.scenes.paths import drive_pose
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS, Simulation, pinhole, surround
+
+RATE_HZ, SECONDS, LENS = 10, 6, pinhole((320, 240))
+PITCHED = from_vector(np.array([-0.3, 0, 0.1, 0, 0, 0]))
+
+
+def drive(time_s):
+    return drive_pose(time_s, 0.4, 20) @ BASE_FROM_CAMERA
+
+
+def wobble(time_s):
+    sway = np.sin(time_s * np.array([1.5, 2.1, 1.2, 2.6, 2.0, 3.1]) + np.arange(6))
+    return drive(time_s) @ PITCHED @ from_vector(sway * np.repeat([0.07, 0.12], 3))
+
+
+def parked(_):
+    return drive(0) @ PITCHED
+
+
+@cache
+def simulation(path, cameras=1):
+    return Simulation(World.room(), path, LENS, others=surround(cameras))
+
+
+@cache
+def shot(path, index, cameras=1):
+    return simulation(path, cameras).shot(index / RATE_HZ)[0]
+
+
+def shots(path, cameras=1, seconds=SECONDS):
+    return [shot(path, index, cameras) for index in range(seconds * RATE_HZ)]
+
+
+def black(frame):
+    return replace(frame, image=0 * frame.image, depth_m=np.nan * frame.depth_m)
+
+
+def with_slab(frame, left, width):
+    """A patterned board 0.7 m away, whose left edge is at that column."""
+    pattern = cv2.resize(np.random.default_rng(0).integers(0, 255, (40, 200), np.uint8), None, fx=6, fy=6)
+    columns = np.arange(max(left, 0), min(left + width, LENS.width))
+    image, depth = frame.image.copy(), frame.depth_m.copy()
+    image[:, columns], depth[:, columns] = pattern[:, columns - left, None], 0.7
+    return replace(frame, image=image, depth_m=depth)
+
+
+def run(path, frames, mode="rgbd", *, imu=None, wheels=False, settings=(), **options):
+    samples = [*(simulation(path).imu(SECONDS + 1) if imu else ())]
+    samples += simulation(path).wheels(SECONDS + 1, slip=wheels == "slip") if wheels else ()
+    samples.sort(key=lambda sample: -sample.stamp_ns)
+    with Frontend(configured(mode, settings), wam(), **options) as frontend:
+        frontend.mount(Mounts(BASE_FROM_CAMERA if wheels else None, imu))
+        events = []
+        for frame in frames:
+            while samples and samples[-1].stamp_ns <= frame.stamp_ns + 20_000_000:
+                events += frontend.sense(samples.pop())
+            events += frontend.process(frame)
+        flown = Run(events + frontend.finish(), frontend.status())
+    assert flown.status.worker_errors == 0
+    return flown
+
+
+def true_pose(path, stamp_ns):
+    return path((stamp_ns - START_NS) / 1e9)
+
+
+def worst_m(path, poses):
+    """Of (stamp, pose) pairs, against the truth from the same start, with no scale or alignment."""
+    start, first = true_pose(path, poses[0][0]), poses[0][1]
+    return max(apart(invert(first) @ pose, invert(start) @ true_pose(path, at))[0] for at, pose in poses)
+
+
+def tilt_deg(path, event):
+    up = true_pose(path, event.stamp_ns)[2, :3]
+    return np.degrees(
+        np.arccos(up @ (event.up if isinstance(event, Alignment) else -event.odom_from_camera[1, :3]))
+    )
+
+
+def keys(flown):
+    return {notice.key for notice in flown.of(Notice)}
+
+
+def test_one_camera_and_an_imu_give_level_metres_for_every_frame_and_sample():
+    flown = run(wobble, shots(wobble), "mono", imu=IMU, settings={"imu.odometry": True}.items())
+    poses, fast = flown.of(Odometry), [event.odometry for event in flown.of(Extrapolated)]
+    assert [event.stamp_ns for event in poses] == [frame.stamp_ns for frame in shots(wobble)]
+    assert {event.scale for event in poses} == {Scale.METRIC} and worst_m(wobble, flown.odometry) < 0.12
+    assert tilt_deg(wobble, poses[-1]) < 1 and tilt_deg(wobble, flown.of(Alignment)[-1]) < 1
+    assert len(fast) > 600 and (np.diff([event.stamp_ns for event in fast]) > 0).all()
+    assert worst_m(wobble, [(event.stamp_ns, event.odom_from_camera) for event in fast[-100:]]) < 0.02
+    (path,) = flown.maps()
+    assert worst_m(wobble, path) < 0.06
+
+
+def test_one_camera_and_an_imu_at_rest_stay_put_and_level():
+    flown = run(
+        parked, [replace(shot(parked, 0), stamp_ns=START_NS + k * 10**8) for k in range(30)], "mono", imu=IMU
+    )
+    assert len(flown.odometry) == 30 and worst_m(parked, flown.odometry) < 1e-3
+    assert max(tilt_deg(parked, event) for event in flown.of(Odometry)) < 1 and not keys(flown)
+
+
+def test_wheels_give_one_camera_its_metres_and_their_slip_is_named():
+    flown = run(drive, shots(drive), "mono", wheels="slip")
+    assert flown.of(Odometry)[-1].scale == Scale.METRIC and "slip" in keys(flown)
+    assert len(flown.odometry) == 60 and worst_m(drive, flown.odometry) < 0.1
+
+
+def test_a_planar_robot_never_leaves_its_floor():
+    flown = run(drive, shots(drive, seconds=2), wheels=True, settings={"wheels.planar": True}.items())
+    bases = np.array([BASE_FROM_CAMERA @ pose @ invert(BASE_FROM_CAMERA) for _, pose in flown.odometry])
+    np.testing.assert_allclose(bases[:, 2], np.tile([0, 0, 1, 0], (20, 1)), atol=1e-9)
+    assert worst_m(drive, flown.odometry) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("path", "sensors", "dark"), [(wobble, {"imu": IMU}, 10), (drive, {"wheels": True}, 35)]
+)
+def test_darkness_is_crossed_in_one_segment(path, sensors, dark):
+    frames = [black(frame) if 50 - dark <= index < 50 else frame for index, frame in enumerate(shots(path))]
+    flown = run(path, frames, **sensors)
+    assert flown.status.segments == 1 and not flown.of(Lost) and worst_m(path, flown.odometry) < 0.06
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_a_slab_that_fills_the_view_does_not_drag_a_robot_with_wheels(delay):
+    frames = [with_slab(frame, 40 * (index - 15) - 1100, 1100) for index, frame in enumerate(shots(drive))]
+    flown = run(drive, frames, wheels=True, worker_delay=delay)
+    assert flown.status.segments == 1 and not flown.of(Lost) and worst_m(drive, flown.odometry) < 0.05
+
+
+def test_a_slab_does_not_drag_a_camera_at_rest():
+    still = [replace(shot(parked, 0), stamp_ns=START_NS + k * 10**8) for k in range(50)]
+    flown = run(parked, [with_slab(frame, 12 * (index - 12) - 128, 128) for index, frame in enumerate(still)])
+    assert len(flown.odometry) == 50 and worst_m(parked, flown.odometry) < 0.01
+
+
+def test_what_moves_or_is_masked_stays_out_of_the_map():
+    mask = np.ones((24, 32), bool)
+    mask[:4] = False
+    frames = [
+        replace(with_slab(f, 320 - 8 * index, 80), mask=mask)
+        for index, f in enumerate(shots(drive, seconds=4))
+    ]
+    flown = run(drive, frames)
+    depths = np.nan_to_num([keyframe_depth(keyframe) for keyframe in flown.of(Keyframe)])
+    assert not depths[:, :40].any() and (depths > 1).mean() > 0.4
+    assert (np.abs(depths - 0.7) < 0.002).mean() < 0.02 and worst_m(drive, flown.odometry) < 0.02
+
+
+def test_an_imu_on_a_wrong_mount_is_named_and_changes_nothing():
+    wrong = replace(
+        IMU, imu_from_camera=IMU.imu_from_camera @ from_vector(np.array([0, 0, np.pi / 2, 0, 0, 0]))
+    )
+    flown = run(wobble, shots(wobble, seconds=3), imu=wrong)
+    assert (
+        "imu_fault" in keys(flown) and len(flown.odometry) == 30 and worst_m(wobble, flown.odometry) < 0.015
+    )
+
+
+def cover(frame, first, second):
+    (other,) = frame.others
+    return replace(black(frame) if first else frame, others=(black(other) if second else other,))
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_a_rig_loses_nothing_when_its_cameras_are_covered_in_turn(delay):
+    frames = [
+        cover(frame, index < 3 or index >= 35, 15 <= index < 30)
+        for index, frame in enumerate(shots(drive, 2))
+    ]
+    flown = run(drive, frames, worker_delay=delay)
+    assert flown.status.segments == 1 and len(flown.odometry) == 60 and worst_m(drive, flown.odometry) < 0.015
+    assert {event.frame_id for event in flown.of(Odometry)} == {frames[0].frame_id}
+    (path,) = flown.maps()
+    assert worst_m(drive, path) < 0.015
+
+
+def test_a_loop_joins_what_one_camera_sees_to_what_another_saw():
+    def about_turn(time_s):
+        return drive(time_s) if time_s < 2 else drive(time_s - 2) @ surround(2)["rear_optical_frame"]
+
+    frames = shots(drive, 2, 2) + [shot(about_turn, index, 2) for index in range(20, 32)]
+    flown = run(about_turn, [cover(frame, index == 20, index >= 20) for index, frame in enumerate(frames)])
+    cameras = {keyframe.id: keyframe.frame_id for keyframe in flown.of(Keyframe)}
+    assert any(cameras[loop.keyframe0] != cameras[loop.keyframe1] for loop in flown.loops)
+    (path,) = flown.maps()
+    assert worst_m(about_turn, path) < 0.03

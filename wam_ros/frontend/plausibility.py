@@ -1,0 +1,73 @@
+"""Whether to believe the matcher's pose for a new keyframe. Most of its matches may lie on what moves."""
+
+import numpy as np
+
+from wam_ros.core.events import Scale
+from wam_ros.fusion.state import CONTRADICTS_CHI2
+from wam_ros.geometry.camera import project, unproject
+from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.geometry.reprojection import reproject_rays
+from wam_ros.geometry.rigid import invert, to_vector
+from wam_ros.loops.verification import is_plausible
+from wam_ros.mapping.keyframe import MapKeyframe
+from wam_ros.mapping.pairs import Pair
+from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED
+from wam_ros.tracking.odometer import Carried
+from wam_ros.tracking.steady import ENOUGH_STEADY
+from wam_ros.tracking.tracker import Tracked
+
+_SURE_INLIERS = 150
+_WIDE_PAIR_RAD = 0.005  # what two views that share little are off by, beyond what their matches show
+_TRAILS = 200
+_APART_TOLERANCES = 2.0  # two poses that put the landmarks further apart than this describe different things
+
+
+def trails_of(old: MapKeyframe, keyframe: MapKeyframe, old_from_new: np.ndarray) -> np.ndarray:
+    """(N, 2, 2): some of the old keyframe's pixels, and where the tracker's pose puts them."""
+    start, end, visible = _moved(old, keyframe, old_from_new)
+    return np.stack([start, end], axis=1)[visible]
+
+
+def agrees_with_tracker(
+    pair: Pair, estimate: PoseEstimate, tracked: Tracked, old_from_new: np.ndarray, *, vouched: bool
+) -> bool:
+    """A weak estimate needs half as many inliers as the tracker. None overrules a pose that established
+    landmarks gave, or that an IMU or wheels have `vouched` for."""
+    if estimate.inlier_count < min(max(_SURE_INLIERS, 0.6 * len(pair)), len(tracked.inliers) / 2):
+        return False
+    if not pair.keyframe0.has_depths or not (
+        vouched or tracked.inliers.established.sum() >= ENOUGH_ESTABLISHED
+    ):
+        return True
+    _, by_tracker, visible = _moved(pair.keyframe0, pair.keyframe1, old_from_new)
+    by_matcher = _moved(pair.keyframe0, pair.keyframe1, estimate.camera0_from_camera1)[1]
+    apart = np.linalg.norm(by_tracker - by_matcher, axis=1)[visible]
+    return not len(apart) or bool(np.median(apart) < _APART_TOLERANCES * tracked.tolerance_px)
+
+
+def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried, steady: np.ndarray) -> bool:
+    """Only `steady` landmarks overrule an IMU or wheels, or those that three keyframes have seen in place."""
+    features = pair.keyframe0.features
+    trusted = np.append(steady, features.landmark[features.views > 2])
+    if np.isin(pair.rows.landmark[estimate.inliers], trusted).sum() >= ENOUGH_STEADY and is_plausible(
+        pair, estimate
+    ):
+        return True
+    axes = slice(3 if estimate.scale == Scale.ROTATION_ONLY else 6)
+    error = to_vector(invert(carried.pose) @ estimate.camera0_from_camera1)[axes]
+    covariance = carried.covariance + estimate.covariance
+    covariance += np.diag(np.repeat([1.0, 1 / pair.keyframe0.typical_inverse_depth], 3) * _WIDE_PAIR_RAD) ** 2
+    return bool(error @ np.linalg.solve(covariance[axes, axes], error) < CONTRADICTS_CHI2)
+
+
+def _moved(
+    old: MapKeyframe, keyframe: MapKeyframe, old_from_new: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some of the old keyframe's pixels, where the pose puts them, and which of those are about in view."""
+    features = old.features[old.features.sharp if old.has_depths else old.features.trusted]
+    features = features[:: 1 + len(features) // _TRAILS]
+    inverse_depth = np.where(features.sharp, features.inverse_depth, old.typical_inverse_depth)
+    rays = np.nan_to_num(unproject(old.frame.calibration, features.pixels))
+    view = reproject_rays(invert(old_from_new), rays, inverse_depth)
+    pixels = project(keyframe.frame.calibration, view.seen[:, :2].clip(-9, 9))
+    return features.pixels, pixels, view.in_front & keyframe.frame.sees(pixels, -32)

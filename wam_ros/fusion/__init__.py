@@ -1,0 +1,1 @@
+"""An IMU and wheels, fused with the camera."""

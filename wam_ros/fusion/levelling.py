@@ -1,0 +1,69 @@
+"""Takes odometry from the map's own frame and units to metres, with gravity straight down."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from wam_ros.core.events import Odometry, Scale
+from wam_ros.geometry.rigid import from_vector, invert, make_pose
+from wam_ros.geometry.similarity import rigid_part, scale_of
+
+_IMAGE_UP = np.array([0.0, -1.0, 0.0])
+_BLEND_S = 3.0  # the time constant with which a better direction of gravity enters the odometry
+
+
+class Levelling:
+    """Every change turns and stretches about the camera, which so never jumps."""
+
+    def __init__(self) -> None:
+        self.odom_from_map = np.eye(4)  # a similarity
+        self.in_metres = False  # whether one camera's units are known
+        self.base_from_camera: np.ndarray | None = None
+
+    @property
+    def up(self) -> np.ndarray:
+        """In the odometry frame, which is the first camera's had the robot stood level."""
+        return _IMAGE_UP if self.base_from_camera is None else self.base_from_camera[2, :3]
+
+    def tilt(self, up_in_map: np.ndarray, position: np.ndarray, seconds: float = math.inf) -> None:
+        """Goes as far toward level as `seconds` allow."""
+        now = rigid_part(self.odom_from_map)[:3, :3] @ up_in_map
+        self._change(_turn(now, self.up, 1 - math.exp(-seconds / _BLEND_S)), position)
+
+    def stretch(self, metres_per_unit: float, position: np.ndarray) -> None:
+        self.in_metres = True
+        self._change(np.eye(3) * (metres_per_unit / scale_of(self.odom_from_map)), position)
+
+    def flatten(self, pose: np.ndarray) -> None:
+        """Stands the base of a camera at this pose in the map on the floor that it started from."""
+        if (mount := self.base_from_camera) is None:
+            return
+        self.tilt(pose[:3, :3] @ self.up, pose[:3, 3])
+        height = (mount @ self.pose(pose) @ invert(mount))[2, 3]
+        self.odom_from_map = make_pose(np.eye(3), -height * self.up) @ self.odom_from_map
+
+    def pose(self, map_from_camera: np.ndarray) -> np.ndarray:
+        return rigid_part(self.odom_from_map @ map_from_camera)
+
+    def odometry(self, event: Odometry) -> Odometry:
+        stretch = np.repeat([1.0, scale_of(self.odom_from_map)], 3)
+        squared = np.outer(stretch, stretch)
+        return replace(
+            event, odom_from_camera=self.pose(event.odom_from_camera), covariance=event.covariance * squared,
+            twist=event.twist * stretch, twist_covariance=event.twist_covariance * squared,
+            scale=Scale.METRIC if self.in_metres else event.scale,
+        )  # fmt: skip
+
+    def _change(self, linear: np.ndarray, position: np.ndarray) -> None:
+        pivot = self.odom_from_map[:3] @ np.append(position, 1.0)
+        self.odom_from_map = make_pose(linear, pivot - linear @ pivot) @ self.odom_from_map
+
+
+def _turn(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
+    """That share of the shortest rotation from one unit vector to another."""
+    axis = np.cross(start, end)
+    sine = math.hypot(*axis)
+    angle = share * math.atan2(sine, start @ end)
+    axis = axis / sine if sine > 1e-12 else np.linalg.svd(end[None])[2][-1]
+    return from_vector(np.append(axis * angle, np.zeros(3)))[:3, :3]

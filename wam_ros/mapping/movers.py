@@ -1,0 +1,91 @@
+"""Keeps what moves out of a keyframe, by geometry alone.
+
+A grid of points is followed back to an earlier frame. Where most go otherwise than the camera's motion and
+their depth allow, the keyframe is masked, so it gets no matches, landmarks or depth there.
+"""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from wam_ros.geometry.camera import focal_px, project, unproject
+from wam_ros.geometry.reprojection import reproject_rays
+from wam_ros.sensors.checked_frame import CheckedFrame
+
+_CELLS = 500
+_ROUND_TRIP_PX = 0.5  # in the small image: a point that does not come back this near was not followed
+_NEAREST = 4.0  # times the typical inverse depth: how near a point without a depth may be
+_TOLERANCES, _SHARE_OF_FLOW = 2.0, 0.2  # what blur, a rolling shutter and a depth's error explain
+_SIGMAS = 3.0
+_LEAST_VOTES = 3  # among a cell and its eight neighbours
+
+
+@dataclass(frozen=True, eq=False)
+class Earlier:
+    frame: CheckedFrame
+    earlier_from_camera: np.ndarray
+    typical_inverse_depth: float
+    travel_sigma: float  # of the way between the two
+
+
+def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame, float]:
+    """Also gives the share of the followed points that move."""
+    size = np.array(frame.calibration.size)
+    columns, rows = np.rint(size * np.sqrt(_CELLS / size.prod())).astype(int)
+    pixels = (np.mgrid[:rows, :columns][::-1].reshape(2, -1).T + 0.5) * size / (columns, rows)
+    followed, moving = _votes(frame, earlier, pixels)
+    movers, still = (
+        cv2.boxFilter(
+            votes.reshape(rows, columns).astype(np.uint8), -1, (3, 3), normalize=False, borderType=0
+        )
+        for votes in (moving, followed & ~moving)
+    )
+    hidden = (movers >= _LEAST_VOTES) & (movers > still)
+    if not hidden.any():
+        return frame, 0.0
+    hidden = cv2.dilate(hidden.astype(np.uint8), np.ones((3, 3), np.uint8))
+    mask = cv2.resize(1 - hidden, size.tolist(), interpolation=cv2.INTER_NEAREST)
+    masked = replace(frame, mask=mask if frame.mask is None else cv2.min(mask, frame.mask))
+    return masked, float(moving.sum() / followed.sum())
+
+
+def _flow(
+    first: np.ndarray, second: np.ndarray, start: np.ndarray, guess: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    end, found, _ = cv2.calcOpticalFlowPyrLK(
+        first, second, start, guess.copy(), winSize=(11, 11), maxLevel=3, flags=cv2.OPTFLOW_USE_INITIAL_FLOW
+    )
+    return end, found[:, 0] > 0
+
+
+def _votes(frame: CheckedFrame, earlier: Earlier, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which pixels were followed, and which of those move."""
+    rays, inverse_depth = unproject(frame.calibration, pixels), 1 / frame.depth_at(pixels)
+    known, typical = np.isfinite(inverse_depth), earlier.typical_inverse_depth
+
+    def if_still(guess: float) -> np.ndarray:
+        view = reproject_rays(
+            earlier.earlier_from_camera, np.nan_to_num(rays), np.where(known, inverse_depth, guess)
+        )
+        return project(frame.calibration, view.seen[:, :2].clip(-9, 9))
+
+    far, usual, near = map(if_still, (0.0, typical, _NEAREST * typical))
+    start, guess = (frame.to_small(each).astype(np.float32) for each in (pixels, usual))
+    then = earlier.frame.small_as_bright_as(frame)
+    end, followed = _flow(frame.small, then, start, guess)
+    back = _flow(then, frame.small, end, start + end - guess)[0]
+    end = frame.from_small(end)
+    followed &= np.linalg.norm(back - start, axis=1) < _ROUND_TRIP_PX
+    followed &= np.isfinite(rays[:, 0]) & frame.sees(pixels) & earlier.frame.sees(end, 8)
+
+    line = near - far
+    along = (np.einsum("ni,ni->n", end - far, line) / (np.square(line).sum(axis=1) + 1e-9)).clip(0, 1)
+    off = np.linalg.norm(end - far - along[:, None] * line, axis=1)
+    allowed = np.hypot(
+        _TOLERANCES * frame.max_error_px, _SHARE_OF_FLOW * np.linalg.norm(usual - pixels, axis=1)
+    )
+    unsure = (
+        _SIGMAS * earlier.travel_sigma * np.where(known, inverse_depth, typical) * focal_px(frame.calibration)
+    )
+    return followed, followed & (off > np.hypot(allowed, unsure))

@@ -1,0 +1,65 @@
+"""What a rig's cameras saw at one instant, after each has passed its own checks."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wam_ros.core.config import Config
+from wam_ros.core.events import Notice
+from wam_ros.core.frame import Frame
+from wam_ros.formats.event_checks import is_pose
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.intake import Admission, Intake
+
+MOST_CAMERAS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Mounted:
+    frame: CheckedFrame
+    first_from_camera: np.ndarray  # in metres
+
+
+@dataclass(frozen=True, eq=False)
+class FrameSet:
+    cameras: dict[str, Mounted]  # by optical frame, the first camera first
+
+    @property
+    def first(self) -> CheckedFrame:
+        return next(iter(self.cameras.values())).frame
+
+
+class RigIntake:
+    def __init__(self, config: Config) -> None:
+        self.config, self._first = config, Intake(config)
+        # The robot's own body lies elsewhere in the other cameras' images.
+        self._others: defaultdict[str, Intake] = defaultdict(
+            lambda: Intake(config.with_values({"tracker.mask": ""}))
+        )
+
+    def check(self, frame: Frame) -> tuple[Admission, FrameSet | None]:
+        """The first camera decides whether the set is of use. Another that is not is left out."""
+        self._first.config = self.config
+        admission = self._first.check(frame)
+        if admission.frame is None:
+            return admission, None
+        cameras, notices = {frame.frame_id: Mounted(admission.frame, np.eye(4))}, list(admission.notices)
+        for other in frame.others:
+            place = other.first_from_camera
+            if (
+                place is None
+                or not is_pose(place)
+                or other.frame_id in cameras
+                or len(cameras) == MOST_CAMERAS
+            ):
+                message = f"a rig has up to {MOST_CAMERAS} cameras, each with a name and a pose of its own"
+                notices.append(Notice("rig", f"{other.frame_id} is left out: {message}"))
+                continue
+            intake = self._others[other.frame_id]
+            intake.config = self.config
+            own = intake.check(replace(other, stamp_ns=frame.stamp_ns))
+            notices += [Notice(f"rig_{n.key}", f"{other.frame_id}: {n.message}", "rig") for n in own.notices]
+            if own.frame and own.frame.calibrated and admission.frame.calibrated:
+                cameras[other.frame_id] = Mounted(own.frame, place)
+        return replace(admission, notices=tuple(notices)), FrameSet(cameras)

@@ -1,0 +1,65 @@
+"""Wheel odometry's samples, as the base's motion between two moments."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wam_ros.core.motion import WheelSample
+from wam_ros.geometry.rigid import invert, make_pose, orthonormalised, to_vector
+from wam_ros.sensors.sample_log import SampleLog
+
+_LONGEST_GAP_S = 0.5
+_LONGEST_LEAD_S = 0.15  # how far the last two samples' motion is continued, for wheels that report late
+_FASTEST_M_S = 40.0  # a faster step is a reset of the driver's origin
+_LOOK_BACK_NS = 250_000_000
+# Errors grow as a random walk. These are the sigmas after a metre, a radian and a second.
+_AFTER_A_METRE = np.array([0.03, 0.03, 0.02, 0.02, 0.02, 0.03])  # roll, pitch, yaw, x, y, z
+_AFTER_A_RADIAN = np.array([0.02, 0.02, 0.03, 0.01, 0.01, 0.005])
+_AFTER_A_SECOND = np.array([0.005, 0.005, 0.002, 0.002, 0.002, 0.002])
+_ON_A_LEVEL_FLOOR = np.array([0.3, 0.3, 1.0, 1.0, 1.0, 0.1])
+
+
+@dataclass(frozen=True, eq=False)
+class WheelMotion:
+    first_from_second: np.ndarray  # of the base
+    variances: np.ndarray  # (6,)
+
+
+class WheelLog:
+    def __init__(self) -> None:
+        self._log = SampleLog()
+
+    def __bool__(self) -> bool:
+        return len(self._log) > 0
+
+    def add(self, sample: WheelSample) -> bool:
+        """False if the sample holds no pose, and is left out."""
+        pose = np.asarray(sample.odom_from_base, float)
+        if pose.shape != (4, 4) or not np.isfinite(pose).all() or abs(np.linalg.det(pose[:3, :3]) - 1) > 0.01:
+            return False
+        self._log.add(sample.stamp_ns, pose[:3].ravel().tolist())
+        return True
+
+    def between(self, start_ns: int, end_ns: int, *, planar: bool) -> WheelMotion | None:
+        """None if the samples do not cover that time."""
+        length = (end_ns - start_ns) / 1e9
+        times, values = self._log.around(start_ns - _LOOK_BACK_NS, end_ns)
+        times = times - _LOOK_BACK_NS / 1e9
+        if len(times) < 2 or times[0] > _LONGEST_LEAD_S or times[-1] < length - _LONGEST_LEAD_S:
+            return None
+        first, last = np.searchsorted(times, [0.0, length]).clip(1, len(times) - 1)
+        times, poses = times[first - 1 : last + 1], values[first - 1 : last + 1].reshape(-1, 3, 4)
+        gaps, steps = np.diff(times), np.linalg.norm(np.diff(poses[:, :, 3], axis=0), axis=1)
+        if gaps.max() > _LONGEST_GAP_S or (steps > _FASTEST_M_S * np.maximum(gaps, 0.01)).any():
+            return None
+        motion = invert(_blended(times[:2], poses[:2], 0.0)) @ _blended(times[-2:], poses[-2:], length)
+        travel, turn = steps.sum() * length / gaps.sum(), np.linalg.norm(to_vector(motion)[:3])
+        variances = _AFTER_A_METRE**2 * travel + _AFTER_A_RADIAN**2 * turn + _AFTER_A_SECOND**2 * length
+        # A heading that errs on the way leaves the robot to one side.
+        variances[3:] += variances[2] * travel**2 / 3
+        return WheelMotion(motion, variances * _ON_A_LEVEL_FLOOR**2 if planar else variances)
+
+
+def _blended(times: np.ndarray, poses: np.ndarray, time: float) -> np.ndarray:
+    pose = poses[0] + (time - times[0]) / (times[1] - times[0]) * (poses[1] - poses[0])
+    return orthonormalised(make_pose(pose[:, :3], pose[:, 3]))

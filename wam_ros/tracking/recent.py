@@ -1,0 +1,50 @@
+"""The last few frames that have a pose."""
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.similarity import rigid_part
+from wam_ros.mapping.movers import Earlier
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.frame_set import FrameSet
+from wam_ros.tracking.lead import Lead
+from wam_ros.tracking.odometer import Carried
+
+# Movers are told by a frame this much older: enough for a slow walk to show, and not too much to follow.
+_LEAST_AGE_NS, _MOST_AGE_NS = 45_000_000, 300_000_000
+
+
+class RecentFrames:
+    """Each is kept with the first camera's pose in the map."""
+
+    def __init__(self) -> None:
+        self._placed: deque[tuple[FrameSet, Carried]] = deque(maxlen=4)
+
+    @property
+    def latest(self) -> tuple[FrameSet, Carried] | None:
+        return self._placed[-1] if self._placed else None
+
+    def add(self, frames: FrameSet, pose: np.ndarray, covariance: np.ndarray) -> None:
+        self._placed.append((frames, Carried(pose, covariance)))
+
+    def clear(self) -> None:
+        self._placed.clear()
+
+    def correct(self, correction: np.ndarray) -> None:
+        for index, (frames, placed) in enumerate(list(self._placed)):
+            self._placed[index] = frames, replace(placed, pose=rigid_part(correction @ placed.pose))
+
+    def earlier(self, lead: Lead, frame: CheckedFrame, now: Carried, inverse_depth: float) -> Earlier | None:
+        """For the lead's `frame`, which is at `now`. Poses so near in time share most of their error."""
+        for frames, placed in reversed(self._placed):
+            before = lead.frame(frames)
+            if before and _LEAST_AGE_NS <= frame.stamp_ns - before.stamp_ns <= _MOST_AGE_NS:
+                then = lead.carried(placed)
+                sigmas = [np.sqrt(np.trace(each.covariance[3:, 3:])) for each in (then, now)]
+                return Earlier(
+                    before, invert(then.pose) @ now.pose, inverse_depth, abs(sigmas[1] - sigmas[0])
+                )
+        return None

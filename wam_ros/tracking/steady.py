@@ -1,0 +1,37 @@
+"""Landmarks that have stayed in place for a while, which a passer-by that keeps pace for a moment has not.
+
+It is also how a camera at rest, which makes no second keyframe, comes by established landmarks.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wam_ros.mapping.local_map import LocalMap
+from wam_ros.tracking.frame_pose import Sighted
+
+ENOUGH_STEADY = 15  # to overrule an IMU or wheels
+
+_TRIAL_NS = 500_000_000
+
+
+class SteadyLandmarks:
+    def __init__(self) -> None:
+        self.ids = self._on_trial = np.zeros(0, np.int64)
+        self._since_ns: int | None = None
+
+    def note(self, stamp_ns: int, inliers: Sighted) -> bool:
+        """Whether landmarks have just passed their trial: they agreed on the pose at both of its ends."""
+        if self._since_ns is not None and stamp_ns - self._since_ns < _TRIAL_NS:
+            return False
+        agreeing = inliers.landmark[inliers.sharp]
+        passed = np.intersect1d(agreeing, self._on_trial)
+        self.ids, self._on_trial, self._since_ns = np.union1d(self.ids, passed), agreeing, stamp_ns
+        return bool(len(passed))
+
+    def marked(self, local_map: LocalMap) -> LocalMap:
+        """With the steady landmarks established. Those that have left the map are forgotten."""
+        patches = local_map.patches
+        steady = np.isin(patches.landmark, self.ids)
+        self.ids = np.unique(patches.landmark[steady])
+        return replace(local_map, patches=replace(patches, established=patches.established | steady))
