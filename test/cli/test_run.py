@@ -20,6 +20,7 @@ from rosbags.highlevel import AnyReader
 from wam_ros.cli.main import main
 from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.calibration_files import read_calibration
 from wam_ros.io.images import read_image
 from wam_ros.io.trajectories import read_trajectory
 
@@ -255,11 +256,15 @@ def test_a_run_destroys_neither_its_recording_nor_its_map(tmp_path, capsys):
     assert "results would replace it" in capsys.readouterr().err
 
 
-def test_a_video_needs_a_calibration_for_poses_but_not_for_matches(tmp_path, capsys):
-    video = room.write_video(tmp_path / "a.avi", 8)
-    assert run(video, tmp_path / "out") == 1
-    assert "--calibration" in capsys.readouterr().err and not (tmp_path / "out").exists()
-    assert run(video, tmp_path / "out", "--mcap") == 0
+def test_a_video_without_a_calibration_gets_one_or_gives_matches_alone(tmp_path):
+    video, found = room.write_video(tmp_path / "a.avi", 16), tmp_path / "out/estimated_calibration.yaml"
+    assert run(video, tmp_path / "out") == 0
+    figures = report(tmp_path / "out")
+    assert "the lens was estimated" in figures["warnings"][0]["message"] and figures["frames"]["in_map"] == 16
+    assert read_calibration(found, room.SIZE[::-1]).fx == pytest.approx(251, rel=0.05)
+    assert run(video, tmp_path / "out", "--calibration", found, "--frames", ":3") == 0
+    assert found.exists() and report(tmp_path / "out")["estimated_lens"] is None
+    assert run(video, tmp_path / "out", "--mcap", "--frames", ":8") == 0
     with AnyReader([tmp_path / "out/published"]) as reader:
         assert (
             "/wam_frontend/correspondences" in reader.topics and "/wam_frontend/odometry" not in reader.topics

@@ -11,10 +11,13 @@ from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Notice, RelativePose
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import MotionSample
+from wam_ros.geometry.self_calibration import LensEstimate
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, named_from_optical
+from wam_ros.matching.interface import PairMatcher
 from wam_ros.runner.slam import Slam
+from wam_ros.runner.unknown_lens import describe_lens, find_lens, with_lens
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
@@ -43,12 +46,21 @@ class Replay(Slam):
         self.notice_counts: Counter[str] = Counter()
         self.sample_counts: Counter[type] = Counter()
         self.maps: list[Trajectory] = []  # the trajectories, once it has run
+        self.lens: LensEstimate | None = None  # where the recording has no calibration
         self._samples: list[MotionSample] = []  # read since the latest frame
         self._optical_names: dict[str, str] = {}
         self._recorder: Recorder | None = None
 
     def __enter__(self) -> "Replay":
         return self
+
+    def calibrate(self, frames: Iterable[Frame], matcher: PairMatcher) -> None:
+        """Gives the recording the lens that these of its frames show."""
+        _log.info("no calibration: estimating the lens from the first frames")
+        self.lens = find_lens(frames, matcher)
+        if self.lens:
+            self.source = with_lens(self.source, self.lens.calibration)
+            self.hear(Notice("estimated_lens", describe_lens(self.lens), "calibration"))
 
     def run(self, frames: Iterable[Frame] | None = None, recorder: "Recorder | None" = None) -> None:
         """`frames` are those of `frames()`, which a caller may watch, alter or cut short."""

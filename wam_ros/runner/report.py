@@ -57,6 +57,7 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
             "wheel_samples": replay.sample_counts[WheelSample],
             "masks": source.masks,
         },
+        "estimated_lens": replay.lens and asdict(replay.lens),
         "matcher": replay.frontend.describe(),
         "frames": {
             "listed": source.frame_count,

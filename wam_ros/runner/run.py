@@ -17,6 +17,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.frame import Frame
 from wam_ros.exports.files import check_export_name, export_map, export_trajectory
 from wam_ros.formats.map_writer import map_target
+from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import write_tum
@@ -27,6 +28,7 @@ from wam_ros.runner.recorder import Recorder
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.report import Report, make_report
 from wam_ros.runner.samples import sample_matches
+from wam_ros.runner.unknown_lens import LENS_FILE, write_calibration
 
 EXPORTS = {"kitti": "trajectory.kitti", "g2o": "graph.g2o", "ply": "cloud.ply", "grid": "grid.yaml"}
 _BAG = "published"
@@ -70,6 +72,9 @@ def run_slam(
     with ExitStack() as stack:
         system = dict(matcher=matcher, backend=options.backend, worker_delay=options.worker_delay)
         replay = stack.enter_context(Replay(source, config, **system))
+        if not source.calibrated and not options.mcap:
+            frames = itertools.takewhile(lambda _: not options.interrupted(), source.frames())
+            replay.calibrate(frames, matcher or configured_matcher(config.matcher, live=False))
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=out)))
         started = time.perf_counter()
@@ -95,9 +100,9 @@ def run_slam(
 
 def _check(source: Source, config: Config, out: Path, options: RunOptions) -> None:
     """Refuses now what would otherwise fail after the whole recording."""
-    if not source.calibrated and not options.mcap:
+    if not source.calibrated and not options.mcap and (source.mode == "stereo" or source.cameras > 1):
         raise WamError(
-            f"{source.path}: no calibration, so no poses: pass --calibration FILE "
+            f"{source.path}: no calibration, and only one camera's is estimated: pass --calibration FILE "
             "(or --mcap to record the correspondences alone)"
         )
     if out.exists() and not out.is_dir():
@@ -122,7 +127,7 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
     for given in filter(None, (config.map.save, config.map.load, str(source.path))):
         if (file := map_target(given)).is_relative_to(out.resolve()):
             name = file.relative_to(out.resolve()).as_posix()
-            if name in (*_ALWAYS_WRITTEN, _BAG) or _SOMETIMES_WRITTEN.fullmatch(name):
+            if name in (*_ALWAYS_WRITTEN, _BAG, LENS_FILE) or _SOMETIMES_WRITTEN.fullmatch(name):
                 raise WamError(f"{given}: the run's results would replace it; choose another --out")
 
 
@@ -136,6 +141,8 @@ def _why_nothing(replay: Replay) -> str:
 def _write(folder: Path, replay: Replay, report: Report, options: RunOptions) -> None:
     write_tum(folder / "trajectory.tum", report.maps[0])
     write_tum(folder / "odometry.tum", report.odometry)
+    if replay.lens:
+        write_calibration(folder / LENS_FILE, replay.lens.calibration)
     for number, path in enumerate(report.maps[1:], 1):
         (folder / "segments").mkdir(exist_ok=True)
         write_tum(folder / f"segments/{number}.tum", path)
