@@ -5,6 +5,18 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 set(WAM_KERNEL_DESTINATION "wam_ros/core/lib" CACHE STRING "Where the kernel libraries are installed")
 file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/*.c")
 
+# Each library carries its functions' prototypes, against which Python checks every call.
+set(prototypes "")
+foreach(source ${sources})
+  file(READ ${source} text)
+  string(REGEX MATCHALL "void wam_[a-z0-9_]+\\([^)]*\\)" found "${text}")
+  list(APPEND prototypes ${found})
+endforeach()
+string(REPLACE "\n" " " prototypes "${prototypes}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/prototypes.c "const char *wam_prototypes = \"${prototypes}\";\n")
+list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/prototypes.c)
+
 function(add_kernels variant)
   set(target wam_kernels_${variant})
   add_library(${target} MODULE ${sources})

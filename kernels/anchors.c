@@ -48,10 +48,13 @@ static void centre_window(const float *x, Shape s, long window, float *cells, fl
 static void assign(const float *cells, const float *valid, const float *scale, const float *directions, Shape s,
                    long anchors, float *assignment, float *entropy) {
   for (long k = 0; k < anchors; k++)
-    for (long i = 0; i < CELLS; i++) {
-      vec sum = splat(0);
-      EACH_CHANNEL sum += AT(cells + i * s.channels + c) * (AT(directions + k * s.channels + c) * AT(scale + c));
-      assignment[k * CELLS + i] = vsum(sum);
+    EACH_CELL {
+      vec parts[LANES] = {0};
+      EACH_CHANNEL {
+        vec direction = AT(directions + k * s.channels + c) * AT(scale + c);
+        UNROLL for (int j = 0; j < LANES; j++) parts[j] += AT(cells + (i + j) * s.channels + c) * direction;
+      }
+      AT(assignment + k * CELLS + i) = vsums(parts);
     }
   EACH_CELL {
     vec top = AT(assignment + i), total = splat(0);

@@ -101,3 +101,31 @@ void wam_best_partners(const float *a, const float *b, int64_t *index, float *pr
   }
   free(panels), free(bias), free(all_columns), free(a_pairs), free(b_pairs);
 }
+
+// Where each of two matched cells lies among the other's 3x3 neighbours, by their softmax, in cells.
+// a: [rows, width0, k]; b: [rows, width1, k]; cells: [count, 2], off the borders; offsets: [count, 2, 2].
+void wam_cell_offsets(const float *a, const float *b, const int64_t *cells, float *offsets, long width0, long width1,
+                      long k, long count) {
+  for (long side = 0; side < 2; side++)
+    for (long first = 0; first < count; first += LANES) {
+      const float *own = side ? b : a, *other = side ? a : b;
+      vec scores[9], top = splat(LOWEST), total = splat(0), x = splat(0), y = splat(0);
+      for (long n = 0; n < 9; n++) {
+        vec parts[LANES] = {0};
+        for (long lane = 0; lane < MIN(LANES, count - first); lane++) {
+          const int64_t *pair = cells + 2 * (first + lane);
+          const float *near = own + (pair[side] + (n / 3 - 1) * (side ? width1 : width0) + n % 3 - 1) * k;
+          for (long c = 0; c < k; c += LANES) parts[lane] += AT(near + c) * AT(other + pair[1 - side] * k + c);
+        }
+        top = vmax(top, scores[n] = vsums(parts));
+      }
+      for (long n = 0; n < 9; n++) {
+        vec share = vexp(scores[n] - top);
+        total += share, x += share * (float)(n % 3 - 1), y += share * (float)(n / 3 - 1);
+      }
+      for (long lane = 0; lane < MIN(LANES, count - first); lane++) {
+        float *out = offsets + 4 * (first + lane) + 2 * side;
+        out[0] = x[lane] / total[lane], out[1] = y[lane] / total[lane];
+      }
+    }
+}

@@ -47,13 +47,6 @@ void depthwise_row(const float *x, const float *taps, const float *bias, float *
     convolve_row(x, taps, bias, y, s, row, silu, 7);
 }
 
-float *pack_taps(const float *weight, long channels, long size) {
-  float *taps = floats(size * size * channels);
-  for (long c = 0; c < channels; c++)
-    for (long i = 0; i < size * size; i++) taps[i * channels + c] = weight[c * size * size + i];
-  return taps;
-}
-
 void wam_depthwise(const float *x, const float *weight, const float *bias, float *y, long images, long h,
                    long w, long channels, long size, long threads) {
   Shape s = {h, w, channels};

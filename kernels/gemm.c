@@ -38,13 +38,9 @@ void pack_panel(const float *b, long b_k, long b_n, long k, long n, long first, 
 
 INLINE const float *shifted(const float *base, long by) { return base ? base + by : 0; }
 
-Linear pack_linear(const float *weight, const float *bias, long n, long k) {
-  long padded = (n + 15) / 16 * 16;
-  Linear layer = {floats(padded * k), bias, padded, k};
-  float *copy = n < padded ? memcpy(zeros(padded * k), weight, n * k * sizeof(float)) : 0;
-  for (long j = 0; j < padded; j += PANEL) pack_panel(copy ? copy : weight, 1, k, k, padded, j, layer.panels);
-  free(copy);
-  return layer;
+// weight: [n, k].
+void wam_pack_linear(const float *weight, float *panels, long n, long k) {
+  for (long j = 0; j < n; j += PANEL) pack_panel(weight, 1, k, k, n, j, panels);
 }
 
 void apply_linear(const Linear *layer, const float *x, const float *residual, float *y, long rows,
@@ -56,6 +52,29 @@ void apply_linear(const Linear *layer, const float *x, const float *residual, fl
                  .activation = activation};
     multiply_panel(&p, 0, rows, width);
   }
+}
+
+void wam_linear(const float *x, const float *panels, const float *bias, const float *residual, float *y, long rows,
+                long n, long k, long activation, long threads) {
+  const Linear layer = {panels, bias, n, k};
+#pragma omp parallel for num_threads(threads) schedule(static)
+  for (long row = 0; row < rows; row += 48)
+    apply_linear(&layer, x + row * k, shifted(residual, row * n), y + row * n, MIN(48, rows - row), activation);
+}
+
+// A convolution whose stride is its size, from x [h * size, w * size, channels] to y [h, w, n].
+void wam_patches(const float *x, const float *panels, const float *bias, float *y, long h, long w, long size,
+                 long channels, long n, long threads) {
+  const long run = size * channels;
+#pragma omp parallel for num_threads(threads) schedule(static)
+  for (long row = 0; row < h; row++)
+    for (long j = 0; j < n; j += PANEL) {
+      long width = MIN(PANEL, n - j);
+      Product p = {.a = x + row * size * w * run, .b = panels + j * size * run, .bias = bias + j, .c = y + row * w * n + j,
+                   .a_row = run, .a_segment = w * run, .a_k = 1, .b_segment = run * width, .b_k = width, .c_row = n,
+                   .segments = size, .k = run};
+      multiply_panel(&p, 0, w, width);
+    }
 }
 
 // c[m, n] = activation(a[m, k] b[k, n] + bias + residual), for any strides of b.

@@ -23,7 +23,7 @@ static float quantise(const float *x, int32_t *pairs, long rows, long k) {
 
 INLINE int has_vnni(void) {
 #if LANES == 16
-  return __builtin_cpu_supports("avx512vnni") != 0;
+  return __builtin_cpu_supports("avx512vnni") && !getenv("WAM_NO_VNNI");  // the variable lets tests reach the other branch
 #else
   return 0;
 #endif

@@ -1,5 +1,5 @@
 // Pieces that work on a few rows of a feature map, so that a fused layer's steps stay in the cache.
-// Weights come in torch's own layouts.
+// Weights come packed: linear layers by wam_pack_linear, and depthwise ones as [size, size, channels].
 #pragma once
 #include "tile.h"
 
@@ -8,26 +8,20 @@ typedef struct {
 } Shape;
 
 typedef struct {
-  float *panels;  // the caller frees them
-  const float *bias;
+  const float *panels, *bias;
   long n, k;
 } Linear;
-
-// weight: [n, k]. Without a bias, n may be any number: the result's n is padded to a multiple of 16.
-Linear pack_linear(const float *weight, const float *bias, long n, long k);
 
 // y[rows, n] = activation(x[rows, k] weight^T + bias + residual).
 void apply_linear(const Linear *layer, const float *x, const float *residual, float *y, long rows,
                   long activation);
 
-// [channels, size, size] as [size, size, channels]. The caller frees it.
-float *pack_taps(const float *weight, long channels, long size);
-
 // One row of the convolution of the image x, written to y: [w, channels].
 void depthwise_row(const float *x, const float *taps, const float *bias, float *y, Shape s, long row, long size,
                    long silu);
 
-// Layer normalisation, or RMS normalisation where there is no bias. moments: [rows, 2] or null.
+// Layer normalisation, or RMS normalisation where there is a weight and no bias. With neither, it only standardises.
+// moments: [rows, 2] or null.
 void normalise_rows(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
                     long channels, float epsilon);
 

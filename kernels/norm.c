@@ -1,29 +1,45 @@
 // Normalisation of [rows, channels] data; channels are a multiple of 16.
 #include "layers.h"
 
-INLINE void normalise_row(const float *x, const float *weight, const float *bias, float *y, float *moments,
-                          float epsilon, const long channels) {
-  vec sum = splat(0), squares = splat(0);
-  for (long c = 0; c < channels; c += LANES) sum += AT(x + c);
-  float mean = bias ? vsum(sum) * (1.f / channels) : 0;
-  for (long c = 0; c < channels; c += LANES) squares += (AT(x + c) - mean) * (AT(x + c) - mean);
-  float scale = 1 / sqrtf(vsum(squares) * (1.f / channels) + epsilon);
-  for (long c = 0; c < channels; c += LANES)
-    AT(y + c) = (AT(x + c) - mean) * scale * AT(weight + c) + (bias ? AT(bias + c) : splat(0));
-  if (moments) moments[0] = mean, moments[1] = scale;
+// Takes up to LANES rows, so that their sums across lanes, roots and divisions are each done once.
+INLINE void normalise_group(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
+                            float epsilon, const long channels) {
+  vec parts[LANES] = {0}, mean = splat(0);
+  if (bias || !weight) {
+    for (long i = 0; i < rows; i++)
+      for (long c = 0; c < channels; c += LANES) parts[i] += AT(x + i * channels + c);
+    mean = vsums(parts) * (1.f / channels);
+  }
+  for (long i = 0; i < rows; i++) {
+    parts[i] = splat(0);
+    for (long c = 0; c < channels; c += LANES) {
+      vec centred = AT(x + i * channels + c) - mean[i];
+      parts[i] += centred * centred;
+    }
+  }
+  vec scale = 1 / vsqrt(vsums(parts) * (1.f / channels) + epsilon);
+  for (long i = 0; i < rows; i++) {
+    for (long c = 0; c < channels; c += LANES) {
+      vec value = (AT(x + i * channels + c) - mean[i]) * scale[i];
+      if (weight) value *= AT(weight + c);
+      if (bias) value += AT(bias + c);
+      AT(y + i * channels + c) = value;
+    }
+    if (moments) moments[2 * i] = mean[i], moments[2 * i + 1] = scale[i];
+  }
 }
 
 void normalise_rows(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
                     long channels, float epsilon) {
-  for (long row = 0; row < rows; row++) {
+  for (long row = 0; row < rows; row += LANES) {
     float *kept = moments ? moments + 2 * row : 0;
-    long at = row * channels;
-    if (channels == 32)  // short rows gain from unrolling
-      normalise_row(x + at, weight, bias, y + at, kept, epsilon, 32);
-    else if (channels == 64)
-      normalise_row(x + at, weight, bias, y + at, kept, epsilon, 64);
+    long at = row * channels, count = MIN(LANES, rows - row);
+    if (channels == 32 && count == LANES)  // short rows gain from unrolling
+      normalise_group(x + at, weight, bias, y + at, kept, LANES, epsilon, 32);
+    else if (channels == 64 && count == LANES)
+      normalise_group(x + at, weight, bias, y + at, kept, LANES, epsilon, 64);
     else
-      normalise_row(x + at, weight, bias, y + at, kept, epsilon, channels);
+      normalise_group(x + at, weight, bias, y + at, kept, count, epsilon, channels);
   }
 }
 

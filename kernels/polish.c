@@ -102,6 +102,41 @@ void wam_align(const uint8_t *pixels0, const uint8_t *pixels1, const float *poin
   }
 }
 
+// Moves each point, in place, to the best corner among the 5x5 pixels around it: that with the largest smaller
+// eigenvalue of its 3x3 neighbours' gradients (Shi and Tomasi, 1994). Each lane holds another point.
+void wam_best_corners(const uint8_t *pixels, int32_t *points, long h, long w, long count) {
+  for (long first = 0; first < count; first += LANES) {
+    vec grey[9][9], xx[7][7], xy[7][7], yy[7][7], best = splat(-1);
+    for (long lane = 0; lane < LANES; lane++) {
+      const int32_t *point = points + 2 * MIN(first + lane, count - 1);
+      for (long i = 0; i < 9; i++) {
+        const uint8_t *row = pixels + MIN(MAX(point[1] + i - 4, 0), h - 1) * w;
+        UNROLL for (long j = 0; j < 9; j++) ((float *)&grey[i][j])[lane] = row[MIN(MAX(point[0] + j - 4, 0), w - 1)];
+      }
+    }
+    for (long i = 0; i < 7; i++)
+      for (long j = 0; j < 7; j++) {
+        vec falling = grey[i + 2][j + 2] - grey[i][j], rising = grey[i][j + 2] - grey[i + 2][j];
+        vec dx = falling + rising + 2 * (grey[i + 1][j + 2] - grey[i + 1][j]);
+        vec dy = falling - rising + 2 * (grey[i + 2][j + 1] - grey[i][j + 1]);
+        xx[i][j] = dx * dx, xy[i][j] = dx * dy, yy[i][j] = dy * dy;
+      }
+    ivec place = {0};
+    for (int32_t k = 0; k < 25; k++) {
+      vec a = splat(0), b = splat(0), c = splat(0);
+      UNROLL for (int n = 0; n < 9; n++) {
+        long i = k / 5 + n / 3, j = k % 5 + n % 3;
+        a += xx[i][j], b += xy[i][j], c += yy[i][j];
+      }
+      vec strength = a + c - vsqrt((a - c) * (a - c) + 4 * b * b);
+      ivec better = strength > best;
+      best = vmax(best, strength), place = (better & k) | (~better & place);
+    }
+    for (long lane = 0, i = first; lane < LANES && i < count; lane++, i++)
+      points[2 * i] += place[lane] % 5 - 2, points[2 * i + 1] += place[lane] / 5 - 2;
+  }
+}
+
 // Neighbours' positions (x, y) and their partners' (u, v), in radii from the query and from its first guess.
 typedef struct {
   float x[MOST_NEIGHBOURS + LANES], y[MOST_NEIGHBOURS + LANES], u[MOST_NEIGHBOURS + LANES], v[MOST_NEIGHBOURS + LANES];

@@ -13,6 +13,9 @@
 #include <immintrin.h>
 #define LANES 8
 #else
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
 #define LANES 4
 #endif
 
@@ -60,6 +63,13 @@ INLINE float vsum(vec x) {
 }
 INLINE int any(ivec mask) { return _mm256_movemask_ps((__m256)mask) != 0; }
 INLINE int any_above(vec a, vec b) { return any(a > b); }
+#elif defined(__aarch64__)
+INLINE vec vmax(vec a, vec b) { return (vec)vmaxnmq_f32((float32x4_t)a, (float32x4_t)b); }
+INLINE vec vmin(vec a, vec b) { return (vec)vminnmq_f32((float32x4_t)a, (float32x4_t)b); }
+INLINE vec vsqrt(vec x) { return (vec)vsqrtq_f32((float32x4_t)x); }
+INLINE float vsum(vec x) { return vaddvq_f32((float32x4_t)x); }
+INLINE int any(ivec mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
+INLINE int any_above(vec a, vec b) { return any(a > b); }
 #else
 INLINE vec vmax(vec a, vec b) { return pick(a > b, a, b); }
 INLINE vec vmin(vec a, vec b) { return pick(a < b, a, b); }
@@ -68,6 +78,18 @@ INLINE float vsum(vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 INLINE int any(ivec mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
 INLINE int any_above(vec a, vec b) { return any(a > b); }
 #endif
+
+// Lane i of the result is the sum of parts[i], of which there are LANES.
+INLINE vec vsums(const vec *parts) {
+  const ivec even = 2 * TO_INTEGERS(lane_numbers());
+  vec level[LANES];
+  UNROLL for (int i = 0; i < LANES; i++) level[i] = parts[i];
+  UNROLL for (int count = LANES / 2; count; count /= 2)
+    UNROLL for (int i = 0; i < count; i++)
+      level[i] = __builtin_shuffle(level[2 * i], level[2 * i + 1], even) +
+                 __builtin_shuffle(level[2 * i], level[2 * i + 1], even + 1);
+  return level[0];
+}
 
 // 2^x for -125 < x < 127, to a relative error of 2e-7 (a minimax fit on [-0.5, 0.5]).
 INLINE vec vexp2_bounded(vec x) {

@@ -24,19 +24,15 @@ INLINE void advance(const Scan *s, float *state, float *u, const float *projecte
 }
 
 // x, y: [h, w, channels]. A separator, with no input and a longer step, ends each row or, if `vertical`, column.
-void wam_weave(const float *x, const float *conv, const float *conv_bias, const float *projection,
-               const float *step_weight, const float *step_bias, const float *log_decay, const float *skip, float *y,
+// The weights are laid out as in Scan, and decay is a logarithm to base 2.
+void wam_weave(const float *x, const float *taps, const float *conv_bias, const float *projection,
+               const float *step_weight, const float *step_bias, const float *decay, const float *skip, float *y,
                long h, long w, long channels, long rank, long states, long vertical, double separator_step,
                long threads) {
   Shape shape = {h, w, channels};
-  Linear project = pack_linear(projection, 0, rank + 2 * states, channels);
-  float *taps = pack_taps(conv, channels, 3), *projected = floats(h * w * project.n);
-  float *by_rank = floats(rank * channels), *decay = floats(states * channels);
-  for (long k = 0; k < channels; k++) {
-    for (long r = 0; r < rank; r++) by_rank[r * channels + k] = step_weight[k * rank + r];
-    for (long n = 0; n < states; n++) decay[n * channels + k] = -LOG2_E * expf(log_decay[k * states + n]);
-  }
-  const Scan scan = {by_rank, step_bias, decay, skip, channels, rank, states};
+  const Linear project = {projection, 0, (rank + 2 * states + 15) / 16 * 16, channels};
+  const Scan scan = {step_weight, step_bias, decay, skip, channels, rank, states};
+  float *projected = floats(h * w * project.n);
   const long band = channels % (16 * threads) ? channels : channels / threads;
   const long lines = vertical ? w : h, length = vertical ? h : w, along = vertical ? w : 1, across = vertical ? 1 : w;
 #pragma omp parallel num_threads(threads)
@@ -60,5 +56,5 @@ void wam_weave(const float *x, const float *conv, const float *conv_bias, const 
       free(state), free(nothing);
     }
   }
-  free(taps), free(projected), free(by_rank), free(decay), free(project.panels);
+  free(projected);
 }

@@ -37,6 +37,11 @@ static void pack_weights(const float *weight, long n, long k, long first, float 
   }
 }
 
+// panels: [POINTS, k, n].
+void wam_pack_winograd(const float *weight, float *panels, long n, long k) {
+  for (long j = 0; j < n; j += LANES) pack_weights(weight, n, k, j, panels);
+}
+
 // The tile whose first output pixel is (top, left). Its points lie `apart` floats apart.
 static void load_tile(const float *x, Shape s, long top, long left, float *points, long apart) {
   const int inside = top > 0 && left > 0 && top + 4 < s.h && left + 4 < s.w;
@@ -73,16 +78,13 @@ static void store_tile(const float *points, long apart, const float *bias, long 
 }
 
 // Convolves x0 [h, w, channels0] and x1 [h, w, channels1] as if they were joined, to y [h, w, n].
-void wam_winograd(const float *x0, const float *x1, const float *weight, const float *bias, float *y, long h, long w,
+void wam_winograd(const float *x0, const float *x1, const float *panels, const float *bias, float *y, long h, long w,
                   long channels0, long channels1, long n, long gelu, long threads) {
   const long k = channels0 + channels1, columns = (w + 3) / 4, tiles = (h + 3) / 4 * columns;
   const long in_apart = BATCH * k + 16, out_apart = BATCH * n + 16;  // the spare line spreads them over the cache's sets
-  float *panels = floats(POINTS * k * n);
 #pragma omp parallel num_threads(threads)
   {
     float *in = floats(POINTS * in_apart), *out = floats(POINTS * out_apart);
-#pragma omp for
-    for (long j = 0; j < n; j += LANES) pack_weights(weight, n, k, j, panels);
 #pragma omp for schedule(static) nowait
     for (long first = 0; first < tiles; first += BATCH) {
       long count = MIN(BATCH, tiles - first);
@@ -98,5 +100,4 @@ void wam_winograd(const float *x0, const float *x1, const float *weight, const f
     }
     free(in), free(out);
   }
-  free(panels);
 }

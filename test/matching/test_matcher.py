@@ -94,7 +94,14 @@ def test_a_bad_image_is_refused_with_its_cause(matcher, image, cause):
 
 @pytest.mark.parametrize(
     "option",
-    [dict(size=3), dict(device="cuda:99"), dict(kernel="x"), dict(precision="x"), dict(min_evidence=-1)],
+    [
+        dict(size=3),
+        dict(device="cuda:99"),
+        dict(kernel="x"),
+        dict(precision="x"),
+        dict(min_evidence=-1),
+        dict(runtime="x"),
+    ],
 )
 def test_a_bad_option_is_refused_by_name(option):
     with pytest.raises(WamError, match=next(iter(option))):

@@ -11,7 +11,8 @@ from room_views import room_pair, share_found_again
 
 from wam_ros import Matcher
 from wam_ros.matching import static_engine
-from wam_ros.matching.engine import Encoded, Engine
+from wam_ros.matching.engine import Engine
+from wam_ros.matching.engine_interface import Encoded, RawMatches
 from wam_ros.matching.static_engine import StaticEngine
 from wam_ros.model.presets import preset_named
 from wam_ros.model.weight_files import load_weights
@@ -33,13 +34,17 @@ def pixels(weights):
 
 def matches(engine, images, pad_to):
     with torch.inference_mode():
-        return engine.match(*(engine.encode(image, pad_to) for image in images))
+        cells = engine.pair(*(engine.encode(image, pad_to) for image in images))
+        both = cells.refined(), cells.sketched()
+    return RawMatches(
+        *(np.concatenate([getattr(own, name) for own in both]) for name in ("points", "confidence"))
+    )
 
 
 @pytest.mark.parametrize("pad_to", [None, 208])
 def test_equals_the_plain_engine_even_when_places_run_out(weights, pad_to, monkeypatch):
     monkeypatch.setattr(static_engine, "_PLACES_STEP", 16)
-    engines = Engine(weights, CPU), StaticEngine(weights, CPU, torch.float32)
+    engines = Engine(weights, CPU, plain=True), StaticEngine(weights, CPU, torch.float32)
     true, found = (matches(engine, pixels(weights), pad_to) for engine in engines)
     assert len(true.points) > 50
     np.testing.assert_allclose(found.points, true.points, atol=1e-3)
@@ -50,7 +55,7 @@ def test_equals_the_plain_engine_even_when_places_run_out(weights, pad_to, monke
 def test_takes_a_preset_without_anchors(pad_to):
     weights = fresh_weights(preset_named("small", ("anchor_attention",)))
     weights = replace(weights, rules=replace(weights.rules, coarse_threshold=0, fine_threshold=0))
-    engines = Engine(weights, CPU), StaticEngine(weights, CPU, torch.float32)
+    engines = Engine(weights, CPU, plain=True), StaticEngine(weights, CPU, torch.float32)
     true, found = (matches(engine, pixels(weights), pad_to) for engine in engines)
     np.testing.assert_allclose(found.confidence, true.confidence, atol=1e-4)
 
@@ -63,7 +68,7 @@ def test_no_value_reaches_the_host_inside_the_network(weights):
         encoded = Encoded(engine._features(image, engine._position(12, 16, (12, 16))), (12, 16))
         tensors = encoded.features.tensors()
         (table,) = engine._table(len(tensors), encoded.valid, encoded.valid, 100, *tensors, *tensors)
-    assert table.shape == (100, 6)
+    assert table.shape == (100, 11)
 
 
 def test_the_least_recently_used_graphs_are_freed(monkeypatch):
@@ -80,6 +85,8 @@ def test_the_least_recently_used_graphs_are_freed(monkeypatch):
     with torch.inference_mode():
         for width in (40, 48, 40, 56, 40, 64):
             engine.encode(np.zeros((40, width, 1), np.uint8))
+        with engine.running(one_off=True):
+            engine.encode(np.zeros((40, 72, 1), np.uint8))
     assert [graph() is not None for graph in made] == [True, False, False, True]
 
 

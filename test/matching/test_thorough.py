@@ -7,6 +7,7 @@ from room_views import room_pair
 
 from wam_ros import Matcher
 from wam_ros.matching import motion_blur, relatedness
+from wam_ros.matching.consensus import consensus
 from wam_ros.matching.rough import Rough
 
 
@@ -25,8 +26,8 @@ def errors_px(matches, partners):
 
 
 def test_an_easy_pair_gives_the_same_matches_from_one_look(thorough, quick, monkeypatch):
-    looks, match = [], thorough._engine.match
-    monkeypatch.setattr(thorough._engine, "match", lambda *both: looks.append(1) or match(*both))
+    looks, match = [], thorough._engine.pair
+    monkeypatch.setattr(thorough._engine, "pair", lambda *both: looks.append(1) or match(*both))
     found = thorough(*room_pair()[:2])
     np.testing.assert_equal(vars(found), vars(quick(*room_pair()[:2])))
     assert len(looks) == 1 and found.sharp.all()
@@ -47,6 +48,37 @@ def test_a_small_overlap_gains_from_the_larger_looks(thorough, quick):
     window[170:310, 230:410] = image1[170:310, 230:410]
     few, many = (np.sum(errors_px(matcher(image0, window), partners) < 0.5) for matcher in (quick, thorough))
     assert many > max(1.5 * few, 60)
+
+
+@pytest.mark.parametrize(("zoom", "negative"), [(3.5, False), (1, True)])
+def test_a_close_up_or_a_negative_is_found(thorough, quick, zoom, negative):
+    image0, image1, partners = room_pair()
+    change = cv2.getRotationMatrix2D((320, 240), 0, zoom)
+    changed = cv2.warpAffine(255 - image1 if negative else image1, change, (640, 480))
+    few, many = (
+        np.sum(
+            errors_px(matcher(image0, changed), lambda at: partners(at) @ change[:, :2].T + change[:, 2]) < 4
+        )
+        for matcher in (quick, thorough)
+    )
+    assert many > max(3 * few, 80)
+
+
+def test_looks_that_agree_are_averaged_and_lone_matches_dropped():
+    rng = np.random.default_rng(0)
+    grid = np.stack(np.meshgrid(*[np.arange(0.0, 200, 12)] * 2), -1).reshape(-1, 2)
+
+    def look():
+        points1 = grid + 30 + rng.normal(0, 0.7, grid.shape)
+        points1[::5] = rng.uniform(0, 400, points1[::5].shape)
+        count = len(grid)
+        return Rough(
+            np.stack([grid, points1], 1), np.ones(count), np.tile(np.eye(2), (count, 1, 1)), np.ones(count)
+        )
+
+    joined = consensus([look() for _ in range(4)])
+    assert len(joined) == len(grid) - len(grid[::5])
+    assert np.std(joined.points[:, 1] - joined.points[:, 0]) < 0.45
 
 
 def test_with_too_few_sharp_matches_the_rest_are_kept_and_marked(thorough, quick, monkeypatch):

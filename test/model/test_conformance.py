@@ -8,8 +8,8 @@ from conformance import FOLDER, assert_conforms, case, needs_conformance, synthe
 
 from wam_ros import Matcher
 from wam_ros.matching import fine
-from wam_ros.matching.coarse import find_candidates
-from wam_ros.model import ops
+from wam_ros.matching.coarse import best_partners, best_partners_fused, find_candidates
+from wam_ros.model import tuned
 from wam_ros.model.weight_files import load_weights
 
 pytestmark = needs_conformance
@@ -20,10 +20,10 @@ def checkpoint(tmp_path_factory):
     return write_checkpoint(tmp_path_factory.mktemp("weights") / "outdoor.ckpt")
 
 
-@pytest.fixture(params=["tuned", "plain"])
-def either_path(request):
-    with ops.plain_torch(request.param == "plain"), torch.no_grad():
-        yield
+@pytest.fixture(params=["torch", "eager"])
+def runtime(request):
+    with torch.no_grad():
+        yield request.param
 
 
 def test_keys_shapes_and_fill(checkpoint):
@@ -37,15 +37,15 @@ def test_keys_shapes_and_fill(checkpoint):
 
 
 @pytest.mark.parametrize("letter", "ABC")
-def test_the_matcher_gives_the_specified_matches_in_order(checkpoint, either_path, letter):
-    assert_conforms(Matcher(checkpoint, "cpu", size=None, polish=False), letter)
+def test_the_matcher_gives_the_specified_matches_in_order(checkpoint, runtime, letter):
+    assert_conforms(Matcher(checkpoint, "cpu", size=None, polish=False, runtime=runtime), letter)
 
 
 @pytest.mark.parametrize("letter", "ABC")
-def test_every_stage(checkpoint, either_path, letter):
+def test_every_stage(checkpoint, runtime, letter):
     weights, given = load_weights(checkpoint), case(letter)
     network, unchecked = (
-        weights.network,
+        tuned.for_cpu_inference(weights.network) if runtime == "torch" else weights.network,
         {name for name in given if name.startswith(("layer", "back", "pos"))},
     )
 
@@ -73,7 +73,9 @@ def test_every_stage(checkpoint, either_path, letter):
     assert not unchecked
 
     f0, f1 = (network.coarse_matching(x).view(x.shape[1:]) for x in xs)
-    found = find_candidates(f0, f1, *valid, weights.rules)
+    found = find_candidates(
+        f0, f1, *valid, weights.rules, best_partners_fused if runtime == "torch" else best_partners
+    )
     cells, confidence = found.cells[found.confidence > 0], found.confidence[found.confidence > 0]
     order = np.lexsort(cells.numpy().T[::-1])
     np.testing.assert_array_equal(cells[order], given["coarse_ij"])

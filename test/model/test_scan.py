@@ -43,9 +43,11 @@ torch.manual_seed(0)
 own, other = torch.randn(100, 48).half(), torch.randn(150, 48).half()
 other[140] = other[3] = own[0]
 for rival in (None, 15.0):
-    torch.testing.assert_close(triton_coarse.one_way(own, other, rival), coarse.one_way(own, other, rival))
+    true = coarse.plain_one_way(own, other, rival)
+    torch.testing.assert_close(triton_coarse.one_way(own, other, rival), true)
 other = other[:140]
-torch.testing.assert_close(triton_coarse.one_way(own, other, None, 32), coarse.one_way(own, other, None))
+true = coarse.plain_one_way(own, other, None)
+torch.testing.assert_close(triton_coarse.one_way(own, other, None, 32), true)
 assert coarse_probe.coarse_kernel(own.device, 256, coarse.plain_one_way).keywords == {"tile": 64}
 print("equal")
 """

@@ -76,6 +76,9 @@ def _add_matcher_arguments(parser: argparse.ArgumentParser) -> None:
     add("--matcher", nargs="+", choices=["wam", "sift", "orb"], default=["wam"], help="one or several")
     add("--weights", default="small", help="small (default), outdoor or a file")
     add("--device", default="auto", help="auto (default), cpu or cuda")
+    add(
+        "--runtime", choices=["torch", "onnx"], default="torch", help="what runs the network (default: torch)"
+    )
     add("--threads", type=positive_int, help="CPU threads for the network")
 
 
@@ -89,6 +92,7 @@ def _create(args: argparse.Namespace, name: str, size: Any, polish: bool) -> Pai
         threads=args.threads,
         thorough=not args.quick,
         min_evidence=args.min_evidence,
+        runtime=args.runtime,
     )
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "map": "check a saved map, and say what it holds",
     "bench": "measure speed beside other matchers",
     "train": "train or fine-tune weights",
+    "onnx": "export the network for ONNX Runtime and TensorRT",
     "frontend": "start the front-end ROS node",
     "backend": "start the back-end ROS node",
     "play": "publish a bag or data set on ROS topics",

@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--matcher", choices=["wam", "sift", "orb"], default="wam", help="default: wam")
     add("--weights", default="small", help="small (default), outdoor or a file")
     add("--device", default="auto", help="auto (default), cpu or cuda")
+    add(
+        "--runtime", choices=["torch", "onnx"], default="torch", help="what runs the network (default: torch)"
+    )
     add("--size", type=positive_int, help="the longer side that the network sees (default: the weights')")
     add("--no-polish", action="store_true", help="skip the sub-pixel alignment after the network")
     add("--quick", action="store_true", help="match as the SLAM front end does: no search on a hard pair")
@@ -63,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
         not args.no_polish,
         thorough=not args.quick,
         min_evidence=args.min_evidence,
+        runtime=args.runtime,
     )
     matches = matcher(image0, image1)
     pose = estimate_pose(matches.points0, matches.points1, lenses[0], lenses[1]) if lenses else None

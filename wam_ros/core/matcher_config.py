@@ -10,6 +10,13 @@ class MatcherConfig:
     name: str = setting("wam", "What matches keyframes.", choices=("wam", "sift", "orb"))
     weights: str = setting("small", "WAM's weights: small, outdoor or the path of a weight file.")
     device: str = setting("auto", "Where WAM runs: auto, cpu, cuda or cuda:N.")
+    runtime: str = setting(
+        "torch",
+        "What runs WAM's network. With onnx, weights may be a folder from wam onnx.",
+        choices=("torch", "onnx"),
+    )
     size: int = setting(0, "The longer side that WAM sees, in pixels; 0 takes the weight file's.", (0, 4096))
     polish: bool = setting(True, "Refine WAM's matches by photometric alignment.")
-    threads: int = setting(0, "CPU threads for WAM; 0 chooses.", (0, 256))
+    threads: int = setting(
+        0, "CPU threads for WAM; 0 takes one for small, and up to four for other weights.", (0, 256)
+    )

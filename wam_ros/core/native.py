@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,8 @@ import wam_ros
 from wam_ros.core.errors import WamError
 
 _VECTOR_BITS = {"baseline": 128, "avx2": 256, "avx512": 512}
+_SCALARS = {"long": ctypes.c_long, "int": ctypes.c_int, "double": ctypes.c_double, "float": ctypes.c_float}
+_ELEMENTS = {"float": ("float32",), "double": ("float64",), "uint8_t": ("uint8", "bool"), "long": ("int64",)}
 
 
 def _open(variant: str) -> ctypes.CDLL:
@@ -38,27 +42,58 @@ def instructions() -> str:
     return chosen
 
 
+def strided(tensor: Any) -> ctypes.c_void_p:
+    """For a kernel that is told the strides, and so takes a tensor that is not contiguous."""
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
 @functools.cache
-def _function(variant: str, name: str) -> Any:
-    return getattr(_open(variant), f"wam_{name}")
+def _element_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
-def _convert(argument: Any) -> Any:
-    if argument is None:
-        return None
-    if isinstance(argument, int):
-        return ctypes.c_long(argument)
-    if isinstance(argument, float):
-        return ctypes.c_double(argument)
-    if isinstance(argument, np.ndarray):
-        return ctypes.c_void_p(argument.ctypes.data)
-    return ctypes.c_void_p(argument.data_ptr())
+def _pointer(kernel: str, declaration: str, kind: str) -> Callable[[Any], Any]:
+    """Takes an array or a tensor to its address. The elements of a structure are not checked."""
+    allowed = _ELEMENTS.get(kind, (kind[:-2],) if kind.endswith("_t") else None)
+
+    def address(array: Any) -> Any:
+        if array is None or isinstance(array, ctypes.c_void_p):
+            return array
+        is_numpy = isinstance(array, np.ndarray)
+        whole = array.flags.c_contiguous if is_numpy else array.is_cpu and array.is_contiguous()
+        if not whole or (allowed and _element_name(array.dtype) not in allowed):
+            fault = array.dtype if whole else "data that is not contiguous in the host's memory"
+            raise TypeError(f"kernel {kernel} takes {declaration}, not {fault}")
+        return ctypes.c_void_p(array.ctypes.data if is_numpy else array.data_ptr())
+
+    return address
+
+
+@functools.cache
+def _function(variant: str, name: str) -> tuple[Any, list[Callable[[Any], Any]]]:
+    """The kernel, and what checks and converts each of its arguments."""
+    library = _open(variant)
+    known = (
+        ctypes.c_char_p.in_dll(library, "wam_prototypes").value if hasattr(library, "wam_prototypes") else b""
+    )
+    if not (prototype := re.search(rf"wam_{name}\(([^)]*)\)", (known or b"").decode())):
+        raise WamError(
+            f"the compiled kernels are older than the code, and lack {name}: install the package again"
+        )
+    converters: list[Callable[[Any], Any]] = []
+    for declaration in map(str.strip, prototype[1].split(",")):
+        kind = declaration.removeprefix("const ").split()[0]
+        is_pointer = "*" in declaration or "[" in declaration
+        converters.append(_pointer(name, declaration, kind) if is_pointer else _SCALARS[kind])
+    return getattr(library, f"wam_{name}"), converters
 
 
 def call(name: str, *arguments: Any) -> None:
-    """Runs `wam_<name>` without the GIL.
+    """Runs `void wam_<name>` without the GIL, after checking the arguments against its C prototype.
 
-    An int is passed as a long, a float as a double, and an array or tensor as the address of its first
-    element: the caller answers for its type and layout.
+    An array or tensor is passed as the address of its first element: the caller answers for its size.
     """
-    _function(instructions(), name)(*map(_convert, arguments))
+    function, converters = _function(instructions(), name)
+    if len(arguments) != len(converters):
+        raise TypeError(f"kernel {name} takes {len(converters)} arguments, not {len(arguments)}")
+    function(*[convert(argument) for convert, argument in zip(converters, arguments, strict=True)])

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from wam_ros.matching import create_matcher
 from wam_ros.matching.matcher import Matcher
-from wam_ros.model import ops
 from wam_ros.model.network import WovenAnchorMatcher
 from wam_ros.model.presets import PAPER, MatchingRules
 from wam_ros.model.weight_files import Weights
@@ -42,8 +41,7 @@ def create(name: str, device: torch.device, weights: str = "small") -> Contender
         return Contender(baseline.match, baseline.encode)
     if name in PEERS:
         return {"loftr": _loftr, "xfeat": _xfeat, "eloftr": _efficient_loftr}[name](device)
-    eager = name.endswith("eager")
-    precision = "float32" if eager else "auto"
+    runtime = "eager" if name.endswith("eager") else "torch"
     if name.startswith("paper"):
         rules = replace(MatchingRules(), coarse_threshold=0, fine_threshold=0, max_matches=FINE_MATCHES)
         matcher = Matcher(
@@ -51,7 +49,7 @@ def create(name: str, device: torch.device, weights: str = "small") -> Contender
             str(device),
             None,
             False,
-            precision=precision,
+            runtime=runtime,
             thorough=False,
         )
     else:
@@ -60,12 +58,11 @@ def create(name: str, device: torch.device, weights: str = "small") -> Contender
             weights,
             str(device),
             None if name == "small-full" else "auto",
-            precision=precision,
+            runtime=runtime,
             thorough=False,
         )
-    plain = ops.plain_torch(eager)
     stages = matcher._engine.stopwatch.seconds if device.type == "cpu" else None
-    return Contender(plain(matcher.match), plain(matcher.encode), stages)
+    return Contender(matcher.match, matcher.encode, stages)
 
 
 def _tensor(image: np.ndarray, device: torch.device) -> Tensor:

@@ -18,15 +18,23 @@ _log = logging.getLogger(__name__)
 
 
 def configured_matcher(options: MatcherConfig, live: bool) -> PairMatcher:
-    # Live, one core is left to the tracker: torch's threads spin while they wait for each other.
+    # A second thread would cost the small network more processor time than it saves in latency.
+    # For a larger one, a live node leaves one core to the tracker.
     spare_cores = max(1, min((os.cpu_count() or 1) - 1, 4)) if live else None
-    threads = options.threads or spare_cores
+    threads = options.threads or (1 if options.weights == "small" else spare_cores)
 
     def on(device: str) -> PairMatcher:
         # Most loop candidates are unrelated and must be cheap to refuse, and all matches weigh the same.
         size: int | Literal["auto"] = options.size or "auto"
         return matching.create_matcher(
-            options.name, options.weights, device, size, options.polish, threads=threads, thorough=False
+            options.name,
+            options.weights,
+            device,
+            size,
+            options.polish,
+            threads=threads,
+            thorough=False,
+            runtime=options.runtime,
         )
 
     first = on(options.device)

@@ -16,13 +16,21 @@ def create_matcher(
     threads: int | None = None,
     thorough: bool = True,
     min_evidence: float = MIN_EVIDENCE,
+    runtime: str = "torch",
 ) -> PairMatcher:
     """WAM or a baseline, by name. Only WAM imports torch and takes the other arguments."""
     if name == "wam":
         from wam_ros.matching.matcher import Matcher
 
         return Matcher(
-            weights, device, size, polish, threads=threads, thorough=thorough, min_evidence=min_evidence
+            weights,
+            device,
+            size,
+            polish,
+            threads=threads,
+            thorough=thorough,
+            min_evidence=min_evidence,
+            runtime=runtime,
         )
     from wam_ros.matching.classical import OrbMatcher, SiftMatcher
 

@@ -1,5 +1,6 @@
 """Coarse matching: which cells pair up. The similarity matrix is never stored whole."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -7,10 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wam_ros.core.native import call
-from wam_ros.matching.coarse_probe import OneWay, coarse_kernel
-from wam_ros.model import ops
-from wam_ros.model.presets import MatchingRules
-from wam_ros.model.scan import active_kernel
+from wam_ros.matching.coarse_probe import OneWay
+from wam_ros.model.presets import CELL_PX, MatchingRules
 
 _BORDER_CELLS = 2
 _TILE_ELEMENTS = 2**24
@@ -26,35 +25,31 @@ class Candidates:
     confidence: Tensor  # (N,), 0 where the entry is no match
 
 
-def one_way(own: Tensor, other: Tensor, rival: float | None) -> Partners:
-    """Each row's best partner and its probability."""
-    return choose_one_way(own.device, own.dtype, own.shape[1])(own, other, rival)
-
-
-def choose_one_way(device: torch.device, dtype: torch.dtype, width: int) -> OneWay:
-    """The first call for a GPU probes it, so that call must come before any graph is recorded."""
-    if device.type == "cuda" and dtype is torch.float16 and active_kernel(device) == "triton":
-        return coarse_kernel(device, width, plain_one_way)
-    return plain_one_way
+def best_of(scores: Tensor, axis: int, rival: float | None) -> Partners:
+    """Where the softmax along that axis is largest, and its value there."""
+    best, index = scores.max(axis)
+    total = (scores - best.unsqueeze(axis)).clamp_(min=-60).exp_().sum(axis)
+    return index, 1 / (total if rival is None else total + (rival - best).exp())
 
 
 def plain_one_way(own: Tensor, other: Tensor, rival: float | None) -> Partners:
-    indices, probabilities = [], []
-    for tile in own.split(max(1, _TILE_ELEMENTS // len(other))):
-        scores = tile.float() @ other.float().T
-        best, index = scores.max(1)
-        total = scores.sub_(best[:, None]).clamp_(min=-60).exp_().sum(1)
-        indices.append(index)
-        probabilities.append(1 / (total if rival is None else total + (rival - best).exp()))
+    """Each row's best partner and its probability."""
+    tiles = own.split(max(1, _TILE_ELEMENTS // len(other)))
+    indices, probabilities = zip(
+        *(best_of(tile.float() @ other.float().T, 1, rival) for tile in tiles), strict=True
+    )
     return torch.cat(indices), torch.cat(probabilities)
 
 
-def best_partners(f0: Tensor, f1: Tensor, rules: MatchingRules) -> Partners:
+def best_partners(f0: Tensor, f1: Tensor, rules: MatchingRules, one_way: OneWay = plain_one_way) -> Partners:
     """The row and column softmaxes' maxima for descriptors (n0, C) and (n1, C)."""
+    rows, columns = one_way(f0, f1, rules.no_match_logit), one_way(f1, f0, rules.no_match_logit)
+    return torch.cat([rows[0], columns[0]]), torch.cat([rows[1], columns[1]])
+
+
+def best_partners_fused(f0: Tensor, f1: Tensor, rules: MatchingRules) -> Partners:
+    """The same, in one CPU kernel."""
     rival = rules.no_match_logit
-    if not ops.compiled_inference(f0):
-        rows, columns = one_way(f0, f1, rival), one_way(f1, f0, rival)
-        return torch.cat([rows[0], columns[0]]), torch.cat([rows[1], columns[1]])
     index, probability = torch.empty(len(f0) + len(f1), dtype=torch.int64), f0.new_empty(len(f0) + len(f1))
     tensors = f0.contiguous(), F.pad(f1, (0, 0, 0, -len(f1) % 64)).contiguous(), index, probability
     settings = rival is not None, float(rival or 0), float(rules.coarse_threshold), torch.get_num_threads()
@@ -63,13 +58,19 @@ def best_partners(f0: Tensor, f1: Tensor, rules: MatchingRules) -> Partners:
 
 
 def find_candidates(
-    f0: Tensor, f1: Tensor, valid0: tuple[int, int], valid1: tuple[int, int], rules: MatchingRules
+    f0: Tensor,
+    f1: Tensor,
+    valid0: tuple[int, int],
+    valid1: tuple[int, int],
+    rules: MatchingRules,
+    partners: Callable[[Tensor, Tensor, MatchingRules], Partners] = best_partners,
 ) -> Candidates:
     """Descriptors are (h, w, C), of which the top left `valid` (rows, columns) are no padding."""
     (h0, w0), (h1, w1) = valid0, valid1
-    index, probability = best_partners(f0[:h0, :w0].flatten(0, 1), f1[:h1, :w1].flatten(0, 1), rules)
+    index, probability = partners(f0[:h0, :w0].flatten(0, 1), f1[:h1, :w1].flatten(0, 1), rules)
     counts = [h0 * w0, h1 * w1]
-    (of_row, of_column), (row_p, column_p) = index.split(counts), probability.split(counts)
+    of_row, of_column = index[: counts[0]], index[counts[0] :]
+    row_p, column_p = probability[: counts[0]], probability[counts[0] :]
     rows, columns = (torch.arange(count, device=index.device) for count in counts)
     mutual = of_column[of_row] == rows
     confidence = torch.maximum(row_p, column_p[of_row] * mutual)
@@ -81,10 +82,49 @@ def find_candidates(
     keep, cells = confidence > rules.coarse_threshold, []
     for flat, (h, w), grid in ((i, valid0, f0), (j, valid1, f1)):
         row, column = flat // w, flat % w
-        keep &= (
+        keep = keep & (
             (torch.minimum(row, column) >= _BORDER_CELLS)
             & (row < h - _BORDER_CELLS)
             & (column < w - _BORDER_CELLS)
         )
         cells.append(row * grid.shape[1] + column)
     return Candidates(torch.stack(cells, 1), confidence * keep)
+
+
+def with_empty_places_inside(cells: Tensor, confidence: Tensor, widths: tuple[int, int]) -> Tensor:
+    """An entry that is no match gets a cell off the border, so that windows can be cut around all."""
+    sides = [torch.where(confidence > 0, cells[:, k], _BORDER_CELLS * (widths[k] + 1)) for k in (0, 1)]
+    return torch.stack(sides, 1)
+
+
+def cell_offsets(f0: Tensor, f1: Tensor, cells: Tensor) -> Tensor:
+    """(N, image, xy) in cells: where each cell's partner lies among its 3×3 neighbours, by their softmax.
+
+    Training shares a cell's label among the cells around its true place, so the softmax interpolates.
+    Descriptors are (h, w, C), and `cells` (N, 2) lie off the borders.
+    """
+    ticks, offsets = torch.arange(9, device=cells.device), []
+    x, y = ticks % 3 - 1, ticks // 3 - 1
+    for side, (own, other) in enumerate(((f0, f1), (f1, f0))):
+        around = own.flatten(0, 1)[cells[:, side, None] + y * own.shape[1] + x].float()
+        scores = (around * other.flatten(0, 1)[cells[:, 1 - side]].float()[:, None]).sum(-1)
+        offsets.append(scores.softmax(1) @ torch.stack([x, y], 1).float())
+    return torch.stack(offsets, 1)
+
+
+def cell_offsets_fused(f0: Tensor, f1: Tensor, cells: Tensor) -> Tensor:
+    """The same, in one CPU kernel."""
+    offsets = torch.empty(len(cells), 2, 2)
+    call("cell_offsets", f0, f1, cells, offsets, f0.shape[1], *f1.shape[1:], len(cells))
+    return offsets
+
+
+def cell_pixels(cells: Tensor, widths: tuple[int, int]) -> Tensor:
+    """(N, image, xy): the pixels that cells (N, 2) stand for, in grids of these widths."""
+    sides = [torch.stack([cells[:, k] % widths[k], cells[:, k] // widths[k]], -1) for k in (0, 1)]
+    return CELL_PX * torch.stack(sides, 1).float()
+
+
+def sketch(cells: Tensor, offsets: Tensor, widths: tuple[int, int]) -> Tensor:
+    """Each image's offset alone would close the gap, so each point goes half of its way."""
+    return cell_pixels(cells, widths) + CELL_PX / 2 * offsets

@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from wam_ros.core.native import call
+from wam_ros.matching.coarse import cell_pixels
 from wam_ros.model.fine_map import window_indices
 from wam_ros.model.fine_matching import TEMPERATURE, TOKENS, token_offsets
-from wam_ros.model.network import CELL_PX, WovenAnchorMatcher
-
-_WINDOWS_AT_ONCE = 256  # on a CPU, so that they stay in its cache
+from wam_ros.model.network import WovenAnchorMatcher
 
 Maps = tuple[Tensor, Tensor]  # the two fine maps, (1, 4h, 4w, C) each
 Choice = tuple[Tensor, Tensor]  # each match's probability (N,), and its offsets (N, image, xy) in fine cells
@@ -16,14 +15,8 @@ Choice = tuple[Tensor, Tensor]  # each match's probability (N,), and its offsets
 
 def mixed_tokens(network: WovenAnchorMatcher, maps: Maps, cells: Tensor) -> Tensor:
     """(N, 50, C) for cells (N, 2)."""
-    windows = [
-        fine.flatten(0, 2)[window_indices(own, fine.shape[2])]
-        for fine, own in zip(maps, cells.T, strict=True)
-    ]
-    tokens = torch.cat(windows, 1)
-    return torch.cat(
-        [network.fine_enc(part) for part in tokens.split(_WINDOWS_AT_ONCE if tokens.is_cpu else len(tokens))]
-    )
+    windows = [fine.flatten(0, 2)[window_indices(cells[:, k], fine.shape[2])] for k, fine in enumerate(maps)]
+    return network.fine_enc(torch.cat(windows, 1))
 
 
 def choose(network: WovenAnchorMatcher, maps: Maps, cells: Tensor) -> Choice:
@@ -33,16 +26,31 @@ def choose(network: WovenAnchorMatcher, maps: Maps, cells: Tensor) -> Choice:
     return best.exp(), network.fine_matching.locate(tokens, pair[:, None])[:, 0]
 
 
-def choose_fused(network: WovenAnchorMatcher, maps: Maps, cells: Tensor) -> Choice:
+class FusedChoice:
     """As `choose`, in one CPU kernel."""
-    count, channels = len(cells), network.preset.half_width
-    weights = (*network.fine_enc.parameters(), network.fine_matching.in_proj.weight)
-    parameters = torch.cat([weight.flatten() for weight in weights])
-    pair, probability, chosen = cells.new_empty(count, 2), torch.empty(count), torch.empty(count, 2, channels)
-    tensors = *maps, cells.contiguous(), parameters, pair, probability, chosen
-    sizes = maps[0].shape[2], maps[1].shape[2], count, channels, network.preset.mixer_layers
-    call("fine_matching", *tensors, *sizes, 1 / (channels * TEMPERATURE), torch.get_num_threads())
-    return probability, token_offsets(pair) + network.fine_matching.refiner(chosen)
+
+    def __init__(self, network: WovenAnchorMatcher) -> None:
+        weights = (*network.fine_enc.parameters(), network.fine_matching.in_proj.weight)
+        self._network, self._parameters = network, torch.cat([weight.flatten() for weight in weights])
+
+    def __call__(self, maps: Maps, cells: Tensor) -> Choice:
+        network, count, channels = self._network, len(cells), self._network.preset.half_width
+        pair, probability, chosen = (
+            cells.new_empty(count, 2),
+            torch.empty(count),
+            torch.empty(count, 2, channels),
+        )
+        tensors = (
+            *(fine.contiguous() for fine in maps),
+            cells.contiguous(),
+            self._parameters,
+            pair,
+            probability,
+            chosen,
+        )
+        sizes = maps[0].shape[2], maps[1].shape[2], count, channels, network.preset.mixer_layers
+        call("fine_matching", *tensors, *sizes, 1 / (channels * TEMPERATURE), torch.get_num_threads())
+        return probability, token_offsets(pair) + network.fine_matching.refiner(chosen)
 
 
 def choose_as_released(
@@ -61,6 +69,4 @@ def choose_as_released(
 
 def to_pixels(cells: Tensor, offsets: Tensor, maps: Maps) -> Tensor:
     """(N, image, xy) in the pixels that the network saw."""
-    grids = zip(cells.T, (fine.shape[2] // 4 for fine in maps), strict=True)
-    centres = torch.stack([torch.stack([own % columns, own // columns], -1) for own, columns in grids], 1)
-    return CELL_PX * centres + 2 * offsets
+    return cell_pixels(cells, (maps[0].shape[2] // 4, maps[1].shape[2] // 4)) + 2 * offsets

@@ -8,7 +8,8 @@ from torch import Tensor
 from wam_ros.core.errors import WamError
 from wam_ros.matching import preparation
 from wam_ros.model.anchors import AnchorCrossAttention, sum_windows
-from wam_ros.model.network import CELL_PX
+from wam_ros.model.presets import CELL_PX
+from wam_ros.model.tuned import plain_copy
 from wam_ros.model.weight_files import Weights
 
 _COLOURS = np.array([[230, 60, 50], [40, 170, 230], [250, 200, 40], [70, 200, 90]], np.float32)
@@ -30,10 +31,11 @@ def _overlaid(image: np.ndarray, colours: np.ndarray, interpolation: int) -> np.
 @torch.no_grad()
 def draw_anchors(weights: Weights, image: np.ndarray, size: int | None = None) -> np.ndarray:
     """RGB: each cell in the colours of the first round's anchors, mixed as it is assigned to them."""
-    attention = weights.network.wam.layers[1]
+    network = plain_copy(weights.network)
+    attention = network.wam.layers[1]
     if not isinstance(attention, AnchorCrossAttention):
         raise WamError("these weights were trained without anchor cross attention: there are no anchors")
-    cells = weights.network.encode(_input(weights, image, size)).coarse
+    cells = network.encode(_input(weights, image, size)).coarse
     shares = sum_windows(attention.cluster(cells, None)[0], *cells.shape[1:3])[0]
     mixed = (shares / shares.sum(-1, keepdim=True)).numpy() @ np.resize(_COLOURS, (shares.shape[-1], 3))
     return _overlaid(image, mixed, cv2.INTER_NEAREST)
@@ -43,7 +45,8 @@ def receptive_field(
     weights: Weights, images: tuple[np.ndarray, np.ndarray], size: int | None = None
 ) -> list[np.ndarray]:
     """For each cell of both images, the gradient's size of the descriptor at the middle of the first."""
-    network, inputs = weights.network, [_input(weights, image, size).requires_grad_() for image in images]
+    network = plain_copy(weights.network)
+    inputs = [_input(weights, image, size).requires_grad_() for image in images]
     cells = network.wam(*map(network.encode, inputs))[0]
     middle = cells[0, cells.shape[1] // 2, cells.shape[2] // 2]
     gradients = torch.autograd.grad(middle.norm(), inputs, materialize_grads=True)

@@ -1,29 +1,24 @@
 """The WovenAnchor Matcher as users call it."""
 
-import contextlib
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
-from wam_ros.core import native
-from wam_ros.core.errors import GpuMemoryError, WamError
-from wam_ros.matching import motion_blur, preparation, relatedness, search
+from wam_ros.core.errors import WamError
+from wam_ros.matching import motion_blur, preparation, relatedness, rough, search
 from wam_ros.matching import polish as polishing
-from wam_ros.matching.coarse import choose_one_way
-from wam_ros.matching.engine import Engine
+from wam_ros.matching.consensus import consensus
+from wam_ros.matching.engine_interface import CellMatches, Encoded, Runtime
+from wam_ros.matching.engines import create_engine
 from wam_ros.matching.interface import MIN_EVIDENCE, Matches
-from wam_ros.matching.rough import Rough, rough_matches
-from wam_ros.matching.static_engine import StaticEngine
-from wam_ros.model.devices import choose_device
-from wam_ros.model.scan import ScanShape, choose_kernel, use_kernel
-from wam_ros.model.weight_files import Weights, load_weights
-from wam_ros.model.weight_sources import locate_weights
+from wam_ros.matching.rough import Rough
+from wam_ros.matching.views import View
+
+if TYPE_CHECKING:
+    from wam_ros.model.weight_files import Weights
 
 _log = logging.getLogger(__name__)
 _ENOUGH_SHARP = 100  # with fewer, the network's own matches help a pose more than they harm it
@@ -33,25 +28,26 @@ _ENOUGH_SHARP = 100  # with fewer, the network's own matches help a pose more th
 class ImageEncoding:
     """The work done on one image alone. Only the Matcher that made it can use it."""
 
-    _engine: Engine
-    _picture: search.Picture
+    _engine: Runtime
+    _source: np.ndarray  # for a search: the image at its own resolution, with the network's channels
+    _pixels: np.ndarray  # what the network saw
+    _encoded: Encoded
     _zoom: np.ndarray  # (2,): the image's pixels for each of the network's, along x and y
     _levels: list[np.ndarray]  # for polish
 
     @property
     def nbytes(self) -> int:
-        picture = self._picture
-        source = [] if picture.source is picture.pixels else [picture.source]
-        images = sum(image.nbytes for image in (picture.pixels, *source, *self._levels))
-        return images + sum(tensor.nbytes for tensor in picture.encoded.features.tensors())
+        source = [] if self._source is self._pixels else [self._source]
+        return sum(
+            x.nbytes for x in (self._pixels, *source, *self._levels, *self._encoded.features.tensors())
+        )
 
     @property
     def descriptors(self) -> np.ndarray:
         """(M, D) float32 local descriptors of unit length, one for each 8×8 cell."""
-        (h, w), features = self._picture.encoded.valid, self._picture.encoded.features
-        with torch.inference_mode():
-            cells = self._engine.network.coarse_matching(features.coarse[:, :h, :w])[0]
-            return F.normalize(cells.float(), dim=1).cpu().numpy()
+        with self._engine.running():
+            cells = self._engine.descriptors(self._encoded)
+        return cells / np.maximum(np.sqrt(np.einsum("ij,ij->i", cells, cells)), 1e-12)[:, None]
 
 
 class Matcher:
@@ -64,17 +60,19 @@ class Matcher:
     threads: CPU threads; None leaves torch's setting alone.
     kernel: the selective scan's: "auto", "reference", "cpu", "triton" or "mamba".
     precision: "float32", "half", or "auto" for half on a GPU and float32 on a CPU.
-    thorough: search a hard pair at quarter turns and a larger size, and keep the matches that polish cannot
+    thorough: search a hard pair at other turns, sizes and zooms, and keep the matches that polish cannot
         align. False bounds a pair's cost at two looks and gives only aligned matches. An easy pair gives the
         same either way, as does any pair with weights that take no second look, such as the authors'.
     min_evidence: a searched pair with less counts as unrelated and gives no matches. It is the summed
         confidence of the firm matches that fit one epipolar geometry. 0 suits images known to overlap, and
         20 makes a false pair very rare.
+    runtime: "torch"; "eager" for torch without the tuned kernels; or "onnx" for ONNX Runtime, with which
+        `weights` may also be a folder that `wam onnx` wrote, and torch is then never imported.
     """
 
     def __init__(
         self,
-        weights: str | Path | Weights = "small",
+        weights: "str | Path | Weights" = "small",
         device: str = "auto",
         size: int | Literal["auto"] | None = "auto",
         polish: bool = True,
@@ -84,6 +82,7 @@ class Matcher:
         precision: str = "auto",
         thorough: bool = True,
         min_evidence: float = MIN_EVIDENCE,
+        runtime: str = "torch",
     ) -> None:
         limits = range(preparation.MIN_SIDE, preparation.MAX_SIDE + 1)
         if size not in ("auto", None) and size not in limits:
@@ -96,34 +95,17 @@ class Matcher:
             raise WamError(f"threads {threads}: expected a positive number")
         if not min_evidence >= 0:
             raise WamError(f"min_evidence {min_evidence}: expected 0 or more")
-        where = choose_device(device)
-        loaded = weights if isinstance(weights, Weights) else load_weights(locate_weights(weights))
-        self._size = loaded.size if size == "auto" else None if size is None else int(size)
-        self._polish, self._threads = polish, threads
-        self._thorough, self._min_evidence = thorough and loaded.rules.second_look, min_evidence
-        self._half = precision == "half" or (precision == "auto" and where.type == "cuda")
-        preset, dtype = loaded.network.preset, torch.float16 if self._half else torch.float32
-        shape = (
-            ScanShape(preset.scan_width, preset.scan_states, dtype) if where.type == "cuda" else ScanShape()
-        )
-        self._kernel = choose_kernel(where, kernel, shape)
-        self._engine = StaticEngine(loaded, where, dtype) if self._half else Engine(loaded, where)
-        with use_kernel(self._kernel):
-            choose_one_way(where, dtype, preset.width)
+        self._engine = engine = create_engine(runtime, weights, device, kernel, precision, threads)
+        self._size = engine.size if size == "auto" else None if size is None else int(size)
+        self._polish, self._min_evidence = polish, min_evidence
+        self._thorough = thorough and engine.rules.second_look
         _log.info(
             "matcher: %s", ", ".join(f"{key} {value}" for key, value in list(self.describe().items())[1:])
         )
 
     def describe(self) -> dict[str, str]:
         """What runs, and where."""
-        engine = self._engine
-        return {
-            "matcher": "wam",
-            "preset": engine.network.preset.name,
-            "device": str(engine.device),
-            "kernel": f"cpu ({native.instructions()})" if self._kernel == "cpu" else self._kernel,
-            "precision": "half" if self._half else "float32",
-        }
+        return {"matcher": "wam", **self._engine.describe()}
 
     def __call__(self, image0: np.ndarray, image1: np.ndarray) -> Matches:
         return self.match(self.encode(image0), self.encode(image1))
@@ -131,21 +113,22 @@ class Matcher:
     def encode(self, image: np.ndarray, *, pad_to: int | None = None) -> ImageEncoding:
         """`pad_to` pads what the network sees to a masked square, as the paper's benchmarks do."""
         engine, image = self._engine, preparation.checked(image)
-        size = preparation.network_size(image.shape, self._size)
+        size = engine.only_size or preparation.network_size(image.shape, self._size)
         if pad_to is not None and (pad_to % 8 or not max(size) <= pad_to <= preparation.MAX_SIDE):
             raise WamError(
                 f"pad_to {pad_to}: expected a multiple of 8 from {max(size)} to {preparation.MAX_SIDE}"
             )
         with engine.stopwatch("resize"):
             grey, zoom = preparation.to_grey(image), np.divide(image.shape[1::-1], size)
-            source = grey if engine.network.preset.input_channels == 1 else image
+            source = grey if engine.channels == 1 else image
             pixels = preparation.resized(source, size, engine.rules.as_released)
         with engine.stopwatch("polish"):
             levels = polishing.pyramid(grey, zoom.max()) if self._polish else []
-        with self._running():
+        with engine.running():
             encoded, pixels = engine.encode(pixels, pad_to), pixels.copy()
-        picture = search.Picture(source.copy() if self._thorough else pixels, pixels, encoded)
-        return ImageEncoding(engine, picture, zoom, levels)
+        return ImageEncoding(
+            engine, source.copy() if self._thorough else pixels, pixels, encoded, zoom, levels
+        )
 
     def match(self, encoding0: ImageEncoding, encoding1: ImageEncoding) -> Matches:
         engine, a, b = self._engine, encoding0, encoding1
@@ -153,53 +136,63 @@ class Matcher:
             raise WamError(
                 "match() takes two results of this Matcher's encode(); to match images, call the Matcher"
             )
-        with self._running():
-            rough = self._rough_matches(a._picture, b._picture)
-        points = np.stack(
-            [rough.points[:, side] * own._zoom + (own._zoom - 1) / 2 for side, own in enumerate((a, b))], 1
+        with engine.running():
+            cells = engine.pair(a._encoded, b._encoded)
+            if easy := self._without_fine_stage(a, b, cells):
+                return easy
+            found = rough.supported(engine, cells.refined())
+            if engine.rules.second_look:
+                found = rough.second_look(engine, a._encoded, b._pixels, found)
+        if self._thorough and not search.is_strong(found):
+            found = self._searched(a, b, found)
+        elif found.firm.sum() < engine.rules.min_firm:
+            found = found[:0]
+        return self._finished(a, b, found)
+
+    def _without_fine_stage(self, a: ImageEncoding, b: ImageEncoding, cells: CellMatches) -> Matches | None:
+        """On an easy pair polish gets as far from the coarse matches alone, in a third less time."""
+        if not (self._polish and self._engine.rules.second_look):
+            return None
+        found = rough.supported(self._engine, cells.sketched())
+        if not search.is_strong(found) or rough.warp_to_undo(found) is not None:
+            return None
+        matches = self._finished(a, b, found, sketched=True)
+        return matches if np.sum(np.asarray(matches.sharp)) >= _ENOUGH_SHARP else None
+
+    def _searched(self, a: ImageEncoding, b: ImageEncoding, found: Rough) -> Rough:
+        looks = [found]
+        if not self._engine.only_size:
+            first, second = (View.whole(own._source, own._pixels.shape[1::-1]) for own in (a, b))
+            with self._engine.running(one_off=True):
+                looks = search.search(self._engine, first, second, found)
+        if not relatedness.is_related(max(looks, key=lambda look: look.evidence), self._min_evidence):
+            return found[:0]
+        return consensus(looks) if len(looks) > 1 else found
+
+    def _finished(self, a: ImageEncoding, b: ImageEncoding, found: Rough, sketched: bool = False) -> Matches:
+        """In the images' own pixels, and polished."""
+        zooms = np.stack([a._zoom, b._zoom])
+        found = replace(
+            found,
+            points=found.points * zooms + (zooms - 1) / 2,
+            affines=found.affines * b._zoom[:, None] / a._zoom,
         )
         if not self._polish:
-            return Matches(points[:, 0].astype(np.float32), points[:, 1].astype(np.float32), rough.confidence)
-        with engine.stopwatch("polish"):
-            affines, levels = rough.affines * b._zoom[:, None] / a._zoom, [a._levels, b._levels]
+            points0, points1 = (side.astype(np.float32) for side in found.sides)
+            return Matches(points0, points1, found.confidence)
+        with self._engine.stopwatch("polish"):
+            levels = [a._levels, b._levels]
             if self._thorough:
-                levels = _equally_blurred(a, b, points[rough.firm], affines[rough.firm])
+                levels = _equally_blurred(a, b, found.points[found.firm], found.affines[found.firm])
+            if sketched:
+                *sides, distinct = polishing.at_corners(levels[0], *found.sides, found.affines)
+                found = replace(found, points=np.stack(sides, 1))[distinct]
             points0, points1, sharp = polishing.polish(
-                levels[0],
-                levels[1],
-                points[:, 0],
-                points[:, 1],
-                affines,
-                b._zoom.max(),
-                torch.get_num_threads(),
+                levels[0], levels[1], *found.sides, found.affines, b._zoom.max(), self._engine.threads
             )
         keep = sharp | (self._thorough and sharp.sum() < _ENOUGH_SHARP)
         points0, points1 = points0[keep].astype(np.float32), points1[keep].astype(np.float32)
-        return Matches(points0, points1, rough.confidence[keep], sharp[keep])
-
-    def _rough_matches(self, first: search.Picture, second: search.Picture) -> Rough:
-        engine = self._engine
-        found = rough_matches(engine, first.encoded, second.encoded, second.pixels)
-        if self._thorough and not search.is_strong(found):
-            found = search.search(engine, first, second, found)
-            related = relatedness.is_related(found, self._min_evidence)
-        else:
-            related = int(found.firm.sum()) >= engine.rules.min_firm
-        return found[np.full(len(found), related)]
-
-    @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
-        if self._threads and torch.get_num_threads() != self._threads:
-            torch.set_num_threads(self._threads)
-        with contextlib.ExitStack() as stack, torch.inference_mode(), use_kernel(self._kernel):
-            if self._engine.device.type == "cuda":
-                stack.enter_context(torch.backends.cudnn.flags(True, benchmark=self._half, allow_tf32=False))
-            try:
-                yield
-            except torch.cuda.OutOfMemoryError as error:
-                raise GpuMemoryError(
-                    f"{self._engine.device} ran out of memory: free some, set a smaller size, or use the CPU"
-                ) from error
+        return Matches(points0, points1, found.confidence[keep], sharp[keep])
 
 
 def _equally_blurred(
@@ -209,6 +202,6 @@ def _equally_blurred(
     levels = [a._levels, b._levels]
     if streak := motion_blur.relative_blur((a._levels[0], b._levels[0]), points, affines):
         own = (a, b)[streak.side]
-        blurred = streak.applied(preparation.to_grey(own._picture.source))
+        blurred = streak.applied(preparation.to_grey(own._source))
         levels[streak.side] = polishing.pyramid(blurred, own._zoom.max())
     return levels

@@ -80,6 +80,18 @@ def pyramid(grey: np.ndarray, zoom: float) -> list[np.ndarray]:
     return levels
 
 
+def at_corners(
+    levels0: list[np.ndarray], points0: np.ndarray, points1: np.ndarray, affines: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Slides each match to the best corner of its cell in image 0. Also gives one match of each corner."""
+    grey, shrink = levels0[-1], 2 ** (len(levels0) - 1)
+    corners = np.rint(points0 / shrink).astype(np.int32, order="C")
+    call("best_corners", grey, corners, *grey.shape, len(corners))
+    moved = (shrink * corners).astype(points0.dtype)
+    distinct = np.sort(np.unique(corners[:, 0] + (corners[:, 1] << 16), return_index=True)[1])
+    return moved, points1 + np.einsum("nij,nj->ni", affines, moved - points0), distinct
+
+
 def polish(
     levels0: list[np.ndarray],
     levels1: list[np.ndarray],

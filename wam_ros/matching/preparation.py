@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from wam_ros.core.errors import WamError
-from wam_ros.model.network import CELL_PX
+from wam_ros.model.presets import CELL_PX
 
 MIN_SIDE, MAX_SIDE = 5 * CELL_PX, 4096  # of what the network sees
 _MAX_IMAGE_SIDE = 32_000

@@ -1,20 +1,20 @@
 """The network's matches that their neighbours support, with a second look at a turned or zoomed image."""
 
 import math
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import torch
 
-from wam_ros.matching.engine import Encoded, Engine
+from wam_ros.matching.engine_interface import Encoded, RawMatches, Runtime
 from wam_ros.matching.polish import local_affines
-from wam_ros.model.network import CELL_PX
+from wam_ros.model.presets import CELL_PX
 
 _NEIGHBOURHOOD_PX = 44.0
 _FIRM_SUPPORT = 9
 _SIMILARITY_TOLERANCE_PX = 24.0  # wide, since parallax is no error here
-_MIN_SIMILAR = 12
+MIN_SIMILAR = 12
 _MAX_ROLL_DEG = 22.0
 _MAX_ZOOM = 1.5
 _WEAK = 80.0  # summed confidence
@@ -29,10 +29,14 @@ class Rough:
     affines: np.ndarray  # (N, 2, 2), from image 0 to image 1 around each match
     support: np.ndarray  # (N,), the neighbours that move alike
 
+    @classmethod
+    def joined(cls, parts: Sequence["Rough"]) -> "Rough":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
     def __len__(self) -> int:
         return len(self.confidence)
 
-    def __getitem__(self, index: np.ndarray) -> "Rough":
+    def __getitem__(self, index: np.ndarray | slice) -> "Rough":
         return Rough(self.points[index], self.confidence[index], self.affines[index], self.support[index])
 
     @property
@@ -61,33 +65,39 @@ class Rough:
         affines = linear @ self.affines if side else self.affines @ np.linalg.inv(linear)
         return Rough(points, self.confidence, affines, self.support)
 
+    def within(self, side: int, size: tuple[int, ...]) -> "Rough":
+        """The matches that lie in that image, whose size is (width, height)."""
+        inside = (self.points[:, side] >= 0) & (self.points[:, side] <= np.subtract(size, 1))
+        return self[inside[:, 0] & inside[:, 1]]
 
-def rough_matches(engine: Engine, first: Encoded, second: Encoded, pixels1: np.ndarray) -> Rough:
-    found = look(engine, first, second)
-    return second_look(engine, first, pixels1, found) if engine.rules.second_look else found
+
+def look(engine: Runtime, first: Encoded, second: Encoded) -> Rough:
+    return supported(engine, engine.pair(first, second).refined())
 
 
-def look(engine: Engine, first: Encoded, second: Encoded) -> Rough:
-    raw = engine.match(first, second)
+def supported(engine: Runtime, raw: RawMatches) -> Rough:
     with engine.stopwatch("polish"):
         affines, _, support = local_affines(
-            raw.points[:, 0], raw.points[:, 1], None, _NEIGHBOURHOOD_PX, torch.get_num_threads()
+            raw.points[:, 0], raw.points[:, 1], None, _NEIGHBOURHOOD_PX, engine.threads
         )
     return Rough(raw.points, raw.confidence, affines, support)[support >= engine.rules.min_neighbours]
 
 
-def second_look(engine: Engine, first: Encoded, pixels1: np.ndarray, found: Rough) -> Rough:
+def second_look(engine: Runtime, first: Encoded, pixels1: np.ndarray, found: Rough) -> Rough:
     """If `found` is weak, or shows a strong roll or zoom, undoes that in image 1 and matches again.
 
     A small network finds few matches under such a change, but enough to measure it.
     """
+    warp = warp_to_undo(found)
+    return found if warp is None else merged(found, warped_look(engine, first, pixels1, warp))
+
+
+def warp_to_undo(found: Rough) -> np.ndarray | None:
     similarity = fit_similarity(found)
-    if similarity is None or not (is_large(similarity) or found.strength < _WEAK):
-        return found
-    return merged(found, warped_look(engine, first, pixels1, similarity))
+    return similarity if similarity is not None and (is_large(similarity) or found.strength < _WEAK) else None
 
 
-def warped_look(engine: Engine, first: Encoded, pixels1: np.ndarray, affine: np.ndarray) -> Rough:
+def warped_look(engine: Runtime, first: Encoded, pixels1: np.ndarray, affine: np.ndarray) -> Rough:
     """Matches image 1 as it looks in the frame of image 0. `affine` is (2, 3), from image 0 to image 1."""
     size = tuple(CELL_PX * side for side in first.valid[::-1])
     fill = (float(pixels1.mean()),) * 3
@@ -95,26 +105,24 @@ def warped_look(engine: Engine, first: Encoded, pixels1: np.ndarray, affine: np.
         pixels1, affine, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=fill
     )
     found = look(engine, first, engine.encode(upright.reshape(*size[::-1], -1))).moved(1, affine)
-    inside = (found.points[:, 1] >= 0) & (found.points[:, 1] <= np.subtract(pixels1.shape[1::-1], 1))
-    return found[inside[:, 0] & inside[:, 1]]
+    return found.within(1, pixels1.shape[1::-1])
 
 
 def merged(*looks: Rough) -> Rough:
     """The stronger of two looks, with the other's matches for the cells of image 0 that it lacks."""
     better, other = sorted(looks, key=lambda own: -own.strength)
     taken, offered = (np.rint(own.points[:, 0] / CELL_PX) @ (1, 1 << 16) for own in (better, other))
-    both = better, other[~np.isin(offered, taken)]
-    return Rough(*(np.concatenate(field) for field in zip(*map(astuple, both), strict=True)))
+    return Rough.joined([better, other[~np.isin(offered, taken)]])
 
 
 def fit_similarity(found: Rough) -> np.ndarray | None:
     """(2, 3), from image 0 to image 1, if enough matches agree on a plausible one."""
-    if len(found) < _MIN_SIMILAR:
+    if len(found) < MIN_SIMILAR:
         return None
     similarity, agree = cv2.estimateAffinePartial2D(
         *found.sides, ransacReprojThreshold=_SIMILARITY_TOLERANCE_PX, maxIters=200
     )
-    if similarity is None or agree.sum() < _MIN_SIMILAR:
+    if similarity is None or agree.sum() < MIN_SIMILAR:
         return None
     return similarity if 0.2 < math.hypot(*similarity[:, 0]) < 5 else None
 

@@ -1,33 +1,35 @@
-"""Further looks at a pair whose first is weak: at quarter turns, at a larger size, and without slant."""
+"""Further looks at a pair whose first is weak: to find how the images overlap, and then at that overlap."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from wam_ros.matching import preparation, rough
-from wam_ros.matching.engine import Encoded, Engine
+from wam_ros.matching import rough, views
+from wam_ros.matching.engine_interface import Runtime
 from wam_ros.matching.rough import Rough
+from wam_ros.matching.views import View
 
-# Levels of `Rough.evidence`, chosen on generated validation pairs.
+# Levels of `Rough.evidence`. These and the other figures were chosen on generated validation pairs.
 _STRONG = 120.0
-_UPRIGHT = 40.0  # a look at a wrongly turned image is hardly ever stronger
-_CHANCE = 8.0  # nine in ten looks at unrelated images are weaker
-_MARGIN = 1.5  # by which a look must beat the one that is usually better
+_CLEAR = 40.0  # a look at a wrongly turned or zoomed image is hardly ever stronger
+_SCATTERED_WORTH = 0.1  # of a match that is not firm, in the choice among weak looks
+_LEADS = 3  # that are followed while no look is clear
 _ENLARGEMENT = 10 / 7  # from 448 to 640 px
+_ZOOMS = ((_ENLARGEMENT, 0.7), (1.8, 0.55))  # the network bears 1.5× itself, so these reach to about 4×
 _MAX_ENLARGED_SIDE = 1280  # coarse matching grows with the fourth power of the side
 _GUIDE_SUPPORT = 5  # of the matches that a warp is fitted to
 _AFFINE_TOLERANCE_PX = 16.0
 _MAX_SLANT = 2.5  # the ratio of an affine map's two stretches
 
+Views = tuple[View, View]
+
 
 @dataclass(frozen=True)
-class Picture:
-    """One image of a pair."""
-
-    source: np.ndarray  # at its own resolution, with the network's channels
-    pixels: np.ndarray  # what the network saw at the first look
-    encoded: Encoded
+class _Look:
+    found: Rough
+    opposite: bool = False  # one image was in negative, as a thermal image may be
 
 
 def is_strong(found: Rough) -> bool:
@@ -35,88 +37,93 @@ def is_strong(found: Rough) -> bool:
     return found.evidence >= _STRONG
 
 
-def search(engine: Engine, first: Picture, second: Picture, found: Rough) -> Rough:
-    """Improves on `found`. Points stay in the pixels of the first look."""
-    back = np.eye(3)
-    if found.evidence < _UPRIGHT:
-        second, found, back = _best_turn(engine, first, second, found)
-    side = _ENLARGEMENT * max(*first.pixels.shape, *second.pixels.shape)
-    if not is_strong(found) and side <= _MAX_ENLARGED_SIDE:
-        larger = _larger_looks(engine, first, second, found)
-        found = found if found.evidence > _MARGIN * larger.evidence else larger
-    return found.moved(1, back)
+def search(engine: Runtime, first: View, second: View, found: Rough) -> list[Rough]:
+    """Every look's matches, in the pixels of the first look, which gave `found`."""
+    state = _Search(engine, first, second, found)
+    state.explore()
+    state.follow_leads()
+    state.confirm()
+    return [look.found for look in state.looks]
 
 
-def _best_turn(
-    engine: Engine, first: Picture, second: Picture, upright: Rough
-) -> tuple[Picture, Rough, np.ndarray]:
-    """The second image the way up that matches best, those matches, and the (3, 3) map back from its pixels.
+class _Search:
+    def __init__(self, engine: Runtime, first: View, second: View, found: Rough) -> None:
+        self._engine, self._first, self._second = engine, first, second
+        self._room = max(1.0, _MAX_ENLARGED_SIDE / max(*first.frame, *second.frame))
+        self.looks = [_Look(found)]
 
-    The network bears 45° of roll well enough to measure it, so four directions cover the circle.
-    """
-    best, to_beat = None, max(_CHANCE, _MARGIN * upright.evidence)
-    for quarters in (1, 3, 2):
-        pixels = np.ascontiguousarray(np.rot90(second.pixels, quarters))
-        turned = Picture(np.rot90(second.source, quarters), pixels, engine.encode(pixels))
-        found = rough.look(engine, first.encoded, turned.encoded)
-        if found.evidence > to_beat:
-            best, to_beat = (turned, found, quarters), found.evidence
-        if is_strong(found):
-            break
-    if best is None:
-        return second, upright, np.eye(3)
-    turned, found, quarters = best
-    found = rough.second_look(engine, first.encoded, turned.pixels, found)
-    return turned, found, _unturn(second.pixels.shape, quarters)
+    def explore(self) -> None:
+        """The network bears 45° of roll well enough to measure it, so four directions cover the circle."""
+        first, second = self._first, self._second
+        self._look((self._scaled(first, _ENLARGEMENT), self._scaled(second, _ENLARGEMENT)))
+        if not is_strong(self._best.found):  # rows of windows match fairly well upside down
+            self._look((first, second.turned(2)))
+        if self._best.found.evidence >= _CLEAR:
+            return
+        for guess in self._guesses():
+            if is_strong(self._look(guess)):
+                return
 
+    def follow_leads(self) -> None:
+        """A look under the right warp gains many matches, and one under a chance warp does not."""
+        leads = sorted(
+            self.looks, key=lambda own: -own.found.evidence - _SCATTERED_WORTH * own.found.strength
+        )
+        for lead in leads[: 1 if leads[0].found.evidence >= _CLEAR else _LEADS]:
+            if pair := self._overlap(lead.found, lead.opposite, 1):
+                self._look(pair)
 
-def _unturn(shape: tuple[int, ...], quarters: int) -> np.ndarray:
-    """(3, 3), from the pixels of `np.rot90(image, quarters)` to those of an image of this shape."""
-    back = np.eye(3)
-    for step in range(quarters):
-        back = back @ [[0, -1, shape[1 - step % 2] - 1], [1, 0, 0], [0, 0, 1]]
-    return back
+    def confirm(self) -> None:
+        """Looks at the best overlap again. Mirrored or in negative, the network makes other mistakes."""
+        best, large = self._best, min(_ENLARGEMENT, self._room) ** 2
+        if not (pair := self._overlap(best.found, best.opposite, large)):
+            return
+        guide = rough.merged(best.found, self._look((pair[0].mirrored(), pair[1].mirrored())))
+        if pair := self._overlap(guide, best.opposite, large):
+            self._look((pair[0].inverted(), pair[1].inverted()))
+        if pair := self._overlap(guide, best.opposite, 0.5):
+            self._look((pair[0].inverted().mirrored(), pair[1].inverted().mirrored()))
 
+    @property
+    def _best(self) -> _Look:
+        return max(self.looks, key=lambda own: own.found.evidence)
 
-def _larger_looks(engine: Engine, first: Picture, second: Picture, found: Rough) -> Rough:
-    """One with a strong roll or zoom undone, and one under the affine map that the matches then show."""
-    (pixels0, back0), (pixels1, back1) = _enlarged(engine, first), _enlarged(engine, second)
-    encoded0 = engine.encode(pixels0)
+    def _guesses(self) -> Iterator[Views]:
+        first, second = self._first, self._second
+        yield from ((first, second.turned(quarters)) for quarters in (1, 3))
+        yield first, second.inverted()
+        for larger, smaller in _ZOOMS:
+            yield self._scaled(first, larger), second.scaled(smaller)
+            yield first.scaled(smaller), self._scaled(second, larger)
 
-    def look(warp: np.ndarray | None) -> Rough:
-        if warp is None:
-            seen = rough.look(engine, encoded0, engine.encode(pixels1))
-        else:
-            between = np.linalg.inv(back1) @ np.vstack([warp, (0, 0, 1)]) @ back0
-            seen = rough.warped_look(engine, encoded0, pixels1, between[:2])
-        return seen.moved(0, back0).moved(1, back1)
+    def _scaled(self, view: View, factor: float) -> View:
+        return view.scaled(min(factor, self._room))
 
-    similarity = rough.fit_similarity(_guides(found))
-    larger = look(similarity if similarity is not None and rough.is_large(similarity) else None)
-    affine = _fit_affine(_guides(max(found, larger, key=lambda own: own.evidence)))
-    return larger if affine is None else rough.merged(larger, look(affine))
+    def _overlap(self, guide: Rough, opposite: bool, area: float) -> Views | None:
+        """`area` is a multiple of the first look's."""
+        affine = _fit_affine(guide)
+        if affine is None:
+            return None
+        first, second = self._first, self._second.inverted() if opposite else self._second
+        return views.overlap(first, second, affine, area * max(np.prod(first.frame), np.prod(second.frame)))
 
-
-def _guides(found: Rough) -> Rough:
-    """The matches to fit a warp to: none, if chance explains them."""
-    return found[(found.support >= _GUIDE_SUPPORT) & (found.evidence > _CHANCE)]
+    def _look(self, pair: Views) -> Rough:
+        found = rough.look(self._engine, *(self._engine.encode(view.pixels()) for view in pair))
+        for side, view in enumerate(pair):
+            found = found.moved(side, view.frame_from_view).within(side, view.frame)
+        self.looks.append(_Look(found, pair[0].negative != pair[1].negative))
+        return found
 
 
 def _fit_affine(found: Rough) -> np.ndarray | None:
     """(2, 3), from image 0 to image 1. A similarity stands in for a map that mirrors or slants too much."""
-    similarity = rough.fit_similarity(found)
+    supported = found[found.support >= _GUIDE_SUPPORT]
+    guides = supported if len(supported) >= rough.MIN_SIMILAR else found
+    similarity = rough.fit_similarity(guides)
     if similarity is None:
         return None
-    affine, _ = cv2.estimateAffine2D(*found.sides, ransacReprojThreshold=_AFFINE_TOLERANCE_PX, maxIters=300)
+    affine, _ = cv2.estimateAffine2D(*guides.sides, ransacReprojThreshold=_AFFINE_TOLERANCE_PX, maxIters=300)
     plausible = (
         affine is not None and np.linalg.det(affine[:, :2]) > 0 and np.linalg.cond(affine[:, :2]) < _MAX_SLANT
     )
     return affine if plausible else similarity
-
-
-def _enlarged(engine: Engine, picture: Picture) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels, and the (3, 3) map from them to those of the first look."""
-    size = preparation.network_size(picture.source.shape, round(_ENLARGEMENT * max(picture.pixels.shape)))
-    x, y = np.divide(picture.pixels.shape[1::-1], size)
-    back = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
-    return preparation.resized(np.ascontiguousarray(picture.source), size, engine.rules.as_released), back

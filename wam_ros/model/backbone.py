@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import fused, ops
+from wam_ros.model.layers import Depthwise, LayerNorm, Linear, Patches, children
 from wam_ros.model.presets import Preset
 
 
@@ -16,29 +16,34 @@ class GlobalResponseNorm(nn.Module):
         self.gamma = nn.Parameter(torch.zeros(1, 1, 1, width))
         self.beta = nn.Parameter(torch.zeros(1, 1, 1, width))
 
+    def forward(self, x: Tensor) -> Tensor:
+        strength = torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True, dtype=torch.float32)
+        gain = 1 + self.gamma * strength / (strength.mean(-1, keepdim=True) + 1e-6)
+        return torch.addcmul(self.beta, x, gain.to(x.dtype))
+
 
 class Block(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.dwconv = nn.Conv2d(width, width, 7, padding=3, groups=width)
-        self.norm = nn.LayerNorm(width, 1e-6)
-        self.pwconv1 = nn.Linear(width, hidden)
+        self.dwconv = Depthwise(width, 7)
+        self.norm = LayerNorm(width, 1e-6)
+        self.pwconv1 = Linear(width, hidden)
         self.grn = GlobalResponseNorm(hidden)
-        self.pwconv2 = nn.Linear(hidden, width)
+        self.pwconv2 = Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        if fused.applies(x, self.pwconv1.out_features):
-            return fused.convnext_block(x, self, self.pwconv1.out_features, self.norm.eps)
-        y = ops.linear(ops.layer_norm(ops.depthwise(x, self.dwconv), self.norm), self.pwconv1, gelu=True)
-        return ops.response_norm_linear(y, self.grn.gamma, self.grn.beta, self.pwconv2, residual=x)
+        return self.contract(self.pwconv1(self.norm(self.dwconv(x)), gelu=True), x)
+
+    def contract(self, hidden: Tensor, residual: Tensor) -> Tensor:
+        return self.pwconv2(self.grn(hidden), residual=residual)
 
 
 class ConvNeXt(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
         narrow, wide = preset.stage_widths
-        stem = nn.Conv2d(preset.input_channels, narrow, 4, stride=4), nn.LayerNorm(narrow, 1e-6)
-        down = nn.LayerNorm(narrow, 1e-6), nn.Conv2d(narrow, wide, 2, stride=2)
+        stem = Patches(preset.input_channels, narrow, 4), LayerNorm(narrow, 1e-6)
+        down = LayerNorm(narrow, 1e-6), Patches(narrow, wide, 2)
         self.downsample_layers = nn.ModuleList([nn.ModuleList(stem), nn.ModuleList(down)])
         self.stages = nn.ModuleList(
             nn.Sequential(*(Block(width, hidden) for _ in range(depth)))
@@ -48,22 +53,22 @@ class ConvNeXt(nn.Module):
         )
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        (stem, stem_norm), (down_norm, down) = ops.children(self.downsample_layers)
-        quarter = self.stages[0](ops.layer_norm(ops.patch_embedding(images, stem), stem_norm))
-        return quarter, self.stages[1](ops.patch_embedding(ops.layer_norm(quarter, down_norm), down))
+        (stem, stem_norm), (down_norm, down) = children(self.downsample_layers)
+        quarter = self.stages[0](stem_norm(stem(images)))
+        return quarter, self.stages[1](down(down_norm(quarter)))
 
 
 class Backbone(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
         self.cnn = ConvNeXt(preset)
-        self.lin_4 = nn.Conv2d(preset.stage_widths[0], preset.quarter_width, 1)
-        self.lin_8 = nn.Conv2d(preset.stage_widths[1], preset.width, 1)
+        self.lin_4 = Linear(preset.stage_widths[0], preset.quarter_width, axes=2)
+        self.lin_8 = Linear(preset.stage_widths[1], preset.width, axes=2)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """(B, H, W, 1 or 3) to features at a quarter and an eighth of that size."""
         quarter, eighth = self.cnn(images)
-        return ops.linear(quarter, self.lin_4), ops.linear(eighth, self.lin_8)
+        return self.lin_4(quarter), self.lin_8(eighth)
 
 
 class PositionEncoding(nn.Module):
@@ -72,17 +77,17 @@ class PositionEncoding(nn.Module):
         widths = (2, *preset.position_widths)
         self.encoder = nn.ModuleList()
         for inputs, outputs in pairwise(widths):
-            norm = nn.ModuleDict({"ln": nn.LayerNorm(outputs)})
-            self.encoder.extend([nn.Conv2d(inputs, outputs, 1), norm, nn.GELU()])
-        self.encoder.append(nn.Conv2d(widths[-1], preset.width, 1))
+            norm = nn.ModuleDict({"ln": LayerNorm(outputs)})
+            self.encoder.extend([Linear(inputs, outputs, axes=2), norm, nn.GELU()])
+        self.encoder.append(Linear(widths[-1], preset.width, axes=2))
 
     def forward(self, h: int, w: int, valid_size: Tensor) -> Tensor:
         """`valid_size` (B, 2) is each image's unpadded grid as (columns, rows). Gives (B, h, w, C)."""
         columns, rows = (torch.arange(n, device=valid_size.device) for n in (w, h))
         cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
         half = valid_size[:, None, None] / 2
-        layers = ops.children(self.encoder)
+        layers = children(self.encoder)
         x = ((cells - half) / half.amax(-1, keepdim=True)).to(layers[0].weight.dtype)
         for projection, norm in zip(layers[0::3], layers[1::3], strict=False):
-            x = F.gelu(ops.layer_norm(ops.linear(x, projection), norm["ln"]))
-        return ops.linear(x, layers[-1])
+            x = F.gelu(norm["ln"](projection(x)))
+        return layers[-1](x)

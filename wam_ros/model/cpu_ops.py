@@ -1,4 +1,4 @@
-"""The compiled CPU kernels as differentiable torch functions. `ops` says when they apply."""
+"""The compiled CPU kernels as differentiable torch functions."""
 
 import enum
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wam_ros.core.native import call
+from wam_ros.core.native import call, strided
 
 Gradients = tuple[Tensor | None, ...]
 threads = torch.get_num_threads
@@ -28,6 +28,11 @@ class _NoGraph:
         pass
 
 
+def fits(*widths: int) -> bool:
+    """Whether the kernels take these channel counts."""
+    return not any(width % 16 for width in widths)
+
+
 def run(function: Any, *arguments: Any) -> Tensor:
     if torch.is_grad_enabled():
         return function.apply(*arguments)
@@ -46,7 +51,20 @@ def _gemm(
     """out = activation(a b + bias + residual). All but the matrix b are contiguous."""
     k, n = b.shape
     call(
-        "gemm", a, b, bias, residual, out, slope, a.numel() // k, n, k, k, *b.stride(), activation, threads()
+        "gemm",
+        a,
+        strided(b),
+        bias,
+        residual,
+        out,
+        slope,
+        a.numel() // k,
+        n,
+        k,
+        k,
+        *b.stride(),
+        activation,
+        threads(),
     )
     return out
 

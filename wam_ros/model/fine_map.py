@@ -4,15 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import fused, ops
+from wam_ros.model.layers import Conv3x3, Depthwise, Linear
 from wam_ros.model.presets import Preset
 
 
 class SeparableConv(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.depthwise = nn.Conv2d(inputs, inputs, 3, padding=1, groups=inputs, bias=False)
-        self.pointwise = nn.Conv2d(inputs, outputs, 1, bias=False)
+        self.depthwise = Depthwise(inputs, 3, bias=False)
+        self.pointwise = Linear(inputs, outputs, bias=False, axes=2)
 
 
 class Upsample(nn.Module):
@@ -23,18 +23,8 @@ class Upsample(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         batch, h, w, _ = x.shape
-        depthwise, pointwise, outputs = (
-            self.conv.depthwise,
-            self.conv.pointwise.weight,
-            self.norm.num_channels,
-        )
-        if fused.applies(x, outputs):
-            return fused.upsample(x, depthwise.weight, pointwise, self.norm)
-        # Reordering the weight's rows keeps each output pixel's channels together in the shuffle.
-        y = ops.affine(
-            ops.depthwise(x, depthwise), pointwise.view(outputs, 4, -1).transpose(0, 1).flatten(0, 1)
-        )
-        y = y.view(batch, h, w, 2, -1).transpose(2, 3).reshape(batch, 2 * h, 2 * w, -1)
+        y = self.conv.pointwise(self.conv.depthwise(x)).view(batch, h, w, -1, 2, 2)
+        y = y.permute(0, 1, 4, 2, 5, 3).reshape(batch, 2 * h, 2 * w, self.norm.num_channels)
         return F.gelu(self.norm(y.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
 
 
@@ -43,22 +33,16 @@ class FineMap(nn.Module):
         super().__init__()
         quarter, half = preset.quarter_width, preset.half_width
         self.up2 = Upsample(preset.width, quarter)
-        self.conv7a = nn.Conv2d(2 * quarter, quarter, 3, padding=1, bias=False)
-        self.conv7b = nn.Conv2d(quarter, quarter, 3, padding=1, bias=False)
+        self.conv7a = Conv3x3(2 * quarter, quarter)
+        self.conv7b = Conv3x3(quarter, quarter)
         self.up3 = Upsample(quarter, half)
-        self.conv8a = nn.Conv2d(half, half, 3, padding=1, bias=False)
-        self.conv8b = nn.Conv2d(half, half, 3, padding=1)
+        self.conv8a = Conv3x3(half, half)
+        self.conv8b = Conv3x3(half, half, bias=True)
 
     def forward(self, quarter: Tensor, coarse: Tensor) -> Tensor:
         """Gives (B, 4h, 4w, C)."""
-        y = _convolve(self.conv7b, _convolve(self.conv7a, quarter, self.up2(coarse)))
-        return _convolve(self.conv8b, _convolve(self.conv8a, self.up3(y)), gelu=False)
-
-
-def _convolve(layer: nn.Conv2d, x: Tensor, more: Tensor | None = None, gelu: bool = True) -> Tensor:
-    if fused.applies(x, layer.in_channels, layer.out_channels):
-        return fused.conv3x3(layer, x, more, gelu)
-    return ops.conv3x3(x if more is None else torch.cat([x, more], -1), layer, gelu)
+        y = self.conv7b(self.conv7a(quarter, self.up2(coarse)))
+        return self.conv8b(self.conv8a(self.up3(y)), gelu=False)
 
 
 def window_indices(cells: Tensor, fine_width: int) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import ops
+from wam_ros.model.layers import LayerNorm, Linear, children
 from wam_ros.model.presets import Preset
 
 TOKENS = 25  # in one window
@@ -20,16 +20,14 @@ class MixerLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         both = 2 * TOKENS
-        self.mlp1 = nn.Sequential(nn.Linear(both, both), nn.GELU(), nn.Linear(both, both))
-        self.mlp2 = nn.Sequential(
-            nn.Linear(width, width), nn.LayerNorm(width), nn.GELU(), nn.Linear(width, width)
-        )
+        self.mlp1 = nn.Sequential(Linear(both, both), nn.GELU(), Linear(both, both))
+        self.mlp2 = nn.Sequential(Linear(width, width), LayerNorm(width), nn.GELU(), Linear(width, width))
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(N, 50, C): image 0's window, then image 1's."""
-        tokens = tokens + self.mlp1(tokens.mT.contiguous()).mT
-        first, norm, _, second = ops.children(self.mlp2)
-        return ops.linear(F.gelu(ops.layer_norm(ops.linear(tokens, first), norm)), second, residual=tokens)
+        tokens = tokens + self.mlp1(tokens.transpose(-1, -2).contiguous()).transpose(-1, -2)
+        first, norm, _, second = children(self.mlp2)
+        return second(F.gelu(norm(first(tokens))), residual=tokens)
 
 
 class Mixer(nn.Module):
@@ -45,7 +43,7 @@ class Refiner(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.subpixel_mlp = nn.Sequential(
-            nn.Linear(2 * width, 2 * width, bias=False), nn.ReLU(), nn.Linear(2 * width, 4, bias=False)
+            Linear(2 * width, 2 * width, bias=False), nn.ReLU(), Linear(2 * width, 4, bias=False)
         )
 
     def forward(self, chosen: Tensor) -> Tensor:
@@ -56,13 +54,13 @@ class Refiner(nn.Module):
 class FineMatching(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
-        self.in_proj = nn.Linear(preset.half_width, preset.half_width, bias=False)
+        self.in_proj = Linear(preset.half_width, preset.half_width, bias=False)
         self.refiner = Refiner(preset.half_width)
 
     def log_probability(self, tokens: Tensor) -> Tensor:
         """(N, 25, 25): the dual softmax over pairs of tokens."""
-        projected0, projected1 = ops.linear(tokens, self.in_proj).float().chunk(2, 1)
-        scores = (projected0 @ projected1.mT).float() / (tokens.shape[-1] * TEMPERATURE)
+        projected0, projected1 = self.in_proj(tokens).float().chunk(2, 1)
+        scores = (projected0 @ projected1.transpose(-1, -2)).float() / (tokens.shape[-1] * TEMPERATURE)
         return scores.log_softmax(1) + scores.log_softmax(2)
 
     def locate(self, tokens: Tensor, pairs: Tensor) -> Tensor:

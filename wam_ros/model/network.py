@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from wam_ros.model import ops
 from wam_ros.model.anchors import AnchorCrossAttention, Anchors
 from wam_ros.model.backbone import Backbone, PositionEncoding
 from wam_ros.model.fine_map import FineMap
 from wam_ros.model.fine_matching import TEMPERATURE, FineMatching, Mixer
+from wam_ros.model.layers import Linear, RMSNorm
 from wam_ros.model.presets import Preset
-from wam_ros.model.woven_mamba import RMSNorm, WovenMamba
-
-CELL_PX = 8
+from wam_ros.model.woven_mamba import WovenMamba
 
 
 @dataclass(frozen=True)
@@ -51,14 +49,14 @@ class FeedForward(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
         self.norm = RMSNorm(preset.width)
-        self.fc1 = nn.Conv2d(preset.width, preset.ffn_hidden, 1)
-        self.fc2 = nn.Conv2d(preset.ffn_hidden, preset.width, 1)
+        self.fc1 = Linear(preset.width, preset.ffn_hidden, axes=2)
+        self.fc2 = Linear(preset.ffn_hidden, preset.width, axes=2)
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        hidden = ops.linear(self.norm(x), self.fc1, gelu=True)
+        hidden = self.fc1(self.norm(x), gelu=True)
         if mask is None:
-            return ops.linear(hidden, self.fc2, residual=x)
-        return x + mask * ops.linear(hidden, self.fc2)
+            return self.fc2(hidden, residual=x)
+        return x + mask * self.fc2(hidden)
 
 
 class _SwitchedOff(nn.Module):
@@ -99,12 +97,12 @@ class Context(nn.Module):
 class CoarseProjection(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
-        self.in_proj = nn.Linear(preset.width, preset.width)
+        self.in_proj = Linear(preset.width, preset.width)
+        self.scale = (preset.width * TEMPERATURE) ** -0.5
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, h, w, C) to descriptors (B, hw, C), scaled so that their dot product is the similarity."""
-        scale = (x.shape[-1] * TEMPERATURE) ** -0.5
-        return ops.affine(x.flatten(1, 2), self.in_proj.weight * scale, self.in_proj.bias * scale)
+        return self.in_proj(x.flatten(1, 2)) * self.scale
 
 
 class WovenAnchorMatcher(nn.Module):

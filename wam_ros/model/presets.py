@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from wam_ros.core.errors import WamError
 
+CELL_PX = 8  # the side of a coarse cell
+
 
 @dataclass(frozen=True)
 class Preset:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wam_ros.model.network import CELL_PX
+from wam_ros.model.presets import CELL_PX
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from wam_ros.core.errors import WamError
-from wam_ros.model import ops
 from wam_ros.model.anchors import AnchorCrossAttention
+from wam_ros.model.layers import Linear, children
 from wam_ros.model.network import WovenAnchorMatcher
 from wam_ros.model.presets import Preset
 from wam_ros.model.weight_files import read_checkpoint
@@ -21,7 +20,7 @@ def fresh_network(preset: Preset) -> WovenAnchorMatcher:
         if isinstance(module, AnchorCrossAttention):
             module.delta_proj.weight.zero_()
             module.delta_proj.bias.zero_()
-        elif name.endswith("dt_proj") and isinstance(module, nn.Conv1d) and module.bias is not None:
+        elif name.endswith("dt_proj") and isinstance(module, Linear) and module.bias is not None:
             module.bias.uniform_(-6.9, -2.3)
     return network
 
@@ -29,10 +28,10 @@ def fresh_network(preset: Preset) -> WovenAnchorMatcher:
 @torch.no_grad()
 def ease_start(network: WovenAnchorMatcher) -> None:
     """Lets image detail reach fine matching from the first step. Without this its loss sits on a plateau."""
-    stem = ops.children(network.backbone.cnn.downsample_layers[0])[0]
+    stem = children(network.backbone.cnn.downsample_layers[0])[0]
     stem.weight.sub_(stem.weight.mean((1, 2, 3), keepdim=True)).mul_(3)
     stem.bias.mul_(0.3)
-    ops.children(network.kenc.encoder)[-1].weight.mul_(0.1)
+    children(network.kenc.encoder)[-1].weight.mul_(0.1)
     fine = network.inter_fpn
     for up in (fine.up2, fine.up3):  # nearest-neighbour upsampling
         up.conv.depthwise.weight.mul_(0.3)[:, :, 1, 1] += 1
@@ -40,7 +39,7 @@ def ease_start(network: WovenAnchorMatcher) -> None:
     fine.up2.norm.weight.mul_(0.3)
     for convolution in (fine.conv7a, fine.conv7b, fine.conv8a, fine.conv8b):
         convolution.weight.mul_(0.5)[:, :, 1, 1].diagonal().add_(1)
-    for layer in ops.children(network.fine_enc.layers):
+    for layer in children(network.fine_enc.layers):
         layer.mlp1[-1].weight.mul_(0.2)
         layer.mlp2[-1].weight.mul_(0.2)
 

@@ -11,6 +11,8 @@ import torch.distributed as distributed
 from torch.nn.parallel import DistributedDataParallel
 
 from wam_ros.core.allocator import keep_freed_memory
+from wam_ros.model import tuned
+from wam_ros.model.scan import choose_kernel
 from wam_ros.model.weight_files import Weights, save_weights
 from wam_ros.training.batch import Batch
 from wam_ros.training.objective import Objective
@@ -50,6 +52,10 @@ def train(recipe: Recipe, budget: Budget, folder: Path, half_precision: bool = F
     keep_freed_memory(2047)
     torch.set_flush_denormal(True)
     device = next(recipe.objective.parameters()).device
+    if device.type == "cpu" and not half_precision:
+        tuned.use_training_kernels(recipe.objective.network)
+    else:
+        tuned.use_scan_kernel(recipe.objective.network, choose_kernel(device))
     rank = process_rank()
     progress = restore_state(folder, recipe.objective, recipe.optimisers)
     model = DistributedDataParallel(recipe.objective) if distributed.is_initialized() else recipe.objective

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import ops
 from wam_ros.model.fine_map import window_indices
+from wam_ros.model.layers import masked
 from wam_ros.model.network import Features, WovenAnchorMatcher
 from wam_ros.model.weight_files import Weights
 from wam_ros.training.batch import Batch
@@ -28,7 +28,7 @@ class Objective(nn.Module):
         images = batch.images
         if images.shape[-1] > self.network.preset.input_channels:
             images = (images * images.new_tensor([0.299, 0.587, 0.114])).sum(-1, keepdim=True)
-        return ops.masked(self.network.normalise(images), batch.valid)
+        return masked(self.network.normalise(images), batch.valid)
 
     def in_context(self, batch: Batch, images: Tensor) -> tuple[Features, Tensor, Tensor]:
         """Each view's features, and the coarse maps (P, h, w, C) of the pairs' first and second views."""

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from wam_ros.matching.coarse import find_candidates
 from wam_ros.model.fine_matching import TOKENS, token_offsets
-from wam_ros.model.network import CELL_PX
+from wam_ros.model.presets import CELL_PX
 from wam_ros.training.batch import Batch
 from wam_ros.training.objective import Figures, Objective
 from wam_ros.training.warp import cell_points, relative_poses, warp

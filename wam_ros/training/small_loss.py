@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wam_ros.model import ops
+from wam_ros.model import cpu_ops
 from wam_ros.model.fine_matching import TOKENS, token_offsets
-from wam_ros.model.network import CELL_PX
+from wam_ros.model.presets import CELL_PX
 from wam_ros.model.weight_files import Weights
 from wam_ros.training.batch import Batch
 from wam_ros.training.objective import Figures, Objective
@@ -49,12 +49,20 @@ def _descriptors_at(descriptors: Tensor, points: Tensor, h: int, w: int) -> Tens
     return blended.view_as(descriptors)
 
 
+def _product(a: Tensor, b: Tensor, log_factor: Tensor | None = None) -> Tensor:
+    """a bᵀ, or with a `log_factor` for each column, exp(a bᵀ + log_factor)."""
+    if a.is_cpu and cpu_ops.fits(len(b)):
+        activation = cpu_ops.Activation.IDENTITY if log_factor is None else cpu_ops.Activation.EXP
+        return cpu_ops.run(cpu_ops.Affine, a, b, log_factor, None, activation)
+    return a @ b.T if log_factor is None else F.linear(a, b, log_factor).clamp(max=70).exp()
+
+
 class _OddsSums(torch.autograd.Function):
     """The row and column sums of exp(f0 f1ᵀ − rival). Autograd would make five passes over that matrix."""
 
     @staticmethod
     def forward(ctx: Any, f0: Tensor, f1: Tensor, rival: Tensor) -> tuple[Tensor, Tensor]:
-        odds = ops.affine(f0, f1, -rival.expand(len(f1)), ops.Activation.EXP)
+        odds = _product(f0, f1, -rival.expand(len(f1)))
         rows, columns = odds.sum(1), odds.sum(0)
         ctx.save_for_backward(f0, f1, odds, rows, columns)
         return rows, columns
@@ -64,8 +72,10 @@ class _OddsSums(torch.autograd.Function):
         f0, f1, odds, rows, columns = ctx.saved_tensors
         to_scores = (to_rows[:, None] + to_columns).mul_(odds)
         return (
-            ops.affine(to_scores, f1.T),
-            ops.transposed_product(to_scores, f0),
+            _product(to_scores, f1.T),
+            cpu_ops.weight_gradient(to_scores, f0)
+            if f0.is_cpu and cpu_ops.fits(f0.shape[1])
+            else to_scores.T @ f0,
             -(to_rows @ rows + to_columns @ columns),
         )
 

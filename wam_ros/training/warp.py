@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from wam_ros.model.network import CELL_PX
+from wam_ros.model.presets import CELL_PX
 from wam_ros.training import fisheye
 from wam_ros.training.batch import Batch
 

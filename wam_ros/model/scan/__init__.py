@@ -8,23 +8,19 @@ With Δ = softplus(step) and a state S that starts at zero:
 u, step and y are (B, L, K); b and c are (B, L, N). The state is float32 whatever the inputs are.
 """
 
-import contextlib
-import contextvars
 import functools
 import importlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from wam_ros.core.errors import WamError
-from wam_ros.model import ops
 
 KERNELS = ("reference", "cpu", "triton", "mamba")
 _PREFERENCE = {"cpu": ("cpu",), "cuda": ("triton", "mamba")}
-_forced = contextvars.ContextVar("scan_kernel", default="auto")
 _log = logging.getLogger(__name__)
 _PROBE_STEPS = 80  # more than one of the Triton kernel's chunks
 
@@ -79,21 +75,3 @@ def choose_kernel(device: torch.device, wanted: str = "auto", shape: ScanShape =
             return name
         _log.warning("scan kernel %r does not work on %s: %s", name, device, failure)
     return "reference"
-
-
-@contextlib.contextmanager
-def use_kernel(name: str) -> Iterator[None]:
-    """Inside, this thread scans with the named kernel."""
-    token = _forced.set(name)
-    try:
-        yield
-    finally:
-        _forced.reset(token)
-
-
-def active_kernel(device: torch.device) -> str:
-    return choose_kernel(device, _forced.get()) if ops.tuned() else "reference"
-
-
-def selective_scan(u: Tensor, step: Tensor, decay: Tensor, b: Tensor, c: Tensor, skip: Tensor) -> Tensor:
-    return kernel_function(active_kernel(u.device))(u, step, decay, b, c, skip)

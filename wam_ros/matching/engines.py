@@ -1,0 +1,63 @@
+"""Makes the engine that a matcher's options ask for, and imports only what that one needs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wam_ros.core.errors import WamError
+from wam_ros.matching.engine_interface import Runtime
+
+if TYPE_CHECKING:
+    from wam_ros.model.weight_files import Weights
+
+RUNTIMES = ("torch", "eager", "onnx")
+
+
+def create_engine(
+    runtime: str,
+    weights: "str | Path | Weights",
+    device: str,
+    kernel: str,
+    precision: str,
+    threads: int | None,
+) -> Runtime:
+    if runtime not in RUNTIMES:
+        raise WamError(f"runtime {runtime!r} is unknown: choose from {', '.join(RUNTIMES)}")
+    if runtime == "onnx":
+        return _onnx_engine(weights, device, precision, threads)
+
+    import torch
+
+    from wam_ros.matching.engine import Engine
+    from wam_ros.matching.static_engine import StaticEngine
+    from wam_ros.model.devices import choose_device
+
+    where = choose_device(device)
+    if runtime == "eager":
+        return Engine(_loaded(weights), where, "reference", threads, plain=True)
+    if precision == "half" or (precision == "auto" and where.type == "cuda"):
+        return StaticEngine(_loaded(weights), where, torch.float16, kernel, threads)
+    return Engine(_loaded(weights), where, kernel, threads)
+
+
+def _loaded(weights: "str | Path | Weights") -> "Weights":
+    from wam_ros.model.weight_files import Weights, load_weights
+    from wam_ros.model.weight_sources import locate_weights
+
+    return weights if isinstance(weights, Weights) else load_weights(locate_weights(weights))
+
+
+def _onnx_engine(
+    weights: "str | Path | Weights", device: str, precision: str, threads: int | None
+) -> Runtime:
+    from wam_ros.matching import onnx_files
+    from wam_ros.matching.onnx_engine import OnnxEngine
+
+    if (
+        isinstance(weights, str | Path)
+        and weights not in ("small", "outdoor")
+        and Path(weights).expanduser().is_dir()
+    ):
+        return OnnxEngine(onnx_files.read_graphs(Path(weights).expanduser()), device, precision, threads)
+    with onnx_files.needing("torch", "onnx"):
+        from wam_ros.matching.onnx_export import export_graphs
+    return OnnxEngine(export_graphs(_loaded(weights)), device, precision, threads)

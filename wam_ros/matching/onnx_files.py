@@ -1,0 +1,70 @@
+"""The folder that `wam onnx` writes: three graphs, and the settings that go with them."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from wam_ros.core.errors import WamError
+from wam_ros.model.presets import MatchingRules
+
+FORMAT, VERSION = "wam_ros.onnx", 1
+STAGES = ("encode", "pair", "refine")
+_SETTINGS = "settings.json"
+
+
+@dataclass(frozen=True)
+class Graphs:
+    models: dict[str, bytes]  # by stage
+    preset: str
+    channels: int
+    size: int  # the longer side that the network sees by default
+    only_size: tuple[int, int] | None  # (width, height), if the shapes are fixed
+    rules: MatchingRules
+    folder: Path | None = None  # where they were read from
+
+
+@contextlib.contextmanager
+def needing(*packages: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in packages:
+            raise
+        raise WamError(f"{error.name} is not installed: docs/onnx.md says what ONNX needs") from error
+
+
+def write_graphs(graphs: Graphs, folder: Path) -> None:
+    """The settings come last, so a folder that a kill left half written is refused."""
+    folder.mkdir(parents=True, exist_ok=True)
+    settings, path = asdict(graphs), folder / _SETTINGS
+    if path.exists() and FORMAT not in path.read_text("utf-8", "replace"):
+        raise WamError(f"{path}: another program's file would be replaced; choose another folder")
+    path.unlink(missing_ok=True)
+    for stage, model in settings.pop("models").items():
+        (folder / f"{stage}.onnx").write_bytes(model)
+    del settings["folder"]
+    path.write_text(json.dumps({"format": FORMAT, "version": VERSION, **settings}, indent=1), "utf-8")
+
+
+def read_graphs(folder: Path) -> Graphs:
+    path, files = folder / _SETTINGS, {stage: folder / f"{stage}.onnx" for stage in STAGES}
+    if missing := [file.name for file in (path, *files.values()) if not file.is_file()]:
+        raise WamError(f"{folder}: not a whole result of `wam onnx`: {missing[0]} is missing")
+    try:
+        settings = json.loads(path.read_bytes())
+        if (settings["format"], settings["version"]) != (FORMAT, VERSION):
+            raise WamError(f"{path}: another program or a newer release of wam_ros wrote it")
+        fixed = settings["only_size"]
+        return Graphs(
+            {stage: file.read_bytes() for stage, file in files.items()},
+            str(settings["preset"]),
+            int(settings["channels"]),
+            int(settings["size"]),
+            (int(fixed[0]), int(fixed[1])) if fixed else None,
+            MatchingRules(**settings["rules"]),
+            folder,
+        )
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise WamError(f"{path}: the settings are damaged ({error})") from error
