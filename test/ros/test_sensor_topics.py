@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from ros_bench import QUICK, SIZE
+from ros_bench import QUICK, SIZE, assert_close
 
+from wam_ros.geometry.rigid import invert
 from wam_ros.ros.camera_publisher import CameraPublisher, paced
 from wam_ros.ros.interfaces import MOTION
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA, SimulatedRobot, circling
@@ -103,7 +104,7 @@ def test_two_halves_wait_for_their_mount_and_come_before_their_frame(rig, tmp_pa
         "the fault",
     )
     assert node.calls("process") and not node.calls("sense")
-    camera.mount("base_link", "wam_imu", BASE_FROM_CAMERA @ np.linalg.inv(IMU.imu_from_camera))
+    camera.mount("base_link", "wam_imu", BASE_FROM_CAMERA @ invert(IMU.imu_from_camera))
     node.wait(lambda: step() and node.calls("sense"), "samples")
     last_ns = step()
     node.wait(lambda: node.calls("process")[-1][1][0] == last_ns, "the last frame")
@@ -113,6 +114,30 @@ def test_two_halves_wait_for_their_mount_and_come_before_their_frame(rig, tmp_pa
         (False, True),
         (True, False),
     ]
+
+
+def test_one_camera_with_an_imu_and_wheels_gives_metres_on_tf_and_at_the_imus_rate(rig):
+    settings = {"imu.enabled": True, "imu.odometry": True, "wheels.enabled": True}
+    seen, frontend = Observer(rig.node, "imu_odometry", "tf"), rig.start("frontend", {**QUICK, **settings})
+    robot = SimulatedRobot(circling("mono", SIZE, wheeled=True), imu=True, wheels=True)
+    camera = CameraPublisher(rig.node, robot.description)
+    rig.wait(lambda: seen.statuses and not camera.unheard(), "the node", frontend)
+    camera.deliver()
+    for item, _ in paced(robot.shots(10, 4.0), 0.5, rig.spin):
+        camera.publish(item)
+    rig.wait(lambda: item.stamp_ns in seen.trajectory("odometry").stamps_ns, "the last frame", frontend)
+
+    def base(stamp_ns):
+        return robot.simulation.world_from_camera(stamp_ns / 1e9 - 1) @ invert(BASE_FROM_CAMERA)
+
+    slow, fast = seen.trajectory("odometry"), seen.trajectory("imu_odometry")
+    for path in (slow, fast):
+        true = invert(base(slow.stamps_ns[0])) @ base(path.stamps_ns[-1])
+        assert_close(invert(slow.poses[0]) @ path.poses[-1], true, metres=0.1, degrees=2.0)
+    assert np.median(np.diff(fast.stamps_ns)) == 5_000_000
+    assert {link.child_frame_id for message in seen.messages["tf"] for link in message.transforms} == {
+        "base_link"
+    }
 
 
 def test_samples_are_paced_between_frames_and_a_wild_stamp_costs_little(monkeypatch):

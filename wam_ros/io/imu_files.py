@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from wam_ros.geometry import rigid
 from wam_ros.io.calibration_fields import Fields, numbers, pose
 from wam_ros.io.calibration_files import kalibr_imu_from_camera, read_fields
 from wam_ros.io.faults import naming
-from wam_ros.io.text import read_lines, read_rows
+from wam_ros.io.text import read_rows, read_text
 from wam_ros.io.trajectories import parse_stamp_ns
 
 # Each in the order of ImuNoise's fields.
@@ -26,9 +26,11 @@ KALIBR_NOISE = (
     "accelerometer_random_walk",
 )
 _ORB_SLAM_NOISE = "IMU.NoiseGyro", "IMU.NoiseAcc", "IMU.GyroWalk", "IMU.AccWalk"
-_COLUMN = re.compile(
-    r"(?P<gyro>\bw_?(RS_S_)?x\b|gyr|omega|angular)|\ba_?(RS_S_)?x\b|acc|alpha", re.IGNORECASE
-)
+# What a table's columns may be called, in EuRoC's order.
+_COLUMNS = [
+    "time|stamp|^t$",
+    *(rf"^({name}).*{axis}$" for name in ("w|g|omega|ang", "a(?!ng)|lin") for axis in "xyz"),
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,19 +94,26 @@ def configured_imu(config: Config) -> ImuDescription:
 
 def read_imu_table(path: Path) -> Iterator[ImuSample | Notice]:
     """Rows of nanoseconds, angular velocity and acceleration. A bad row costs only its own sample."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        first_named = _COLUMN.search(file.readline())
-    gyro, accel = (4, 1) if first_named and not first_named["gyro"] else (1, 4)
     rows = read_rows(path)
-    if not rows and read_lines(path):
-        yield Notice("unusable:imu", f"{path}: no row starts with a stamp", "imu")
+    width, columns = _columns(path, int(rows[0].where.rpartition(":")[2])) if rows else (0, [])
     for row in rows:
         try:
-            if len(row.fields) != 7:
-                raise WamError(f"{row.where}: {len(row.fields)} fields, where a sample has 7")
-            yield ImuSample(parse_stamp_ns(row, 1), row.numbers(gyro, 3), row.numbers(accel, 3))
+            if len(row.fields) != width:
+                raise WamError(f"{row.where}: {len(row.fields)} fields, where a sample has {width}")
+            row = replace(row, fields=[row.fields[column] for column in columns])
+            yield ImuSample(parse_stamp_ns(row, 1), row.numbers(1, 3), row.numbers(4, 3))
         except WamError as error:
             yield Notice("unusable:imu", str(error), "imu")
+
+
+def _columns(path: Path, first_row: int) -> tuple[int, list[int]]:
+    """How many there are, and where ours are: by a heading that names them all, or else as in EuRoC."""
+    for line in read_text(path).splitlines()[: first_row - 1]:
+        names = [re.sub(r"[[(].*", "", name).strip(' "#').lower() for name in re.split("[,;\t]", line)]
+        found = [[n for n, name in enumerate(names) if re.search(pattern, name)] for pattern in _COLUMNS]
+        if all(len(places) == 1 for places in found):
+            return len(list(filter(None, names))), [place for (place,) in found]
+    return len(_COLUMNS), list(range(len(_COLUMNS)))
 
 
 def _noise(fields: Fields) -> ImuNoise | None:
