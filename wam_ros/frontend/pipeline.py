@@ -113,13 +113,13 @@ class Frontend:
         self._worker.tick()
         return [*admission.notices, *self.poll()]
 
-    def sense(self, sample: MotionSample) -> list[Event]:
+    def sense(self, sample: MotionSample, *, extrapolate: bool = True) -> list[Event]:
         """Takes a sample of the IMU or the wheels. A frame uses those that came before it.
 
         Bad input gives a Notice, never an exception.
         """
         notices = self._odometry.fuser.sensors.add(sample)
-        if self._odometry.config.imu.odometry and isinstance(sample, ImuSample):
+        if extrapolate and self._odometry.config.imu.odometry and isinstance(sample, ImuSample):
             return [*notices, *self._odometry.extrapolate(sample.stamp_ns)]
         return [*notices]
 
