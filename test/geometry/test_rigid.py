@@ -38,3 +38,10 @@ def test_ros_covariance_is_that_of_sampled_poses_about_fixed_axes():
     ros = rigid.covariance_to_ros(pose, root @ root.T)
     np.testing.assert_allclose(np.cov(np.hstack([samples[:, :3, 3], turns]).T), ros, atol=0.06 * ros.max())
     np.testing.assert_allclose(rigid.covariance_from_ros(pose, ros), root @ root.T, atol=1e-18)
+
+
+def test_quaternions_are_scipys():
+    half_turns = Rotation.from_rotvec(np.pi * np.eye(3)).as_matrix()
+    for matrix in (*Rotation.random(200, 0).as_matrix(), *half_turns):
+        found = rigid.to_quaternion(rigid.make_pose(matrix, (0, 0, 0)))
+        np.testing.assert_allclose(found, Rotation.from_matrix(matrix).as_quat(), atol=1e-12)

@@ -46,8 +46,16 @@ def from_quaternion(translation: np.ndarray, xyzw: np.ndarray) -> np.ndarray:
 
 
 def to_quaternion(pose: np.ndarray) -> np.ndarray:
-    """x, y, z, w."""
-    return Rotation.from_matrix(pose[:3, :3]).as_quat()
+    """x, y, z, w, by Shepperd's method. SciPy's costs too much for odometry at an IMU's rate."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = pose[:3, :3].tolist()
+    multiples = (
+        (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+        (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+        (xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+        (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
+    )
+    largest = multiples[max(range(4), key=lambda axis: multiples[axis][axis])]
+    return np.array(largest) / math.hypot(*largest)
 
 
 def orthonormalised(pose: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 from wam_ros.core.config import Config
 from wam_ros.core.events import Event, LoopVerdict, Lost, Notice, Odometry, Revision
 from wam_ros.core.frame import Frame
-from wam_ros.core.motion import MotionSample, Mounts
+from wam_ros.core.motion import ImuSample, MotionSample, Mounts
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.ros.camera_input import CameraInput
 from wam_ros.ros.event_publisher import EventPublisher
@@ -116,9 +116,11 @@ class LiveFrontend:
         if self.publisher.is_watched and (picture := self.frontend.draw()) is not None:
             self.publisher.show(frame.stamp_ns, frame.frame_id, picture)
 
-    def _sense(self, sample: MotionSample) -> None:
-        if not self.camera.paused:
-            self.deliver(self.frontend.sense(sample))
+    def _sense(self, samples: list[MotionSample]) -> None:
+        """Of samples that have queued up, only the newest gives odometry, so that the node catches up."""
+        newest = next((sample for sample in reversed(samples) if isinstance(sample, ImuSample)), None)
+        for sample in () if self.camera.paused else samples:
+            self.deliver(self.frontend.sense(sample, extrapolate=sample is newest))
 
     def _mount(self, mounts: Mounts) -> None:
         self.frontend.mount(mounts)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import Notice
-from wam_ros.core.motion import ImuCalibration, MotionSample, Mounts, WheelSample
+from wam_ros.core.motion import ImuCalibration, ImuSample, MotionSample, Mounts, WheelSample
 from wam_ros.io.imu_files import ImuDescription, configured_imu
 from wam_ros.io.motion_messages import IMU_ROLES, WHEEL_ROLE, MotionDecoder
 from wam_ros.io.source import topic_of
@@ -22,11 +22,12 @@ from wam_ros.ros.subscription import CameraSubscription
 _FOLLOW_EVERY_S = 0.25
 _SILENT_AFTER_S = 2.0
 _IMU_PATIENCE_S = 3.0  # after the first frame; drivers start their IMU a moment after their cameras
+_MOST_AT_ONCE = 10_000  # messages, so that a flood cannot keep the frames waiting for ever
 _EARLY_SAMPLES = 200  # kept until the first frame tells which camera they are mounted beside
 
 
 class MotionInput:
-    """Calls `sense` with each sample of a sensor whose mount is known, and `mount` when the mounts change.
+    """Calls `sense` with the samples of sensors whose mount is known, and `mount` when the mounts change.
 
     Waking the executor costs more than a sample does, so samples wait in their queues for the next frame,
     unless odometry is wanted at the IMU's rate.
@@ -38,7 +39,7 @@ class MotionInput:
         health: Health,
         config: Config,
         lookup: Lookup,
-        sense: Callable[[MotionSample], None],
+        sense: Callable[[list[MotionSample]], None],
         mount: Callable[[Mounts], None],
     ) -> None:
         self.counts: Counter[str] = Counter()  # of messages, by "imu" and "wheels"
@@ -53,7 +54,7 @@ class MotionInput:
         self._first_frame: float | None = None
         self._mounts: Mounts | None = None
         self._wheels_mounted = False
-        self._early: deque[MotionSample] = deque(maxlen=_EARLY_SAMPLES)
+        self._waiting: deque[MotionSample] = deque()
 
     def start(self) -> None:
         for role in self._roles:
@@ -74,14 +75,18 @@ class MotionInput:
             self._node.destroy_timer(self._timer)
         self._timer = None
 
-    def drain(self) -> None:
+    def drain(self, first: Sequence[tuple[str, Any]] = ()) -> None:
         """Takes the topics in turn, so that the two halves of an IMU stay abreast."""
-        busy = self._subscriptions
-        while busy:
+        messages, busy = list(first), self._subscriptions
+        while busy and len(messages) < _MOST_AT_ONCE:
             taken = {role: message for role, each in busy.items() if (message := each.take()) is not None}
-            for role, message in taken.items():
-                self._hear(role, message)
+            messages += taken.items()
             busy = {role: busy[role] for role in taken}
+        self._waiting.extend(filter(None, (self._decode(*each) for each in messages)))
+        if self._mounts is not None:
+            self._pass_on()
+        while len(self._waiting) > _EARLY_SAMPLES:
+            self._waiting.popleft()
 
     def awaits_imu(self, camera: str) -> bool:
         """Odometry that began without the IMU would not be level."""
@@ -103,8 +108,7 @@ class MotionInput:
         if self._mounts is None or not all(map(np.array_equal, _poses(mounts), _poses(self._mounts))):
             self._mounts = mounts
             self._mount(mounts)
-        while self._early:
-            self._pass_on(self._early.popleft())
+        self._pass_on()
 
     def say(self, notice: Notice) -> None:
         roles = [role for role in self._subscriptions if role in self._heard] or self._subscriptions
@@ -112,22 +116,22 @@ class MotionInput:
         self._health.say(notice.key, f"{topic or notice.stream}: {notice.message}")
 
     def _hear(self, role: str, message: Any) -> None:
+        self.drain([(role, message)])
+
+    def _decode(self, role: str, message: Any) -> MotionSample | None:
         self._heard[role] = time.monotonic()
         self.counts["wheels" if role == WHEEL_ROLE else "imu"] += role != "imu/accel"
-        sample = self._decoder.decode(role, message)
-        if isinstance(sample, Notice):
+        if isinstance(sample := self._decoder.decode(role, message), Notice):
             self.say(sample)
-        elif self._mounts is None:
-            self._early.append(sample)
-        else:
-            self._pass_on(sample)
+            return None
+        return sample
 
-    def _pass_on(self, sample: MotionSample) -> None:
-        mounted = (
-            self._wheels_mounted if isinstance(sample, WheelSample) else self._mounts and self._mounts.imu
-        )
-        if mounted:
-            self._sense(sample)
+    def _pass_on(self) -> None:
+        mounted = {ImuSample: self._mounts and self._mounts.imu, WheelSample: self._wheels_mounted}
+        samples = [sample for sample in self._waiting if mounted[type(sample)]]
+        self._waiting.clear()
+        if samples:
+            self._sense(samples)
 
     def _check(self) -> None:
         self.drain()
