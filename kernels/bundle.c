@@ -3,10 +3,10 @@
 // unknown, and eliminating it is a division. A camera moves by [rotation, translation], applied on the right.
 // Its other three unknowns are its skew: how far a rolling shutter turns it for each unit of a ray's y.
 #include <math.h>
-#include <stdint.h>
 #include <stdlib.h>
 
-#define DOF 9
+#include "bundle.h"
+
 #define MIN_Z 1e-3
 #define BEHIND_CHI2 1e4
 #define SETTLING_STEPS 2

@@ -172,11 +172,9 @@ class Bundle:
             inverse_depth = max(robust_sigma(depths) / kept, least.inverse_depth)
         skew = noise.skew
         if len(self._free) >= _CAMERAS_FOR_SKEW:
-            information = solution.equations.block(self.place_of[self._free])
+            covariance = np.linalg.inv(solution.equations.block(self.place_of[self._free]))
             skew = skew_sigma(
-                skew_evidence(
-                    solution.cameras.skew[self._free], information, skew, self.correlation(solution)
-                )
+                skew_evidence(solution.cameras.skew[self._free], covariance, skew, self.correlation(solution))
             )
         changes = ray / noise.ray, inverse_depth / noise.inverse_depth, skew / noise.skew
         same = all(1 / _NOISE_TOLERANCE < change < _NOISE_TOLERANCE for change in changes)

@@ -10,14 +10,14 @@ FIRST_SKEW_SIGMA = 0.002  # a turn of 4° a second, read out in 30 ms
 _LEAST, _MOST = 1e-4, 0.02
 
 
-def skew_evidence(skews: np.ndarray, information: np.ndarray, sigma: float, correlation: float) -> np.ndarray:
+def skew_evidence(skews: np.ndarray, covariance: np.ndarray, sigma: float, correlation: float) -> np.ndarray:
     """The skews' sum of squares, and how many of their components the images rather than the prior decided.
 
-    `skews` (..., 3) were solved under a prior of `sigma`, which `information` (..., DOF, DOF) includes.
+    `skews` (..., 3) were solved under a prior of `sigma`, which `covariance` (..., DOF, DOF) includes.
     The solver takes observations as independent, and so overrates them by their `correlation` factor. The
     prior must be overrated alike, or skews would take up the errors that neighbouring observations share.
     """
-    variances = np.linalg.inv(information).diagonal(axis1=-2, axis2=-1)[..., 6:]
+    variances = covariance.diagonal(axis1=-2, axis2=-1)[..., 6:]
     return np.array([np.vdot(skews, skews) / correlation, np.sum(1 - variances / sigma**2)])
 
 

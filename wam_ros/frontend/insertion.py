@@ -121,9 +121,9 @@ class Inserter:
             believed = False
         elif tracked and relative is not None:
             believed = agrees_with_tracker(pair, estimate, tracked, relative, vouched=job.vouched)
-        elif job.carried:
+        elif job.carried and job.earlier:
             believed = agrees_with_carried(pair, estimate, job.carried, job.steady)
-        else:
+        else:  # after a gap in the video, or a long doubt, the other sensors have no veto
             believed = is_plausible(pair, estimate)
         return _Matched(pair, estimate if believed else None, tolerance_px)
 

@@ -25,6 +25,7 @@ from wam_ros.tracking.recent import RecentFrames
 from wam_ros.tracking.tracker import Tracked, Tracker
 
 _REVISIONS_A_FRAME = 4
+_VOUCHES_RAD = 0.015
 _BLANK = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
 
 
@@ -72,7 +73,7 @@ class VisualOdometry:
             tracker
             and frame
             and tracked
-            and not is_unsure(tracked, self.config.keyframe, vouched=bool(carried))
+            and not is_unsure(tracked, self.config.keyframe, vouched=self._vouches(carried))
         ):
             return self.give(self._follow(tracker, frames, frame, tracked, carried))
         successor = self._successor(frames) if tracker and not (tracked and tracked.needs_depths) else None
@@ -174,7 +175,9 @@ class VisualOdometry:
         fix = Fix.against(tracker.map, tracked.reference, tracked.pose, tracked.covariance, tracked.scale)
         fix = self.lead.first_fix(replace(fix, inliers=len(tracked.inliers)))
         odometry = self._advance(frames, self.fuser.fuse(frames.first, fix, tracker.map))
-        wanted = self._policy.wants_keyframe(frame, tracked, self.config.keyframe, vouched=bool(carried))
+        wanted = self._policy.wants_keyframe(
+            frame, tracked, self.config.keyframe, vouched=self._vouches(carried)
+        )
         if wanted and not self.requests.pending:
             own = self.lead.first_pose(np.eye(4))
             odometry = replace(odometry, keyframe=self.requests.next_id, keyframe_from_camera=own)
@@ -183,6 +186,11 @@ class VisualOdometry:
             self._first_frames.note(frame, tracked)
             self.requests.recentre(self._reference)
         return [odometry, *self._revisions(_REVISIONS_A_FRAME)] if frame.calibrated else []
+
+    def _vouches(self, carried: Carried | None) -> bool:
+        """Whether the other sensors are sure enough for their agreement to mean something."""
+        tracker = self._tracker
+        return bool(tracker and carried and carried.position_sigma * tracker.inverse_depth < _VOUCHES_RAD)
 
     def _can_wait(self, tracker: Tracker | None, frame: CheckedFrame, carried: Carried | None) -> bool:
         """Whether an untracked frame is not worth the matcher's time."""
@@ -262,9 +270,11 @@ class VisualOdometry:
         if tracker:
             carried, since = carried and lead.carried(carried), self.fuser.since_keyframe(frame)
             job = replace(
-                job, since_keyframe=since and (since[0], lead.motion(since[1])), vouched=bool(carried)
+                job,
+                since_keyframe=since and (since[0], lead.motion(since[1])),
+                vouched=self._vouches(carried),
             )
-            sure = tracked if purpose is Purpose.MAP or (tracked and carried) else carried
+            sure = (tracked if purpose is Purpose.MAP or job.vouched else None) if tracked else carried
             if sure and tracker.unseen_s(frame) < LONGEST_DOUBT_S:
                 job = replace(
                     job,

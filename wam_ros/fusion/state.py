@@ -26,6 +26,7 @@ SIZE = 22
 
 CONTRADICTS_CHI2 = 27.9  # the 99.99% quantile for six degrees of freedom
 
+_MAP_ERROR = 0.01  # the share of a step by which the map may differ from the world, unseen in its residuals
 _SETTLING_S = 0.3  # a pose that the state did not foresee may come of a velocity that erred for this long
 
 
@@ -152,9 +153,13 @@ def propagate(state: State, imu: Preintegrated, lever: np.ndarray, noise: ImuNoi
 
     before = np.zeros((SIZE + 9, SIZE + 9))
     before[:SIZE, :SIZE], before[SIZE:, SIZE:] = state.covariance, imu.covariance
+    # Biases walk on the way too, which tells over long steps. Their mean has a third of the variance.
+    walked = np.repeat([noise.gyroscope_walk, noise.accelerometer_walk], 3) ** 2 * seconds
+    before[SIZE:, SIZE:] += imu.by_bias * (walked / 3) @ imu.by_bias.T
     covariance = jacobian @ before @ jacobian.T
-    covariance[BIAS, BIAS] += (
-        np.diag([noise.gyroscope_walk**2] * 3 + [noise.accelerometer_walk**2] * 3) * seconds
+    covariance[BIAS, BIAS] += np.diag(walked)
+    covariance[POSE, POSE] += np.diag(
+        np.square(_MAP_ERROR * to_vector(step)).reshape(2, 3).sum(axis=1).repeat(3)
     )
     twist = np.concatenate([imu.rates[1], values[VELOCITY] + skew(lever) @ imu.rates[1]])
     stamp_ns = state.imu_stamp_ns + round(seconds * 1e9)

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wam_ros.core.native import call
 from wam_ros.core.table import Table
-from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE, Bundle, Noise, Solution
+from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE, Noise
 from wam_ros.estimator.shutter import skew_evidence
-from wam_ros.estimator.tables import Cameras, Landmarks, Observations
+from wam_ros.estimator.single_camera import CameraSolution, solve_camera
+from wam_ros.estimator.tables import Cameras, Landmarks
 from wam_ros.geometry import minimal
-from wam_ros.geometry.camera import homogeneous
 from wam_ros.geometry.rigid import invert, orthonormalised
 from wam_ros.mapping.local_map import LocalMap
 
@@ -101,10 +102,8 @@ def agreeing_with(
 
 
 def _errors(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:
-    relative = (invert(pose) @ local_map.poses)[found.keyframe]
-    return np.linalg.norm(
-        rays_from(relative, found.keyframe_ray[:, None], found.inverse_depth)[:, 0] - found.ray, axis=1
-    )
+    rays = rays_from(local_map, pose, found.keyframe, found.keyframe_ray[:, None], found.inverse_depth, 1)
+    return np.hypot(*(rays[:, 0] - found.ray).T)
 
 
 def _fit(
@@ -115,58 +114,52 @@ def _fit(
     max_error_px: float,
     skew_sigma: float,
 ) -> FramePose:
-    count, hosts, max_error = len(found), local_map.poses, max_error_px / focal_px
-    depth = found.inverse_depth
-    bundle = Bundle(
-        Landmarks(found.landmark, found.keyframe, found.keyframe_ray, depth, depth, found.sigma),
-        Observations(np.arange(count), np.full(count, len(hosts)), found.ray, found.measured, np.ones(count)),
-        np.arange(len(hosts) + 1) == len(hosts),
-        depth_share=DEPTH_CAMERA_SHARE,
-    )
-    skews = np.vstack([local_map.skews, np.zeros(3)])
+    depth, max_error = found.inverse_depth, max_error_px / focal_px
     depth_noise = _DEPTH_NOISE * local_map.typical_inverse_depth
+    hosts = Cameras(local_map.poses, local_map.skews)
+    landmarks = Landmarks(found.landmark, found.keyframe, found.keyframe_ray, depth, depth, found.sigma)
+    noises = Noise(max_error, depth_noise, skew_sigma), Noise(_MIN_SIGMA_PX / focal_px, depth_noise / 4)
 
-    def tolerance(solution: Solution) -> float:
-        return min(max(_GATE_SIGMAS * solution.noise.ray, max_error), _MOST_LENIENCY * max_error)
-
-    def refined(pose: np.ndarray) -> tuple[Solution, np.ndarray]:
-        solution = bundle.solve(
-            Cameras(np.concatenate([hosts, pose[None]]), skews), Noise(max_error, depth_noise, skew_sigma),
-            _ITERATIONS,
-            least_noise=Noise(_MIN_SIGMA_PX / focal_px, depth_noise / 4), offset=local_map.depth_offset,
+    def refined(pose: np.ndarray) -> tuple[CameraSolution, np.ndarray, float]:
+        solution = solve_camera(
+            hosts, landmarks, found.ray, found.measured, pose, noises,
+            iterations=_ITERATIONS, offset=local_map.depth_offset, depth_share=DEPTH_CAMERA_SHARE,
         )  # fmt: skip
-        plausible = np.abs(solution.depths.value - depth) < 2 * _GATE_SIGMAS * found.sigma
-        return solution, (solution.ray_errors < tolerance(solution)) & plausible
+        tolerance = min(max(_GATE_SIGMAS * solution.noise.ray, max_error), _MOST_LENIENCY * max_error)
+        plausible = np.abs(solution.inverse_depth - depth) < 2 * _GATE_SIGMAS * found.sigma
+        return solution, (solution.ray_errors < tolerance) & plausible, tolerance
 
     fits = [refined(expected)]
-    own = hosts[found.keyframe]
-    points = (
-        own[:, :3, :3] @ (homogeneous(found.keyframe_ray) / np.maximum(depth, 1e-6)[:, None])[..., None]
-    )[..., 0]
-    points += own[:, :3, 3]
-    if fits[0][1].mean() < _TRY_RANSAC_BELOW:
+    own = local_map.poses[found.keyframe, :3]
+    points = np.einsum("nij,nj->ni", own, np.column_stack([found.keyframe_ray, np.ones(len(found)), depth]))
+    points /= np.maximum(depth, 1e-6)[:, None]
+    if np.count_nonzero(fits[0][1]) < _TRY_RANSAC_BELOW * len(found):
         pose = minimal.absolute_pose(points, found.ray, 2 * max_error)
         fits += [] if pose is None else [refined(pose)]
-    solution, inliers = max(fits, key=lambda fit: fit[1].sum())
-    pose = orthonormalised(solution.cameras.pose[-1])
-    information, correlation = solution.equations.block(0), bundle.correlation(solution)
-    evidence = skew_evidence(solution.cameras.skew[-1], information, skew_sigma, correlation)
-    covariance = np.linalg.inv(information)
-    covariance = (covariance + covariance.T)[:6, :6] / 2 * correlation
-    distances = (points[inliers & found.sharp] - pose[:3, 3]) @ pose[:3, 2]
+    solution, inliers, tolerance = max(fits, key=lambda fit: np.count_nonzero(fit[1]))
+    pose = orthonormalised(solution.pose)
+    evidence = skew_evidence(solution.skew, solution.covariance, skew_sigma, solution.correlation)
+    covariance = (solution.covariance + solution.covariance.T)[:6, :6] * (solution.correlation / 2)
+    distances = np.sort((points[inliers & found.sharp] - pose[:3, 3]) @ pose[:3, 2])
     typical = (
-        1 / max(float(np.median(distances)), 1e-6) if len(distances) else local_map.typical_inverse_depth
+        1 / max(distances[len(distances) // 2], 1e-6) if len(distances) else local_map.typical_inverse_depth
     )
-    return FramePose(pose, covariance, inliers, solution.noise.ray, tolerance(solution), typical, evidence)
+    return FramePose(pose, covariance, inliers, solution.noise.ray, tolerance, float(typical), evidence)
 
 
-def rays_from(camera_from_host: np.ndarray, rays: np.ndarray, inverse_depth: np.ndarray) -> np.ndarray:
-    """Moves (N, C, 2) rays, at (N,) inverse depths, by (N, 4, 4) poses."""
-    x, y = rays[..., :1], rays[..., 1:]
-    columns = camera_from_host[:, None, :3]
-    points = (
-        x * columns[..., 0]
-        + y * columns[..., 1]
-        + (columns[..., 2] + inverse_depth[:, None, None] * columns[..., 3])
-    )
-    return (points[..., :2] / np.maximum(points[..., 2:], 1e-9)).clip(-_BEYOND_ANY_LENS, _BEYOND_ANY_LENS)
+def rays_from(
+    local_map: LocalMap,
+    pose: np.ndarray,
+    hosts: np.ndarray,
+    rays: np.ndarray,
+    inverse_depth: np.ndarray,
+    corners: int,
+) -> np.ndarray:
+    """The first `corners` of those keyframes' (N, C, 2) rays, at (N,) inverse depths, seen from `pose`."""
+    moved = np.empty((len(rays), corners, 2))
+    call(
+        "move_rays", invert(pose) @ local_map.poses, np.ascontiguousarray(hosts, np.int64),
+        np.ascontiguousarray(rays, float), np.ascontiguousarray(inverse_depth, float), moved,
+        len(rays), rays.shape[1], corners, _BEYOND_ANY_LENS,
+    )  # fmt: skip
+    return moved

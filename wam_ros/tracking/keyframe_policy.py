@@ -13,7 +13,8 @@ _UNLIKE = 0.7
 _UNSURE = 0.5  # likewise. A tracker that lost most of its landmarks at once is often centimetres off.
 _MOST_REFERENCES = 30
 _RETRY_NS = 190_000_000  # while the other sensors carry the pose, the matcher is asked this often
-_UNLIKE_NS = 450_000_000  # and a vouched view that looks different is mapped this often
+# Keyframes are most of the cost, so they come no faster than this while plenty of landmarks hold the pose.
+_PACE_NS, _PLENTY = 390_000_000, 60
 _CLEAR_NS = 1_000_000_000  # a passer-by may keep pace with the camera for a moment, and so seem to stand
 _OUT_OF_SIGHT = 2.0  # a change of view that leaves the matcher little to find
 _LONGEST_PASSING_S = 3.0  # what hides the map for longer is worth mapping itself
@@ -29,9 +30,14 @@ class KeyframePolicy:
     ) -> bool:
         """A long way through known places takes one too, since a back end places the robot by the latest."""
         self._references.add(tracked.reference)
-        unlike = tracked.found < _UNLIKE * limits.min_overlap
-        unlike &= not (vouched and 0 <= frame.stamp_ns - self._asked_ns < _UNLIKE_NS)
-        return tracked.view_change > 1 or unlike or len(self._references) > _MOST_REFERENCES
+        soon = 0 <= frame.stamp_ns - self._asked_ns < _PACE_NS
+        unlike = tracked.found < _UNLIKE * limits.min_overlap and not (vouched and soon)
+        can_wait = (
+            soon and tracked.view_change < _OUT_OF_SIGHT and tracked.inliers.established.sum() >= _PLENTY
+        )
+        return (
+            (tracked.view_change > 1 and not can_wait) or unlike or len(self._references) > _MOST_REFERENCES
+        )
 
     def may_retry(self, frame: CheckedFrame) -> bool:
         return not 0 <= frame.stamp_ns - self._asked_ns < _RETRY_NS

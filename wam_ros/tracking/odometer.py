@@ -51,6 +51,10 @@ class Carried:
     pose: np.ndarray
     covariance: np.ndarray
 
+    @property
+    def position_sigma(self) -> float:
+        return math.sqrt(np.trace(self.covariance[3:, 3:]))
+
 
 class Odometer:
     def __init__(self) -> None:

@@ -43,8 +43,6 @@ class RecentFrames:
             before = lead.frame(frames)
             if before and _LEAST_AGE_NS <= frame.stamp_ns - before.stamp_ns <= _MOST_AGE_NS:
                 then = lead.carried(placed)
-                sigmas = [np.sqrt(np.trace(each.covariance[3:, 3:])) for each in (then, now)]
-                return Earlier(
-                    before, invert(then.pose) @ now.pose, inverse_depth, abs(sigmas[1] - sigmas[0])
-                )
+                sigma = abs(now.position_sigma - then.position_sigma)
+                return Earlier(before, invert(then.pose) @ now.pose, inverse_depth, sigma)
         return None

@@ -247,8 +247,7 @@ class Tracker:
         self, frame: CheckedFrame, patches: Patches, pose: np.ndarray, corners: int = 1
     ) -> np.ndarray:
         """(N, corners, 2) pixels, far outside the image for what is behind the camera."""
-        relative = (invert(pose) @ self.map.poses)[patches.keyframe]
-        rays = rays_from(relative, patches.rays[:, :corners], patches.inverse_depth)
+        rays = rays_from(self.map, pose, patches.keyframe, patches.rays, patches.inverse_depth, corners)
         return project(frame.calibration, rays).reshape(-1, corners, 2)
 
     def _only_turned(self, inliers: Sighted, tolerance: float) -> np.ndarray | None:

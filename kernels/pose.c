@@ -1,0 +1,215 @@
+// Bundle.solve and Bundle.correlation for one free camera that sees each landmark once, which every frame needs.
+// estimator/bundle.py is the reference, and explains the constants.
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bundle.h"
+
+#define CAUCHY_CHI2 6.0
+#define RIDGE 1e-6
+#define CONVERGED_CHI2 0.3
+#define NOISE_TOLERANCE 1.25
+#define CELLS 6
+
+typedef struct {
+  long count, hosts;
+  double *poses, *skews, *prior, *measured, *weight, offset, depth_share, skew_sigma;
+  int64_t *place_of, *first, *camera;
+  const int64_t *host;
+  const double *ray, *depth;
+} Problem;
+
+typedef struct {
+  double pose[16], skew[3], noise[2], hessian[DOF * DOF], gradient[DOF + 1], cost;
+  double *inverse_depth, *information, *errors, *scores;
+} Solution;
+
+static void linearise(const Problem *p, Solution *s) {
+  double offset_row[DOF + 1] = {0}, by_skew = 1 / (p->skew_sigma * p->skew_sigma);
+  int32_t block_of = 0;
+  memcpy(p->poses + 16 * p->hosts, s->pose, sizeof s->pose), memcpy(p->skews + 3 * p->hosts, s->skew, sizeof s->skew);
+  memset(s->hessian, 0, sizeof s->hessian), memset(s->gradient, 0, sizeof s->gradient), s->cost = 0;
+  for (long i = 0; i < p->count; i++) {
+    p->weight[2 * i] = 1 / (s->noise[0] * s->noise[0]);
+    p->weight[2 * i + 1] = isfinite(p->depth[i]) ? p->depth_share / (s->noise[1] * s->noise[1]) : 0;
+  }
+  wam_bundle_equations(p->poses, p->skews, p->place_of, p->host, p->ray, p->prior, s->inverse_depth, s->information,
+                       p->first, p->camera, p->measured, p->weight, s->errors, s->scores, &block_of, s->hessian,
+                       offset_row, s->gradient, &s->cost, p->count, 1, p->offset, CAUCHY_CHI2);
+  for (int j = 0; j < 3; j++) {
+    s->hessian[(6 + j) * (DOF + 1)] += by_skew, s->gradient[6 + j] += by_skew * s->skew[j];
+    s->cost += by_skew * s->skew[j] * s->skew[j];
+  }
+}
+
+// Hoare's selection: the value that sorting would put at `rank`.
+static double ranked(double *values, long count, long rank) {
+  for (long low = 0, high = count - 1; low < high;) {
+    double pivot = values[rank];
+    long i = low, j = high;
+    while (i <= j) {
+      while (values[i] < pivot) i++;
+      while (values[j] > pivot) j--;
+      if (i <= j) {
+        double kept = values[i];
+        values[i++] = values[j], values[j--] = kept;
+      }
+    }
+    if (j < rank) low = i;
+    if (rank < i) high = j;
+  }
+  return values[rank];
+}
+
+// Gives 1 if the residuals ask for another noise, which it then sets.
+static int measure_noise(const Problem *p, Solution *s, const double *least, double *scratch) {
+  double absorbed = 0, noise[2] = {s->noise[0], s->noise[1]};
+  long rays = 0, depths = 0, with_depth = 0;
+  for (long i = 0; i < p->count; i++) {
+    absorbed += 1 - p->prior[2 * i + 1] / s->information[i], with_depth += isfinite(p->depth[i]) != 0;
+    const double *e = s->errors + 3 * i;
+    if (isfinite(e[0] + e[1])) scratch[rays++] = e[0] * e[0] + e[1] * e[1];
+  }
+  double kept = sqrt(fmax(1 - absorbed / fmax(2 * rays + with_depth, 1), 0.5));
+  if (rays) noise[0] = fmax(sqrt(ranked(scratch, rays, rays / 2)) / 1.177 / kept, least[0]);
+  for (long i = 0; i < p->count; i++)
+    if (isfinite(p->depth[i] + s->errors[3 * i + 2])) scratch[depths++] = fabs(s->errors[3 * i + 2]);
+  if (depths >= 8) {
+    double median = (ranked(scratch, depths, depths / 2) + ranked(scratch, depths, (depths - 1) / 2)) / 2;
+    noise[1] = fmax(1.4826 * median / kept, least[1]);
+  }
+  int changed = 0;
+  for (int k = 0; k < 2; k++) changed |= fabs(log(noise[k] / s->noise[k])) >= log(NOISE_TOLERANCE);
+  if (changed) memcpy(s->noise, noise, sizeof noise);
+  return changed;
+}
+
+// Cholesky's factor of the damped Hessian, and a solve with it in place.
+static void factorise(const double *hessian, double damping, double *lower) {
+  for (int i = 0; i < DOF; i++)
+    for (int j = 0; j <= i; j++) {
+      double sum = hessian[DOF * i + j] + (i == j ? damping * fabs(hessian[DOF * i + i]) + RIDGE : 0);
+      for (int k = 0; k < j; k++) sum -= lower[DOF * i + k] * lower[DOF * j + k];
+      lower[DOF * i + j] = i == j ? sqrt(fmax(sum, RIDGE)) : sum / lower[DOF * j + j];
+    }
+}
+
+static void solve(const double *lower, double *x) {
+  for (int i = 0; i < DOF; i++) {
+    for (int k = 0; k < i; k++) x[i] -= lower[DOF * i + k] * x[k];
+    x[i] /= lower[DOF * i + i];
+  }
+  for (int i = DOF - 1; i >= 0; i--) {
+    for (int k = i + 1; k < DOF; k++) x[i] -= lower[DOF * k + i] * x[k];
+    x[i] /= lower[DOF * i + i];
+  }
+}
+
+static void move(const Solution *from, const double *step, Solution *to) {
+  double x = step[0], y = step[1], z = step[2], angle = sqrt(x * x + y * y + z * z) + 1e-30;
+  double a = sin(angle) / angle, b = 2 * pow(sin(angle / 2) / angle, 2), c = cos(angle);
+  double motion[16] = {c + b * x * x,     b * x * y - a * z, b * x * z + a * y, step[3],
+                       b * x * y + a * z, c + b * y * y,     b * y * z - a * x, step[4],
+                       b * x * z - a * y, b * y * z + a * x, c + b * z * z,     step[5], 0, 0, 0, 1};
+  for (int k = 0; k < 16; k++) {
+    to->pose[k] = 0;
+    for (int j = 0; j < 4; j++) to->pose[k] += from->pose[k / 4 * 4 + j] * motion[4 * j + k % 4];
+  }
+  for (int j = 0; j < 3; j++) to->skew[j] = from->skew[j] + step[6 + j];
+  memcpy(to->noise, from->noise, sizeof to->noise);
+}
+
+static double correlation(const Problem *p, const Solution *s, const double *lower) {
+  if (p->count <= DOF) return 1;
+  double low[2] = {INFINITY, INFINITY}, high[2] = {-INFINITY, -INFINITY}, sums[CELLS * CELLS][DOF] = {{0}}, scatter = 0;
+  for (long i = 0; i < p->count; i++)
+    for (int k = 0; k < 2; k++)
+      low[k] = fmin(low[k], p->measured[3 * i + k]), high[k] = fmax(high[k], p->measured[3 * i + k]);
+  for (long i = 0; i < p->count; i++) {
+    int cell = 0;
+    for (int k = 1; k >= 0; k--)
+      cell = cell * CELLS + (int)fmin(fmax((p->measured[3 * i + k] - low[k]) / (high[k] - low[k] + 1e-9) * CELLS, 0), CELLS - 1);
+    for (int j = 0; j < DOF; j++) sums[cell][j] += s->scores[DOF * i + j];
+  }
+  int cells = 0;
+  for (int cell = 0; cell < CELLS * CELLS; cell++) {
+    double shift[DOF];
+    memcpy(shift, sums[cell], sizeof shift), solve(lower, shift), cells += sums[cell][0] != 0;
+    for (int j = 0; j < DOF; j++) scatter += shift[j] * sums[cell][j] / DOF;
+  }
+  return 1.5 * fmax(1, scatter * cells / fmax(cells - DOF, 1));
+}
+
+// poses [hosts + 1, 4, 4] and skews [hosts + 1, 3] end with the free camera's, which are moved. A landmark has
+// host, ray [2], inverse depth `mean` with `sigma`, and in the free camera `seen` [2] and an inverse `depth` or NaN.
+// noise: the ray's, the depth's and the skew's sigmas, then the least for the first two. It measures those two.
+// found: [2, count], each landmark's inverse depth and its ray's error. covariance: [DOF, DOF], then the
+// correlation factor.
+void wam_fit_pose(double *poses, double *skews, const int64_t *host, const double *ray, const double *mean,
+                  const double *sigma, const double *seen, const double *depth, double *noise, double *found,
+                  double *covariance, long count, long hosts, long iterations, double offset, double depth_share) {
+  double *numbers = malloc((36 * count + 1) * sizeof(double)), *scratch = numbers + 7 * count;
+  int64_t *indices = malloc((2 * count + hosts + 2) * sizeof(int64_t));
+  Problem p = {count, hosts, poses, skews, numbers, numbers + 2 * count, numbers + 5 * count, offset, depth_share,
+               noise[2], indices, indices + hosts + 1, indices + hosts + count + 2, host, ray, depth};
+  Solution pair[2], *best = pair, *tried = pair + 1;
+  for (int k = 0; k < 2; k++) {
+    double *own = numbers + (8 + 14 * k) * count;
+    pair[k].inverse_depth = own, pair[k].information = own + count;
+    pair[k].errors = own + 2 * count, pair[k].scores = own + 5 * count;
+  }
+  for (long k = 0; k <= hosts; k++) p.place_of[k] = k == hosts ? 0 : -1;
+  for (long i = 0; i <= count; i++) p.first[i] = i;
+  for (long i = 0; i < count; i++) {
+    p.camera[i] = hosts, p.prior[2 * i] = best->inverse_depth[i] = mean[i], p.prior[2 * i + 1] = 1 / (sigma[i] * sigma[i]);
+    p.measured[3 * i] = seen[2 * i], p.measured[3 * i + 1] = seen[2 * i + 1];
+    p.measured[3 * i + 2] = isfinite(depth[i]) ? depth[i] : 0;
+  }
+  memcpy(best->pose, poses + 16 * hosts, sizeof best->pose), memcpy(best->skew, skews + 3 * hosts, sizeof best->skew);
+  memcpy(best->noise, noise, sizeof best->noise);
+
+  double damping = 1e-6, lower[DOF * DOF];
+  linearise(&p, best);
+  for (long iteration = 0; iteration < iterations; iteration++) {
+    if (measure_noise(&p, best, noise + 3, scratch)) linearise(&p, best);
+    double step[DOF], gain = 0;
+    for (int j = 0; j < DOF; j++) step[j] = -best->gradient[j];
+    factorise(best->hessian, damping, lower), solve(lower, step);
+    for (int j = 0; j < DOF; j++) gain -= step[j] * best->gradient[j];
+    if (!(gain >= CONVERGED_CHI2)) break;
+    move(best, step, tried), memcpy(tried->inverse_depth, best->inverse_depth, count * sizeof(double));
+    linearise(&p, tried);
+    if (tried->cost < best->cost) {
+      Solution *worse = best;
+      best = tried, tried = worse, damping = fmax(damping / 10, 1e-9);
+    } else if ((damping = fmax(100 * damping, 1e-4)) > 1) {
+      break;
+    }
+  }
+
+  memcpy(poses + 16 * hosts, best->pose, sizeof best->pose), memcpy(skews + 3 * hosts, best->skew, sizeof best->skew);
+  memcpy(noise, best->noise, sizeof best->noise);
+  for (long i = 0; i < count; i++)
+    found[i] = best->inverse_depth[i], found[count + i] = hypot(best->errors[3 * i], best->errors[3 * i + 1]);
+  factorise(best->hessian, 0, lower);
+  for (int i = 0; i < DOF; i++) {
+    for (int j = 0; j < DOF; j++) covariance[DOF * i + j] = i == j;
+    solve(lower, covariance + DOF * i);
+  }
+  covariance[DOF * DOF] = correlation(&p, best, lower);
+  free(numbers), free(indices);
+}
+
+// Where landmarks' rays appear from another camera. relative: [hosts, 4, 4] camera_from_host. rays: [count, stride, 2],
+// of which each landmark's first `corners` are moved into out [count, corners, 2].
+void wam_move_rays(const double *relative, const int64_t *host, const double *rays, const double *inverse_depth,
+                   double *out, long count, long stride, long corners, double limit) {
+  for (long i = 0; i < count; i++)
+    for (long c = 0; c < corners; c++) {
+      const double *m = relative + 16 * host[i], *ray = rays + 2 * (stride * i + c);
+      double point[3];
+      for (int k = 0; k < 3; k++) point[k] = m[4 * k] * ray[0] + m[4 * k + 1] * ray[1] + m[4 * k + 2] + m[4 * k + 3] * inverse_depth[i];
+      for (int k = 0; k < 2; k++) out[2 * (corners * i + c) + k] = fmin(fmax(point[k] / fmax(point[2], 1e-9), -limit), limit);
+    }
+}
