@@ -73,7 +73,7 @@ def filtered(sensors, poses, *, metric=True, use_imu=True):
             now.pose, now.covariance
         )
         misfits.append(state.misfit(now.pose, now.covariance))
-        state = state.corrected(now.pose, now.covariance)[0]
+        state = state.corrected(now.pose, now.covariance, 0.05)[0]
     return state, np.array(misfits)
 
 

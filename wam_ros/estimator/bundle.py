@@ -104,8 +104,8 @@ class Bundle:
     ) -> Solution:
         """With `least_noise`, the noise is measured from the residuals as it goes, and starts at `noise`."""
         best, damping = self.linearise(cameras, offset, noise, self._landmarks.inverse_depth), 1e-6
-        for _ in range(iterations if len(self._free) else 0):
-            if least_noise and (measured := self._measure_noise(best, least_noise)) != best.noise:
+        for iteration in range(iterations if len(self._free) else 0):
+            if least_noise and (measured := self._measure_noise(best, least_noise, iteration)) != best.noise:
                 best = self.linearise(best.cameras, best.offset, measured, best.depths.value)
             step = best.equations.solve(damping, with_offset=free_offset)
             if -step @ best.equations.gradient < _CONVERGED_CHI2:
@@ -156,7 +156,7 @@ class Bundle:
                 factors.append(inflation(regions @ solution.scores[own], covariance, DOF))
         return sum(factors) / len(factors) if factors else 1.0
 
-    def _measure_noise(self, solution: Solution, least: Noise) -> Noise:
+    def _measure_noise(self, solution: Solution, least: Noise, iteration: int) -> Noise:
         """Keeps the present noise while the residuals roughly agree, which saves a linearisation."""
         observations, noise = self._observations, solution.noise
         rays = (solution.ray_errors * observations.weight)[self._has_ray]
@@ -171,7 +171,7 @@ class Bundle:
         if len(depths := depths[np.isfinite(depths)]) >= 8:
             inverse_depth = max(robust_sigma(depths) / kept, least.inverse_depth)
         skew = noise.skew
-        if len(self._free) >= _CAMERAS_FOR_SKEW:
+        if len(self._free) >= _CAMERAS_FOR_SKEW and iteration % 2:  # it is dear, and changes slowly
             covariance = np.linalg.inv(solution.equations.block(self.place_of[self._free]))
             skew = skew_sigma(
                 skew_evidence(solution.cameras.skew[self._free], covariance, skew, self.correlation(solution))

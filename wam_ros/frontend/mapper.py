@@ -49,7 +49,9 @@ class Mapper:
             yield results
             answer = results[-1]
             if isinstance(answer, Inserted) and self._map.config.loop.enabled and job.frame.calibrated:
-                began = answer.fix is None
+                began = answer.fix is None or not (
+                    job.tracked or answer.fix.inliers
+                )  # nothing seen placed it
                 yield from self._loops.search(keyframe, job.reference if began else None, hurried)
                 if job.side and not hurried() and not job.side.frame.is_blank:
                     side = MapKeyframe(job.side.id, job.side.frame)

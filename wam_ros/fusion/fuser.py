@@ -25,6 +25,7 @@ from wam_ros.tracking.tracker import Tracked, Tracker
 
 _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
 LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer is no passer-by
+_VIDEO_STEP_S = 0.3  # a first contradiction after a shorter step than this is a jump of the map
 _RECENT_FRAMES, _MOST_OVERRULED = 30, 10  # an IMU that is overruled more often is examined again
 _NEW_VIEW_RAD = math.radians(5)  # after this much turn or parallax, the map's errors are new ones
 _UNSEEN_PARALLAX_RAD = 0.005  # what a camera that seems only to turn may have travelled
@@ -158,13 +159,13 @@ class Fuser:
             self.notices.append(Notice("slip", "the wheels slip: leaving them out meanwhile", "wheels"))
         if self.starter.with_imu and not prediction.by_imu:
             self.notices.append(Notice("imu_gap", "the IMU's samples have stopped, or are late", "imu"))
-        turn, travel = (
-            np.linalg.norm(state.twist.reshape(2, 3), axis=1) * (frame.stamp_ns - self.stamp_ns) / 1e9
-        )
+        seconds = (frame.stamp_ns - self.stamp_ns) / 1e9
+        turn, travel = np.linalg.norm(state.twist.reshape(2, 3), axis=1) * seconds
         renewed = (turn + travel * state.units * local_map.typical_inverse_depth) / _NEW_VIEW_RAD
         state = state.loosened(POSE, fix.own_covariance * min(renewed, 1.0))
+        sudden = seconds < _VIDEO_STEP_S and not (self._overruled and self._overruled[-1])
         self.state, pose, overruled = state.corrected(
-            fix.pose, fix.own_covariance, just_overruled=self._overruled[-1] if self._overruled else False
+            fix.pose, fix.own_covariance, math.inf if sudden else seconds
         )
         self.stamp_ns, self.latest = frame.stamp_ns, prediction
         self._overruled.append(overruled and prediction.by_imu)

@@ -44,7 +44,9 @@ class Starter:
         self.with_imu = with_imu
         for before, now in pairwise(poses):
             carried = sensors.carry(state, before.stamp_ns, now.stamp_ns, use_imu=with_imu)
-            state = carried.best_for(now.pose, now.covariance).corrected(now.pose, now.covariance)[0]
+            state = carried.best_for(now.pose, now.covariance).corrected(
+                now.pose, now.covariance, (now.stamp_ns - before.stamp_ns) / 1e9
+            )[0]
         return state
 
     def _with_imu(self, poses: list[Sighting], metric: bool) -> Start | None:

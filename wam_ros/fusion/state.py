@@ -27,6 +27,7 @@ SIZE = 22
 CONTRADICTS_CHI2 = 27.9  # the 99.99% quantile for six degrees of freedom
 
 _MAP_ERROR = 0.01  # the share of a step by which the map may differ from the world, unseen in its residuals
+_LEARNING, _MOST_SURPRISE, _MOST_NOISE_GAIN = 0.15, 4.0, 30.0  # as in tracking/velocity.py
 _SETTLING_S = 0.3  # a pose that the state did not foresee may come of a velocity that erred for this long
 
 
@@ -37,6 +38,7 @@ class State:
     values: np.ndarray  # (SIZE,), whose POSE is zero
     covariance: np.ndarray  # SIZE square
     twist: np.ndarray  # (6,) of the camera, in rad/s and m/s
+    noise_gain: float = 1.0  # what the IMU's variances are multiplied by, learnt from the camera's poses
 
     @property
     def units(self) -> float:
@@ -72,20 +74,22 @@ class State:
         return float(error @ np.linalg.solve(jacobian @ self.covariance @ jacobian.T + covariance, error))
 
     def corrected(
-        self, pose: np.ndarray, covariance: np.ndarray, *, just_overruled: bool = True
+        self, pose: np.ndarray, covariance: np.ndarray, seconds: float
     ) -> tuple["State", np.ndarray, bool]:
         """Takes in the camera's measurement, which overrules a state that it contradicts.
 
-        Once may be a jump of the map. Twice running, the velocity is in doubt too.
+        Its velocity may then have erred for `seconds`. That is infinite for what may be a jump of the map.
         Also gives the best pose for the moment of the image, and whether the state was overruled.
         """
         error, jacobian = to_vector(invert(self.pose) @ pose), self._image_jacobian()
         change, total, misfit = _update(self.covariance, jacobian, error, covariance)
         if overruled := misfit > CONTRADICTS_CHI2:
-            speed = just_overruled * error[3:] / self.units / _SETTLING_S
+            speed = error[3:] / self.units / max(seconds, _SETTLING_S)
             loose = self.loosened(POSE, np.outer(error, error)).loosened(VELOCITY, np.outer(speed, speed))
             change, total, _ = _update(loose.covariance, jacobian, error, covariance)
-        return self._changed(change, total), self.pose @ from_vector(jacobian @ change), overruled
+        gain = self.noise_gain * math.exp(_LEARNING * min(misfit / 6 - 1, _MOST_SURPRISE))
+        state = replace(self._changed(change, total), noise_gain=min(max(gain, 1.0), _MOST_NOISE_GAIN))
+        return state, self.pose @ from_vector(jacobian @ change), overruled
 
     def _image_jacobian(self) -> np.ndarray:
         """A time offset shows as the way that the camera goes meanwhile (Li and Mourikis 2014)."""
@@ -98,7 +102,14 @@ class State:
         values[POSE] = 0.0
         values[DOWN] *= GRAVITY / math.hypot(*values[DOWN])
         twist = self.twist + np.concatenate([-change[BIAS][:3], change[VELOCITY]])
-        return State(self.imu_stamp_ns, self.pose @ from_vector(change[POSE]), values, covariance, twist)
+        return State(
+            self.imu_stamp_ns,
+            self.pose @ from_vector(change[POSE]),
+            values,
+            covariance,
+            twist,
+            self.noise_gain,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,9 +163,11 @@ def propagate(state: State, imu: Preintegrated, lever: np.ndarray, noise: ImuNoi
     jacobian[POSE, POSE], jacobian[3:6, LOG_UNITS] = adjoint(invert(step)), back @ step[:3, 3]
 
     before = np.zeros((SIZE + 9, SIZE + 9))
-    before[:SIZE, :SIZE], before[SIZE:, SIZE:] = state.covariance, imu.covariance
+    before[:SIZE, :SIZE], before[SIZE:, SIZE:] = state.covariance, imu.covariance * state.noise_gain
     # Biases walk on the way too, which tells over long steps. Their mean has a third of the variance.
-    walked = np.repeat([noise.gyroscope_walk, noise.accelerometer_walk], 3) ** 2 * seconds
+    walked = np.repeat([noise.gyroscope_walk, noise.accelerometer_walk], 3) ** 2 * (
+        seconds * state.noise_gain
+    )
     before[SIZE:, SIZE:] += imu.by_bias * (walked / 3) @ imu.by_bias.T
     covariance = jacobian @ before @ jacobian.T
     covariance[BIAS, BIAS] += np.diag(walked)
@@ -163,7 +176,7 @@ def propagate(state: State, imu: Preintegrated, lever: np.ndarray, noise: ImuNoi
     )
     twist = np.concatenate([imu.rates[1], values[VELOCITY] + skew(lever) @ imu.rates[1]])
     stamp_ns = state.imu_stamp_ns + round(seconds * 1e9)
-    after = State(stamp_ns, state.pose @ step, values, covariance[:SIZE, :SIZE], twist)
+    after = State(stamp_ns, state.pose @ step, values, covariance[:SIZE, :SIZE], twist, state.noise_gain)
     return Step(after, make_pose(imu.rotation, travel), covariance)
 
 

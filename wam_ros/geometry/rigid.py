@@ -8,9 +8,11 @@ import math
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+_IDENTITY = np.eye(4)
+
 
 def make_pose(rotation: np.ndarray, translation: np.ndarray | tuple[float, float, float]) -> np.ndarray:
-    pose = np.eye(4)
+    pose = _IDENTITY.copy()  # a fifth of what np.eye costs
     pose[:3, :3], pose[:3, 3] = rotation, translation
     return pose
 
@@ -28,7 +30,7 @@ def from_vector(vector: np.ndarray) -> np.ndarray:
     # Every frame needs a dozen of these and of `to_vector`, and SciPy's Rotation costs twenty times as much.
     angle, cross = math.hypot(*vector[:3]) + 1e-30, skew(vector[:3])
     turn = math.sin(angle) / angle * cross + 2 * (math.sin(angle / 2) / angle) ** 2 * (cross @ cross)
-    return make_pose(np.eye(3) + turn, vector[3:6])
+    return make_pose(_IDENTITY[:3, :3] + turn, vector[3:6])
 
 
 def to_vector(pose: np.ndarray) -> np.ndarray:

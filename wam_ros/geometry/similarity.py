@@ -3,6 +3,7 @@
 A small change is a 7-vector [rotation, translation, log scale], applied on the right.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ _UNSEEN_TRAVEL = 0.05
 
 
 def scale_of(similarity: np.ndarray) -> float:
-    return float(np.linalg.norm(similarity[:3, 0]))
+    return math.hypot(*similarity[:3, 0].tolist())
 
 
 def rigid_part(similarity: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ PATCH_STEP_PX = 5.0
 _WITHOUT_DEPTH = 0.3  # the worth of a landmark that has no depth yet, which holds only one axis
 _VAGUE = 0.4  # times the typical inverse depth: a larger sigma says less than the neighbours do
 _MARGIN_PX = 6
+_CORNERS = PATCH_STEP_PX * np.array([(0, 0), (1, 0), (0, 1)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +82,32 @@ def local_map(
     )  # fmt: skip
 
 
-def patches_of(keyframe: MapKeyframe, cells: int) -> Patches:
+@dataclass(frozen=True, eq=False)
+class Sites(Table):
+    """What the tracker needs to know of a keyframe's features that never changes."""
+
+    usable: np.ndarray  # (N,) bool
+    strength: np.ndarray  # (N,)
+    rays: np.ndarray  # (N, 3, 2), as in Patches
+
+
+def sites_of(keyframe: MapKeyframe, known: Sites | None) -> Sites:
+    """Features are only ever added at the end, so the `known` sites stay."""
+    frame, pixels = keyframe.frame, keyframe.features.pixels[len(known) if known else 0 :]
+    if known and not len(pixels):
+        return known
+    rays = unproject(frame.calibration, pixels[:, None] + _CORNERS).reshape(-1, 3, 2)
+    usable = frame.sees(pixels, _MARGIN_PX) & np.isfinite(rays.sum(axis=(1, 2)))
+    new = Sites(usable, keyframe.strength_at(pixels), rays)
+    return Sites.joined([known, new]) if known else new
+
+
+def patches_of(keyframe: MapKeyframe, sites: Sites, cells: int) -> Patches:
     """The keyframe's best feature in each cell of a grid."""
-    frame, features = keyframe.frame, keyframe.features
-    features = features[features.trusted & frame.sees(features.pixels, _MARGIN_PX)]
-    sharp = features.sharp
-    worth = keyframe.strength_at(features.pixels) * np.where(sharp, 1.0, _WITHOUT_DEPTH)
-    best = best_in_each(frame.cells(features.pixels, cells), worth)
+    features, sharp = keyframe.features, keyframe.features.sharp
+    worth = sites.strength * np.where(sharp, 1.0, _WITHOUT_DEPTH)
+    best = np.flatnonzero(features.trusted & sites.usable)
+    best = best[best_in_each(keyframe.frame.cells(features.pixels[best], cells), worth[best])]
     pixels, inverse_depth, sigma = features.pixels[best], features.inverse_depth[best], features.sigma[best]
 
     # A landmark without a depth is taken to be about as far as the nearest that have one.
@@ -95,20 +115,10 @@ def patches_of(keyframe: MapKeyframe, cells: int) -> Patches:
     guessed = ~sharp[best] & (sigma > _VAGUE * typical)
     inverse_depth[guessed] = sigma[guessed] = typical
     if keyframe.has_depths and guessed.any():
-        nearest = cKDTree(features.pixels[sharp]).query(pixels[guessed], k=3)[1]
-        inverse_depth[guessed] = np.median(features.inverse_depth[sharp][nearest], axis=1)
+        nearest = cKDTree(features.pixels[sharp], balanced_tree=False).query(pixels[guessed], k=3)[1]
+        inverse_depth[guessed] = np.sort(features.inverse_depth[sharp][nearest], axis=1)[:, 1]
 
-    corners = pixels[:, None] + PATCH_STEP_PX * np.array([(0, 0), (1, 0), (0, 1)])
-    rays = unproject(frame.calibration, corners).reshape(-1, 3, 2)
-    patches = Patches(
-        features.landmark[best],
-        np.zeros(len(best), np.int64),
-        pixels,
-        rays,
-        inverse_depth,
-        sigma,
-        sharp[best],
-        features.views[best] > 1,
-        worth[best],
-    )
-    return patches[np.isfinite(rays).all(axis=(1, 2))]
+    return Patches(
+        features.landmark[best], np.zeros(len(best), np.int64), pixels, sites.rays[best],
+        inverse_depth, sigma, sharp[best], features.views[best] > 1, worth[best],
+    )  # fmt: skip

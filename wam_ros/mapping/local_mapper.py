@@ -24,7 +24,7 @@ from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
 from wam_ros.mapping.corners import new_corners
 from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.keyframe import Features, MapKeyframe
-from wam_ros.mapping.local_map import LocalMap, Patches, local_map, patches_of
+from wam_ros.mapping.local_map import LocalMap, Patches, Sites, local_map, patches_of, sites_of
 from wam_ros.mapping.pairs import Pair
 from wam_ros.mapping.store import KeyframeStore
 
@@ -53,7 +53,7 @@ class LocalMapper:
         self._covariances: dict[int, np.ndarray] = {}
         self.in_snapshot: set[int] = set()  # the keyframes of the latest one
         self._next_landmark = 0
-        self._patches: WeakKeyDictionary[MapKeyframe, tuple[Features, Patches]] = WeakKeyDictionary()
+        self._patches: WeakKeyDictionary[MapKeyframe, tuple[Features, Sites, Patches]] = WeakKeyDictionary()
 
     def begin_segment(self, keyframe: MapKeyframe, pose: np.ndarray) -> None:
         self._register(keyframe, pose)
@@ -239,6 +239,9 @@ class LocalMapper:
         return move_covariance(invert(relative), self._covariances[known]) + step.covariance[:6, :6]
 
     def _patches_of(self, keyframe: MapKeyframe) -> Patches:
-        if keyframe not in self._patches or self._patches[keyframe][0] is not keyframe.features:
-            self._patches[keyframe] = keyframe.features, patches_of(keyframe, self._cells)
-        return self._patches[keyframe][1]
+        features, sites, patches = self._patches.get(keyframe, (None, None, None))
+        if patches is None or features is not keyframe.features:
+            sites = sites_of(keyframe, sites)
+            patches = patches_of(keyframe, sites, self._cells)
+            self._patches[keyframe] = keyframe.features, sites, patches
+        return patches

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wam_ros.core.motion import ImuCalibration, ImuSample
+from wam_ros.core.motion import ImuCalibration, ImuNoise, ImuSample
 from wam_ros.sensors.sample_log import SampleLog, interpolated
 
 _USUAL_GAP_S = 0.02  # of the slowest common stream, an accelerometer at 50 Hz
@@ -14,6 +14,8 @@ _BEYOND_ANY_RANGE = 1e4
 # Each pair is for the gyroscope and the accelerometer, in rad/s and m/s².
 _CHANGE_A_SECOND = np.array([3.0, 20.0])  # of a lively robot's readings, which a gap hides
 _LEAST_RANGE = 1.0, 12.0  # a reading that repeats its axis's record is saturated if it is above this
+# Stated densities are measured at rest. On a robot, vibration leaves no IMU better than a consumer one.
+_LEAST_DENSITY = ImuNoise().gyroscope, ImuNoise().accelerometer
 _SATURATED_DENSITY = np.array([1.0, 10.0])
 # An axis's gain and direction are off by about this share, which acts as noise over about a second.
 _GAIN_ERROR = 0.003
@@ -79,7 +81,7 @@ class ImuLog:
             return None
         readings, noise = np.hstack(values[..., :3] @ calibration.imu_from_camera[:3, :3]), calibration.noise
         variances = (
-            np.square([noise.gyroscope, noise.accelerometer])
+            np.maximum([noise.gyroscope, noise.accelerometer], _LEAST_DENSITY) ** 2
             + _CHANGE_A_SECOND**2 * np.maximum(gaps.T - _USUAL_GAP_S, 0) ** 3
             + _SATURATED_DENSITY**2 * (values[..., 3].T > 0)
         )
