@@ -102,7 +102,7 @@ def test_the_filter_finds_biases_time_offset_scale_and_velocity_and_is_as_sure_a
     assert state.values[TIME_OFFSET] == pytest.approx(0.03, abs=1e-3)
     assert state.units == pytest.approx(0.4, rel=0.005) and tilt_deg(state.up) < 0.2
     np.testing.assert_allclose(state.twist, to_vector(invert(flight(10)) @ flight(10.0001)) * 1e4, atol=0.025)
-    assert 4 < misfits[20:].mean() < 7  # χ² of six degrees of freedom
+    assert 3 < misfits[20:].mean() < 7  # χ² of six degrees of freedom, less for the errors of a map
 
 
 def test_a_second_without_the_camera_ends_within_the_stated_uncertainty():

@@ -283,16 +283,26 @@ class VisualOdometry:
                     ),
                 )
             if carried and not tracked:
-                nearest, relative, change = tracker.nearest(carried.pose)
-                job = replace(
-                    job, reference=nearest, carried=Carried(relative, carried.covariance),
-                    steady=tracker.steady.ids,
-                    only_if_matched=not self._policy.must_map_anew(frame, change, tracker.unseen_s(frame)),
-                )  # fmt: skip
+                job = self._with_carried(job, tracker, carried)
         if purpose is Purpose.MAP:
             self.fuser.mark_keyframe(key, frame)
         self._policy.asked_for_keyframe(frame)
         self.requests.ask(job, purpose, frames)
+
+    def _with_carried(self, job: NewKeyframe, tracker: Tracker, carried: Carried) -> NewKeyframe:
+        """In video, the pose chooses what to match, and the next frame may do better. After a gap, the last
+        reference is the surer choice, and the frame is mapped in any case."""
+        reference, relative, change = tracker.nearest(carried.pose)
+        if job.earlier is None and self._reference in tracker.map.keyframes:
+            reference = self._reference
+            relative = rigid_part(np.linalg.solve(tracker.map.similarity(reference), carried.pose))
+        must = job.earlier is None or self._policy.must_map_anew(
+            job.frame, change, tracker.unseen_s(job.frame)
+        )
+        return replace(
+            job, reference=reference, carried=Carried(relative, carried.covariance),
+            steady=tracker.steady.ids, only_if_matched=not must,
+        )  # fmt: skip
 
     def _lead_at_start(self, frames: FrameSet) -> Lead:
         if len(frames.cameras) == 1:
