@@ -18,6 +18,7 @@ from mcap.reader import make_reader
 from rosbags.highlevel import AnyReader
 
 from wam_ros.cli.main import main
+from wam_ros.core.share import share_directory
 from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.calibration_files import read_calibration
@@ -95,7 +96,7 @@ def test_the_page_is_self_contained_and_keeps_names_as_text(out):
     page = Page()
     page.feed((out / "report.html").read_text("utf-8"))
     assert all(link.startswith("data:") for link in page.links)
-    assert sum("image/svg" in link for link in page.links) == 2 and any(
+    assert sum("image/svg" in link for link in page.links) == 3 and any(
         "image/jpeg" in link for link in page.links
     )
     assert NAME in page.text and f"{report(out)['errors']['ate_rmse_m']:.3f} m" in page.text
@@ -111,6 +112,8 @@ def test_the_bag_holds_what_the_nodes_publish(out):
         f"/wam_backend/{n}" for n in ("path", "graph", "cloud")
     ]
     assert set(messages) == {*topics, "/wam_frontend/frame_pose", "/tf", "/diagnostics"}
+    shown = re.findall(r'"(/[\w/]+)', (share_directory() / "config/foxglove.json").read_text())
+    assert len(shown) > 4 and set(shown) <= set(messages)
     positions = [message.pose.pose.position for message in messages["/wam_frontend/odometry"]]
     np.testing.assert_allclose(
         [(p.x, p.y, p.z) for p in positions], read_trajectory(out / "odometry.tum").positions, atol=1e-8

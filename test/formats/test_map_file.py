@@ -28,12 +28,13 @@ KEYFRAME = Keyframe(5, "camera", 1, 1, True, np.eye(4), None, b"picture" * 2000)
 # Extends a map of one keyframe by more than SQLite caches, so that the kill finds the file half changed.
 KILLED_WRITER = """
 import os, signal, sys
+from wam_ros.core.events import Keyframe
 from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.map_layout import MapLayout
 from wam_ros.formats.map_writer import MapWriter
 from wam_ros.formats.records import encode_event
 def records():
-    yield from [bytes(1 << 20)] * 8
+    yield from [encode_event(Keyframe(5, "", 2, 1, True, old.poses[1], None, bytes(1 << 20)))] * 8
     os.kill(os.getpid(), signal.SIGKILL)
 old, writer = MapFile(sys.argv[1]), MapWriter(sys.argv[1], continues=True)
 if sys.argv[2] == "extending":

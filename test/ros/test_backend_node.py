@@ -17,7 +17,7 @@ from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.trajectories import read_trajectory
 from wam_ros.io.transforms import pose_from_message
 from wam_ros.msg import Localisation, RelativePose
-from wam_ros.ros.interfaces import TF
+from wam_ros.ros.interfaces import BACKEND_INPUTS, TF
 from wam_ros.ros.messages import FACTORY, read_pose
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
 from wam_ros.scenes import World
@@ -203,6 +203,65 @@ def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
     assert_close(read_pose(poses[-1].pose.pose), true_motion(0, 81), 0.08, 2)
     visitor.says("not localised", node="wam_backend")  # since no frame comes any more
     visitor.wait(lambda: states[-1].state == Localisation.STATE_LOST, "the loss")
+
+
+def test_the_robot_is_placed_again_after_either_node_restarts(rig):
+    """Both times it stands still, so that no new keyframe helps."""
+    bench = Bench(rig)
+    for name in ("tf", "pose"):
+        bench.seen.listen(name)
+    backend = bench.start("backend")
+    last = bench.connect().fly(LAP[:12])[-1]
+
+    def placed_rightly(index):
+        placed = map_from_odom(bench)[0] @ read_pose(last.pose.pose)
+        return np.linalg.norm(placed[:3, 3] - true_motion(0, index)[:3, 3]) < 0.05
+
+    backend.kill()
+    bench.rig.spin(0.3)
+    bench.start("backend")
+    bench.wait(lambda: placed_rightly(LAP[11]), "the new back end to place the robot")
+    catch_up(bench)
+    bench.frontend.kill()
+    bench.frontend = bench.start("frontend")
+    bench.wait(lambda: "ready in" in bench.frontend.log, "the new front end")
+    bench.connect()
+
+    def answered():
+        bench.send(13)
+        bench.rig.spin(0.3)
+        return stamp_ns(bench.seen.messages["odometry"][-1]) > stamp_ns(last)
+
+    bench.wait(answered, "the new front end's odometry")
+    last = bench.step(13)
+    assert np.linalg.norm(read_pose(last.pose.pose)[:3, 3]) < 0.01
+    bench.wait(lambda: placed_rightly(13), "the new front end to find the robot in the old one's map")
+
+
+def test_initialpose_places_a_robot_that_sees_nothing_of_the_map(rig):
+    bench = Bench(rig, parameters={"map.load": str(Path(__file__).parents[1] / "formats/version_1.wam")})
+    for name in ("tf", "localisation", "state"):
+        bench.seen.listen(name)
+    bench.start("backend")
+    rviz, given = (
+        BACKEND_INPUTS["initialpose"].publisher(bench.node),
+        from_vector(np.array([0, 0, 2, 5, -3, 0])),
+    )
+    bench.connect().fly(range(70, 74, 2))
+    bench.says("not localised", node="wam_backend")
+
+    def click(frame_id):
+        pose = FACTORY.pose_with_covariance(given, np.diag([0.25, 0.25, 0, 0, 0, 0.07]))
+        header = FACTORY.header(0, frame_id)
+        rviz.publish(FACTORY.make("geometry_msgs/PoseWithCovarianceStamped", header=header, pose=pose))
+
+    bench.says("initialpose", "'odom'", node="wam_backend", meanwhile=lambda: click("odom"))
+    click("map")
+    correction = map_from_odom(bench)[0]
+    last = bench.fly(range(74, 82, 2))[-1]
+    assert_close(correction @ read_pose(last.pose.pose), given @ true_motion(72, 80), 0.03, 1)
+    assert 0.25 in [state.confidence for state in bench.seen.messages["localisation"]]
+    assert {"searching", "localised"} <= {marker.text for marker in bench.seen.messages["state"]}
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])

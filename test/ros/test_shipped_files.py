@@ -33,8 +33,8 @@ def test_the_nodes_accept_each_parameter_file(path):
 
 def test_rviz_shows_topics_that_exist():
     displays = yaml.safe_load((ROOT / "config/slam.rviz").read_text())["Visualization Manager"]["Displays"]
-    topics = [display["Topic"]["Value"].split("/") for display in displays if "Topic" in display]
-    published = {"wam_frontend": FRONTEND_TOPICS, "wam_backend": BACKEND_TOPICS}
+    topics = [display["Topic"]["Value"].rpartition("/")[::2] for display in displays if "Topic" in display]
+    published = {"wam_frontend": FRONTEND_TOPICS, "wam_backend": BACKEND_TOPICS, "": BACKEND_TOPICS}
     assert topics and all(name in published[node] for node, name in topics)
 
 

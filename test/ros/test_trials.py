@@ -23,6 +23,8 @@ def test_the_demo_closes_its_loop_and_draws_it(tmp_path):
     report = trial(tmp_path, "demo", "--size", "320x240", "--fps", "8", "--seconds", "14")
     assert report["matcher"] == "wam" and report["loops_accepted"] > 0
     assert report["ate_m"] < 0.01 * report["path_m"]
+    assert report["second_visit_localised"] > 0.5 * report["second_visit_frames"]
+    assert report["second_visit_worst_m"] < 0.1
     assert cv2.imread(report["picture"]).std() > 10
 
 

@@ -1,15 +1,17 @@
 """The messages received so far. Their bulk stays on disk."""
 
-import dataclasses
-from array import array
-from collections.abc import Collection, Iterator
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
+from wam_ros.core.events import Correspondences, GraphEvent, Keyframe, RelativePose
 from wam_ros.core.map_config import MemoryConfig
 from wam_ros.formats.event_checks import check_event
 from wam_ros.formats.journal import Journal
+from wam_ros.formats.map_file import MapFile
+from wam_ros.formats.records import Outline, outline_of
 
 Ends = tuple[int, int]
 
@@ -20,76 +22,118 @@ class Archive:
     def __init__(self, config: MemoryConfig) -> None:
         self.keyframes: dict[int, Keyframe] = {}  # without their pictures
         self.unstored: set[int] = set()  # keyframes that the disk refused
+        self.count = 0  # of the events that have ever become usable
         self._journal = Journal(config)
         self.directory = Path(self._journal.directory)
         self._keyframe_records: dict[int, int] = {}
         self._pose_records: dict[Ends, int] = {}
         self._match_records: dict[Ends, int] = {}
-        self._usable = array("q")  # records, in the order in which they became usable
+        self._ends_of: defaultdict[int, list[Ends]] = defaultdict(list)
+        self._usable: dict[int, int] = {}  # for each record, `count` when it became usable
         self._waiting: dict[int, list[int]] = {}  # records, by a keyframe that they lack
-
-    def __len__(self) -> int:
-        """The number of usable events."""
-        return len(self._usable)
 
     @property
     def full(self) -> bool:
         return self._journal.full
 
-    def add(self, event: GraphEvent, *, whole: bool = False) -> list[GraphEvent]:
+    def add(self, event: GraphEvent, *, whole: bool = False) -> list[Outline]:
         """Returns the events that have become usable: none for a repeat.
 
         A `whole` keyframe keeps its pictures even when the scratch file is past its limit.
         """
         check_event(event)
-        if isinstance(event, Keyframe):
-            if event.id in self.keyframes:
+        outline = outline_of(event)
+        if isinstance(outline, Keyframe):
+            if outline.id in self.keyframes:
                 return []
-            try:
-                self._keyframe_records[event.id] = self._journal.append(event, whole=whole)
-            except WamError:
-                self.unstored.add(event.id)
-                raise
-            self.unstored.discard(event.id)
-            self._usable.append(self._keyframe_records[event.id])
-            self.keyframes[event.id] = dataclasses.replace(event, image=b"", depth=b"")
-            held = [(self._journal.read(record), record) for record in self._waiting.pop(event.id, [])]
-            return [event, *(other for other, record in held if self._release(other, record))]
-        records = self._match_records if isinstance(event, Correspondences) else self._pose_records
-        ends = event.keyframe0, event.keyframe1
-        if ends in records:
+            self.unstored.add(outline.id)
+            record = self._journal.append(event, whole=whole)
+            self.unstored.discard(outline.id)
+            return self._file(outline, record)
+        # A failed bridge gives matches without inliers, and a loop may then join the same two keyframes.
+        useless = isinstance(event, Correspondences) and not event.inlier.any()
+        if useless or (outline.keyframe0, outline.keyframe1) in self._records_like(outline):
             return []
-        records[ends] = self._journal.append(event, whole=whole)
-        return [event] if self._release(event, records[ends]) else []
+        return self._file(outline, self._journal.append(event, whole=whole))
+
+    def adopt(self, saved: MapFile) -> list[Outline]:
+        return [own for record, outline in self._journal.adopt(saved) for own in self._file(outline, record)]
+
+    def remove(self, key: int) -> list[Ends]:
+        """With the messages that name it. Returns the ends of those."""
+        del self.keyframes[key]
+        records, named = [self._keyframe_records.pop(key)], self._ends_of.pop(key, [])
+        for ends in named:
+            self._ends_of[ends[ends[0] == key]].remove(ends)
+            records += [
+                table.pop(ends) for table in (self._pose_records, self._match_records) if ends in table
+            ]
+        for record in records:
+            self._usable.pop(record, None)
+            self._journal.remove(record)
+        self._waiting = {
+            lacked: left
+            for lacked, held in self._waiting.items()
+            if (left := [r for r in held if r not in records])
+        }
+        return named
+
+    def has_pose(self, ends: Ends) -> bool:
+        return ends in self._pose_records
+
+    def has_correspondences(self, ends: Ends) -> bool:
+        return ends in self._match_records
 
     def correspondences(self, ends: Ends) -> Correspondences | None:
         event = self._journal.read(self._match_records[ends]) if ends in self._match_records else None
         return event if isinstance(event, Correspondences) else None
 
     def with_pictures(self, key: int) -> Keyframe:
-        event = self._journal.read(self._keyframe_records[key])
+        if (record := self._keyframe_records.get(key)) is None:
+            raise WamError(f"keyframe {key} has been retired")
+        event = self._journal.read(record)
         assert isinstance(event, Keyframe)
         return event
 
-    def records_of(self, keys: Collection[int]) -> Iterator[bytes]:
-        """The stored form of the given keyframes, and then of the messages between them."""
-        yield from (self._journal.record(self._keyframe_records[key]) for key in keys)
-        for records in (self._pose_records, self._match_records):
-            yield from (self._journal.record(r) for (a, b), r in records.items() if a in keys and b in keys)
+    def records(self, start: int, stop: int) -> Iterator[bytes]:
+        """The stored form of the events that became usable while `count` went from `start` to `stop`."""
+        newest_first = itertools.takewhile(lambda entry: entry[1] >= start, reversed(self._usable.items()))
+        return map(self._journal.record, [record for record, at in newest_first if at < stop][::-1])
 
-    def records(self, start: int, most: int | None = None) -> Iterator[bytes]:
-        """The stored form of the usable events from `start` on, in the order in which they became usable."""
-        return map(self._journal.record, self._usable[start:][:most])
+    def records_among(self, keys: set[int], loads: list[range]) -> Iterator[bytes]:
+        """Those of `keys` that became usable within the given ranges of `count`."""
+        named = (*self._pose_records.items(), *self._match_records.items())
+        chosen = [self._keyframe_records[key] for key in keys] + [
+            r for ends, r in named if keys.issuperset(ends)
+        ]
+        usable = (record for record in chosen if any(self._usable[record] in span for span in loads))
+        return map(self._journal.record, sorted(usable, key=self._usable.__getitem__))
 
     def close(self) -> None:
         self._journal.close()
 
-    def _release(self, event: GraphEvent, record: int) -> bool:
+    def _records_like(self, outline: Outline) -> dict[Ends, int]:
+        return self._pose_records if isinstance(outline, RelativePose) else self._match_records
+
+    def _file(self, outline: Outline, record: int) -> list[Outline]:
+        if isinstance(outline, Keyframe):
+            self.keyframes[outline.id], self._keyframe_records[outline.id] = outline, record
+            self._usable[record], self.count = self.count, self.count + 1
+            held = [(outline_of(self._journal.read(own)), own) for own in self._waiting.pop(outline.id, [])]
+            return [outline, *(other for other, own in held if self._release(other, own))]
+        ends = outline.keyframe0, outline.keyframe1
+        if ends not in self._pose_records and ends not in self._match_records:
+            for key in ends:
+                self._ends_of[key].append(ends)
+        self._records_like(outline)[ends] = record
+        return [outline] if self._release(outline, record) else []
+
+    def _release(self, outline: Outline, record: int) -> bool:
         """Makes the event usable, or leaves it waiting for a keyframe."""
-        assert not isinstance(event, Keyframe)
-        for key in (event.keyframe0, event.keyframe1):
+        assert not isinstance(outline, Keyframe)
+        for key in (outline.keyframe0, outline.keyframe1):
             if key not in self.keyframes:
                 self._waiting.setdefault(key, []).append(record)
                 return False
-        self._usable.append(record)
+        self._usable[record], self.count = self.count, self.count + 1
         return True

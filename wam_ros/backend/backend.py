@@ -2,17 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from wam_ros.backend.adjustment import TrackSteps, adjust
 from wam_ros.backend.archive import Archive, Ends
+from wam_ros.backend.blame import Tolerance
 from wam_ros.backend.cloud import Cloud
+from wam_ros.backend.evidence import Evidence
 from wam_ros.backend.floor_levelling import FloorLeveller, starts_unmounted
 from wam_ros.backend.levelling import Leveller
 from wam_ros.backend.pose_graph import PoseGraph
+from wam_ros.backend.retirement import Heirs, Retirement
 from wam_ros.backend.saving import MapSaver
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
@@ -20,6 +24,7 @@ from wam_ros.core.events import (
     Alignment,
     Correspondences,
     Event,
+    FramePose,
     GraphEvent,
     Keyframe,
     Kind,
@@ -31,10 +36,13 @@ from wam_ros.formats.event_checks import check_alignment
 from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.map_layout import MapLayout
 from wam_ros.formats.map_writer import check_map_target
+from wam_ros.formats.records import Outline, named_by
+from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import invert
-from wam_ros.geometry.similarity import Measurement, rigid_part
+from wam_ros.geometry.similarity import DeferredMeasurement, Measurement, rigid_part
 
 _TRACK_STEPS_PER_MB = 600
+_RECENTLY_RETIRED = 512  # their messages may still be on the way
 _RUN_BITS = 22  # a front end numbers its keyframes upwards, from a start of its own
 
 
@@ -47,23 +55,30 @@ class Edge:
 
 
 class Backend:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, keeps_history: bool = True) -> None:
+        """Without `keeps_history`, `trajectories` cannot place frames whose keyframe was retired long ago."""
         if config.map.localise_only and not config.map.load:
             raise WamError("map.localise_only needs a map: set map.load")
         if config.map.save:
             check_map_target(config.map.save)
-        self._config, self._pose_graph, self._archive = config, PoseGraph(), Archive(config.memory)
-        self._graph, self._cloud = self._pose_graph.graph, Cloud(self._archive)
+        self._config, self._graph, self._archive = config, KeyframeGraph(), Archive(config.memory)
+        self._pose_graph = PoseGraph(self._graph, Evidence(self._archive, self._graph))
+        self._cloud = Cloud(self._archive)
         self._keyframes = self._archive.keyframes
         self._leveller = Leveller(self._pose_graph, self._keyframes)
         self._floor = FloorLeveller(self._graph, self.with_pictures, config.grid.max_range_m)
+        self._retirement = Retirement(config, self._archive, self._pose_graph, self._age)
+        self._heirs = Heirs(None if keeps_history else _RECENTLY_RETIRED)
+        self._retired: list[int] = []  # not told yet
         self._unmounted = False
         self._scaled_segments: set[int] = set()  # of one camera, whose odometry is in metres all the same
         self._new: list[Keyframe] = []
         self._ready: list[RelativePose] = []
+        self._delayed: set[RelativePose] = set()  # by one update
         self._kinds: dict[Ends, Kind] = {}
         self._best_pair: dict[int, tuple[int, int]] = {}  # for each keyframe, the most inliers and with which
-        self._loaded: set[int] = set()
+        self._loaded = self._pose_graph.loaded
+        self._own: set[int] = set()  # the keyframes that were not loaded
         self._runs: dict[int, int] = {}  # the order in which front ends were first heard
         self._saver, self._keep_pictures = MapSaver(self._archive), bool(config.map.save)
         self._as_loaded: dict[int, np.ndarray] = {}  # the poses, when the map is to stay as it is
@@ -93,8 +108,11 @@ class Backend:
     def add(self, event: Event) -> None:
         """Cheap: the work is in `update`. Repeats, and events that are not the graph's, are ignored."""
         if isinstance(event, GraphEvent):
-            self._take(self._archive.add(event, whole=self._keep_pictures and not self._as_loaded))
-        elif isinstance(event, Alignment) and event.keyframe not in self._loaded:
+            if not any(key in self._heirs for key in named_by(event)):
+                self._take(self._archive.add(event, whole=self._keeps_pictures))
+        elif isinstance(event, Alignment) and not (
+            event.keyframe in self._loaded or event.keyframe in self._heirs
+        ):
             check_alignment(event)
             self._leveller.add(event)
             self._note_scale(event.keyframe)
@@ -104,7 +122,8 @@ class Backend:
         """Takes in what has arrived. Returns whether anything changed."""
         changed, self._untold = bool(self._new or self._ready or self._untold), False
         ready, self._ready = sorted(self._ready, key=lambda pose: (pose.stamp_ns, pose.stamp0_ns)), []
-        ready = [pose for pose in ready if self._is_first(pose)]
+        self._ready = [pose for pose in ready if self._awaits_matches(pose)]
+        ready = [pose for pose in ready if pose not in self._ready and self._is_first(pose)]
         for pose in (pose for pose in ready if pose.kind == Kind.SEQUENTIAL):
             self._pose_graph.add_sequential((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
         for pose in (pose for pose in ready if pose.kind == Kind.LOOP):
@@ -113,24 +132,33 @@ class Backend:
         for keyframe in self._new:
             if self._is_newest(keyframe.id):
                 self.latest = keyframe.id
-        self._new = []
+        new, self._new = [keyframe.id for keyframe in self._new], []
         if self._leveller.update([*moved, *(pose.keyframe1 for pose in ready)]):
             changed = self._saver.stale = True
         if changed and self.latest is not None and self.is_placed(self.latest):
             self._level_by_floor(self._graph.map_of(self.latest))
+        self._retirement.expect(sorted(new, key=self._age))
+        if changed and not self._ready:
+            self._retire(self._retirement.due(self.latest))
         return changed
 
     def verdicts(self) -> list[LoopVerdict]:
-        """The decisions on loops that are new since the last call."""
+        """The decisions that are new since the last call, rejections first.
+
+        One that names a keyframe twice says that it has been retired.
+        """
         decided, self._pose_graph.decided = self._pose_graph.decided, {}
-        return [LoopVerdict(*ends, accepted) for ends, accepted in decided.items()]
+        told = [LoopVerdict(*ends, decided[ends]) for ends in sorted(decided, key=decided.__getitem__)]
+        retired, self._retired = self._retired, []
+        return told + [LoopVerdict(key, key, False) for key in retired]
 
     def finish(self) -> int:
         """Optimises everything, and then adjusts each map over all its tracks, those of loops included.
 
         A large map is adjusted in parts. Returns the number of keyframes adjusted.
         """
-        self.update()
+        while self.update() and self._ready:
+            pass
         self._pose_graph.settle_all()
         self._saver.stale = True
         most = self._config.backend.final_keyframes
@@ -143,7 +171,24 @@ class Backend:
         self._leveller.finish()
         for members in self._graph.maps():
             self._level_by_floor(members, final=True)
+        self._retire(self._retirement.due(self.latest, final=True))
         return sum(map(len, maps))
+
+    def prune(self, least_keyframes: int = 0) -> None:
+        """Retires every keyframe that the map can do without, and the smaller parts after the first."""
+        for members in self.maps()[1:]:
+            if len(members) < least_keyframes:
+                self._pose_graph.anchors.pop(self._graph.map_of(members[0])[0], None)
+                self._retire(members)
+        self._retire(self._retirement.superfluous(sorted(self._keyframes, key=self._age), self.latest))
+
+    def rehomed(self, frame: FramePose) -> FramePose | None:
+        """The frame against a keyframe that the map holds, if there is one."""
+        key, relative = self._heirs.follow(frame.keyframe, frame.keyframe_from_camera)
+        if key not in self:
+            return None
+        self._retirement.note_use(key)
+        return frame if key == frame.keyframe else replace(frame, keyframe=key, keyframe_from_camera=relative)
 
     def maps(self) -> list[list[int]]:
         """Each connected map's keyframes, oldest first. The loaded map leads, or else the largest."""
@@ -180,11 +225,27 @@ class Backend:
     def connected(self, first: int, second: int) -> bool:
         return self._graph.connected(first, second)
 
-    def map_size(self, key: int) -> int:
-        return len(self._graph.map_of(key))
+    def outranks(self, key: int, other: int) -> bool:
+        """Whether the first keyframe's map would keep its frame in a join with the other's."""
+        return self._pose_graph.precedence(key) < self._pose_graph.precedence(other)
 
     def is_placed(self, key: int) -> bool:
-        return bool(self._graph.neighbours[key]) or self._keyframes[key].segment == key
+        return (
+            key in self._best_pair or bool(self._graph.neighbours[key]) or self._keyframes[key].segment == key
+        )
+
+    def same_run(self, key: int, other: int | None) -> bool:
+        return other is None or key >> _RUN_BITS == other >> _RUN_BITS
+
+    def suggest(self, believed: np.ndarray, given: np.ndarray, tolerance: Tolerance) -> None:
+        """Takes a user's word for where the camera is in the loaded map."""
+        assert self.latest is not None
+        self._pose_graph.suggest(self.latest, believed, given, tolerance)
+        self._untold = True
+
+    def is_suggested(self, key: int) -> bool:
+        """Whether only a user's word places the keyframe in the loaded map."""
+        return any(self.connected(key, own) for own in self._pose_graph.suggested)
 
     def in_metres(self, key: int) -> bool:
         """Whether the map that `key` is in has metres for its unit."""
@@ -204,14 +265,12 @@ class Backend:
 
     def loops_into_loaded(self, key: int) -> int:
         """The accepted loops that join this run's keyframes to the loaded map that `key` is in."""
-        joins = (
-            ends for ends in self._pose_graph.loops if (ends[0] in self._loaded) != (ends[1] in self._loaded)
-        )
-        return sum(self.connected(key, ends[0]) for ends in joins)
+        own = (own for own in self._own if self.connected(key, own))
+        return sum(other in self._loaded for each in own for other in self._graph.neighbours[each])
 
     def covariance_between(self, first: int, second: int) -> np.ndarray:
         """6×6, along a shortest path of measurements; zero if none joins them."""
-        path = self._graph.path(first, second) if self.connected(first, second) else []
+        path = self._graph.path(first, second) if first in self and self.connected(first, second) else []
         return self._graph.along(path).covariance[:6, :6]
 
     def move_unloaded_map(self, key: int, change: np.ndarray) -> None:
@@ -229,8 +288,9 @@ class Backend:
             for key, keyframe in self._keyframes.items()
             if key not in self._loaded and (self._graph.neighbours[key] or key in used)
         }
-        for frame in (frame for frame in odometry if frame.keyframe in self):
-            frames[frame.segment, frame.stamp_ns] = frame.keyframe, frame.keyframe_from_camera
+        for frame in odometry:
+            if (held := self._heirs.follow(frame.keyframe, frame.keyframe_from_camera))[0] in self:
+                frames[frame.segment, frame.stamp_ns] = held
         maps = self.maps()
         place = {key: index for index, members in enumerate(maps) for key in members}
         paths: list[list[tuple[int, np.ndarray]]] = [[] for _ in maps]
@@ -263,7 +323,7 @@ class Backend:
     def save(self, path: str | Path) -> None:
         if not self._keyframes:
             raise WamError(f"{path}: not saved, since the map is empty")
-        self._saver.save(path, self._layout())
+        self._saver.save(path, self._layout(), as_loaded=bool(self._as_loaded))
         if (missing := len(self._archive.unstored)) and not self._as_loaded:
             raise WamError(
                 f"{path}: saved with only {len(self)} of {len(self) + missing} keyframes, "
@@ -273,32 +333,61 @@ class Backend:
     def load(self, path: str | Path) -> None:
         saved = MapFile(path)
         if any(key in self for key in saved.poses):
-            raise WamError(f"{path}: shares keyframes with the running map: load it at start-up instead")
+            raise WamError(
+                f"{path}: shares keyframes with the running map: load it at start-up, or use `wam map merge`"
+            )
         self.update()
-        before = len(self._archive)
-        for event in saved.events():
-            self._take(self._archive.add(event, whole=True))
-        self._saver.note_loaded(path, len(self._archive) - before)
+        before, outlines = self._archive.count, self._archive.adopt(saved)
+        self._saver.note_loaded(path, range(before, self._archive.count))
         self._pose_graph.fix_frames(saved.anchors)
-        ready, self._ready, self._new = self._ready, [], []
-        for pose in ready:
-            ends = pose.keyframe0, pose.keyframe1
-            if self._is_first(pose) and ends not in saved.rejected:
-                self._pose_graph.restore(ends, Measurement.of(pose), pose.kind)
+        for outline in outlines:
+            if isinstance(outline, Keyframe):
+                self._runs.setdefault(outline.id >> _RUN_BITS, len(self._runs))
+                self._pose_graph.add_keyframe(outline.id, saved.poses[outline.id], metric=outline.metric)
+            elif isinstance(outline, RelativePose) and self._is_first(outline):
+                ends = outline.keyframe0, outline.keyframe1
+                if ends not in saved.rejected:
+                    self._pose_graph.restore(
+                        ends, DeferredMeasurement(partial(Measurement.of, outline)), outline.kind
+                    )
         # Version 1 names no anchors, so its largest part leads.
         parts = sorted(self._graph.maps(), key=len, reverse=True)
         self._pose_graph.fix_frames(members[0] for members in parts if members[0] in saved.poses)
         self._homes.update([key for key in self._pose_graph.anchors if key in saved.poses][:1])
-        self._graph.poses.update(saved.poses)
         self._loaded.update(saved.poses)
         self._leveller.restore(saved.alignments)
         self.loaded_from = str(path)
-        self._pose_graph.loaded.update(saved.poses)
         if self._config.map.localise_only:
             self._pose_graph.held.update(saved.poses)
             self._as_loaded.update(saved.poses)
+        else:
+            self._retirement.expect_again(sorted(saved.poses, key=self._age))
 
-    def _take(self, events: list[GraphEvent]) -> None:
+    @property
+    def _keeps_pictures(self) -> bool:
+        return self._keep_pictures and not self._as_loaded
+
+    def _retire(self, keys: Iterable[int]) -> None:
+        for key in keys:
+            dispensable, pose = self._retirement.dispensable_neighbours(key), self._graph.poses[key]
+            named = self._archive.remove(key)
+            heir, added = self._pose_graph.remove_keyframe(key, named, dispensable)
+            self._heirs.add(key, (heir, np.linalg.solve(self._graph.poses[heir], pose)) if heir else None)
+            for ends in named:
+                self._kinds.pop(ends, None)
+            for ends in added:
+                self._kinds[ends] = Kind.LOOP
+                link = self._graph.measurements[ends].as_loop(*map(self.keyframe, ends))
+                self._archive.add(link, whole=self._keeps_pictures)
+            self._best_pair.pop(key, None)
+            self._own.discard(key)
+            self._leveller.forget(key)
+            self._floor.forget(key)
+            self._retirement.forget(key, named)
+            self._retired.append(key)
+            self._saver.stale = True
+
+    def _take(self, events: list[Outline]) -> None:
         for usable in events:
             if isinstance(usable, Keyframe):
                 self._runs.setdefault(usable.id >> _RUN_BITS, len(self._runs))
@@ -306,6 +395,7 @@ class Backend:
                 self._unmounted |= starts_unmounted(usable)
                 self._note_scale(usable.id)
                 self._new.append(usable)
+                self._own.add(usable.id)
             elif isinstance(usable, RelativePose):
                 self._ready.append(usable)
 
@@ -342,11 +432,21 @@ class Backend:
     def _is_newest(self, key: int) -> bool:
         return self.latest is None or self._age(key) > self._age(self.latest)
 
+    def _awaits_matches(self, pose: RelativePose) -> bool:
+        """A loop is judged by its matches too. They have a topic of their own, and may never come."""
+        awaits = pose.kind == Kind.LOOP and pose.inliers > 0 and pose not in self._delayed
+        if awaits and not self._archive.has_correspondences((pose.keyframe0, pose.keyframe1)):
+            self._delayed.add(pose)
+            return True
+        self._delayed.discard(pose)
+        return False
+
     def _is_first(self, pose: RelativePose) -> bool:
         """Notes the pose's kind, unless the same two keyframes have a pose already, the other way round."""
         if (pose.keyframe1, pose.keyframe0) in self._kinds:
             return False
         self._kinds[pose.keyframe0, pose.keyframe1] = pose.kind
+        self._retirement.note_pose(pose)
         self._best_pair[pose.keyframe1] = max(
             self._best_pair.get(pose.keyframe1, (0, 0)), (pose.inliers, pose.keyframe0)
         )

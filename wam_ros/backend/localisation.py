@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.backend.backend import Backend
+from wam_ros.backend.blame import Tolerance
+from wam_ros.core.errors import WamError
 from wam_ros.core.events import FramePose, Localisation, LocalisationState
 from wam_ros.geometry.rigid import invert, move_covariance
 from wam_ros.geometry.similarity import rigid_part, scale_of
@@ -15,6 +17,8 @@ from wam_ros.geometry.similarity import rigid_part, scale_of
 _RECENT_FRAMES = 60  # their keyframes, and the wheels' transforms, may come later than they do
 _LOST_AFTER_S = 2.0
 _SAME_ODOMETRY = 1e-3
+_SUGGESTION_SIGMAS = 3.0
+_SUGGESTED_CONFIDENCE = 0.25
 
 OdometryAt = Callable[[FramePose], np.ndarray | None]
 
@@ -33,9 +37,14 @@ class Localiser:
         self._was_localised = False
         self._fix: tuple[int, int, float] | None = None  # the keyframe, the stamp and the distance travelled
         self._travelled = 0.0
+        self._suggested_covariance = np.zeros((6, 6))
         self._anchor: tuple[FramePose, np.ndarray] | None = None  # a frame, and its pose by /tf's odometry
         self.map_from_odom: np.ndarray | None = None  # None while it is not known
         self.metric = True
+
+    @property
+    def is_tracking(self) -> bool:
+        return bool(self._frames) and any(self._known())
 
     def note(self, frame: FramePose) -> Placed | None:
         """Takes every tracked frame. Gives its pose in the map, if that is known."""
@@ -54,7 +63,26 @@ class Localiser:
         way = self._backend.covariance_between(self._fix[0], known.keyframe)
         covariance = move_covariance(invert(known.keyframe_from_camera), way) + frame.covariance
         units = np.repeat([1.0, scale_of(self._backend.similarity(known.keyframe))], 3)
-        return Placed(pose, covariance * np.outer(units, units))
+        covariance = covariance * np.outer(units, units)
+        if self._backend.is_suggested(known.keyframe):
+            covariance += self._suggested_covariance
+        return Placed(pose, covariance)
+
+    def suggest(self, map_from_camera: np.ndarray, covariance: np.ndarray) -> None:
+        """Takes a user's word for the latest frame's pose, and its 6×6 covariance."""
+        backend, frame = self._backend, next(self._known(), None)
+        if not backend.loaded_from:
+            raise WamError("a pose can be given only in a loaded map: set map.load")
+        if frame is None or backend.latest is None or not backend.odometry_in_metres(frame.segment):
+            raise WamError("a pose can be given only once there is odometry in metres")
+        newest = self._frames[-1] if self._frames else frame
+        now = self._map_from_camera(frame) @ invert(frame.odom_from_camera) @ newest.odom_from_camera
+        radians, metres = _SUGGESTION_SIGMAS * np.sqrt(np.diag(covariance).reshape(2, 3).max(axis=1))
+        least = Tolerance()
+        backend.suggest(
+            now, map_from_camera, Tolerance(max(metres, least.metres), max(radians, least.radians))
+        )
+        self._suggested_covariance = covariance
 
     def update(self, odometry_at: OdometryAt = lambda _: None) -> None:
         """`odometry_at` gives a frame's odom_from_camera by whoever owns odometry, such as the wheels."""
@@ -63,17 +91,24 @@ class Localiser:
             return
         metric = (frame for frame in frames if self._in_metres(frame))
         timed = ((frame, pose) for frame in metric if (pose := odometry_at(frame)) is not None)
-        last, self._anchor = self._anchor, next(timed, self._anchor)
+        held = self._anchor and self._backend.rehomed(self._anchor[0])
+        last = (held, self._anchor[1]) if held and self._anchor else None
+        self._anchor = next(timed, last)
         frame, odom_from_camera = self._anchor or (frames[0], frames[0].odom_from_camera)
         by_others = np.abs(odom_from_camera - frame.odom_from_camera).max() > _SAME_ODOMETRY
-        carried = by_others and self.map_from_odom is not None
+        carried = (
+            by_others and self.map_from_odom is not None and not self._backend.is_suggested(frame.keyframe)
+        )
         if carried and last and not self._backend.connected(last[0].keyframe, frame.keyframe):
             # Vision was lost, and the wheels know how far the robot went meanwhile.
             assert self.map_from_odom is not None
             self._backend.move_unloaded_map(
                 frame.keyframe, self.map_from_odom @ odom_from_camera @ invert(self._map_from_camera(frame))
             )
-        known = carried or self._in_map(frame.keyframe) or not self._backend.loaded_from
+        in_map = self._in_map(frame.keyframe)
+        # Odometry goes on through a loss of tracking, but starts anew with the front end.
+        continued = not self._backend.loaded_from and self._backend.same_run(frame.keyframe, self._home)
+        known = in_map or carried or continued
         self.map_from_odom = self._map_from_camera(frame) @ invert(odom_from_camera) if known else None
         self.metric = self._in_metres(frame)
 
@@ -90,6 +125,8 @@ class Localiser:
             self._note_fix(frame)
             state = LocalisationState.LOCALISED if path else LocalisationState.MAPPING
             confidence = 1 - 0.5 ** max(self._backend.loops_into_loaded(frame.keyframe), 1) if path else 1.0
+            if self._backend.is_suggested(frame.keyframe):
+                confidence = _SUGGESTED_CONFIDENCE
         if self._fix is None:
             return Localisation(frame.stamp_ns, state, path, confidence, math.inf, math.inf)
         since = (frame.stamp_ns - self._fix[1]) / 1e9 + silent_s, self._travelled - self._fix[2]
@@ -98,7 +135,9 @@ class Localiser:
     def _known(self) -> Iterator[FramePose]:
         """The frames whose keyframes have come, newest first; or without any, the latest keyframe."""
         backend, latest = self._backend, self._backend.latest
-        frames = [frame for frame in reversed(self._frames) if frame.keyframe in backend]
+        frames = list(filter(None, map(backend.rehomed, reversed(self._frames))))
+        if latest is not None and backend.is_suggested(latest):  # the front end may not know that yet
+            frames = [frame for frame in frames if backend.connected(frame.keyframe, latest)]
         if latest is not None and not frames:
             keyframe = backend.keyframe(latest)
             if not keyframe.metric and backend.odometry_in_metres(keyframe.segment):
@@ -117,8 +156,8 @@ class Localiser:
 
     def _in_map(self, key: int) -> bool:
         if self._backend.loaded_from:
-            return self._backend.is_in_loaded_map(key)
-        if self._home is None or self._backend.map_size(key) > self._backend.map_size(self._home):
+            return self._backend.is_in_loaded_map(key) or self._backend.is_suggested(key)
+        if self._home is None or self._home not in self._backend or self._backend.outranks(key, self._home):
             self._home = key
         return self._backend.connected(key, self._home)
 

@@ -17,6 +17,7 @@ except ImportError as error:
 
 _HUBER_SIGMAS = 4.0
 _HELD_SIGMA = 1e-7
+_LEAST_GAIN, _LEAST_GAIN_SHARE = 1e-2, 1e-3  # of the cost, for another step
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +61,15 @@ def optimise(
             factors.add(prior(key, pose, gtsam.noiseModel.Isotropic.Sigma(size, _HELD_SIGMA)))
 
     parameters = gtsam.LevenbergMarquardtParams()
-    parameters.setMaxIterations(iterations)
-    parameters.setRelativeErrorTol(1e-3)
-    parameters.setAbsoluteErrorTol(1e-2)
-    result = gtsam.LevenbergMarquardtOptimizer(factors, values, parameters).optimize()
+    parameters.setRelativeErrorTol(_LEAST_GAIN_SHARE)
+    solver = gtsam.LevenbergMarquardtOptimizer(factors, values, parameters)
+    # GTSAM holds Python's lock through a call, so each step is one, and map to odom goes out between them.
+    for _ in range(iterations):
+        before = solver.error()
+        solver.iterate()
+        if not before - solver.error() > max(_LEAST_GAIN, _LEAST_GAIN_SHARE * before):
+            break
+    result = solver.values()
     for key in free:
         if metric:
             graph.poses[key] = result.atPose3(key).matrix()

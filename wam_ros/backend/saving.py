@@ -20,13 +20,14 @@ class MapSaver:
         self._archive = archive
         self._writer: MapWriter | None = None
         self._contained: set[Path] = set()  # the files that hold nothing that the running map lacks
-        self._loaded_records = 0
+        self._loads: list[range] = []  # of the archive's count
+        self._written = 0  # the archive's count, as far as the writer has come
         self._due_s = -math.inf
         self.stale = False  # whether poses have moved since they were written
 
-    def note_loaded(self, path: str | Path, records: int) -> None:
+    def note_loaded(self, path: str | Path, records: range) -> None:
         self._contained.add(map_target(path))
-        self._loaded_records += records
+        self._loads.append(records)
 
     def keep(self, path: str, layout: Callable[[], MapLayout]) -> None:
         """Call it often: it takes one short step at most. An empty path stops the saving."""
@@ -36,28 +37,29 @@ class MapSaver:
         if not path:
             self.close()
             return
-        writer = self._writer_for(path)
-        unwritten = len(self._archive) - writer.count
-        if not writer.placed and unwritten > _RECORDS_A_STEP:
-            writer.write(self._archive.records(writer.count, _RECORDS_A_STEP), None)
+        writer, count = self._writer_for(path), self._archive.count
+        if not writer.placed and count - self._written > _RECORDS_A_STEP:
+            self._write(writer, self._written + _RECORDS_A_STEP, None)
             self._due_s = -math.inf
             return
         # A loaded map is not replaced until there is something new.
-        changed = (unwritten or self.stale) if writer.placed else len(self._archive) > self._loaded_records
-        if changed and writer.write(self._archive.records(writer.count), layout(), wait=False):
-            self._contained.add(writer.target)
-            self.stale = False
+        if (count > self._written or self.stale) if writer.placed else count > sum(map(len, self._loads)):
+            now = layout()  # which may add records
+            if self._write(writer, self._archive.count, now, wait=False):
+                self._contained.add(writer.target)
+                self.stale = False
 
-    def save(self, path: str | Path, layout: MapLayout) -> None:
-        """The layout's keyframes, which need not be all."""
-        target = map_target(path)
+    def save(self, path: str | Path, layout: MapLayout, *, as_loaded: bool = False) -> None:
+        target, archive = map_target(path), self._archive
         if self._writer and self._writer.target == target:
-            writer = self._writer_for(path)
-            writer.write(self._archive.records(writer.count), layout)
+            self._write(self._writer_for(path), archive.count, layout)
         else:
-            write_map(
-                path, self._archive.records_of(layout.poses), layout, continues=target in self._contained
+            records = (
+                archive.records_among(set(layout.poses), self._loads)
+                if as_loaded
+                else archive.records(0, archive.count)
             )
+            write_map(path, records, layout, continues=target in self._contained)
         self._contained.add(target)
 
     def warning(self) -> str | None:
@@ -72,7 +74,12 @@ class MapSaver:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
-        self._writer = None
+        self._writer, self._written = None, 0
+
+    def _write(self, writer: MapWriter, stop: int, layout: MapLayout | None, *, wait: bool = True) -> bool:
+        if written := writer.write(self._archive.records(self._written, stop), layout, wait=wait):
+            self._written = stop
+        return written
 
     def _writer_for(self, path: str | Path) -> MapWriter:
         target = map_target(path)

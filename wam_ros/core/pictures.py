@@ -39,7 +39,7 @@ def keyframe_depth(keyframe: Keyframe) -> np.ndarray | None:
 def pixel_count(picture: bytes) -> int:
     """From a JPEG's or a PNG's header alone; 0 for anything else."""
     # Image.open would warn about a large picture, or refuse it, instead of giving its size.
-    for kind in (JpegImageFile, PngImageFile):
+    for kind in (JpegImageFile, PngImageFile) if picture else ():
         with suppress(SyntaxError, OSError, ValueError), kind(io.BytesIO(picture)) as header:
             return header.width * header.height
     return 0

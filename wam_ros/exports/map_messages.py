@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wam_ros.core.events import Kind
+from wam_ros.core.events import Kind, Localisation, LocalisationState
 from wam_ros.core.ros_config import RosConfig
 from wam_ros.dense.occupancy import OccupancyGrid
 from wam_ros.geometry.rigid import make_pose
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 MAP_VIEWS = ("path", "graph", "cloud")
 _COLOURS = {"sequential": (0.2, 0.5, 1.0), "loops": (1.0, 0.6, 0.0), "rejected": (1.0, 0.1, 0.1)}
-_LINE_LIST, _ADD, _DELETE = 5, 0, 2  # of visualization_msgs/Marker
+_LINE_LIST, _TEXT, _ADD, _DELETE = 5, 9, 0, 2  # of visualization_msgs/Marker
 _FLOAT32 = 7  # of sensor_msgs/PointField
 
 
@@ -50,6 +50,21 @@ def grid_message(factory: MessageFactory, header: Any, grid: OccupancyGrid) -> A
     )
     return factory.make(
         "nav_msgs/OccupancyGrid", header=header, info=info, data=factory.sequence(grid.cells, np.int8)
+    )
+
+
+def state_marker(factory: MessageFactory, status: Localisation, map_frame: str) -> Any:
+    """Over the map's origin, which RViz can place even while the robot is lost."""
+    known = status.state in (LocalisationState.MAPPING, LocalisationState.LOCALISED)
+    return factory.make(
+        "visualization_msgs/Marker",
+        header=factory.header(0, map_frame),
+        type=_TEXT,
+        action=_ADD,
+        pose=factory.pose(make_pose(np.eye(3), (0, 0, 2.5))),
+        scale=factory.vector(np.array([0.0, 0.0, 0.4])),
+        color=factory.make("std_msgs/ColorRGBA", r=float(not known), g=0.8 * known, b=0.1, a=1.0),
+        text=status.state.name.lower(),
     )
 
 

@@ -1,9 +1,11 @@
 """Refuses events that would corrupt the graph. They may come from any front end, or from any file."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Alignment, Correspondences, GraphEvent, Keyframe
+from wam_ros.core.events import Alignment, Correspondences, GraphEvent, Keyframe, RelativePose
 from wam_ros.core.pictures import MAX_PIXELS, pixel_count
 from wam_ros.formats.map_layout import MAX_RECORD_BYTES
 
@@ -27,12 +29,28 @@ def check_event(event: GraphEvent) -> None:
             raise WamError(f"correspondences {name}: the arrays differ in length")
         if count > _MAX_MATCHES:
             raise WamError(f"correspondences {name}: more than {_MAX_MATCHES:,} matches")
-    elif not is_pose(event.camera0_from_camera1):
-        raise WamError(f"relative pose {name}: not a finite pose")
-    elif not (1e-6 < event.scale_ratio < 1e6 and 0 <= event.log_scale_variance < np.inf):
-        raise WamError(f"relative pose {name}: scale_ratio must be positive, and its variance finite")
-    elif not _is_covariance(event.covariance):
-        raise WamError(f"relative pose {name}: the covariance must be finite and not negative")
+    else:
+        check_relative_poses([event])
+
+
+def check_relative_poses(events: Sequence[RelativePose]) -> None:
+    """All at once, since a large map has tens of thousands."""
+    poses = _stacked([event.camera0_from_camera1 for event in events], 4)
+    covariances = _stacked([event.covariance for event in events], 6)
+    finite = np.isfinite(covariances).all(axis=(1, 2))
+    positive = finite & (np.linalg.eigvalsh(np.where(finite[:, None, None], covariances, 0.0))[:, 0] > -1e-7)
+    for event, has_pose, has_covariance in zip(events, _are_poses(poses), positive, strict=True):
+        if event.keyframe0 == event.keyframe1:
+            fault = "the two keyframes must differ"
+        elif not has_pose:
+            fault = "not a finite pose"
+        elif not (1e-6 < event.scale_ratio < 1e6 and 0 <= event.log_scale_variance < np.inf):
+            fault = "scale_ratio must be positive, and its variance finite"
+        elif not has_covariance:
+            fault = "the covariance must be finite and not negative"
+        else:
+            continue
+        raise WamError(f"relative pose between keyframes {event.keyframe0} and {event.keyframe1}: {fault}")
 
 
 def check_alignment(event: Alignment) -> None:
@@ -56,13 +74,19 @@ def _check_keyframe(keyframe: Keyframe) -> None:
 
 
 def is_pose(pose: np.ndarray) -> bool:
+    return pose.shape == (4, 4) and bool(_are_poses(pose[None])[0])
+
+
+def _are_poses(poses: np.ndarray) -> np.ndarray:
     # NaN fails this too. No robot is further away than the Moon, and the square of 1e200 overflows.
-    if pose.shape != (4, 4) or not (np.abs(pose) < 1e9).all():
-        return False
-    return bool(np.abs(pose[:3, :3] @ pose[:3, :3].T - np.eye(3)).max() < 1e-3)
+    finite = (np.abs(poses) < 1e9).all(axis=(1, 2))
+    blocks = np.where(finite[:, None, None], poses[:, :3, :3], 0.0)
+    return (np.abs(blocks @ blocks.swapaxes(1, 2) - np.eye(3)) < 1e-3).all(axis=(1, 2))
 
 
-def _is_covariance(matrix: np.ndarray) -> bool:
-    return bool(
-        matrix.shape == (6, 6) and np.isfinite(matrix).all() and np.linalg.eigvalsh(matrix)[0] > -1e-7
+def _stacked(matrices: list[np.ndarray], side: int) -> np.ndarray:
+    """With NaN in place of one of another shape."""
+    wrong = np.full((side, side), np.nan)
+    return np.array([own if own.shape == wrong.shape else wrong for own in matrices], float).reshape(
+        -1, side, side
     )

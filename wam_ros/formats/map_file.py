@@ -3,7 +3,10 @@
 It holds images rather than features, so it outlives a change of weights.
 """
 
+import math
+import os
 import sqlite3
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,12 +16,12 @@ from pathlib import Path
 import numpy as np
 
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Alignment, GraphEvent, Keyframe
-from wam_ros.formats.event_checks import check_alignment, check_event
-from wam_ros.formats.map_database import MAP_VERSION, is_map_database, read_database
-from wam_ros.formats.map_layout import NewerMapError, StoredMap
+from wam_ros.core.events import Alignment, GraphEvent, Keyframe, RelativePose
+from wam_ros.formats.event_checks import check_alignment, check_event, check_relative_poses
+from wam_ros.formats.map_database import MAP_VERSION, connect, is_map_database, read_database, read_record
+from wam_ros.formats.map_layout import MapLayout, NewerMapError, StoredMap
 from wam_ros.formats.map_zip import read_zip
-from wam_ros.formats.records import decode_event
+from wam_ros.formats.records import Outline, decode_event, decode_outline, named_by, outline_of
 
 _DAMAGE = (
     WamError,
@@ -33,76 +36,140 @@ _DAMAGE = (
     TypeError,
     AttributeError,
 )
+_CHECKED_BYTES = 64 << 20
 
 
 class MapFile:
-    """A map on disk. Opening it checks all of it, so that a damaged one changes nothing in its reader."""
+    """A map on disk. Opening checks its graph, so that a damaged one changes nothing in its reader.
 
-    def __init__(self, path: str | Path) -> None:
-        self._path = path
-        with self._open() as stored:
+    The pictures and matches of a large map are checked when they are read, unless it is opened `thoroughly`.
+    """
+
+    def __init__(self, path: str | Path, *, thoroughly: bool = False) -> None:
+        self.path = path
+        with _reading(path) as stored:
+            self._identity = Path(path).expanduser().stat()
             self.version, layout = stored.version, stored.layout
             # map_from_camera, with the keyframe's scale in its rotation block.
             self.poses, self.rejected = dict(layout.poses), set(layout.rejected)
             self.anchors = list(layout.anchors)  # none in version 1
             self.alignments = dict(layout.alignments)
-            _check(stored)
+            # Each record's number and outline; None in version 1.
+            self.outline: list[tuple[int, Outline]] | None = None
+            if stored.outline is None:
+                _check_graph(layout, list(_checked(stored.records, math.inf)))
+                return
+            self.outline = [(number, decode_outline(data)) for number, data in stored.outline]
+            _check_graph(layout, [outline for _, outline in self.outline])
+            found = _checked(stored.records, math.inf if thoroughly else _CHECKED_BYTES)
+            for own, (number, outline) in zip(found, self.outline, strict=False):
+                if (type(own), named_by(own)) != (type(outline), named_by(outline)):
+                    raise ValueError(f"record {number} is not what its outline says")
 
     def events(self) -> Iterator[GraphEvent]:
         """Every keyframe comes before the events that name it.
 
         A back end may be extending the map. The keyframes that it has added since the opening are left out.
         """
-        with self._open() as stored:
-            if not self.poses.keys() <= stored.layout.poses.keys():
-                raise ValueError("it was replaced while it was being read")
+        with _reading(self.path) as stored:
+            _check_same(self.path, self._identity)
             for event in map(decode_event, stored.records):
-                named = {event.id} if isinstance(event, Keyframe) else {event.keyframe0, event.keyframe1}
-                if named <= self.poses.keys():
+                if all(key in self.poses for key in named_by(event)):
+                    check_event(event)
                     yield event
 
-    @contextmanager
-    def _open(self) -> Iterator[StoredMap]:
-        file = Path(self._path).expanduser()
-        try:
-            with (read_database if is_map_database(file) else read_zip)(file) as stored:
-                yield stored
-        except NewerMapError as error:
-            raise WamError(
-                f"{self._path}: the map has version {error}, and this wam_ros reads up to "
-                f"version {MAP_VERSION}: update wam_ros"
-            ) from error
-        except OSError as error:
-            raise WamError(f"{self._path}: cannot read the map: {error.strerror}") from error
-        except _DAMAGE as error:
-            raise WamError(f"{self._path}: damaged, or not a wam_ros map ({str(error)[:200]})") from error
+    def records(self) -> "MapRecords":
+        return MapRecords(self.path, self._identity)
 
 
-def _check(stored: StoredMap) -> None:
-    poses, seen = stored.layout.poses, set[int]()
-    for key, pose in poses.items():
-        if not _is_similarity(pose):
+class MapRecords:
+    """Reads single records of a version 2 map, from any thread, also once the file has been replaced."""
+
+    def __init__(self, path: str | Path, identity: os.stat_result) -> None:
+        self._path, self._file, self._identity = path, Path(path).expanduser().resolve(), identity
+        self._lock = threading.Lock()
+        with _naming(path):
+            # SQLite finds a database's journal by its name, which a newer map may take. Nobody writes to a
+            # file that has lost its name, so the second connection can then do without journal and locks.
+            self._named, self._nameless = connect(self._file), connect(self._file, "immutable=1")
+            _check_same(path, identity)
+
+    def read(self, number: int) -> bytes:
+        with self._lock, _naming(self._path):
+            named = self._file.exists() and os.path.samestat(self._file.stat(), self._identity)
+            return read_record(self._named if named else self._nameless, number)
+
+    def event(self, number: int) -> GraphEvent:
+        record = self.read(number)
+        with _naming(self._path):
+            check_event(event := decode_event(record))
+            return event
+
+    def close(self) -> None:
+        with self._lock:
+            self._named.close()
+            self._nameless.close()
+
+
+@contextmanager
+def _reading(path: str | Path) -> Iterator[StoredMap]:
+    file = Path(path).expanduser()
+    with _naming(path), (read_database if is_map_database(file) else read_zip)(file) as stored:
+        yield stored
+
+
+@contextmanager
+def _naming(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except NewerMapError as error:
+        raise WamError(
+            f"{path}: the map has version {error}, and this wam_ros reads up to "
+            f"version {MAP_VERSION}: update wam_ros"
+        ) from error
+    except OSError as error:
+        raise WamError(f"{path}: cannot read the map: {error.strerror}") from error
+    except _DAMAGE as error:
+        raise WamError(f"{path}: damaged, or not a wam_ros map ({str(error)[:200]})") from error
+
+
+def _check_same(path: str | Path, identity: os.stat_result) -> None:
+    if not os.path.samestat(Path(path).expanduser().stat(), identity):
+        raise ValueError("it was replaced while it was being read")
+
+
+def _checked(records: Iterator[bytes], most_bytes: float) -> Iterator[Outline]:
+    for record in records:
+        check_event(event := decode_event(record))
+        yield outline_of(event)
+        if (most_bytes := most_bytes - len(record)) < 0:
+            return
+
+
+def _check_graph(layout: MapLayout, outlines: list[Outline]) -> None:
+    poses, seen = layout.poses, set[int]()
+    for key, right in zip(poses, _are_similarities(np.reshape([*poses.values()], (-1, 4, 4))), strict=True):
+        if not right:
             raise ValueError(f"the pose of keyframe {key} is not a finite rotation, scale and translation")
-    for key, row in stored.layout.alignments.items():
+    for key, row in layout.alignments.items():
         check_alignment(Alignment(0, "", key, row[:3], *row[3:]))
-    for event in map(decode_event, stored.records):
-        check_event(event)
-        if not isinstance(event, Keyframe):
-            if not {event.keyframe0, event.keyframe1} <= seen:
-                raise ValueError(f"it lacks keyframe {event.keyframe0} or {event.keyframe1}")
-        elif event.id in seen:
-            raise ValueError(f"it holds keyframe {event.id} twice")
+    check_relative_poses([outline for outline in outlines if isinstance(outline, RelativePose)])
+    for outline in outlines:
+        if not isinstance(outline, Keyframe):
+            if outline.keyframe0 not in seen or outline.keyframe1 not in seen:
+                raise ValueError(f"it lacks keyframe {outline.keyframe0} or {outline.keyframe1}")
+        elif outline.id in seen:
+            raise ValueError(f"it holds keyframe {outline.id} twice")
         else:
-            seen.add(event.id)
-    if seen != poses.keys() or not seen.issuperset(stored.layout.anchors):
+            check_event(outline)
+            seen.add(outline.id)
+    if seen != poses.keys() or not seen.issuperset(layout.anchors):
         raise ValueError(f"its {len(poses)} poses are not those of its {len(seen)} keyframes")
 
 
-def _is_similarity(pose: np.ndarray) -> bool:
-    if not np.abs(pose).max() < 1e12:
-        return False
-    block = pose[:3, :3]
-    square = block @ block.T
-    return bool(
-        np.linalg.det(block) > 0 and np.abs(square - square[0, 0] * np.eye(3)).max() < 1e-2 * square[0, 0]
-    )
+def _are_similarities(poses: np.ndarray) -> np.ndarray:
+    finite = (np.abs(poses) < 1e12).all(axis=(1, 2))
+    blocks = np.where(finite[:, None, None], poses[:, :3, :3], 0.0)
+    squares = blocks @ blocks.swapaxes(1, 2)
+    errors = np.abs(squares - squares[:, :1, :1] * np.eye(3)).max(axis=(1, 2), initial=0.0)
+    return (np.linalg.det(blocks) > 0) & (errors < 1e-2 * squares[:, 0, 0])

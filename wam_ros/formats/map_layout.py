@@ -26,6 +26,7 @@ class StoredMap:
     version: int
     layout: MapLayout
     records: Iterator[bytes]
+    outline: Iterator[tuple[int, bytes]] | None = None  # each record's number and outline; not in version 1
 
 
 class NewerMapError(Exception):

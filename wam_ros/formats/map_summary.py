@@ -16,7 +16,7 @@ _COUNTS = ("keyframes", "with_images", "with_depth", "loops", "rejected_loops")
 
 def summarise_map(path: Path) -> dict[str, Any]:
     """The connected parts are in the order in which exports number them."""
-    saved, counts, metric = MapFile(path), Counter[str](), {}
+    saved, counts, metric = MapFile(path, thoroughly=True), Counter[str](), {}
     joined = DisjointSet(saved.poses)
     for event in saved.events():
         if isinstance(event, Keyframe):

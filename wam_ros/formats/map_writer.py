@@ -60,11 +60,6 @@ class MapWriter:
             self._cleanup = stack.pop_all()
 
     @property
-    def count(self) -> int:
-        """Of the records written."""
-        return self._database.count
-
-    @property
     def displaced(self) -> bool:
         """Whether someone has removed or replaced the file, so that only a new writer can save the map."""
         return not (self._file.exists() and os.path.samestat(self._file.stat(), self._identity))

@@ -5,13 +5,24 @@ changing what maps hold. Changing a table makes a new version of the map.
 """
 
 import json
-from dataclasses import dataclass
-from typing import Any
+import struct
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.events import Correspondences, GraphEvent, Keyframe, Kind, RelativePose, Scale
+
+
+class MatchedEnds(NamedTuple):
+    """Stands for correspondences."""
+
+    keyframe0: int
+    keyframe1: int
+
+
+Outline = Keyframe | RelativePose | MatchedEnds  # an event without its pictures or matches
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,7 @@ class _Record:
 
 
 _MAX_HEADER_BYTES = 1 << 16
+_ENDS = struct.Struct("<QQ")
 _PAIR = ("stamp_ns", "frame_id", "stamp0_ns", "keyframe0", "keyframe1")
 _RECORDS = {
     "Keyframe": _Record(
@@ -66,7 +78,7 @@ def encode_event(event: GraphEvent) -> bytes:
 def decode_event(stored: bytes) -> GraphEvent:
     """Raises ValueError, LookupError or TypeError for bytes that are no event."""
     start = stored.index(b"\n", 0, _MAX_HEADER_BYTES) + 1
-    header = json.loads(stored[:start])
+    header = json.loads(stored[:start].decode())
     record, blobs = _RECORDS[header["type"]], {}
     for name, size, dtype, shape in header["blobs"]:
         blob = stored[start : start + size]
@@ -78,6 +90,28 @@ def decode_event(stored: bytes) -> GraphEvent:
         **{name: _from_stored(name, header["values"][name]) for name in record.values},
         **{name: blobs[name] for name in record.arrays + record.pictures},
     )
+
+
+def outline_of(event: GraphEvent) -> Outline:
+    if isinstance(event, Correspondences):
+        return MatchedEnds(event.keyframe0, event.keyframe1)
+    return replace(event, image=b"", depth=b"") if isinstance(event, Keyframe) else event
+
+
+def encode_outline(outline: Outline) -> bytes:
+    return _ENDS.pack(*outline) if isinstance(outline, MatchedEnds) else encode_event(outline)
+
+
+def decode_outline(stored: bytes) -> Outline:
+    if len(stored) == _ENDS.size:
+        return MatchedEnds(*_ENDS.unpack(stored))
+    event = decode_event(stored)
+    return outline_of(event) if isinstance(event, Correspondences) else event
+
+
+def named_by(event: GraphEvent | Outline) -> tuple[int, ...]:
+    """The keyframes that it cannot do without."""
+    return (event.id,) if isinstance(event, Keyframe) else (event.keyframe0, event.keyframe1)
 
 
 def _to_stored(name: str, value: Any) -> Any:

@@ -46,6 +46,11 @@ class Recentre:
     keyframe: int
 
 
+@dataclass(frozen=True)
+class SearchAgain:
+    """A map has been loaded, in which the latest keyframe may be."""
+
+
 @dataclass(frozen=True, eq=False)
 class Inserted:
     """The answer to a NewKeyframe. Without a fix, the keyframe begins a segment."""
@@ -91,5 +96,5 @@ class Failed:
         return cls(Notice("worker", f"matching a keyframe failed ({cause}): carrying on"))
 
 
-Job = NewKeyframe | Recentre | LoopVerdict
+Job = NewKeyframe | Recentre | SearchAgain | LoopVerdict
 Result = Inserted | Refused | Attached | Revisited | LocalMap | Failed

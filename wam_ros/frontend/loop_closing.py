@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from wam_ros.core.events import Kind, LoopVerdict
+from wam_ros.core.events import Correspondences, Kind, LoopVerdict, RelativePose
 from wam_ros.frontend.insertion import Match
 from wam_ros.frontend.jobs import Result, Revisited
 from wam_ros.geometry.camera import focal_px
-from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
+from wam_ros.geometry.extent import inlier_points, is_one_board
+from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import Measurement, rigid_part, with_scale
 from wam_ros.loops.detector import Loop, LoopDetector, verify_loop
@@ -18,7 +19,7 @@ from wam_ros.mapping import messages
 from wam_ros.mapping.edges import agreeing_matches, link_by_window
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.local_mapper import LocalMapper
-from wam_ros.mapping.pairs import make_pair
+from wam_ros.mapping.pairs import Pair, make_pair
 from wam_ros.mapping.store import KeyframeStore
 
 _SHARED_LANDMARKS = 0.15  # a keyframe that has this share of the new one's landmarks is no revisit
@@ -33,14 +34,20 @@ class LoopCloser:
 
     def __init__(self, local_mapper: LocalMapper, store: KeyframeStore, match: Match) -> None:
         self._map, self._store, self._match = local_mapper, store, match
-        self.detector = LoopDetector(local_mapper.graph, (local_mapper.config.memory.max_mb << 20) // 3)
+        memory = local_mapper.config.memory
+        self.detector = LoopDetector(local_mapper.graph, (memory.max_mb << 20) // 3, memory.directory)
+        self._retired: set[int] = set()  # by the back end, but still in use here
         self._unused: OrderedDict[tuple[int, int], Measurement] = OrderedDict()
+        self.newest = self.centre = (
+            0  # keyframes: this run's last, and the one that the tracker is nearest to
+        )
 
     def search(
         self, keyframe: MapKeyframe, lost_at: int | None, hurried: Callable[[], bool]
     ) -> Iterator[list[Result]]:
         """Yields after each candidate. All but the first give way to a new keyframe."""
         config, descriptors = self._map.config, self._store.encoding(keyframe).descriptors
+        lost_at = lost_at if lost_at in self._map.graph.poses else None
         candidates = self.detector.candidates(
             keyframe, descriptors, self._covisible(keyframe), config.loop, lost_at
         )
@@ -56,20 +63,67 @@ class LoopCloser:
                 known_place, found = known_place or loop.adds_no_place, found + 1
             yield self._close(loop) if loop else []
         if not known_place and not config.map.localise_only:
-            self.detector.places.add(keyframe.id, descriptors)
+            self.detector.places.add(keyframe.id, descriptors, keyframe.frame.stamp_ns)
+
+    def loops_into(self, others: set[int], keyframe: MapKeyframe) -> Iterator[Correspondences | RelativePose]:
+        """For a keyframe of one saved map, its loops with another's. They change nothing here."""
+        places, config = self.detector.places, self._map.config.loop
+        descriptors, allowed = self._store.encoding(keyframe).descriptors, np.isin(places.keys, list(others))
+        for old in filter(
+            None, map(self._store.get, places.similar(descriptors, allowed, config.candidates))
+        ):
+            if loop := verify_loop(make_pair(old, keyframe, self._match(old, keyframe)), config.min_inliers):
+                yield from _messages(loop, self._map.name_landmarks(loop.pair, loop.estimate.inliers))
 
     def hear(self, verdict: LoopVerdict) -> list[Result]:
         """Gives the tracker another map if the change concerns the one that it has."""
         ends, graph = (verdict.keyframe0, verdict.keyframe1), self._map.graph
+        if not all(key in graph.poses for key in ends):
+            return []
+        if ends[0] == ends[1]:
+            self.detector.places.remove(ends[0])
+            self._retired.add(ends[0])
+            return []
         if verdict.accepted and ends in self._unused:
             self._map.link(*ends, self._unused.pop(ends))
         elif not verdict.accepted and ends in graph.measurements:
             self._set_aside(ends, graph.measurements[ends])
             graph.unlink(*ends)
+            # What the window has learnt across a measurement that was wrong is wrong too.
+            if ends[1] in self._map.window.keyframes and not graph.connected(*ends):
+                self._restart_window()
         else:
             return []
-        snapshot = self._map.snapshot(ends[1]) if ends[1] in self._map.in_snapshot else None
-        return [snapshot] if snapshot else []
+        if not self.newest:
+            return []
+        if self._map.in_snapshot.isdisjoint(ends) and graph.connected(self.centre, self.newest):
+            return []
+        return self.recentre(self.centre)
+
+    def recentre(self, key: int) -> list[Result]:
+        """A keyframe that a verdict has parted from the newest is not where the camera is."""
+        graph = self._map.graph
+        self.centre = key if key in graph.poses and graph.connected(key, self.newest) else self.newest
+        return [snapshot] if (snapshot := self._map.snapshot(self.centre)) else []
+
+    def note_inserted(self, newest: int) -> None:
+        """The tracker now needs nothing but that keyframe's snapshot, so retired keyframes can go."""
+        local, self.newest, self.centre = self._map, newest, newest
+        for key in sorted(self._retired - local.in_snapshot - local.window.poses.keys()):
+            self._retired.remove(key)
+            for ends in [ends for ends in self._unused if key in ends]:
+                del self._unused[ends]
+            _, added = local.graph.remove(key, local.graph.poses if local.config.map.localise_only else ())
+            local.forget(key)
+            self._store.remove(key)
+            for ends in added:  # for a back end that starts later
+                first, second = map(self._store.message, ends)
+                if first and second:
+                    self._store.record(local.graph.measurements[ends].as_loop(first, second))
+
+    def _restart_window(self) -> None:
+        if newest := self._store.get(self.newest):
+            self._map.restart_window(newest)
 
     def _covisible(self, keyframe: MapKeyframe) -> set[int]:
         graph, features = self._map.graph, keyframe.features
@@ -84,18 +138,14 @@ class LoopCloser:
     def _close(self, loop: Loop) -> list[Result]:
         local, graph, estimate = self._map, self._map.graph, loop.estimate
         pair = local.name_landmarks(loop.pair, estimate.inliers)
-        old, new = pair.keyframe0, pair.keyframe1
-        depths1 = InverseDepths(
-            estimate.depths1.value * loop.scale_ratio, estimate.depths1.sigma * loop.scale_ratio
-        )
-        matches = messages.correspondences(pair, estimate.inliers, (estimate.depths0, depths1))
-        pose = messages.relative_pose(
-            matches, Kind.LOOP, estimate.scale, with_scale(estimate.camera0_from_camera1, loop.scale_ratio),
-            estimate.covariance, loop.log_scale_variance,
-        )  # fmt: skip
+        old, new, depths1 = pair.keyframe0, pair.keyframe1, loop.depths1
+        matches, pose = _messages(loop, pair)
         ends, measurement = (old.id, new.id), Measurement.of(pose)
         path = graph.path(*ends) if graph.connected(*ends) else []
-        doubted = bool(path) and not graph.allows(path, measurement)
+        if path:
+            doubted = not graph.allows(path, measurement)
+        else:  # whether a board may join two maps is for the back end
+            doubted = is_one_board(inlier_points(matches, old.frame.calibration), metric=old.frame.metric)
         seen = Features.of(pair.rows.landmark, pair.rows.points1, depths1, 2)[estimate.inliers]
         if doubted:
             self._set_aside(ends, measurement)
@@ -129,3 +179,12 @@ class LoopCloser:
         self._unused[ends] = measurement
         if len(self._unused) > _UNUSED_KEPT:
             self._unused.popitem(last=False)
+
+
+def _messages(loop: Loop, pair: Pair) -> tuple[Correspondences, RelativePose]:
+    estimate = loop.estimate
+    matches = messages.correspondences(pair, estimate.inliers, (estimate.depths0, loop.depths1))
+    similarity = with_scale(estimate.camera0_from_camera1, loop.scale_ratio)
+    return matches, messages.relative_pose(
+        matches, Kind.LOOP, estimate.scale, similarity, estimate.covariance, loop.log_scale_variance
+    )

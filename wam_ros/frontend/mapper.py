@@ -1,6 +1,7 @@
 """The worker's jobs: put a new keyframe into the map, and then look for the places that it shows again."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Correspondences, Keyframe, Kind, LoopVerdict, Notice, RelativePose
 from wam_ros.formats.map_file import MapFile
+from wam_ros.formats.map_writer import map_target
+from wam_ros.formats.place_cache import PlaceCache
 from wam_ros.frontend.insertion import Inserter
-from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Recentre, Refused, Result
+from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Recentre, Refused, Result, SearchAgain
 from wam_ros.frontend.loop_closing import LoopCloser
-from wam_ros.geometry.similarity import Measurement
+from wam_ros.geometry.similarity import DeferredMeasurement, Measurement
 from wam_ros.geometry.two_view import estimate_pose
 from wam_ros.mapping import messages
 from wam_ros.mapping.keyframe import MapKeyframe
@@ -40,14 +43,20 @@ class Mapper:
         if isinstance(job, LoopVerdict):
             yield self._loops.hear(job)
         elif isinstance(job, Recentre):
-            yield [snapshot] if (snapshot := self._map.snapshot(job.keyframe)) else []
+            yield self._loops.recentre(job.keyframe)
+        elif isinstance(job, SearchAgain):
+            newest = self._store.get(self._loops.newest)
+            if newest and newest.frame.calibrated and self._map.config.loop.enabled:
+                yield from self._loops.search(newest, None, hurried)
         elif notice := self._lacks_depth(job):
             yield [Refused(notice)]
         else:
             keyframe = MapKeyframe(job.id, job.frame)
             results = self._inserter.insert(keyframe, job)
-            yield results
             answer = results[-1]
+            if isinstance(answer, Inserted):
+                self._loops.note_inserted(keyframe.id)
+            yield results
             if isinstance(answer, Inserted) and self._map.config.loop.enabled and job.frame.calibrated:
                 began = answer.fix is None or not (
                     job.tracked or answer.fix.inliers
@@ -59,33 +68,42 @@ class Mapper:
                     yield from self._loops.search(side, None, hurried)
 
     def load(self, saved: MapFile) -> Iterator[None]:
-        """Yields after each keyframe that it encodes."""
+        """Takes the keyframes that it lacks. Yields after each one that it has to encode."""
         graph = self._map.graph
-        if any(key in graph.poses for key in saved.poses):
-            raise WamError("the map shares keyframes with the running session: load it at start-up instead")
-        poses = []
-        for event in saved.events():
-            if isinstance(event, Keyframe):
-                graph.add(event.id, np.eye(4))
-                self._store.record(event, published=False)
-            elif (event.keyframe0, event.keyframe1) in saved.rejected:
-                continue
-            elif isinstance(event, Correspondences):
-                self._store.record(event, published=False)
-            else:
-                poses.append(event)
-        for pose in poses:
-            # The saved poses were optimised, so they agree with each other better than the measurements do.
-            relative = np.linalg.solve(saved.poses[pose.keyframe0], saved.poses[pose.keyframe1])
-            graph.link(pose.keyframe0, pose.keyframe1, Measurement(relative, Measurement.of(pose).covariance))
-        graph.poses.update(saved.poses)
-        if saved.poses:
-            largest = max(saved.poses, key=lambda key: len(graph.map_of(key)))
+        stored = (own for _, own in saved.outline) if saved.outline else saved.events()
+        shared = (own for own in stored if isinstance(own, Keyframe) and own.id in graph.poses)
+        if graph.poses and (first := next(shared, None)) and first.stamp_ns != self._store.stamp_ns(first.id):
+            raise WamError(
+                "the map has the ids of other keyframes in use: join the maps with `wam map merge`"
+            )
+        outlines = self._store.adopt(saved)
+        keyframes = {outline.id: outline for outline in outlines if isinstance(outline, Keyframe)}
+        for key in keyframes:
+            graph.add(key, saved.poses[key])
+        poses = {(own.keyframe0, own.keyframe1): own for own in outlines if isinstance(own, RelativePose)}
+        # The new keyframes are in one frame already, and then move as a whole to those that were known.
+        for ends in sorted(poses, key=lambda ends: ends[0] not in keyframes or ends[1] not in keyframes):
+            if not graph.connected(*ends) and all(key in keyframes for key in ends):
+                graph.merge(*sorted(ends, key=lambda key: -len(graph.map_of(key))))
+            made = partial(_as_saved, poses[ends], saved.poses[ends[0]], saved.poses[ends[1]])
+            graph.link(*ends, DeferredMeasurement(made), move_first=ends[0] in keyframes)
+        if keyframes:
+            largest = max(keyframes, key=lambda key: len(graph.map_of(key)))
             self._loops.detector.set_home(saved.anchors[0] if saved.anchors else largest)
-        for key in saved.poses:
-            if (keyframe := self._store.get(key)) and keyframe.frame.calibrated:
-                self._loops.detector.places.add(key, self._store.encoding(keyframe).descriptors)
-            yield
+        stamps_ns = {key: keyframe.stamp_ns for key, keyframe in keyframes.items() if keyframe.calibration}
+        yield from self._learn_places(stamps_ns, PlaceCache(saved.path))
+
+    def loops_into(self, others: set[int], key: int) -> list[Correspondences | RelativePose]:
+        keyframe = self._store.get(key)
+        return (
+            list(self._loops.loops_into(others, keyframe)) if keyframe and keyframe.frame.calibrated else []
+        )
+
+    def close(self) -> None:
+        places, config = self._loops.detector.places, self._map.config.map
+        if config.save and not config.localise_only and map_target(config.save).is_file():
+            places.save(PlaceCache(config.save))
+        places.close()
 
     def match(
         self, keyframe0: MapKeyframe, keyframe1: MapKeyframe
@@ -105,6 +123,21 @@ class Mapper:
             found, Kind.LOOP, estimate.scale, estimate.camera0_from_camera1, estimate.covariance
         )
 
+    def _learn_places(self, stamps_ns: dict[int, int], cache: PlaceCache) -> Iterator[None]:
+        places = self._loops.detector.places
+        places.restore(cache, stamps_ns, self._descriptors)
+        missing = [key for key in stamps_ns if key not in places]
+        for key in missing:
+            if (descriptors := self._descriptors(key)) is not None:
+                places.add(key, descriptors, stamps_ns[key])
+            yield
+        if missing:
+            places.save(cache)
+
+    def _descriptors(self, key: int) -> np.ndarray | None:
+        keyframe = self._store.get(key)
+        return None if keyframe is None else self._store.encoding(keyframe).descriptors
+
     def _match(self, keyframe0: MapKeyframe, keyframe1: MapKeyframe) -> Matches:
         return self._matcher.match(self._store.encoding(keyframe0), self._store.encoding(keyframe1))
 
@@ -115,3 +148,8 @@ class Mapper:
         limits = f"{config.depth.min_m:g} and {config.depth.max_m:g} m"
         stream = "depth" if config.mode == "rgbd" else "right"
         return Notice("empty_depth", f"no depth between {limits}: check its units and calibration", stream)
+
+
+def _as_saved(pose: RelativePose, first: np.ndarray, second: np.ndarray) -> Measurement:
+    """The saved poses were optimised, so they agree with each other better than the measurements do."""
+    return Measurement(np.linalg.solve(first, second), Measurement.of(pose).covariance)

@@ -31,7 +31,17 @@ from wam_ros.core.motion import ImuSample, MotionSample, Mounts
 from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.frontend.drawing import draw_tracking
-from wam_ros.frontend.jobs import Attached, Failed, Inserted, Job, NewKeyframe, Refused, Result, Revisited
+from wam_ros.frontend.jobs import (
+    Attached,
+    Failed,
+    Inserted,
+    Job,
+    NewKeyframe,
+    Refused,
+    Result,
+    Revisited,
+    SearchAgain,
+)
 from wam_ros.frontend.mapper import Mapper
 from wam_ros.frontend.visual_odometry import VisualOdometry
 from wam_ros.frontend.worker import DelayedWorker, Errand, ThreadWorker, Worker
@@ -155,6 +165,7 @@ class Frontend:
 
     def close(self) -> None:
         self._worker.close()
+        self._mapper.close()
         self._store.close()
 
     def configure(self, config: Config) -> None:
@@ -166,12 +177,14 @@ class Frontend:
         """Gives the number of keyframes. Each is encoded, in the time that new keyframes leave."""
 
         def errand() -> Errand[int]:
-            return (yield from self._load(MapFile(path)))
+            count = yield from self._load(MapFile(path))
+            self._worker.submit(SearchAgain())
+            return count
 
         return self._worker.run(errand())
 
-    def graph(self, start: int, count: int) -> tuple[list[GraphEvent], int]:
-        """A page of the graph events given out so far, and how many there are in all."""
+    def graph(self, start: int, count: int) -> tuple[list[GraphEvent], int, bool]:
+        """A page of the graph events given out so far, where the next begins, and whether there are more."""
         return self._store.page(start, count)
 
     def match_keyframes(self, id0: int, id1: int) -> "Future[MatchedPair]":
@@ -253,6 +266,8 @@ class Frontend:
                 events += self._recorded([*self._odometry.give([result.keyframe]), *result.edges])
             elif isinstance(result, Revisited):
                 events += self._recorded([*result.edges], with_landmarks=not result.doubted)
+                if result.doubted:
+                    self._odometry.doubt()
             elif isinstance(result, Refused):
                 events += self._odometry.take_refusal(result)
             elif isinstance(result, Failed):

@@ -146,6 +146,9 @@ class VisualOdometry:
         )  # fmt: skip
         return earlier + self.give([*(events if frame.calibrated else ()), keyframe])
 
+    def doubt(self) -> None:
+        self._policy.doubt()
+
     def take_refusal(self, refused: Refused) -> list[Event]:
         request, self._stalled = self.requests.answered(), False
         if refused.notice.key == "worker" or request.purpose is Purpose.HAND_OVER:

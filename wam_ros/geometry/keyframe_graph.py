@@ -1,7 +1,7 @@
 """Keyframes joined by measured similarities: which are connected, and what a path of measurements implies."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import reduce
 from itertools import pairwise
 
@@ -12,6 +12,8 @@ from wam_ros.geometry.similarity import Measurement
 # Errors along a path are correlated, so real drift passes a χ² test's limit many times over.
 _MAX_MISFIT = 200.0
 _MISFIT_PER_STEP = 4.0
+_SHORT_WAY = 3  # links
+_NEAR = 64  # keyframes, among which most removed links have a way round
 
 
 class KeyframeGraph:
@@ -40,25 +42,53 @@ class KeyframeGraph:
         """If this joins two maps, the second's moves to agree with it, or with `move_first` the first's."""
         if not self.connected(first, second):
             change = self.poses[first] @ measurement.first_from_second @ np.linalg.inv(self.poses[second])
-            stays, moves = self._maps[first], self._maps[second]
-            if move_first:
-                stays, moves, change = moves, stays, np.linalg.inv(change)
-            for key in moves:
-                self.poses[key], self._maps[key] = change @ self.poses[key], stays
-            stays.extend(moves)
+            stays, moves = (second, first) if move_first else (first, second)
+            self.move_map(moves, np.linalg.inv(change) if move_first else change)
+            self.merge(stays, moves)
         self.measurements[first, second] = measurement
         self.neighbours[first].append(second)
         self.neighbours[second].append(first)
+
+    def merge(self, first: int, second: int) -> None:
+        """Before a link between two maps that are in one frame already. The first one's anchor leads."""
+        members, others = self._maps[first], self._maps[second]
+        members.extend(others)
+        self._maps.update(dict.fromkeys(others, members))
 
     def unlink(self, first: int, second: int) -> None:
         del self.measurements[first, second]
         self.neighbours[first].remove(second)
         self.neighbours[second].remove(first)
+        if second in self.nearest([first], _NEAR):
+            return
         members = self._maps[first]
         reached = set(self.nearest([first], len(members)))
         for side in (True, False):
             part = [key for key in members if (key in reached) == side]
             self._maps.update(dict.fromkeys(part, part))
+
+    def remove(self, key: int, dispensable: Container[int] = ()) -> tuple[int | None, list[tuple[int, int]]]:
+        """Takes a keyframe out. Its best-linked neighbour, the heir, gets a composed link to each other one
+        that it has no short way to, or for a `dispensable` neighbour, no way at all.
+
+        Returns the heir, and the new links.
+        """
+        steps, members = {other: self.between(key, other) for other in self.neighbours[key]}, self._maps[key]
+        for ends in self.edges_of([key]):
+            del self.measurements[ends]
+            self.neighbours[ends[ends[0] == key]].remove(key)
+        members.remove(key)
+        del self.poses[key], self.neighbours[key], self._maps[key]
+        if not steps:
+            return None, []
+        heir, added = min(steps, key=lambda other: np.trace(steps[other].covariance)), []
+        for other in steps:
+            near = other in self.within(heir, _SHORT_WAY)
+            if not (near or (other in dispensable and other in self.nearest([heir], len(members)))):
+                first, second = sorted((heir, other))
+                self.link(first, second, steps[first].inverse() @ steps[second])
+                added.append((first, second))
+        return heir, added
 
     def edges_of(self, keys: Iterable[int]) -> list[tuple[int, int]]:
         """The links that touch any of the keyframes."""
@@ -66,6 +96,9 @@ class KeyframeGraph:
             (a, b) if (a, b) in self.measurements else (b, a) for a in keys for b in self.neighbours[a]
         )
         return list(dict.fromkeys(touching))
+
+    def edges_on(self, path: list[int]) -> list[tuple[int, int]]:
+        return [(a, b) if (a, b) in self.measurements else (b, a) for a, b in pairwise(path)]
 
     def relative(self, first: int, second: int) -> np.ndarray:
         return np.linalg.solve(self.poses[first], self.poses[second])

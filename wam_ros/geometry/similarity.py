@@ -4,11 +4,12 @@ A small change is a 7-vector [rotation, translation, log scale], applied on the 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from wam_ros.core.events import RelativePose, Scale
+from wam_ros.core.events import Keyframe, Kind, RelativePose, Scale
 from wam_ros.geometry.rigid import from_vector, make_pose, skew, to_vector
 
 # What matches cannot show: calibration error, rolling shutter, warped depth.
@@ -76,6 +77,17 @@ class Measurement:
         units = np.array([1, 1, 1, *[1 / event.scale_ratio] * 3, 1])
         return cls(with_scale(pose, event.scale_ratio), covariance * np.outer(units, units))
 
+    def as_loop(self, first: Keyframe, second: Keyframe) -> RelativePose:
+        """For a measurement that was composed of others, and so has no matches."""
+        metric = first.metric and second.metric
+        ratio = 1.0 if metric else scale_of(self.first_from_second)
+        units = np.repeat([1.0, ratio], 3)
+        return RelativePose(
+            second.stamp_ns, second.frame_id, first.stamp_ns, first.id, second.id,
+            Kind.LOOP, Scale.METRIC if metric else Scale.RELATIVE, rigid_part(self.first_from_second),
+            self.covariance[:6, :6] * np.outer(units, units), ratio, 0.0 if metric else self.covariance[6, 6],
+        )  # fmt: skip
+
     def inverse(self) -> "Measurement":
         jacobian = adjoint(self.first_from_second)
         return Measurement(np.linalg.inv(self.first_from_second), jacobian @ self.covariance @ jacobian.T)
@@ -89,3 +101,16 @@ class Measurement:
         """The squared Mahalanobis distance to another measurement of the same thing."""
         error = difference(np.linalg.inv(self.first_from_second) @ other.first_from_second)
         return float(error @ np.linalg.solve(self.covariance + other.covariance, error))
+
+
+class DeferredMeasurement(Measurement):
+    """Is worked out when it is first used, which most of a large saved map's never are."""
+
+    def __init__(self, make: Callable[[], Measurement]) -> None:
+        self.__dict__["_make"] = make
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in ("first_from_second", "covariance"):
+            raise AttributeError(name)
+        self.__dict__.update(vars(self.__dict__.pop("_make")()))
+        return self.__dict__[name]

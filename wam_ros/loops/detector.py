@@ -7,6 +7,7 @@ import numpy as np
 from wam_ros.core.map_config import LoopConfig
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
+from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.geometry.rigid import angle_deg
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.loops.places import Places
@@ -22,6 +23,7 @@ from wam_ros.mapping.pairs import Pair
 
 _MAX_VIEW_DISTANCE = 0.9
 _NEAR_LINKS = 60
+_RIVALS, _AS_ALIKE = 4, 0.7
 _LOST_CANDIDATES = 3  # times as many, while the camera is not in the main map
 
 
@@ -33,6 +35,12 @@ class Loop:
     log_scale_variance: float
 
     @property
+    def depths1(self) -> InverseDepths:
+        """In the new keyframe's units."""
+        found = self.estimate.depths1
+        return InverseDepths(found.value * self.scale_ratio, found.sigma * self.scale_ratio)
+
+    @property
     def adds_no_place(self) -> bool:
         relative = rigid_part(self.estimate.camera0_from_camera1)
         travel = (
@@ -42,13 +50,14 @@ class Loop:
 
 
 class LoopDetector:
-    def __init__(self, graph: KeyframeGraph, max_bytes: int) -> None:
-        self._graph, self.places = graph, Places(max_bytes)
+    def __init__(self, graph: KeyframeGraph, max_bytes: int, directory: str = "") -> None:
+        self._graph, self.places = graph, Places(max_bytes, directory)
         self._home: int | None = None  # a keyframe of the loaded map, or else of the largest
         self._loaded = False
 
     def set_home(self, key: int) -> None:
-        self._home, self._loaded = key, True
+        if not self._loaded:
+            self._home, self._loaded = key, True
 
     def candidates(
         self,
@@ -64,7 +73,11 @@ class LoopDetector:
         """
         graph, keys = self._graph, np.array(self.places.keys, np.int64)
         size = len(graph.map_of(keyframe.id))
-        if self._home is None or (not self._loaded and size > len(graph.map_of(self._home))):
+        if (
+            self._home is None
+            or self._home not in graph.poses
+            or (not self._loaded and size > len(graph.map_of(self._home)))
+        ):
             self._home = keyframe.id
         lost = lost_at is not None or not graph.connected(keyframe.id, self._home)
         count = config.candidates * (_LOST_CANDIDATES if lost else 1)
@@ -74,9 +87,14 @@ class LoopDetector:
         if connected.any():
             distance[connected] = self._view_distance(keyframe, keys[connected])
         in_view = allowed & (distance < _MAX_VIEW_DISTANCE)
-        # Over a few links the poses are sure, so a keyframe that they put out of view is not worth a match.
+        # Over a few links the poses are mostly sure, so a keyframe that they put out of view is worth a match
+        # only if it looks about as much like this one as any does.
         close_by = np.isin(keys, graph.nearest([keyframe.id], _NEAR_LINKS))
-        alike = self.places.similar(descriptors, allowed & (in_view | ~close_by), count)
+        alike = list(self.places.similar(descriptors, allowed & (in_view | ~close_by), count))
+        unexpected = set(keys[allowed & close_by & ~in_view].tolist())
+        scores = self.places.similar(descriptors, close_by, _RIVALS) if unexpected else {}
+        least = _AS_ALIKE * max(scores.values(), default=0.0)
+        surprises = [key for key, score in scores.items() if key in unexpected and score >= least][:1]
         # A link to a keyframe that is few links away teaches less than one to a keyframe far back.
         order = np.argsort(distance + 0.15 * close_by, kind="stable")
         near = [int(key) for key in keys[order[in_view[order]]][: count + 1]]
@@ -84,7 +102,7 @@ class LoopDetector:
             near = [key for key in graph.nearest([lost_at], 3) if key != lost_at and key in self.places.keys]
 
         mixed = [ranked[rank] for rank in range(count + 1) for ranked in (alike, near) if rank < len(ranked)]
-        return list(dict.fromkeys(mixed))[:count]
+        return [*dict.fromkeys(mixed)][:count] + [key for key in surprises if key not in mixed]
 
     def _view_distance(self, keyframe: MapKeyframe, keys: np.ndarray) -> np.ndarray:
         """How far each keyframe's line of sight passes from what `keyframe` sees, roughly in radians."""

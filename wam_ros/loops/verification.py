@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 
 from wam_ros.core.events import Scale
-from wam_ros.geometry.camera import focal_px, project, unproject
+from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
 from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.geometry.extent import is_one_board
 from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert
 from wam_ros.mapping.pairs import Pair
@@ -17,6 +18,7 @@ _MAX_TRAVEL_SIGMA = 0.01  # as a share of the scene's depth
 _GRID = 64  # samples along the image's longer side
 _MAX_IN_FREE_SPACE = 0.15
 _MAX_UNLIKE = 0.3
+_LONG_STEP = 0.3  # as a share of the distance: 17° of parallax from one frame to the next
 
 
 def is_plausible(pair: Pair, estimate: PoseEstimate) -> bool:
@@ -28,8 +30,19 @@ def is_plausible(pair: Pair, estimate: PoseEstimate) -> bool:
     frame0, frame1 = pair.keyframe0.frame, pair.keyframe1.frame
     if not (frame0.metric and frame1.metric):
         return estimate.inlier_count >= 0.5 * len(pair)
+    if _may_be_another_tile(pair, estimate):
+        return False
     free_space, unlike = contradictions(frame0, frame1, estimate.camera0_from_camera1)
     return free_space < 2 * _MAX_IN_FREE_SPACE and unlike < 1.5 * _MAX_UNLIKE
+
+
+def _may_be_another_tile(pair: Pair, estimate: PoseEstimate) -> bool:
+    """After a long step along one flat patch, a pattern that repeats may have matched one period off."""
+    rows = pair.rows[estimate.inliers & (pair.rows.depth0 > 0)]
+    travel = np.linalg.norm(estimate.camera0_from_camera1[:3, 3])
+    if not len(rows) or travel < _LONG_STEP * np.median(rows.depth0):
+        return False
+    return is_one_board(homogeneous(rows.rays0) * rows.depth0[:, None], metric=True)
 
 
 def is_trustworthy(pair: Pair, estimate: PoseEstimate) -> bool:

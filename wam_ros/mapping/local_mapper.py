@@ -170,6 +170,10 @@ class LocalMapper:
         elif first not in self._covariances:  # of a loaded map, and not laid out yet
             self._covariances[first] = self._covariance_through(second, measurement.inverse())
 
+    def forget(self, key: int) -> None:
+        """A keyframe that has left the graph."""
+        self._covariances.pop(key, None)
+
     def add_corners(self, keyframe: MapKeyframe) -> None:
         corners = new_corners(keyframe, self._cells)
         depths = InverseDepths.from_depth(keyframe.frame.depth_at(corners), 1.0)

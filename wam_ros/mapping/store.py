@@ -1,30 +1,37 @@
 """Every keyframe so far: the recent ones in memory, and all of them in the journal."""
 
+import logging
 import threading
 from array import array
+from bisect import bisect_left
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from itertools import permutations
 
 import cv2
 import numpy as np
 
 from wam_ros.core.allocator import return_freed_memory
 from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
 from wam_ros.core.events import Correspondences, GraphEvent, Keyframe
 from wam_ros.core.pictures import keyframe_depth, keyframe_image
 from wam_ros.formats.journal import Journal
+from wam_ros.formats.map_file import MapFile
+from wam_ros.formats.records import MatchedEnds, Outline, named_by, outline_of
 from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.matching.interface import Encoding
 from wam_ros.sensors.checked_frame import CheckedFrame, guessed_calibration
 from wam_ros.sensors.depth import DepthImage
 
+_log = logging.getLogger(__name__)
 _TRIM_EVERY = 50  # keyframes
 _STORED_DEPTH_SIGMA = 0.02  # as a share of the depth; messages carry depths without their uncertainty
 
 
 class KeyframeStore:
-    """`record` and `page` belong to the pipeline's thread, and the rest to the worker's."""
+    """`page` belongs to the pipeline's thread, `record` to either, and the rest to the worker's."""
 
     def __init__(self, config: Config, encode: Callable[[np.ndarray], Encoding]) -> None:
         self._encode = encode
@@ -32,6 +39,8 @@ class KeyframeStore:
         self._journal, self._published = Journal(config.memory), array("q")
         self._keyframes: dict[int, int] = {}
         self._matches: defaultdict[int, list[int]] = defaultdict(list)
+        self._edges: defaultdict[int, dict[int, int]] = defaultdict(dict)  # each record's other keyframe
+        self._added = 0
         self._in_memory: OrderedDict[int, MapKeyframe] = OrderedDict()
         self._sizes: dict[int, int] = {}
         self._newest: deque[int] = deque(maxlen=2)
@@ -45,26 +54,59 @@ class KeyframeStore:
     def nbytes(self) -> int:
         return sum(self._sizes.values())
 
-    def record(self, event: GraphEvent, *, published: bool = True, with_landmarks: bool = True) -> None:
+    def record(self, event: GraphEvent, *, with_landmarks: bool = True) -> None:
         """Without `with_landmarks`, a rebuilt keyframe gets no features from these correspondences."""
-        index = self._journal.append(event, whole=not published)
-        if published:
-            self._published.append(index)
         with self._lock:
-            if isinstance(event, Keyframe):
-                self._keyframes[event.id] = index
-            elif isinstance(event, Correspondences) and with_landmarks:
-                self._matches[event.keyframe0].append(index)
-                self._matches[event.keyframe1].append(index)
+            index = self._journal.append(event)
+            self._published.append(index)
+            self._note(outline_of(event), index, with_landmarks)
 
-    def page(self, start: int, count: int) -> tuple[list[GraphEvent], int]:
-        indices = self._published[max(start, 0) : max(start + count, 0)]
-        return [self._journal.read(index) for index in indices], len(self._published)
+    def adopt(self, saved: MapFile) -> list[Outline]:
+        """Takes a map's keyframes, apart from those that it has. Returns what is new, less rejected loops."""
+        new, taken = saved.poses.keys() - self._keyframes.keys(), []
+        for index, outline in self._journal.adopt(saved):
+            if new.isdisjoint(keys := named_by(outline)) or keys in saved.rejected:
+                self._journal.remove(index)
+                continue
+            with self._lock:
+                self._note(outline, index, True)
+            taken.append(outline)
+        return taken
+
+    def page(self, start: int, count: int) -> tuple[list[GraphEvent], int, bool]:
+        """Also the next page's start, and whether it holds anything yet."""
+        with self._lock:
+            first = bisect_left(self._published, start)
+            indices = self._published[first : first + count]
+            events = [self._journal.read(index) for index in indices]
+            return events, indices[-1] + 1 if indices else start, first + count < len(self._published)
+
+    def remove(self, key: int) -> None:
+        self._in_memory.pop(key, None)
+        self._sizes.pop(key, None)
+        with self._lock:
+            self._matches.pop(key, None)
+            edges = self._edges.pop(key, {})
+            for index, other in edges.items():
+                del self._edges[other][index]
+                if index in self._matches.get(other, ()):
+                    self._matches[other].remove(index)
+            for index in [*edges, *([self._keyframes.pop(key)] if key in self._keyframes else [])]:
+                self._journal.remove(index)
+                at = bisect_left(self._published, index)
+                if index in self._published[at : at + 1]:
+                    del self._published[at]
+
+    def message(self, key: int) -> Keyframe | None:
+        """None for an unknown keyframe, and for one that cannot be read."""
+        event = self._read(self._keyframes[key]) if key in self._keyframes else None
+        return event if isinstance(event, Keyframe) else None
 
     def add(self, keyframe: MapKeyframe) -> None:
         """A new keyframe stays in memory at least until the next has been matched to it."""
         self._newest.append(keyframe.id)
-        if len(self._keyframes) % _TRIM_EVERY == _TRIM_EVERY - 1:
+        self._added += 1
+        if self._added % _TRIM_EVERY == 0:
             return_freed_memory()
         self._keep(keyframe)
 
@@ -104,23 +146,32 @@ class KeyframeStore:
             del self._in_memory[key]
             excess -= self._sizes.pop(key)
 
+    def _note(self, outline: Outline, index: int, with_landmarks: bool) -> None:
+        if isinstance(outline, Keyframe):
+            self._keyframes[outline.id] = index
+            return
+        for key, other in permutations((outline.keyframe0, outline.keyframe1)):
+            self._edges[key][index] = other
+            if isinstance(outline, MatchedEnds) and with_landmarks:
+                self._matches[key].append(index)
+
+    def _read(self, index: int) -> GraphEvent | None:
+        try:
+            return self._journal.read(index)
+        except WamError as error:  # a damaged keyframe of a large map, or one that its back end has retired
+            _log.warning("warning: %s", error)
+            return None
+
     def _rebuild(self, key: int) -> MapKeyframe | None:
         """From its messages, which hold its image and the landmarks that it shares with others."""
         with self._lock:
-            index, match_records = self._keyframes.get(key), list(self._matches.get(key, ()))
-        event = None if index is None else self._journal.read(index)
-        if not isinstance(event, Keyframe) or (image := keyframe_image(event)) is None:
+            match_records = list(self._matches.get(key, ()))
+        event = self.message(key)
+        if event is None or (frame := stored_frame(event, self._config)) is None:
             return None
-        grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.ndim == 3 else image
-        calibration = event.calibration or guessed_calibration(*grey.shape[::-1])
-        depth_m = keyframe_depth(event)
-        depth = None if depth_m is None else DepthImage(depth_m, calibration.size, self._config.depth)
-        calibrated = event.calibration is not None
-        keyframe = MapKeyframe(
-            key, CheckedFrame(event.stamp_ns, event.frame_id, image, grey, calibration, calibrated, depth)
-        )
+        keyframe = MapKeyframe(key, frame)
         # A later message has the better depth.
-        for matches in map(self._journal.read, reversed(match_records)):
+        for matches in filter(None, map(self._read, reversed(match_records))):
             assert isinstance(matches, Correspondences)
             first = matches.keyframe0 == key
             pixels, depths = (matches.points0, matches.depth0) if first else (matches.points1, matches.depth1)
@@ -129,3 +180,15 @@ class KeyframeStore:
             features = Features.of(matches.track_id, pixels, inverse, 2)
             keyframe.features = keyframe.features.extended(features[matches.track_id >= 0])
         return keyframe
+
+
+def stored_frame(event: Keyframe, config: Config) -> CheckedFrame | None:
+    """None without an image."""
+    if (image := keyframe_image(event)) is None:
+        return None
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.ndim == 3 else image
+    calibration = event.calibration or guessed_calibration(*grey.shape[::-1])
+    depth_m = keyframe_depth(event)
+    depth = None if depth_m is None else DepthImage(depth_m, calibration.size, config.depth)
+    calibrated = event.calibration is not None
+    return CheckedFrame(event.stamp_ns, event.frame_id, image, grey, calibration, calibrated, depth)

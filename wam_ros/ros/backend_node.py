@@ -18,6 +18,7 @@ from wam_ros.formats.map_writer import check_map_target
 from wam_ros.io.event_messages import verdicts_message
 from wam_ros.ros.graph_feed import GraphFeed
 from wam_ros.ros.grid_view import GridView
+from wam_ros.ros.handover import Handover
 from wam_ros.ros.health import Health, steady_timer
 from wam_ros.ros.interfaces import BACKEND_SERVICES, BACKEND_TOPICS, FRONTEND_TOPICS
 from wam_ros.ros.localisation_output import LocalisationOutput
@@ -37,7 +38,7 @@ class BackendNode(Node):
         self._settings = Parameters(self, backend_settings())
         forward_logs(self)
         config = self._settings.config
-        self._backend = Backend(config)
+        self._backend = Backend(config, keeps_history=False)
         self._backend.keep_saved(config.map.save)
         self._update_ms = 0.0
         self._counts: dict[str, int] = {}
@@ -50,6 +51,7 @@ class BackendNode(Node):
         self._feed = GraphFeed(self, self.health, self._receive)
         alignments = FRONTEND_TOPICS["alignment"]
         self.create_subscription(alignments.kind, "wam_frontend/alignment", self._align, alignments.qos)
+        self._handover = Handover(self, self.health)
         self._settings.apply = self._configure
         self._changed()
         serve(self, self.health, BACKEND_SERVICES, self)
@@ -80,6 +82,7 @@ class BackendNode(Node):
 
     def close(self) -> None:
         self._transform.close()
+        self._handover.close()
         with self._backend:
             if (path := self._settings.config.map.save) and len(self._backend):
                 self.get_logger().info(self._save(path))
@@ -129,6 +132,7 @@ class BackendNode(Node):
             self._verdicts.publish(verdicts_message(FACTORY, verdicts))
         self._transform.update(self._localiser)
         self._localisation.update()
+        self._handover.update(self._backend, self._settings.config)
         self._views.publish(self._backend, self._settings.config.ros)
         self._grid.publish(self._backend, self._settings.config)
 

@@ -46,10 +46,10 @@ class FrontendServices:
 
     def get_graph(self, request: Any) -> Fields:
         count = min(request.max_messages or _PAGE_MESSAGES, _MOST_PAGE_MESSAGES)
-        events, total = self._frontend.graph(request.cursor, count)
-        page, cursor = self._live.publisher.page(events), min(request.cursor + len(events), total)
+        events, cursor, more = self._frontend.graph(request.cursor, count)
+        page = self._live.publisher.page(events)
         page["relative_poses"] = page.pop("relative_pose")
-        return {"session": self._session, "cursor": cursor, "more": cursor < total, **page}
+        return {"session": self._session, "cursor": cursor, "more": more, **page}
 
     async def match(self, request: Any) -> Fields:
         if request.keyframe0 and request.keyframe1:

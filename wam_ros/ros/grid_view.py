@@ -56,6 +56,7 @@ class GridView:
             self._work = self._start(backend, keys, config)
 
     def _start(self, backend: "Backend", keys: list[int], config: Config) -> "Future[OccupancyGrid | None]":
+        self._depth_images = {key: image for key, image in self._depth_images.items() if key in backend}
         scans = scans_of(backend, keys, config.grid.max_range_m)
         work: Future[OccupancyGrid | None] = Future()
 

@@ -11,7 +11,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, Imu, PointCloud2
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
-from visualization_msgs.msg import MarkerArray
+from visualization_msgs.msg import Marker, MarkerArray
 
 from wam_ros.msg import (
     Alignment,
@@ -104,11 +104,15 @@ FRONTEND_SERVICES = _table(
     Interface("~/get_graph", GetGraph, "The graph so far, in pages."),
     Interface("~/load_map", MapFile, "Loads a map to relocalise in. Give the back end the same file."),
 )
+BACKEND_INPUTS = _table(
+    Interface("initialpose", PoseWithCovarianceStamped, "Where the robot is in the loaded map, as for AMCL."),
+)
 BACKEND_TOPICS = _table(
     Interface("~/pose", PoseWithCovarianceStamped, "The robot in the map, for every frame while localised."),
     Interface(
         "~/localisation", Localisation, "Whether the robot's place in the map is known.", 1, latched=True
     ),
+    Interface("~/state", Marker, "That state as a word over the map, for RViz.", 1, latched=True),
     Interface("~/path", Path, "The optimised keyframe poses of the current map.", 1, latched=True),
     Interface(
         "~/cloud", PointCloud2, "The map's points, made only while someone subscribes.", 1, latched=True
@@ -118,7 +122,7 @@ BACKEND_TOPICS = _table(
     ),
     Interface("~/graph", MarkerArray, "Sequential, loop and rejected edges.", 1, latched=True),
     Interface(
-        "~/loop_verdicts", LoopVerdicts, "Which loop poses it accepts. The front end listens.", depth=100
+        "~/loop_verdicts", LoopVerdicts, "Which poses it accepts, and which keyframes it retires.", depth=100
     ),
     TF,
 )

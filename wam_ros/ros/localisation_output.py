@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from wam_ros.backend.localisation import Localiser
+from wam_ros.core.errors import WamError
 from wam_ros.core.events import Localisation, LocalisationState
-from wam_ros.geometry.rigid import covariance_to_ros, invert, move_covariance
+from wam_ros.exports.map_messages import state_marker
+from wam_ros.geometry.rigid import covariance_from_ros, covariance_to_ros, invert, move_covariance
 from wam_ros.io.event_messages import localisation_message
+from wam_ros.io.transforms import BODY_FROM_OPTICAL, pose_from_message
 from wam_ros.ros.health import Health
-from wam_ros.ros.interfaces import BACKEND_TOPICS, FRONTEND_TOPICS
+from wam_ros.ros.interfaces import BACKEND_INPUTS, BACKEND_TOPICS, FRONTEND_TOPICS
 from wam_ros.ros.map_transform import MapTransform
 from wam_ros.ros.messages import FACTORY, frame_pose
 
@@ -20,24 +25,50 @@ _WARNINGS = {
 class LocalisationOutput:
     def __init__(self, node: Any, health: Health, localiser: Localiser, transform: MapTransform) -> None:
         self._health, self._localiser, self._transform = health, localiser, transform
-        self._poses, self._states = (
-            BACKEND_TOPICS[name].publisher(node) for name in ("pose", "localisation")
+        self._poses, self._states, self._words = (
+            BACKEND_TOPICS[name].publisher(node) for name in ("pose", "localisation", "state")
         )
         self._said: Localisation | None = None
         self._clock = node.get_clock()
         self._heard_ns: int | None = None
         frames = FRONTEND_TOPICS["frame_pose"]
         node.create_subscription(frames.kind, "wam_frontend/frame_pose", self._hear, frames.qos)
+        self._camera = ""
+        self._suggestion: tuple[np.ndarray, np.ndarray] | None = None  # of the base, until a frame has come
+        BACKEND_INPUTS["initialpose"].subscription(node, self._hear_suggestion)
 
     def update(self) -> None:
+        if self._suggestion and self._localiser.is_tracking:
+            self._suggest(*self._suggestion)
         status = self._localiser.status(self._silent_s())
         if status.map and status.state in _WARNINGS:
             self._health.say("not_localised", _WARNINGS[status.state].format(map=status.map))
         else:
             self._health.mend("not_localised")
+        if not self._said or status.state != self._said.state:
+            self._words.publish(state_marker(FACTORY, status, self._transform.config.map_frame))
         if status != self._said:
             self._said = status
             self._states.publish(localisation_message(FACTORY, status, self._transform.config.map_frame))
+
+    def _hear_suggestion(self, message: Any) -> None:
+        named, expected = message.header.frame_id.lstrip("/"), self._transform.config.map_frame
+        pose = pose_from_message(message.pose.pose.position, message.pose.pose.orientation)
+        covariance = np.reshape(message.pose.covariance, (6, 6))
+        if named not in ("", expected):
+            self._health.say("initialpose", f"initialpose is ignored: it is in {named!r}, not {expected!r}")
+        elif pose is None or not (np.isfinite(covariance).all() and (np.diag(covariance) >= 0).all()):
+            self._health.say("initialpose", "initialpose is ignored: its pose or covariance is not valid")
+        else:
+            self._suggestion = pose, covariance_from_ros(pose, np.diag(np.diag(covariance)))
+
+    def _suggest(self, map_from_base: np.ndarray, covariance: np.ndarray) -> None:
+        mount = self._transform.base_from(self._camera)
+        mount, self._suggestion = BODY_FROM_OPTICAL if mount is None else mount, None
+        try:
+            self._localiser.suggest(map_from_base @ mount, move_covariance(invert(mount), covariance))
+        except WamError as error:
+            self._health.say("initialpose", f"initialpose is ignored: {error}")
 
     def _silent_s(self) -> float:
         """In whole seconds, so that an unchanged state is not published at every update."""
@@ -47,6 +78,7 @@ class LocalisationOutput:
 
     def _hear(self, message: Any) -> None:
         frame, self._heard_ns = frame_pose(message), self._clock.now().nanoseconds
+        self._camera = frame.frame_id
         if (placed := self._localiser.note(frame)) is None:
             return
         pose, covariance = placed.map_from_camera, placed.covariance

@@ -38,8 +38,13 @@ These exist once the node is configured. Frames are dropped while `~/match` or `
 ## wam_backend
 
 It subscribes to `wam_frontend/keyframes`, `wam_frontend/correspondences` and `wam_frontend/relative_pose`
-in its own namespace, and fetches whatever it missed from `wam_frontend/get_graph`. It reads `/tf` and
+in its own namespace, and fetches whatever it missed from `wam_frontend/get_graph`. It takes
+`wam_frontend/frame_pose` and `wam_frontend/alignment` too. It reads `/tf` and
 `/tf_static` to learn the robot's odometry, whoever publishes it.
+
+### Also subscribes to
+
+{backend_inputs}
 
 ### Publishes
 
@@ -118,6 +123,7 @@ def reference() -> str:
         camera=_interfaces([*(interfaces.CAMERA | interfaces.MOTION).values(), interfaces.TF_STATIC]),
         frontend_topics=_interfaces([*interfaces.FRONTEND_TOPICS.values(), interfaces.DIAGNOSTICS]),
         frontend_services=_interfaces(interfaces.FRONTEND_SERVICES.values()),
+        backend_inputs=_interfaces(interfaces.BACKEND_INPUTS.values()),
         backend_topics=_interfaces([*interfaces.BACKEND_TOPICS.values(), interfaces.DIAGNOSTICS]),
         backend_services=_interfaces(interfaces.BACKEND_SERVICES.values()),
         diagnostics=_table(

@@ -13,7 +13,9 @@ from wam_ros.runner.report import Report
 from wam_ros.runner.samples import Sample
 
 
-def render_html(report: Report, trajectory: Figure, samples: list[Sample], config_yaml: str) -> str:
+def render_html(
+    report: Report, trajectory: Figure, plan: Figure | None, samples: list[Sample], config_yaml: str
+) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["fixed"] = lambda value, digits: "–" if value is None else f"{value:.{digits}f}"
     template = environment.from_string(files("wam_ros.runner").joinpath("report.html").read_text("utf-8"))
@@ -21,6 +23,7 @@ def render_html(report: Report, trajectory: Figure, samples: list[Sample], confi
     return template.render(
         **report.figures,
         trajectory_plot=_svg_url(trajectory),
+        map_plot=plan and _svg_url(plan),
         error_plot=errors and _svg_url(errors),
         samples=[(sample, _data_url("jpeg", encode_pixels(sample.picture, ".jpg"))) for sample in samples],
         config=config_yaml,
@@ -29,7 +32,7 @@ def render_html(report: Report, trajectory: Figure, samples: list[Sample], confi
 
 def _svg_url(figure: Figure) -> str:
     stream = io.BytesIO()
-    figure.savefig(stream, format="svg")
+    figure.savefig(stream, format="svg", dpi=150)
     return _data_url("svg+xml", stream.getvalue())
 
 

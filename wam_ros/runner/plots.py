@@ -1,12 +1,25 @@
-"""A run's trajectory and errors, drawn."""
+"""A run's trajectory, map and errors, drawn."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from wam_ros.core.errors import WamError
+from wam_ros.core.grid_config import GridConfig
+from wam_ros.dense.occupancy import FREE, OCCUPIED, occupancy_grid
+from wam_ros.exports.scans import scans_of
+from wam_ros.geometry.rigid import transform
 from wam_ros.io.trajectories import Trajectory, nearest_stamps
 from wam_ros.runner.report import Report
 
+if TYPE_CHECKING:
+    from wam_ros.backend.backend import Backend
+
 _TRUTH, _FINAL, _ODOMETRY, _LOOP = "#444444", "#1f6fd0", "#c9a0dc", "#e67e00"
+_UNKNOWN_GREY = 0.85
+_GRID_KEYFRAMES, _DRAWN_POINTS = 200, 30_000
 
 
 def trajectory_figure(report: Report) -> Figure:
@@ -35,6 +48,45 @@ def trajectory_figure(report: Report) -> Figure:
     axes.grid(alpha=0.25)
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1.0), ncol=5, frameon=False, columnspacing=1.2)
     return figure
+
+
+def map_figure(backend: "Backend", config: GridConfig) -> Figure | None:
+    """The first part from above: its occupancy grid, or without depth its points. None if it is empty."""
+    if not (keys := next(iter(backend.maps()), [])):
+        return None
+    sampled = keys[:: -(-len(keys) // _GRID_KEYFRAMES)]
+    try:
+        grid = occupancy_grid(scans_of(backend, sampled, config.max_range_m), config)
+    except WamError:  # a grid that is too large must not cost the report
+        grid = None
+    cameras = Trajectory.from_poses((0, backend.pose(key)) for key in keys)
+    figure = Figure((7, 5.5), layout="constrained")
+    axes, positions = figure.subplots(), cameras.positions
+    if grid and grid.floor.seen:
+        across, along, positions = 0, 1, transform(grid.floor.floor_from_map, positions)
+        draw_grid(axes, grid.cells, grid.origin_m, grid.resolution_m)
+    else:
+        (across, along), (points, colours) = _ground_axes(cameras), backend.point_cloud(_DRAWN_POINTS, keys)
+        if len(points):  # the farthest would leave the rest a speck
+            distances = np.linalg.norm(points - np.median(positions, axis=0), axis=1)
+            near = distances <= np.quantile(distances, 0.95)
+            x, y = points[near][:, [across, along]].T
+            axes.scatter(x, y, s=2, c=colours[near] / 320, linewidths=0, rasterized=True)
+    axes.plot(positions[:, across], positions[:, along], ".", color=_FINAL, markersize=4, label="keyframes")
+    unit = "m" if backend.in_metres(keys[0]) else "the map's units"
+    axes.set(xlabel=f"{'xyz'[across]} ({unit})", ylabel=f"{'xyz'[along]} ({unit})")
+    axes.set_aspect("equal", "datalim")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1.0), frameon=False)
+    return figure
+
+
+def draw_grid(axes: Axes, cells: np.ndarray, origin_m: np.ndarray, resolution_m: float) -> None:
+    """Black is occupied, white free, and grey unknown."""
+    (left, bottom), (height, width) = origin_m, np.multiply(cells.shape, resolution_m)
+    grey = np.select([cells == OCCUPIED, cells == FREE], [0.0, 1.0], _UNKNOWN_GREY)
+    extent = left, left + width, bottom, bottom + height
+    axes.imshow(grey, "gray", vmin=0, vmax=1, origin="lower", extent=extent)
+    axes.set_facecolor(str(_UNKNOWN_GREY))
 
 
 def error_figure(report: Report) -> Figure | None:

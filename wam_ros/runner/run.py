@@ -23,7 +23,7 @@ from wam_ros.io.source import Source
 from wam_ros.io.trajectories import write_tum
 from wam_ros.matching.interface import PairMatcher
 from wam_ros.runner.html_report import render_html
-from wam_ros.runner.plots import trajectory_figure
+from wam_ros.runner.plots import map_figure, trajectory_figure
 from wam_ros.runner.recorder import Recorder
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.report import Report, make_report
@@ -154,7 +154,8 @@ def _write(folder: Path, replay: Replay, report: Report, options: RunOptions) ->
     # Left in, map.save would make a later run with this file overwrite the map.
     settings, figure = replay.config.with_values({"map.save": ""}).to_yaml(), trajectory_figure(report)
     figure.savefig(folder / "trajectory.png", dpi=130)
-    html = render_html(report, figure, sample_matches(replay), settings)
+    plan = None if replay.backend is None else map_figure(replay.backend, replay.config.grid)
+    html = render_html(report, figure, plan, sample_matches(replay), settings)
     (folder / "config.yaml").write_text(settings, "utf-8")
     (folder / "report.json").write_text(json.dumps(report.figures, indent=1) + "\n", "utf-8")
     (folder / "report.html").write_text(html, "utf-8", "replace")

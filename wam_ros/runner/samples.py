@@ -30,8 +30,10 @@ def sample_matches(replay: Replay) -> list[Sample]:
             chosen.setdefault((pose.keyframe0, pose.keyframe1), (f"{title} {name}", pose))
     wanted = {key for ends in chosen for key in ends}
     images, matches = {}, {}
-    for start in range(0, replay.frontend.graph(0, 1)[1], _PAGE):
-        for event in replay.frontend.graph(start, _PAGE)[0]:
+    start, more = 0, True
+    while more:
+        events, start, more = replay.frontend.graph(start, _PAGE)
+        for event in events:
             if isinstance(event, Keyframe) and event.id in wanted:
                 images[event.id] = keyframe_image(event)
             elif isinstance(event, Correspondences) and (event.keyframe0, event.keyframe1) in chosen:

@@ -12,6 +12,7 @@ from wam_ros.tracking.tracker import Tracked
 _UNLIKE = 0.7
 _UNSURE = 0.5  # likewise. A tracker that lost most of its landmarks at once is often centimetres off.
 _MOST_REFERENCES = 30
+_SECOND_LOOKS = 2
 _RETRY_NS = 190_000_000  # while the other sensors carry the pose, the matcher is asked this often
 # Keyframes are most of the cost, so they come no faster than this while plenty of landmarks hold the pose.
 _PACE_NS, _PLENTY = 390_000_000, 60
@@ -24,6 +25,7 @@ class KeyframePolicy:
     def __init__(self) -> None:
         self._references: set[int] = set()  # since the last keyframe
         self._asked_ns = self._passed_ns = 0
+        self._doubted, self._second_looks = False, 0
 
     def wants_keyframe(
         self, frame: CheckedFrame, tracked: Tracked, limits: KeyframeConfig, *, vouched: bool = False
@@ -35,9 +37,20 @@ class KeyframePolicy:
         can_wait = (
             soon and tracked.view_change < _OUT_OF_SIGHT and tracked.inliers.established.sum() >= _PLENTY
         )
-        return (
-            (tracked.view_change > 1 and not can_wait) or unlike or len(self._references) > _MOST_REFERENCES
+        if (tracked.view_change > 1 and not can_wait) or unlike or len(self._references) > _MOST_REFERENCES:
+            self._second_looks = 0
+            return True
+        due = (
+            self._doubted
+            and frame.stamp_ns - self._asked_ns >= _CLEAR_NS
+            and self._second_looks < _SECOND_LOOKS
         )
+        self._second_looks += due
+        return due
+
+    def doubt(self) -> None:
+        """The latest keyframe has a loop that does not fit. Even a camera that stands takes another look."""
+        self._doubted = True
 
     def may_retry(self, frame: CheckedFrame) -> bool:
         return not 0 <= frame.stamp_ns - self._asked_ns < _RETRY_NS
@@ -52,7 +65,7 @@ class KeyframePolicy:
 
     def asked_for_keyframe(self, frame: CheckedFrame) -> None:
         self._references.clear()
-        self._asked_ns = frame.stamp_ns
+        self._asked_ns, self._doubted = frame.stamp_ns, False
 
 
 def is_unsure(tracked: Tracked, limits: KeyframeConfig, *, vouched: bool = False) -> bool:

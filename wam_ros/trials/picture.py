@@ -1,5 +1,6 @@
 """What a trial did, in one picture: the map from above, and the matches that closed a loop."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,29 @@ from wam_ros.geometry.rigid import transform
 from wam_ros.io.match_picture import draw_matches
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.ros.messages import graph_event
+from wam_ros.runner.plots import draw_grid
 from wam_ros.runner.trajectory_errors import compare
 from wam_ros.trials.observer import Observer
 
 
-def draw_trial(path: Path, seen: Observer, optimised: Trajectory, truth: Trajectory) -> None:
-    """`seen` listens to "correspondences" and "cloud", and the truth's z is up."""
+@dataclass(frozen=True)
+class Visit:
+    """A later run that localised in the map."""
+
+    cameras: Trajectory  # in the map's frame
+    errors_m: np.ndarray
+
+
+def draw_trial(
+    path: Path, seen: Observer, optimised: Trajectory, truth: Trajectory, visit: Visit | None = None
+) -> None:
+    """`seen` listens to "correspondences" and "cloud", and for a `visit` to "map". The truth's z is up."""
     comparison, loops = compare(optimised, truth), seen.relative_poses(Kind.LOOP)
-    figure = Figure(figsize=(13, 5.6), layout="constrained")
+    figure, grid = Figure(figsize=(18 if visit else 13, 5.6), layout="constrained"), ["grid"] * bool(visit)
     axes = figure.subplot_mosaic(
-        [["map", "loop"], ["map", "error"]], width_ratios=(1, 1.25), height_ratios=(2.3, 1)
-    )
+        [["map", "loop", *grid], ["map", "error", *grid]],
+        width_ratios=(1, 1.25, 1)[: 2 + len(grid)], height_ratios=(2.3, 1),
+    )  # fmt: skip
     top = axes["map"]
     for cloud in seen.messages["cloud"][-1:]:
         rows = np.frombuffer(cloud.data, np.uint8).reshape(-1, cloud.point_step)
@@ -46,7 +59,21 @@ def draw_trial(path: Path, seen: Observer, optimised: Trajectory, truth: Traject
     axes["loop"].set_axis_off()
     if loops:
         _draw_loop(axes["loop"], seen, loops[0])
+    if visit:
+        _draw_visit(axes["grid"], seen, optimised, visit)
     figure.savefig(path, dpi=100)
+
+
+def _draw_visit(axes: Any, seen: Observer, mapping: Trajectory, visit: Visit) -> None:
+    for grid in seen.messages["map"][-1:]:
+        info, corner = grid.info, grid.info.origin.position
+        cells = np.reshape(grid.data, (info.height, info.width))
+        draw_grid(axes, cells, np.array([corner.x, corner.y]), info.resolution)
+    axes.plot(*mapping.positions[:, :2].T, color="tab:blue", linewidth=1.3, label="mapping")
+    axes.plot(*visit.cameras.positions[:, :2].T, color="tab:green", linewidth=2, label="second visit")
+    title = f"The grid, and a second visit localised within {1e3 * visit.errors_m.max():.0f} mm"
+    axes.set(aspect="equal", xlabel="x in the map (m)", ylabel="y in the map (m)", title=title)
+    axes.legend(loc="upper right")
 
 
 def _draw_loop(axes: Any, seen: Observer, loop: RelativePose) -> None:

@@ -1,0 +1,95 @@
+"""The whole system, misled and set right again. A frame is 0.2 s, and 0.1 m of a lap."""
+
+import numpy as np
+import pytest
+from flights import apart, frame, index_of, wam
+from hazards import ahead, errors_m, passing, room, seen_from, session, with_board
+from room_recordings import pose, truth
+
+from wam_ros.geometry.rigid import invert
+from wam_ros.runner.slam import Slam
+from wam_ros.scenes.paths import look_along
+
+CLEAR_FRAMES = 15  # 3 s
+
+
+def lap(indices):
+    return [(truth(index), frame(index)) for index in indices]
+
+
+def boarded(shots, place):
+    return [(true, with_board(seen, invert(true) @ place)) for true, seen in shots]
+
+
+def mapped(path, shots):
+    with session({"map.save": str(path)}) as slam:
+        errors_m(slam, shots)
+    return {"map.load": str(path), "map.localise_only": True}
+
+
+@pytest.fixture(scope="module")
+def in_map(tmp_path_factory):
+    """A board stands before frame 10."""
+    shots = boarded(lap([*range(7, 14)]), ahead(truth(10), 1.7))
+    return mapped(tmp_path_factory.mktemp("map") / "room.wam", lap(range(7)) + shots + lap(range(14, 50)))
+
+
+def test_a_robot_that_a_passer_by_has_dragged_comes_back_while_it_stands(in_map):
+    with session(in_map) as slam:
+        crossing = passing(lap([30] * 19), 0.6, 0.8, 0.1)
+        errors = errors_m(slam, lap([29, 30]) + crossing + lap([30] * (CLEAR_FRAMES + 3) + [31, 32, 33]))
+    assert np.nanmax(errors) > 0.3 and errors[-6:].max() < 0.1
+
+
+def test_a_bus_that_fills_the_view_does_not_split_the_map():
+    with session() as slam:
+        bus = passing(lap([12] * 20), 1.2, 4.0, 0.3)
+        shots = lap(range(12)) + bus + lap([*range(12, 16), *range(15, -1, -1)])
+        errors = errors_m(slam, shots)
+        (path, *_) = slam.trajectories()
+    assert np.nanmax(errors) > 1 and errors[-10:].max() < 0.1
+    final = [
+        apart(placed, shots[index_of(at)][0])[0]
+        for at, placed in zip(path.stamps_ns, path.poses, strict=True)
+    ]
+    assert len(final) >= 30 and np.count_nonzero(np.array(final) > 0.1) <= 3  # those on the bus are left out
+
+
+def test_a_robot_that_starts_before_a_moved_board_is_never_placed_by_it(in_map):
+    with session(in_map) as slam:
+        errors = errors_m(slam, boarded(lap([38, 38, *range(38, 50)]), ahead(truth(38), 1.7)))
+    assert np.isnan(errors[:2]).all() and np.nanmax(errors) < 0.1 and errors[-3:].max() < 0.1
+
+
+def test_two_rooms_that_share_a_poster_stay_two_maps(in_map):
+    other = [(truth(index), seen_from(truth(index), room(5))) for index in range(7, 14)]
+    with session(in_map) as slam:
+        errors = errors_m(slam, boarded(other, ahead(truth(10), 1.7)))
+        slam.trajectories()
+        assert len(slam.backend.maps()) == 2 and any(not edge.accepted for edge in slam.backend.edges())
+    assert np.isnan(errors).all()
+
+
+@pytest.mark.parametrize(("view", "jump_m"), [("room", 1.0), ("room", 2.0), ("floor", 1.0), ("floor", 1.4)])
+def test_a_jump_in_a_tiled_room_is_bridged_rightly_or_is_a_loss(view, jump_m):
+    """The tiles repeat every 2 m."""
+    start = truth(5) if view == "room" else look_along(np.array([-1, -1, 1.3]), np.array([0.3, 0, -1]))
+    poses = [start @ pose(translation=(-0.03 * at - jump_m * (at > 1), 0, 0)) for at in range(4)]
+    with Slam("rgbd", base_from_camera=start, matcher=wam()) as slam:
+        errors = errors_m(slam, [(where, seen_from(where, room(3, True))) for where in poses])
+    assert errors[1] < 0.02 and not (errors[2:] > 0.1).any()
+
+
+@pytest.mark.parametrize(("given", "shown"), [(10, "board"), (40, "room")])
+def test_a_given_pose_settles_a_doubt_and_a_wrong_one_is_outvoted(in_map, given, shown):
+    """The first is 0.4 m and 10° off. The second is on the other side of the room, and comes when the robot
+    had found itself already."""
+    shots = boarded(lap([10] * 4), ahead(truth(10), 1.7)) if shown == "board" else lap(range(18, 38))
+    with session(in_map) as slam:
+        before = errors_m(slam, shots[:2])
+        slam._localiser.suggest(truth(given) @ pose((0, 10, 0), (0.4, 0, 0)), np.eye(6) * 0.01)
+        for verdict in slam.backend.verdicts():
+            slam.frontend.hear(verdict)
+        after = errors_m(slam, shots[2:], first=2)
+    assert np.isnan(before).all() if shown == "board" else before.max() < 0.1 and after[0] > 1
+    assert after[-1] < 0.02
