@@ -80,6 +80,19 @@ def test_chance_matches_give_no_pose(count):
     assert estimate_pose(*pixels, PINHOLE, PINHOLE, *depths) is None
 
 
+def test_chance_clusters_that_each_move_alike_give_no_pose(monkeypatch):
+    def poses():
+        for rng in map(np.random.default_rng, range(10)):
+            patches = rng.uniform(-14, 14, (6, 14, 2))
+            centres = rng.uniform(60, np.subtract(PINHOLE.size, 60), (2, 6, 1, 2))
+            pixels = (centres + patches + rng.normal(0, 0.3, (2, 6, 14, 2))).reshape(2, -1, 2)
+            yield estimate_pose(*pixels, PINHOLE, PINHOLE)
+
+    assert not any(poses())
+    monkeypatch.setattr("wam_ros.geometry.two_view._MIN_EVIDENCE", 0)
+    assert any(poses())
+
+
 def test_matches_at_one_spot_or_not_finite_give_no_pose():
     for value in (100.0, np.nan):
         pixels = np.full((50, 2), value)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from wam_ros.cli import bench_system
 from wam_ros.cli.options import image_size, positive_float, positive_int
 from wam_ros.cli.progress import progress
 from wam_ros.core import native
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=positive_int, default=2, help="CPU threads (default: 2)")
     add("--seconds", type=positive_float, default=2.0, help="to repeat each row for (default: 2)")
     add("--json", action="store_true", help="print the figures as JSON")
+    bench_system.add_arguments(parser)
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -45,6 +47,8 @@ def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.recording or args.orbslam3:
+        return bench_system.run(args)
     machine, names = (
         speed.Machine(choose_device(args.device), args.threads),
         args.matchers or contenders.available(),
