@@ -4,6 +4,8 @@ A pose is vouched for when an IMU or wheels agree with it. Missing landmarks are
 a sign of a wrong pose, and there is no hurry.
 """
 
+import numpy as np
+
 from wam_ros.core.config import KeyframeConfig
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.tracker import Tracked
@@ -14,8 +16,8 @@ _UNSURE = 0.5  # likewise. A tracker that lost most of its landmarks at once is 
 _MOST_REFERENCES = 30
 _SECOND_LOOKS = 2
 _RETRY_NS = 190_000_000  # while the other sensors carry the pose, the matcher is asked this often
-# Keyframes are most of the cost, so they come no faster than this while plenty of landmarks hold the pose.
-_PACE_NS, _PLENTY = 390_000_000, 60
+# Keyframes are most of the cost. After a burst, they keep to a pace where others are near and hold the pose.
+_BURST, _PACE_NS, _PLENTY = 4, 490_000_000, 60
 _CLEAR_NS = 1_000_000_000  # a passer-by may keep pace with the camera for a moment, and so seem to stand
 _OUT_OF_SIGHT = 2.0  # a change of view that leaves the matcher little to find
 _LONGEST_PASSING_S = 3.0  # what hides the map for longer is worth mapping itself
@@ -24,7 +26,7 @@ _LONGEST_PASSING_S = 3.0  # what hides the map for longer is worth mapping itsel
 class KeyframePolicy:
     def __init__(self) -> None:
         self._references: set[int] = set()  # since the last keyframe
-        self._asked_ns = self._passed_ns = 0
+        self._asked_ns = self._passed_ns = self._due_ns = 0
         self._doubted, self._second_looks = False, 0
 
     def wants_keyframe(
@@ -34,9 +36,9 @@ class KeyframePolicy:
         self._references.add(tracked.reference)
         soon = 0 <= frame.stamp_ns - self._asked_ns < _PACE_NS
         unlike = tracked.found < _UNLIKE * limits.min_overlap and not (vouched and soon)
-        can_wait = (
-            soon and tracked.view_change < _OUT_OF_SIGHT and tracked.inliers.established.sum() >= _PLENTY
-        )
+        hasty = 0 < self._due_ns - frame.stamp_ns <= _PACE_NS
+        surrounded = np.count_nonzero(tracked.view_changes < _OUT_OF_SIGHT) > 1  # never so on new ground
+        can_wait = hasty and surrounded and tracked.inliers.established.sum() >= _PLENTY
         if (tracked.view_change > 1 and not can_wait) or unlike or len(self._references) > _MOST_REFERENCES:
             self._second_looks = 0
             return True
@@ -66,6 +68,9 @@ class KeyframePolicy:
     def asked_for_keyframe(self, frame: CheckedFrame) -> None:
         self._references.clear()
         self._asked_ns, self._doubted = frame.stamp_ns, False
+        self._due_ns = (
+            min(max(self._due_ns, frame.stamp_ns - (_BURST - 1) * _PACE_NS), frame.stamp_ns) + _PACE_NS
+        )
 
 
 def is_unsure(tracked: Tracked, limits: KeyframeConfig, *, vouched: bool = False) -> bool:

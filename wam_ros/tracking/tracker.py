@@ -43,13 +43,18 @@ class Tracked:
     scale: Scale
     reference: int  # the keyframe whose view is nearest
     reference_from_camera: np.ndarray  # in that keyframe's units
-    view_change: float  # from that keyframe; at 1, the map lacks this view
+    view_changes: np.ndarray  # from each keyframe of the local map
     found: float  # the share of the landmarks looked for that agree on the pose
     inliers: Sighted
     sources: list[int]  # the keyframes that the inliers' patches come from, by their places
     inverse_depth: float  # typical of the view
     tolerance_px: float
     skew_evidence: np.ndarray
+
+    @property
+    def view_change(self) -> float:
+        """From the nearest keyframe. At 1, the map lacks this view."""
+        return float(self.view_changes.min())
 
     @property
     def by_surfaces(self) -> bool:
@@ -116,7 +121,9 @@ class Tracker:
         A keyframe with few landmarks, as behind a passer-by, counts as further away.
         """
         counts = np.bincount(self.map.patches.keyframe, minlength=len(self.map.keyframes))
-        return self._nearest(self._frame, pose, self.inverse_depth, 2 * (1 - counts / max(counts.max(), 1)))
+        handicap = 2 * (1 - counts / max(counts.max(), 1))
+        key, relative, changes = self._nearest(self._frame, pose, self.inverse_depth, handicap)
+        return key, relative, float(changes.min())
 
     def shows_nothing_new(self, frame: CheckedFrame) -> bool:
         """Whether a frame that could not be tracked is the last usable one over again, but for noise."""
@@ -141,11 +148,11 @@ class Tracker:
 
     def _nearest(
         self, frame: CheckedFrame, pose: np.ndarray, inverse_depth: float, handicap: np.ndarray | float = 0.0
-    ) -> tuple[int, np.ndarray, float]:
+    ) -> tuple[int, np.ndarray, np.ndarray]:
         change = view_change(self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe)
         place = int((change + handicap).argmin())
         relative = rigid_part(np.linalg.solve(self.map.similarities[place], pose))
-        return self.map.keyframes[place], relative, float(change[place])
+        return self.map.keyframes[place], relative, change
 
     def _by_landmarks(
         self, frame: CheckedFrame, expected: np.ndarray, covariance: np.ndarray | None
