@@ -6,6 +6,7 @@
       rectified: true
     ros:
       base_frame: oak-d-base-frame
+      max_rate_hz: 30.0
 
 # A third of 1080p is 640x360, at the driver's 30 Hz. Its object detector is not needed.
 /oak:

@@ -3,6 +3,7 @@
     mode: rgbd
     ros:
       base_frame: camera_link
+      max_rate_hz: 30.0
 
 /camera/camera:
   ros__parameters:

@@ -5,6 +5,7 @@
       rectified: true
     ros:
       base_frame: camera_link
+      max_rate_hz: 30.0
 
 /camera/camera:
   ros__parameters:

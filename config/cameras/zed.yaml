@@ -5,6 +5,7 @@
       rectified: true
     ros:
       base_frame: zed_camera_link
+      max_rate_hz: 30.0
 
 # By default a ZED 2i sends 1280x720 at 60 Hz. This makes it 640x360 at 30 Hz.
 /zed/zed_node:

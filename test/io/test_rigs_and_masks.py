@@ -133,10 +133,19 @@ def test_a_folder_of_masks_goes_by_the_images_names(tmp_path):
 
 
 def test_a_silent_stream_soon_stops_delaying_frames_and_is_taken_again_when_it_returns():
-    joiner, period_ns = StampJoiner("image", ["mask"], 20.0), 33_000_000
+    joiner, period_ns = StampJoiner("image", {"mask": 20.0}), 33_000_000
     delays = [
         index - out["image"] for index in range(30) for out in joiner.add("image", index * period_ns, index)
     ]
     assert len(delays) == 30 and max(delays) * period_ns < 0.3e9 and not any(delays[-12:])
     assert not joiner.add("mask", 29 * period_ns, "old") and not joiner.add("image", 30 * period_ns, 30)
     assert joiner.add("mask", 30 * period_ns, "new") == [{"image": 30, "mask": "new"}]
+
+
+def test_frames_between_a_slow_segmenters_masks_take_the_nearest():
+    joiner, joined = StampJoiner("image", {"mask": 100.0}), []
+    for index in range(12):
+        joined += joiner.add("image", index * 33_000_000, index)
+        if index % 3 == 2:  # two frames late
+            joined += joiner.add("mask", (index - 2) * 33_000_000, index - 2)
+    assert [each["mask"] for each in joined] == [0, 0, 3, 3, 3, 6, 6, 6, 9, 9]

@@ -13,6 +13,9 @@ class RosConfig:
         "QoS of the camera subscriptions; auto follows the publishers.",
         choices=("auto", "reliable", "best_effort"),
     )
+    max_rate_hz: float = setting(
+        0.0, "Frames beyond this rate are dropped before they are decoded; 0 takes all.", (0.0, 1000.0)
+    )
     map_frame: str = setting("map", "The frame of the optimised path and the map.")
     odom_frame: str = setting("odom", "The continuous odometry frame.")
     base_frame: str = setting("base_link", "The robot's frame, joined to the camera's by /tf_static.")

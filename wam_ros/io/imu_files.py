@@ -109,7 +109,7 @@ def read_imu_table(path: Path) -> Iterator[ImuSample | Notice]:
 def _columns(path: Path, first_row: int) -> tuple[int, list[int]]:
     """How many there are, and where ours are: by a heading that names them all, or else as in EuRoC."""
     for line in read_text(path).splitlines()[: first_row - 1]:
-        names = [re.sub(r"[[(].*", "", name).strip(' "#').lower() for name in re.split("[,;\t]", line)]
+        names = [re.sub(r"[(\[].*", "", name).strip(' "#').lower() for name in re.split("[,;\t]", line)]
         found = [[n for n, name in enumerate(names) if re.search(pattern, name)] for pattern in _COLUMNS]
         if all(len(places) == 1 for places in found):
             return len(list(filter(None, names))), [place for (place,) in found]

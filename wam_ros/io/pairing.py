@@ -1,7 +1,7 @@
 """Pairs the messages of streams by their stamps, without waiting for a better partner."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping
 from statistics import median
 from typing import Generic, TypeVar
 
@@ -70,19 +70,20 @@ class StampJoiner(Generic[T]):
     move on by `_PATIENCE_NS`, and not at all for a stream that has fallen silent.
     """
 
-    def __init__(self, leader: str, others: Sequence[str], max_skew_ms: float) -> None:
-        self._leader, self._max_skew_ns = leader, round(max_skew_ms * 1e6)
+    def __init__(self, leader: str, max_skews_ms: Mapping[str, float]) -> None:
+        """`max_skews_ms` names the other streams, with how far from the leader each may be."""
+        self._leader, self._max_skews_ns = leader, {name: 1e6 * ms for name, ms in max_skews_ms.items()}
+        others = list(max_skews_ms)
         self._waiting: deque[tuple[int, T]] = deque()
         self._others: dict[str, deque[tuple[int, T]]] = {name: deque(maxlen=QUEUE_LENGTH) for name in others}
         self._newest_ns: int | None = None  # of the leading stream
-        self._tolerance_ns: float = self._max_skew_ns
+        self._half_period_ns = 0.0  # beyond it, an item belongs to the next one
         self._unheard = dict.fromkeys(others, 0)  # leading items since each stream's latest
 
     def add(self, stream: str, stamp_ns: int, item: T) -> list[dict[str, T]]:
         if stream == self._leader:
             if self._newest_ns is not None and stamp_ns > self._newest_ns:
-                # Beyond half a period, an item belongs to the next one.
-                self._tolerance_ns = min(self._max_skew_ns, (stamp_ns - self._newest_ns) / 2)
+                self._half_period_ns = (stamp_ns - self._newest_ns) / 2
             self._newest_ns = stamp_ns
             self._waiting.append((stamp_ns, item))
             self._unheard = {name: count + 1 for name, count in self._unheard.items()}
@@ -101,7 +102,8 @@ class StampJoiner(Generic[T]):
         if len(self._waiting) >= QUEUE_LENGTH or not 0 <= self._waiting[-1][0] - stamp_ns <= _PATIENCE_NS:
             return True
         return all(
-            self._unheard[name] > QUEUE_LENGTH or (queue and queue[-1][0] >= stamp_ns - self._tolerance_ns)
+            self._unheard[name] > QUEUE_LENGTH
+            or (queue and queue[-1][0] >= stamp_ns - min(self._half_period_ns, self._max_skews_ns[name]))
             for name, queue in self._others.items()
         )
 
@@ -109,6 +111,6 @@ class StampJoiner(Generic[T]):
         joined = {self._leader: item}
         for name, queue in self._others.items():
             nearest = min(reversed(queue), key=lambda entry: abs(entry[0] - stamp_ns), default=None)
-            if nearest and abs(nearest[0] - stamp_ns) <= self._max_skew_ns:
+            if nearest and abs(nearest[0] - stamp_ns) <= self._max_skews_ns[name]:
                 joined[name] = nearest[1]
         return joined

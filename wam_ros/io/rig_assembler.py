@@ -22,6 +22,7 @@ from wam_ros.io.rig_files import RigCamera
 from wam_ros.io.transforms import Lookup, optical_between
 
 RigExposure = dict[str, Exposure]  # by the role of its first message: image, mask, camera1/image and so on
+_STALEST_MASK_MS = 100.0  # a segmenter often skips frames, and a neighbour's mask is better than none
 
 
 def role_prefix(number: int) -> str:
@@ -61,7 +62,9 @@ class RigAssembler:
             self._assemblers[prefix] = FrameAssembler(config, own, lookup, make_pairer(), lenses)
         self._masks = [prefix + "mask" for prefix in self._cameras if prefix + "mask" in topics]
         self._companions = [prefix + "image" for prefix in self._cameras if prefix] + self._masks
-        self._joiner: StampJoiner[Exposure] = StampJoiner("image", self._companions, config.input.max_skew_ms)
+        skews_ms = dict.fromkeys(self._companions, config.input.max_skew_ms)
+        skews_ms |= dict.fromkeys(self._masks, max(config.input.max_skew_ms, _STALEST_MASK_MS))
+        self._joiner: StampJoiner[Exposure] = StampJoiner("image", skews_ms)
         self._heard: Counter[str] = Counter()
 
     @property
@@ -90,9 +93,7 @@ class RigAssembler:
                     frames[prefix] = replace(item, mask=self._mask(prefix + "mask", exposure, notices))
         for role in self._companions:
             if role not in exposure:
-                problem = (
-                    "a frame went without it: nothing came in time with a stamp within input.max_skew_ms"
-                )
+                problem = "a frame went without it: nothing with a stamp near enough came in time"
                 notices.append(Notice(f"unjoined:{role}", problem, role))
         if "" not in frames:
             return [*notices]

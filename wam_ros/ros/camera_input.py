@@ -13,9 +13,11 @@ from wam_ros.core.config import Config
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
 from wam_ros.io.bag_topics import INFO_ROLES
+from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.rig_assembler import RigAssembler, RigExposure, rig_roles, role_prefix
 from wam_ros.io.rig_files import RigCamera, configured_rig
 from wam_ros.io.source import topic_of
+from wam_ros.io.thinning import Thinner
 from wam_ros.io.transforms import Lookup
 from wam_ros.ros.health import Health, steady_timer
 from wam_ros.ros.interfaces import CAMERA, input_topic
@@ -45,6 +47,7 @@ class CameraInput:
         self._topics = {role: node.resolve_topic_name(name) for role, name in self._names.items()}
         self._assembler = RigAssembler(config, self._topics, lookup, rig, lambda: _system_pairer(config))
         self._waiting: deque[tuple[RigExposure, float]] = deque(maxlen=_WAITING)
+        self._thinner, self._max_rate_hz = Thinner(), config.ros.max_rate_hz
         self._skipped = 0
         self._said: set[str] = set()  # the faults of the latest frame
         self._subscriptions: dict[str, CameraSubscription] = {}
@@ -102,7 +105,7 @@ class CameraInput:
         self.images += role == "image"
         self._health.mend(f"silent:{role}")
         for exposure in self._assembler.collect(role, message):
-            if not self.paused:
+            if not self.paused and self._thinner.keeps(stamp_ns(exposure["image"][0]), self._max_rate_hz):
                 self._skipped += len(self._waiting) == _WAITING
                 self._waiting.append((exposure, time.monotonic()))
 
@@ -157,6 +160,8 @@ def _named_topics(rig: list[RigCamera], roles: list[str]) -> dict[str, str]:
             for stream, info in INFO_ROLES.items()
             if stream in camera.topics and "/" in camera.topics[stream].strip("/")
         }
+        if beside.get("depth/camera_info") == beside.get("camera_info"):
+            beside.pop("depth/camera_info", None)
         named |= {role_prefix(number) + role: name for role, name in {**beside, **camera.topics}.items()}
     return {role: name for role, name in named.items() if role in roles}
 
