@@ -7,7 +7,6 @@ import argparse
 import itertools
 import multiprocessing
 import os
-import resource
 import shutil
 import tempfile
 import time
@@ -172,7 +171,8 @@ def open_and_relocalise(name: str, path: Path) -> None:
                 spent = time.process_time() - opened
                 print(f"localised within {error_m:.3f} m at frame {index - 69}, after {spent:.2f} s")
                 break
-    print(f"at most {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MiB of memory")
+    peak_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    print(f"at most {peak_kib / 1024:,.0f} MiB of memory")
 
 
 def main() -> None:
@@ -180,7 +180,7 @@ def main() -> None:
     parser.add_argument("--matcher", choices=["wam", "sift", "orb"], default="wam")
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--hours", type=float, default=8.0, help="0 leaves this out")
-    parser.add_argument("--period", type=float, default=2.0, help="simulated seconds a frame (default: 2)")
+    parser.add_argument("--period", type=float, default=10.0, help="simulated seconds a frame (default: 10)")
     parser.add_argument("--keyframes", type=int, default=20_000, help="0 leaves this out")
     args = parser.parse_args()
     matcher = matcher_named(args.matcher)

@@ -4,6 +4,7 @@ The back end publishes map → odom from a thread that wakes every 50 ms, and GT
 """
 
 import argparse
+import os
 import threading
 import time
 from itertools import pairwise
@@ -38,6 +39,7 @@ def close_ring(count: int) -> list[str]:
         backend.update()
         apart_m = [np.linalg.norm((backend.pose(count) @ step)[:3, 3])]
         backend.add(edge(1, count, Kind.LOOP, invert(step)))
+        children_s = sum(os.times()[2:4])
         wakes, done = [time.process_time()], threading.Event()
 
         def wake() -> None:
@@ -50,7 +52,7 @@ def close_ring(count: int) -> list[str]:
         waker.join()
         apart_m.append(np.linalg.norm((backend.pose(count) @ step)[:3, 3]))
     held_s = max(after - before for before, after in pairwise([*wakes, time.process_time()]))
-    figures = wakes[-1] - wakes[0], held_s, held_s + TF_PERIOD_S, *apart_m
+    figures = wakes[-1] - wakes[0] + sum(os.times()[2:4]) - children_s, held_s, held_s + TF_PERIOD_S, *apart_m
     return [f"{count:,}", *(f"{value:.3f}" for value in figures)]
 
 

@@ -85,6 +85,14 @@ def test_the_result_is_gtsams_batch_optimum():
     assert furthest(solved([event for event in events if not is_loop(event)])[0]) > 0.05
 
 
+def test_a_large_problem_is_solved_alike_by_another_process(monkeypatch):
+    events = laps(2, count=61)
+    here = solved(events, finish=False)[0]
+    monkeypatch.setattr("wam_ros.backend.optimiser._MOST_EDGES_HERE", 10)
+    for (_, one), (_, other) in zip(here, solved(events, finish=False)[0], strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-9)
+
+
 def test_measurements_never_change():
     flown = lap("rgbd")
     with Backend(Config()) as backend:

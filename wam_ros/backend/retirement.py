@@ -2,13 +2,14 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import replace
 from itertools import count, permutations
 
 import numpy as np
 
 from wam_ros.backend.archive import Archive, Ends
 from wam_ros.backend.pose_graph import PoseGraph
-from wam_ros.core.config import Config
+from wam_ros.core.config import Config, KeyframeConfig
 from wam_ros.core.events import Kind, RelativePose
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import rigid_part, scale_of
@@ -20,6 +21,7 @@ _SETTLING = 3  # a keyframe is judged once this many have followed it, so that i
 _KEPT_BEYOND_WINDOW = 16  # of its own keyframes, by a run that only localises
 _SEARCHED = 150  # keyframes, by links
 _SAME_VIEW = 1.1  # the front end takes a keyframe at a change of 1, by its own estimate of the distance
+_WIDER = 2.0  # a fast pass leaves keyframes this much further apart, and the gaps hold nothing new
 _COMPARED = 6
 _LOOKS_A_VIEW = 3  # such as by day, by lamplight, and with the doors shut
 _REVISIT_NS = 60 * 10**9
@@ -130,20 +132,23 @@ class Retirement:
         older = [
             other for other in self._graph.nearest([key], _SEARCHED) if self._age(other) < self._age(key)
         ]
-        change = self._view_change(older, key)
+        limits = self._config.keyframe
+        change = self._view_change(
+            older, key, replace(limits, max_parallax_deg=_WIDER * limits.max_parallax_deg)
+        )
         return [older[index] for index in np.argsort(change, kind="stable") if change[index] < _SAME_VIEW]
 
     def _shows_same(self, twin: int, key: int) -> bool:
         """Keyframes of one pass are a change of 1 apart, and are not looks of one view."""
-        return bool(self._view_change([twin], key)[0] < 0.7)
+        return bool(self._view_change([twin], key, self._config.keyframe)[0] < 0.7)
 
-    def _view_change(self, others: list[int], key: int) -> np.ndarray:
+    def _view_change(self, others: list[int], key: int, limits: KeyframeConfig) -> np.ndarray:
         lens, poses = self._archive.keyframes[key].calibration, self._graph.poses
         if not others or lens is None or not (depth := self._typical_depth(key)):
             return np.full(len(others), np.inf)
         placed = np.array([rigid_part(poses[other]) for other in others])
         nearness = 1 / (depth * scale_of(poses[key]))
-        return view_change(placed, rigid_part(poses[key]), lens, nearness, self._config.keyframe)
+        return view_change(placed, rigid_part(poses[key]), lens, nearness, limits)
 
     def _typical_depth(self, key: int) -> float | None:
         for ends in sorted(self._graph.edges_of([key]), key=lambda ends: -self._inliers.get(ends, 0))[:1]:
