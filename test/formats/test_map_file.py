@@ -211,6 +211,20 @@ def test_a_wrong_manifest_is_refused_in_little_memory(tmp_path, changes, cause):
         tracemalloc.stop()
 
 
+def test_a_large_maps_records_are_checked_when_read_and_outlast_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr("wam_ros.formats.map_file._CHECKED_BYTES", 1)
+    path = save(tmp_path / "a.wam", 1, 2, 3)
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE records SET data = zeroblob(9) WHERE number = 2")
+    with pytest.raises(WamError, match=r"a\.wam: damaged"):
+        MapFile(path, thoroughly=True)
+    with closing(MapFile(path).records()) as records:
+        save(path, 7, 8)
+        assert (records.event(1).id, records.event(1).image) == (2, KEYFRAME.image)
+        with pytest.raises(WamError, match=r"a\.wam: damaged"):
+            records.event(2)
+
+
 def test_a_newer_map_is_refused_by_name(saved):
     with closing(sqlite3.connect(saved)) as database:
         database.execute(f"PRAGMA user_version = {MAP_VERSION + 1}")

@@ -6,7 +6,7 @@ from functools import cache
 import cv2
 import numpy as np
 from flights import CAMERA, apart, wam
-from room_recordings import INTRINSICS, SIZE, K, pose, stamp, truth, world
+from room_recordings import INTRINSICS, SIZE, pose, stamp, truth, world
 
 from wam_ros.core.frame import Frame
 from wam_ros.geometry.rigid import invert
@@ -30,7 +30,9 @@ def with_board(frame, camera_from_board, width_m=2.0):
     """The board lies in its own x-y plane, and shows its picture to a camera that has its axes."""
     image, metres = picture(), width_m / picture().shape[1]
     to_plane = np.array([[metres, 0, -width_m / 2], [0, metres, -metres * image.shape[0] / 2], [0, 0, 1]])
-    from_pixels = np.linalg.inv(K @ camera_from_board[:3, [0, 1, 3]] @ to_plane)
+    lens = frame.calibration
+    intrinsics = np.array([[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1]])
+    from_pixels = np.linalg.inv(intrinsics @ camera_from_board[:3, [0, 1, 3]] @ to_plane)
     x, y = np.meshgrid(*map(np.arange, SIZE))
     u, v, nearness = np.einsum("ij,jhw->ihw", from_pixels, [x, y, np.ones_like(x)]).astype(np.float32)
     depth = 1 / np.where(nearness > 1e-6, nearness, np.float32(1e-6))

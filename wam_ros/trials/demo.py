@@ -22,7 +22,7 @@ def demo(
     rig: Rig, out: Path, parameters: Parameters, size: tuple[int, int], fps: float, seconds: float
 ) -> Report:
     _log.info("starting wam_frontend and wam_backend")
-    parameters, saved = {"mode": "rgbd", "use_sim_time": True, **parameters}, out.resolve() / "room.wam"
+    parameters, saved = {"mode": "rgbd", "use_sim_time": True, **parameters}, out.resolve() / "demo.wam"
     saved.unlink(missing_ok=True)  # or each demo would leave a backup
     slam = LiveSlam(
         rig, {**parameters, "map.save": str(saved)}, "ground_truth", "correspondences", "cloud", "map"

@@ -31,7 +31,7 @@ def draw_trial(
 ) -> None:
     """`seen` listens to "correspondences" and "cloud", and for a `visit` to "map". The truth's z is up."""
     comparison, loops = compare(optimised, truth), seen.relative_poses(Kind.LOOP)
-    figure, grid = Figure(figsize=(18 if visit else 13, 5.6), layout="constrained"), ["grid"] * bool(visit)
+    figure, grid = Figure(figsize=(18 if visit else 13, 6), layout="constrained"), ["grid"] * bool(visit)
     axes = figure.subplot_mosaic(
         [["map", "loop", *grid], ["map", "error", *grid]],
         width_ratios=(1, 1.25, 1)[: 2 + len(grid)], height_ratios=(2.3, 1),
