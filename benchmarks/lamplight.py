@@ -66,9 +66,7 @@ def main() -> None:
     parser.add_argument("--weights", default="small")
     args = parser.parse_args()
     keep_freed_memory(128)
-    print(
-        f"| Room | Mean grey level | Frames within {WITHIN_M} m | Median error (m) |\n|---|---|---|---|"
-    )
+    print(f"| Room | Mean grey level | Frames within {WITHIN_M} m | Median error (m) |\n|---|---|---|---|")
     for seed in range(args.rooms):
         with tempfile.TemporaryDirectory() as folder:
             print(visit(seed, args.weights, Path(folder, "room.wam")), flush=True)

@@ -44,11 +44,18 @@ class Emulator:
                 buffer, first = memory_of(argument)
                 values.append(first - buffer[0])
                 buffer_of.append(buffers.setdefault(buffer, len(buffers)))
-        fields = (reals, 8, 0), ([size for _, size in buffers], MOST, 0), (values, MOST, 0), (buffer_of, MOST, -1)
+        fields = (
+            (reals, 8, 0),
+            ([size for _, size in buffers], MOST, 0),
+            (values, MOST, 0),
+            (buffer_of, MOST, -1),
+        )
         numbers = [number for given, length, fill in fields for number in [*given, *[fill] * length][:length]]
         before = [ctypes.string_at(*buffer) for buffer in buffers]
         with self._lock:
-            self.server.stdin.write(struct.pack(f"64s8d{3 * MOST}q", f"wam_{name}".encode(), *numbers) + b"".join(before))
+            self.server.stdin.write(
+                struct.pack(f"64s8d{3 * MOST}q", f"wam_{name}".encode(), *numbers) + b"".join(before)
+            )
             self.server.stdin.flush()
             for (address, size), old in zip(buffers, before, strict=True):
                 new = self.server.stdout.read(size)
@@ -63,7 +70,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    emulator, usual, patch = Emulator(config.getoption("aarch64_build")), native._function, pytest.MonkeyPatch()
+    emulator, usual, patch = (
+        Emulator(config.getoption("aarch64_build")),
+        native._function,
+        pytest.MonkeyPatch(),
+    )
 
     def function(variant, name):
         kinds = usual(variant, name)[1]

@@ -65,17 +65,17 @@ def settings_text(source: Source, frames: list[Frame]) -> str:
     values: dict[str, object] = {
         "File.version": '"1.0"',
         "Camera.type": '"PinHole"',
-
-            "Camera.width": width,
-            "Camera.height": height,
-            "Camera.RGB": 1,
-            "Camera.fps": max(1, round(rate_hz))
-        ,
+        "Camera.width": width,
+        "Camera.height": height,
+        "Camera.RGB": 1,
+        "Camera.fps": max(1, round(rate_hz)),
         **_lens("Camera1", first.calibration),
         "Stereo.ThDepth": 60.0 if euroc else 40.0,
         "ORBextractor.nFeatures": 2000 if kitti else 1200 if euroc else 1000,
-        "ORBextractor.scaleFactor": 1.2, "ORBextractor.nLevels": 8,
-        "ORBextractor.iniThFAST": 20, "ORBextractor.minThFAST": 7,
+        "ORBextractor.scaleFactor": 1.2,
+        "ORBextractor.nLevels": 8,
+        "ORBextractor.iniThFAST": 20,
+        "ORBextractor.minThFAST": 7,
         **{f"Viewer.{name}": 1.0 for name in (*_VIEWER.split(), *(f"Viewpoint{x}" for x in _VIEWPOINT))},
     }
     if source.mode == "rgbd":
@@ -91,8 +91,10 @@ def settings_text(source: Source, frames: list[Frame]) -> str:
         values |= {
             "IMU.T_b_c1": _matrix(imu.imu_from_camera),
             "IMU.Frequency": float(1e9 / np.median(np.diff(stamps_ns))),
-            "IMU.NoiseGyro": imu.noise.gyroscope, "IMU.NoiseAcc": imu.noise.accelerometer,
-            "IMU.GyroWalk": imu.noise.gyroscope_walk, "IMU.AccWalk": imu.noise.accelerometer_walk,
+            "IMU.NoiseGyro": imu.noise.gyroscope,
+            "IMU.NoiseAcc": imu.noise.accelerometer,
+            "IMU.GyroWalk": imu.noise.gyroscope_walk,
+            "IMU.AccWalk": imu.noise.accelerometer_walk,
         }
     lines = (
         f"{key}: {value:.12e}" if isinstance(value, float) else f"{key}: {value}"

@@ -17,6 +17,7 @@ from wam_ros.io.motion_messages import IMU_ROLES, WHEEL_ROLE, MotionDecoder, imu
 from wam_ros.io.source import SourceOptions
 from wam_ros.io.transforms import Lookup, pose_from_message
 
+IMU_TYPE = "sensor_msgs/msg/Imu"
 MOTION_FLAGS = {
     "imu": "--imu-topic",
     "imu/gyro": "--gyro-topic",
@@ -73,7 +74,7 @@ def find_motion(
 
 def _imus(bag: Bag, options: SourceOptions, calibrated: str, image: str) -> list[dict[str, str]]:
     """Each IMU's topics by role. The calibrated one comes first, then the camera's own; raw ones lead."""
-    known = _of_type(bag, "sensor_msgs/msg/Imu")
+    known = _of_type(bag, IMU_TYPE)
     if named := {role: _resolved(bag, role, options, known) for role in IMU_ROLES if role in options.topics}:
         if set(named) not in ({"imu"}, {"imu/gyro", "imu/accel"}):
             raise WamError("give either --imu-topic, or both --gyro-topic and --accel-topic")

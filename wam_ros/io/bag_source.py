@@ -14,7 +14,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.motion import ImuSample, MotionSample, WheelSample
 from wam_ros.io.bag import TF_TYPES, Bag
-from wam_ros.io.bag_motion import MOTION_FLAGS, find_motion
+from wam_ros.io.bag_motion import IMU_TYPE, MOTION_FLAGS, find_motion
 from wam_ros.io.bag_topics import CameraTopics
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.imu_files import ImuDescription, configured_imu
@@ -58,7 +58,8 @@ def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
         topics.update({role_prefix(number) + role: topic for role, topic in chosen.items()})
     config, cameras = replace(config, mode=mode or "mono"), finders[0]
     RigAssembler(config, topics, inner.lookup, rig)  # refuses a bad calibration file before reading starts
-    files = configured_imu(config) if options.imu else ImuDescription()
+    has_imu = any(topic.type == IMU_TYPE for topic in bag.topics.values())
+    files = configured_imu(config) if options.imu and has_imu else ImuDescription()
     motion = find_motion(bag, config, options, files, static.lookup, topics["image"])
     truth = None
     if options.ground_truth and not Path(options.ground_truth).is_file():
