@@ -184,7 +184,7 @@ def cover(frame, first, second):
 @pytest.mark.parametrize("delay", [0, 1])
 def test_a_rig_loses_nothing_when_its_cameras_are_covered_in_turn(delay):
     frames = [
-        cover(frame, index < 3 or index >= 35, 15 <= index < 30)
+        cover(frame, index < 3 or 30 <= index < 45, 15 <= index < 30)
         for index, frame in enumerate(shots(drive, 2))
     ]
     flown = run(drive, frames, worker_delay=delay)

@@ -85,7 +85,7 @@ class VisualOdometry:
         if busy:
             self._stalled = True
         elif tracker and successor:
-            self._hand_over(tracker, successor)
+            self._hand_over(tracker, successor, frames, carried)
         elif frame:
             self.backlog.pop()
             if self._bridged:
@@ -241,7 +241,6 @@ class VisualOdometry:
         unmatched = job.carried is not None and not job.tracked and not fix.inliers
         if request.purpose is Purpose.HAND_OVER:
             self.fuser.mark_keyframe(job.id, first, new_scale=unmatched)
-            self._first_frames = FirstFrames()
             self._recent.clear()
             return []
         if unmatched:
@@ -277,7 +276,9 @@ class VisualOdometry:
                 since_keyframe=since and (since[0], lead.motion(since[1])),
                 vouched=self._vouches(carried),
             )
-            sure = (tracked if purpose is Purpose.MAP or job.vouched else None) if tracked else carried
+            sure = tracked or carried
+            if tracked and not (purpose is Purpose.MAP or job.vouched or tracked.is_anchored):
+                sure = None
             if sure and tracker.unseen_s(frame) < LONGEST_DOUBT_S:
                 job = replace(
                     job,
@@ -310,27 +311,38 @@ class VisualOdometry:
     def _lead_at_start(self, frames: FrameSet) -> Lead:
         if len(frames.cameras) == 1:
             return Lead()
-        seeing = (name for name, each in frames.cameras.items() if not each.frame.is_blank)
+        seeing = (name for name in frames.cameras if frames.seeing(name))
         return Lead.named(next(seeing, frames.first.frame_id), frames, float(frames.first.metric))
 
     def _successor(self, frames: FrameSet) -> str | None:
         latest = self._recent.latest
         return self.lead.successor(latest[0], frames) if latest and len(latest[0].cameras) > 1 else None
 
-    def _hand_over(self, tracker: Tracker, name: str) -> None:
-        """What that camera saw at the last pose becomes a keyframe, to track the waiting frame against."""
+    def _hand_over(self, tracker: Tracker, name: str, now: FrameSet, carried: Carried | None) -> None:
+        """What that camera saw at the last pose becomes a keyframe, to track the waiting frame against.
+
+        If it has only just been uncovered, the waiting frame itself does, where the motion so far puts it.
+        """
         assert self._recent.latest is not None
-        (frames, placed), state = self._recent.latest, self.fuser.state
+        (frames, placed), state, purpose = self._recent.latest, self.fuser.state, Purpose.HAND_OVER
+        known: Carried | None = placed
+        if not frames.seeing(name):
+            frames, known, purpose = (
+                now,
+                carried or self._recent.extrapolated(now.first.stamp_ns),
+                Purpose.PLACE,
+            )
+            self.backlog.pop()
         self.lead = lead = Lead.named(
             name, frames, 1.0 if frames.first.metric else state.units if state else 0.0
         )
-        placed = lead.carried(placed)
-        reference, relative, _ = tracker.nearest(placed.pose)
+        self._first_frames = FirstFrames()
+        reference, relative, _ = tracker.nearest(lead.pose((known or placed).pose))
         job = NewKeyframe(
             self.requests.next_id, frames.cameras[name].frame, reference, None,
-            lead.pose(self._odometer.published), Carried(relative, placed.covariance),
+            lead.pose(self._odometer.published), known and Carried(relative, lead.carried(known).covariance),
         )  # fmt: skip
-        self.requests.ask(job, Purpose.HAND_OVER, frames)
+        self.requests.ask(job, purpose, frames)
 
     def _correct(self, tracker: Tracker, local_map: LocalMap, correction: np.ndarray) -> None:
         tracker.take_map(local_map, correction)

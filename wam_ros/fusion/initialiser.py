@@ -20,7 +20,9 @@ from wam_ros.geometry.rigid import make_pose, to_vector
 _GYROSCOPE_BIAS, _ACCELEROMETER_BIAS, _TIME_OFFSET_S = 0.1, 0.1, 0.02  # the sigmas of a consumer IMU
 _WHEEL_GAINS = 0.05, 0.02
 _DEPTH_SCALE = 0.01  # what an ordinary calibration leaves
-_KNOWN_SCALE = 0.05  # a scale is used once its sigma is below this share
+# A scale is used once its sigma is below the first share, or after that long, below the second. One camera's
+# first poses err by about twice what they claim.
+_SURE_SCALE, _KNOWN_SCALE, _PATIENCE_S = 0.015, 0.05, 3.0
 _LEAST_TRAVEL_M = 0.1  # for wheels to give a scale
 _ITERATIONS = 3
 # The filter goes over the same poses again, so it gets the solution only as a place to start from.
@@ -174,7 +176,8 @@ def _fit_positions(
             return rough_up, units, np.zeros(3)
         scale, up = solved[9], -solved[6:9] / np.linalg.norm(solved[6:9])
     misfit = np.square(system[:, :13] @ solved - system[:, 13]).sum() / max(len(system) - 14, 1)
-    if not units and covariance[9, 9] * max(misfit, 1.0) > (_KNOWN_SCALE * scale) ** 2:
+    needed = _SURE_SCALE if times[-1] < _PATIENCE_S else _KNOWN_SCALE
+    if not units and covariance[9, 9] * max(misfit, 1.0) > (needed * scale) ** 2:
         return rough_up, None, np.zeros(3)
     return up, units or scale, solved[3:6] / scale
 

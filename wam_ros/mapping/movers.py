@@ -15,9 +15,11 @@ from wam_ros.sensors.checked_frame import CheckedFrame
 
 _CELLS = 500
 _ROUND_TRIP_PX = 0.5  # in the small image: a point that does not come back this near was not followed
-_NEAREST = 4.0  # times the typical inverse depth: how near a point without a depth may be
+_NEAREST = 8.0  # times the typical inverse depth: how near a point without a depth may be
 _TOLERANCES, _SHARE_OF_FLOW = 2.0, 0.2  # what blur, a rolling shutter and a depth's error explain
 _SIGMAS = 3.0
+# By whether there is depth. Fewer movers are as often errors of the flow or the pose, and too few to drag it.
+_LEAST_SHARE = {True: 0.1, False: 0.2}
 _LEAST_VOTES = 3  # among a cell and its eight neighbours
 
 
@@ -42,7 +44,7 @@ def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame,
         for votes in (moving, followed & ~moving)
     )
     hidden = (movers >= _LEAST_VOTES) & (movers > still)
-    if not hidden.any():
+    if not hidden.any() or moving.sum() < _LEAST_SHARE[frame.metric] * followed.sum():
         return frame, 0.0
     hidden = cv2.dilate(hidden.astype(np.uint8), np.ones((3, 3), np.uint8))
     mask = cv2.resize(1 - hidden, size.tolist(), interpolation=cv2.INTER_NEAREST)

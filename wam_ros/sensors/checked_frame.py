@@ -52,7 +52,7 @@ class CheckedFrame:
             self.small, alpha=cv2.mean(other.small)[0] / max(cv2.mean(self.small)[0], 1.0)
         )
 
-    @property
+    @cached_property
     def is_blank(self) -> bool:
         """Black, saturated, or only sensor noise."""
         return self._lacks_detail(0.98)

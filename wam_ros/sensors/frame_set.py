@@ -29,6 +29,14 @@ class FrameSet:
     def first(self) -> CheckedFrame:
         return next(iter(self.cameras.values())).frame
 
+    def seeing(self, name: str) -> CheckedFrame | None:
+        """That camera's frame, unless it is missing or blank."""
+        return (
+            None
+            if name not in self.cameras or self.cameras[name].frame.is_blank
+            else self.cameras[name].frame
+        )
+
 
 class RigIntake:
     def __init__(self, config: Config) -> None:

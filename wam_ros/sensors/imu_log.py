@@ -13,7 +13,7 @@ _LONGEST_GAP_S = 0.5
 _BEYOND_ANY_RANGE = 1e4
 # Each pair is for the gyroscope and the accelerometer, in rad/s and m/s².
 _CHANGE_A_SECOND = np.array([3.0, 20.0])  # of a lively robot's readings, which a gap hides
-_LEAST_RANGE = 1.0, 12.0  # a reading that repeats its axis's record is saturated if it is above this
+_LEAST_RANGE = 1.0, 12.0  # a reading that stays at its axis's record is saturated if it is above this
 # Stated densities are measured at rest. On a robot, vibration leaves no IMU better than a consumer one.
 _LEAST_DENSITY = ImuNoise().gyroscope, ImuNoise().accelerometer
 _SATURATED_DENSITY = np.array([1.0, 10.0])
@@ -35,7 +35,7 @@ class ImuLog:
 
     def __init__(self) -> None:
         self._streams = SampleLog(), SampleLog()
-        self._records = [0.0] * 3, [0.0] * 3
+        self._records, self._previous = ([0.0] * 3, [0.0] * 3), ([0.0] * 3, [0.0] * 3)
 
     def __bool__(self) -> bool:
         return any(self._streams)
@@ -44,8 +44,8 @@ class ImuLog:
         """False if a reading is no three numbers that an IMU could give. That reading is left out."""
         sound = True
         readings = sample.angular_velocity, sample.acceleration
-        for stream, records, least, reading in zip(
-            self._streams, self._records, _LEAST_RANGE, readings, strict=True
+        for stream, records, previous, least, reading in zip(
+            self._streams, self._records, self._previous, _LEAST_RANGE, readings, strict=True
         ):
             if reading is None:
                 continue
@@ -53,9 +53,11 @@ class ImuLog:
             if len(values) != 3 or not math.hypot(*values) < _BEYOND_ANY_RANGE:
                 sound = False
                 continue
-            sizes = [abs(value) for value in values]
-            saturated = any(least <= size == record for size, record in zip(sizes, records, strict=True))
-            records[:] = map(max, sizes, records)
+            saturated = any(
+                value == last and least <= abs(value) >= record
+                for value, last, record in zip(values, previous, records, strict=True)
+            )
+            previous[:], records[:] = values, map(max, map(abs, values), records)
             stream.add(sample.stamp_ns, [*values, float(saturated)])
         return sound
 

@@ -18,9 +18,10 @@ from wam_ros.geometry import minimal
 from wam_ros.geometry.rigid import invert, orthonormalised
 from wam_ros.mapping.local_map import LocalMap
 
-ENOUGH_ESTABLISHED = 40
+ENOUGH_ESTABLISHED, FEW_ESTABLISHED = 40, 15
 
 _WORTH_A_SECOND_FIT = 0.25  # new landmarks that agree, for each established one
+_KEPT = 0.6  # the share of a few established landmarks that must agree with the pose from all
 _ITERATIONS = 8
 _MIN_SIGMA_PX = 0.05
 _DEPTH_NOISE = 0.01  # as a share of the typical inverse depth
@@ -75,20 +76,24 @@ def fit_pose(
     """Refines the expected pose, or if most landmarks then disagree, one from RANSAC.
 
     A new landmark may lie on a passer-by. Where there are enough established ones, it counts only if it
-    agrees with the pose that they give.
+    agrees with the pose that they give. A few are enough, if the new ones would outvote them.
     """
-    if ENOUGH_ESTABLISHED <= found.established.sum() < len(found):
-        first = _fit(local_map, found[found.established], expected, focal_px, max_error_px, skew_sigma)
-        errors = _errors(local_map, found, first.pose)
-        # One without a depth cannot be judged this way, and holds the pose little.
-        inliers = found.sharp & (errors < first.tolerance)
-        inliers[found.established] = first.inliers
-        if (inliers & ~found.established).sum() <= _WORTH_A_SECOND_FIT * first.inliers.sum():
-            return replace(first, inliers=inliers)
-        second = _fit(local_map, found[inliers], first.pose, focal_px, max_error_px, skew_sigma)
-        inliers[inliers] = second.inliers
-        return replace(second, inliers=inliers)
-    return _fit(local_map, found, expected, focal_px, max_error_px, skew_sigma)
+    established = np.count_nonzero(found.established)
+    if established < ENOUGH_ESTABLISHED or established == len(found):
+        fit = _fit(local_map, found, expected, focal_px, max_error_px, skew_sigma)
+        kept = np.count_nonzero(fit.inliers & found.established)
+        if not FEW_ESTABLISHED <= established < len(found) or kept > _KEPT * established:
+            return fit
+    first = _fit(local_map, found[found.established], expected, focal_px, max_error_px, skew_sigma)
+    errors = _errors(local_map, found, first.pose)
+    # One without a depth cannot be judged this way, and holds the pose little.
+    inliers = found.sharp & (errors < first.tolerance)
+    inliers[found.established] = first.inliers
+    if (inliers & ~found.established).sum() <= _WORTH_A_SECOND_FIT * first.inliers.sum():
+        return replace(first, inliers=inliers)
+    second = _fit(local_map, found[inliers], first.pose, focal_px, max_error_px, skew_sigma)
+    inliers[inliers] = second.inliers
+    return replace(second, inliers=inliers)
 
 
 def agreeing_with(

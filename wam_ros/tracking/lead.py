@@ -63,19 +63,15 @@ class Lead:
 
     def successor(self, before: FrameSet, now: FrameSet) -> str | None:
         """The camera to take over from a lead that has failed, if one's view has clearly changed less."""
-        steadiness = {
-            name: _likeness(before.cameras[name].frame, each.frame)
-            for name, each in now.cameras.items()
-            if name in before.cameras
-        }
+        steadiness = {name: _likeness(before.seeing(name), now.seeing(name)) for name in now.cameras}
         own = steadiness.pop(self.name or now.first.frame_id, -1.0)
         best = max(steadiness, key=steadiness.__getitem__, default=None)
         return best if best is not None and steadiness[best] > own + _STEADIER else None
 
 
-def _likeness(before: CheckedFrame, now: CheckedFrame) -> float:
-    """The best correlation of two images under a shift, or -1 if either shows nothing."""
-    if before.is_blank or now.is_blank:
-        return -1.0
+def _likeness(before: CheckedFrame | None, now: CheckedFrame | None) -> float:
+    """The best correlation of two images under a shift. It is least for a camera that sees nothing now."""
+    if before is None or now is None:
+        return -1.0 if now is None else -0.5
     first, second = (cv2.resize(each.small, (64, 48), interpolation=cv2.INTER_AREA) for each in (before, now))
     return float(cv2.matchTemplate(first, second[6:-6, 8:-8], cv2.TM_CCOEFF_NORMED).max())

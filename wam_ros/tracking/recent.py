@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.movers import Earlier
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -15,6 +15,7 @@ from wam_ros.tracking.odometer import Carried
 
 # Movers are told by a frame this much older: enough for a slow walk to show, and not too much to follow.
 _LEAST_AGE_NS, _MOST_AGE_NS = 45_000_000, 300_000_000
+_ACCELERATION = 2.0  # the sigma of a robot's, in rad/s² and m/s²
 
 
 class RecentFrames:
@@ -36,6 +37,16 @@ class RecentFrames:
     def correct(self, correction: np.ndarray) -> None:
         for index, (frames, placed) in enumerate(list(self._placed)):
             self._placed[index] = frames, replace(placed, pose=rigid_part(correction @ placed.pose))
+
+    def extrapolated(self, stamp_ns: int) -> Carried | None:
+        """Where the first camera is soon after, if it goes on as it did."""
+        if len(self._placed) < 2 or not 0 < stamp_ns - self._placed[-1][0].first.stamp_ns <= _MOST_AGE_NS:
+            return None
+        (first, before), (second, last) = self._placed[-2], self._placed[-1]
+        seconds, ahead = np.diff([first.first.stamp_ns, second.first.stamp_ns, stamp_ns]) / 1e9
+        pose = last.pose @ from_vector(to_vector(invert(before.pose) @ last.pose) * ahead / seconds)
+        unforeseen = _ACCELERATION * ahead * (ahead + seconds) / 2
+        return Carried(pose, 5 * last.covariance + np.eye(6) * unforeseen**2)  # 2² + 1² of two poses' errors
 
     def earlier(self, lead: Lead, frame: CheckedFrame, now: Carried, inverse_depth: float) -> Earlier | None:
         """For the lead's `frame`, which is at `now`. Poses so near in time share most of their error."""

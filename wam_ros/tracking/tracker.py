@@ -19,7 +19,14 @@ from wam_ros.mapping.keyframe import best_in_each
 from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
 from wam_ros.matching.polish import align
 from wam_ros.sensors.checked_frame import CheckedFrame
-from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED, Sighted, agreeing_with, fit_pose, rays_from
+from wam_ros.tracking.frame_pose import (
+    ENOUGH_ESTABLISHED,
+    FEW_ESTABLISHED,
+    Sighted,
+    agreeing_with,
+    fit_pose,
+    rays_from,
+)
 from wam_ros.tracking.steady import SteadyLandmarks
 from wam_ros.tracking.surfaces import align_surfaces
 
@@ -55,6 +62,11 @@ class Tracked:
     def view_change(self) -> float:
         """From the nearest keyframe. At 1, the map lacks this view."""
         return float(self.view_changes.min())
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether it rests on landmarks that have stayed in place, and on measured depths."""
+        return self.scale == Scale.METRIC and self.inliers.established.sum() >= FEW_ESTABLISHED
 
     @property
     def by_surfaces(self) -> bool:
@@ -172,6 +184,8 @@ class Tracker:
         sought, seen, agreeing = len(patches), len(found), len(inliers)
         if found.established.sum() >= ENOUGH_ESTABLISHED:
             sought, seen, agreeing = (int(each.established.sum()) for each in (patches, found, inliers))
+        elif inliers.established.sum() >= FEW_ESTABLISHED:  # new landmarks that disagree may be a passer-by
+            seen -= int((~found.established & ~fit.inliers).sum())
         if agreeing < max(needed, _MIN_FOUND * sought, _MIN_AGREEING * seen) or (frame.metric and not scaled):
             return None
 
