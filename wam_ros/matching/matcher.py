@@ -167,7 +167,7 @@ class Matcher:
                 looks = search.search(self._engine, first, second, found)
         if not relatedness.is_related(max(looks, key=lambda look: look.evidence), self._min_evidence):
             return found[:0]
-        return consensus(looks) if len(looks) > 1 else found
+        return consensus(looks) if len(looks) > 1 else looks[0]
 
     def _finished(self, a: ImageEncoding, b: ImageEncoding, found: Rough, sketched: bool = False) -> Matches:
         """In the images' own pixels, and polished."""

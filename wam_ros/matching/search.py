@@ -15,6 +15,7 @@ from wam_ros.matching.views import View
 _STRONG = 120.0
 _CLEAR = 40.0  # a look at a wrongly turned or zoomed image is hardly ever stronger
 _SCATTERED_WORTH = 0.1  # of a match that is not firm, in the choice among weak looks
+_LEAST_SHARE = 0.15  # of the best look's evidence; weaker looks add more wrong matches than right ones
 _LEADS = 3  # that are followed while no look is clear
 _ENLARGEMENT = 10 / 7  # from 448 to 640 px
 _ZOOMS = ((_ENLARGEMENT, 0.7), (1.8, 0.55))  # the network bears 1.5× itself, so these reach to about 4×
@@ -38,12 +39,13 @@ def is_strong(found: Rough) -> bool:
 
 
 def search(engine: Runtime, first: View, second: View, found: Rough) -> list[Rough]:
-    """Every look's matches, in the pixels of the first look, which gave `found`."""
+    """The matches of the looks that saw something, in the pixels of the first look, which gave `found`."""
     state = _Search(engine, first, second, found)
     state.explore()
     state.follow_leads()
     state.confirm()
-    return [look.found for look in state.looks]
+    least = _LEAST_SHARE * max(look.found.evidence for look in state.looks)
+    return [look.found for look in state.looks if look.found.evidence >= least]
 
 
 class _Search:

@@ -10,7 +10,7 @@ from wam_ros.model.presets import CELL_PX
 
 _MARGIN = 0.1  # of the overlap's size, since a warp that few matches gave is only roughly right
 _MIN_OVERLAP_PX2 = 400.0
-_MAX_MAGNIFICATION = 2.5  # of the first look's pixels
+_MAX_MAGNIFICATION = 5.0  # of the first look's pixels, in the image that has fewer of them there
 
 
 @dataclass(frozen=True)
