@@ -12,7 +12,7 @@ from wam_ros.core.events import Alignment, Extrapolated, Keyframe, Lost, Notice,
 from wam_ros.core.motion import Mounts
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.frontend.pipeline import Frontend
-from wam_ros.geometry.rigid import from_vector, invert
+from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.scenes import World
 from wam_ros.scenes.paths import drive_pose
 from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS, Simulation, pinhole, surround
@@ -106,6 +106,9 @@ def test_one_camera_and_an_imu_give_level_metres_for_every_frame_and_sample():
     assert tilt_deg(wobble, poses[-1]) < 1 and tilt_deg(wobble, flown.of(Alignment)[-1]) < 1
     assert len(fast) > 600 and (np.diff([event.stamp_ns for event in fast]) > 0).all()
     assert worst_m(wobble, [(event.stamp_ns, event.odom_from_camera) for event in fast[-100:]]) < 0.02
+    for event in fast[-30:]:
+        step = invert(true_pose(wobble, event.stamp_ns)) @ true_pose(wobble, event.stamp_ns + 10**6)
+        np.testing.assert_allclose(event.twist, to_vector(step) * 1e3, atol=0.04)
     (path,) = flown.maps()
     assert worst_m(wobble, path) < 0.06
 

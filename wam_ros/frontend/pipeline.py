@@ -129,8 +129,13 @@ class Frontend:
         Bad input gives a Notice, never an exception.
         """
         notices = self._odometry.fuser.sensors.add(sample)
-        if extrapolate and self._odometry.config.imu.odometry and isinstance(sample, ImuSample):
-            return [*notices, *self._odometry.extrapolate(sample.stamp_ns)]
+        if (
+            extrapolate
+            and self._odometry.config.imu.odometry
+            and isinstance(sample, ImuSample)
+            and not notices
+        ):
+            return [*notices, *self._odometry.extrapolate(sample)]
         return [*notices]
 
     def mount(self, mounts: Mounts) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Lost, Notice, Odometry, Scale
+from wam_ros.core.motion import ImuSample
 from wam_ros.frontend.backlog import Backlog
 from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Refused
 from wam_ros.frontend.requests import Purpose, Request, Requests
@@ -94,8 +95,8 @@ class VisualOdometry:
             self._ask(Purpose.PLACE, frames, frame, tracked, carried)
         return []
 
-    def extrapolate(self, imu_stamp_ns: int) -> list[Event]:
-        return self._output.extrapolate(imu_stamp_ns)
+    def extrapolate(self, sample: ImuSample) -> list[Event]:
+        return self._output.extrapolate(sample)
 
     def give(self, events: list[Event]) -> list[Event]:
         """Events in the map's frame, as they are to be given out."""

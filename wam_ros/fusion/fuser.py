@@ -27,6 +27,7 @@ _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts
 LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer is no passer-by
 _VIDEO_STEP_S = 0.3  # a first contradiction after a shorter step than this is a jump of the map
 _RECENT_FRAMES, _MOST_OVERRULED = 30, 10  # an IMU that is overruled more often is examined again
+_SLIPS_TO_TELL = 3  # a single step is as likely a late stamp
 _NEW_VIEW_RAD = math.radians(5)  # after this much turn or parallax, the map's errors are new ones
 _UNSEEN_PARALLAX_RAD = 0.005  # what a camera that seems only to turn may have travelled
 _SCALE_DRIFT = 0.003  # of one camera's map, at each keyframe
@@ -46,6 +47,7 @@ class Fuser:
         self._predicted: tuple[State, int, Prediction] | None = None
         self._at_keyframe: tuple[int, int, State] | None = None
         self._overruled: deque[bool] = deque(maxlen=_RECENT_FRAMES)
+        self._slips = 0  # frames running
         self._believed_ns = 0  # the last frame whose pose the camera gave
 
     @property
@@ -155,7 +157,9 @@ class Fuser:
 
     def _update(self, frame: CheckedFrame, prediction: Prediction, fix: Fix, local_map: LocalMap) -> Fix:
         state = prediction.best_for(fix.pose, fix.own_covariance)
-        if prediction.slipping or (prediction.by_wheels and state is not prediction.state):
+        slipping = prediction.slipping or (prediction.by_wheels and state is not prediction.state)
+        self._slips = self._slips + 1 if slipping else 0
+        if self._slips >= _SLIPS_TO_TELL:
             self.notices.append(Notice("slip", "the wheels slip: leaving them out meanwhile", "wheels"))
         if self.starter.with_imu and not prediction.by_imu:
             self.notices.append(Notice("imu_gap", "the IMU's samples have stopped, or are late", "imu"))

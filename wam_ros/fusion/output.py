@@ -17,20 +17,19 @@ from wam_ros.core.events import (
     Revision,
     Scale,
 )
+from wam_ros.core.motion import ImuSample
 from wam_ros.estimator.preintegration import GRAVITY
+from wam_ros.fusion.extrapolation import Extrapolator
 from wam_ros.fusion.fuser import Fuser
 from wam_ros.fusion.levelling import Levelling
-from wam_ros.fusion.state import BIAS, DOWN, LOG_UNITS, POSE, TIME_OFFSET, VELOCITY, State
-from wam_ros.geometry.rigid import invert
+from wam_ros.fusion.state import DOWN, LOG_UNITS
 from wam_ros.geometry.similarity import scale_of
 from wam_ros.mapping.local_map import LocalMap
 
 _LONGEST_WAIT_NS, _LEAST_WAIT_FRAMES = 5_000_000_000, 10
-_LONGEST_EXTRAPOLATION_NS = 1_000_000_000
 _ROUGH_UP_SIGMA = math.radians(2)  # of the mean acceleration, before the filter has started
 _FLOOR_SIGMA = math.radians(0.5)  # of a base on a level floor
 _SURER = 0.7  # the whole local map is aligned again when a sigma has fallen to this share
-_RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
 _NO_SCALE = Notice(
     "no_scale",
     "this motion leaves one camera's scale unobservable, so odometry is not in metres yet: "
@@ -48,7 +47,7 @@ class Output:
         self._waits = self._is_level = self._metric = self._has_begun = False
         self._latest: Odometry | None = None  # as given out
         self._sigmas = np.full(2, np.inf)  # of up and the scale, when the local map was last aligned
-        self._extrapolated_ns = 0
+        self._extrapolator = Extrapolator(fuser)
 
     def begin_segment(self, *, metric: bool) -> list[Event]:
         """Call it before the fuser restarts."""
@@ -91,30 +90,9 @@ class Output:
             events.append(event)
         return events
 
-    def extrapolate(self, imu_stamp_ns: int) -> list[Event]:
-        """The latest odometry, carried on to an IMU sample."""
-        fuser, latest = self._fuser, self._latest
-        if not (fuser.state and fuser.starter.with_imu and latest and latest.stamp_ns == fuser.stamp_ns):
-            return []
-        stamp_ns = imu_stamp_ns - round(fuser.state.values[TIME_OFFSET] * 1e9)
-        if (
-            not max(self._extrapolated_ns, latest.stamp_ns)
-            < stamp_ns
-            < latest.stamp_ns + _LONGEST_EXTRAPOLATION_NS
-        ):
-            return []
-        start, self._extrapolated_ns = fuser.state.anchored(), stamp_ns
-        state = fuser.sensors.carry(start, latest.stamp_ns, stamp_ns, use_imu=True).state
-        step, stretch = invert(start.pose) @ state.pose, np.repeat([1.0, 1 / state.units], 3)
-        metres = step.copy()
-        metres[:3, 3] /= state.units
-        carried = replace(
-            latest, stamp_ns=stamp_ns, odom_from_camera=latest.odom_from_camera @ metres,
-            covariance=latest.covariance + state.covariance[POSE, POSE] * np.outer(stretch, stretch),
-            twist=state.twist, twist_covariance=_twist_covariance(state),
-            keyframe_from_camera=latest.keyframe_from_camera @ step,
-        )  # fmt: skip
-        return [Extrapolated(carried)]
+    def extrapolate(self, sample: ImuSample) -> list[Event]:
+        carried = self._latest and self._extrapolator.carry(self._latest, sample)
+        return [Extrapolated(carried)] if carried else []
 
     def _ready(self) -> list[Event]:
         fuser, poses = self._fuser, [event for event in self._held if isinstance(event, Odometry)]
@@ -166,7 +144,7 @@ class Output:
         if fuser.state is None or fuser.latest is None or not (fuser.latest.by_imu or event.inliers == 0):
             return event
         stretch = np.repeat([1.0, 1.0 if self._metric else fuser.state.units], 3)
-        covariance = _twist_covariance(fuser.state) * np.outer(stretch, stretch)
+        covariance = fuser.state.twist_covariance * np.outer(stretch, stretch)
         return replace(event, twist=fuser.state.twist * stretch, twist_covariance=covariance)
 
     def _alignments(self, local_map: LocalMap, new_keyframe: bool) -> list[Alignment]:
@@ -194,10 +172,3 @@ class Output:
             )
             for key, (stamp_ns, frame_id), pose, similarity in islice(keyframes, count)
         ]  # fmt: skip
-
-
-def _twist_covariance(state: State) -> np.ndarray:
-    covariance = np.zeros((6, 6))
-    covariance[:3, :3] = state.covariance[BIAS, BIAS][:3, :3] + _RATE_SIGMA**2 * np.eye(3)
-    covariance[3:, 3:] = state.covariance[VELOCITY, VELOCITY]
-    return covariance

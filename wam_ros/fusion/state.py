@@ -28,6 +28,7 @@ CONTRADICTS_CHI2 = 27.9  # the 99.99% quantile for six degrees of freedom
 
 _MAP_ERROR = 0.01  # the share of a step by which the map may differ from the world, unseen in its residuals
 _LEARNING, _MOST_SURPRISE, _MOST_NOISE_GAIN = 0.15, 4.0, 30.0  # as in tracking/velocity.py
+_RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
 _SETTLING_S = 0.3  # a pose that the state did not foresee may come of a velocity that erred for this long
 
 
@@ -48,6 +49,13 @@ class State:
     def up(self) -> np.ndarray:
         """A unit vector in the map."""
         return self.pose[:3, :3] @ self.values[DOWN] / -GRAVITY
+
+    @property
+    def twist_covariance(self) -> np.ndarray:
+        covariance = np.zeros((6, 6))
+        covariance[:3, :3] = self.covariance[BIAS, BIAS][:3, :3] + _RATE_SIGMA**2 * np.eye(3)
+        covariance[3:, 3:] = self.covariance[VELOCITY, VELOCITY]
+        return covariance
 
     def moved(self, correction: np.ndarray) -> "State":
         """After the map has moved by a similarity."""
