@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = words[0] if words else ""
     split = words.index("--ros-args") if name in ROS_COMMANDS and "--ros-args" in words else len(words)
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would add lines of its own to an error
-    if name in _SLAM_COMMANDS:
+    if name in _SLAM_COMMANDS or (name == "bench" and any(word.startswith("--recording") for word in words)):
         # Threads that spin while they wait would take the cores that the robot's other programs need, and
         # the estimator's matrices are too small for more than one. Libraries read these when they load.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
