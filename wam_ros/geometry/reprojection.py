@@ -80,4 +80,11 @@ def reproject_rays(
 
 def robust_sigma(errors: np.ndarray) -> float:
     """The standard deviation of zero-mean errors, from their median size."""
-    return 1.4826 * float(np.median(np.abs(errors))) if len(errors) else 0.0
+    return 1.4826 * median(np.abs(errors)) if len(errors) else 0.0
+
+
+def median(values: np.ndarray) -> float:
+    """As np.median for values that hold no NaN, whose checks cost more than the work on a thousand."""
+    middle = (values.size - 1) // 2, values.size // 2
+    ordered = np.partition(values, middle, axis=None)
+    return float(ordered[middle[0]] + ordered[middle[1]]) / 2

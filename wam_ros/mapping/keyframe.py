@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from wam_ros.core.table import Table, rows_of
-from wam_ros.geometry.reprojection import InverseDepths
+from wam_ros.geometry.reprojection import InverseDepths, median
 from wam_ros.matching.interface import Encoding
 from wam_ros.sensors.checked_frame import CheckedFrame
 
@@ -73,7 +73,7 @@ class MapKeyframe:
     @property
     def typical_inverse_depth(self) -> float:
         sharp = self.features.inverse_depth[self.features.sharp]
-        return float(np.median(sharp)) if len(sharp) >= _ENOUGH_DEPTHS else self.expected_inverse_depth
+        return median(sharp) if len(sharp) >= _ENOUGH_DEPTHS else self.expected_inverse_depth
 
     @property
     def has_depths(self) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from wam_ros.geometry.camera import focal_px, project, unproject
 from wam_ros.geometry.reprojection import reproject_rays
-from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.checked_frame import CheckedFrame, follow
 
 _CELLS = 500
 _ROUND_TRIP_PX = 0.5  # in the small image: a point that does not come back this near was not followed
@@ -52,15 +52,6 @@ def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame,
     return masked, float(moving.sum() / followed.sum())
 
 
-def _flow(
-    first: np.ndarray, second: np.ndarray, start: np.ndarray, guess: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    end, found, _ = cv2.calcOpticalFlowPyrLK(
-        first, second, start, guess.copy(), winSize=(11, 11), maxLevel=3, flags=cv2.OPTFLOW_USE_INITIAL_FLOW
-    )
-    return end, found[:, 0] > 0
-
-
 def _votes(frame: CheckedFrame, earlier: Earlier, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which pixels were followed, and which of those move."""
     rays, inverse_depth = unproject(frame.calibration, pixels), 1 / frame.depth_at(pixels)
@@ -75,8 +66,8 @@ def _votes(frame: CheckedFrame, earlier: Earlier, pixels: np.ndarray) -> tuple[n
     far, usual, near = map(if_still, (0.0, typical, _NEAREST * typical))
     start, guess = (frame.to_small(each).astype(np.float32) for each in (pixels, usual))
     then = earlier.frame.small_as_bright_as(frame)
-    end, followed = _flow(frame.small, then, start, guess)
-    back = _flow(then, frame.small, end, start + end - guess)[0]
+    end, followed = follow(frame.small, then, start, guess)
+    back = follow(then, frame.small, end, start + end - guess)[0]
     end = frame.from_small(end)
     followed &= np.linalg.norm(back - start, axis=1) < _ROUND_TRIP_PX
     followed &= np.isfinite(rays[:, 0]) & frame.sees(pixels) & earlier.frame.sees(end, 8)

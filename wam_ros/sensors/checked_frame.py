@@ -11,6 +11,7 @@ from wam_ros.sensors.depth import DepthSource
 
 _SMALL_PIXELS = 150_000
 _DARK = 16
+_FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,17 @@ class CheckedFrame:
 
     def depth_at(self, pixels: np.ndarray) -> np.ndarray:
         return self.depth.at(pixels) if self.depth else np.full(len(pixels), np.nan)
+
+
+def follow(
+    first: np.ndarray, second: np.ndarray, start: np.ndarray, guess: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Optical flow between two small images: where (N, 2) float32 points went, and which were found."""
+    end, found, _ = cv2.calcOpticalFlowPyrLK(
+        first, second, start, guess.copy(), winSize=(11, 11), maxLevel=3, criteria=_FLOW_STOP,
+        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+    )  # fmt: skip
+    return end, found[:, 0] > 0
 
 
 def guessed_calibration(width: int, height: int) -> Calibration:

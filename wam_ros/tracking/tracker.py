@@ -18,7 +18,7 @@ from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.keyframe import best_in_each
 from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
 from wam_ros.matching.polish import align
-from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.checked_frame import CheckedFrame, follow
 from wam_ros.tracking.frame_pose import (
     ENOUGH_ESTABLISHED,
     FEW_ESTABLISHED,
@@ -30,7 +30,6 @@ from wam_ros.tracking.frame_pose import (
 from wam_ros.tracking.steady import SteadyLandmarks
 from wam_ros.tracking.surfaces import align_surfaces
 
-_FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
 _MIN_CORRELATION = 0.8
 _MARGIN_PX = 8
 _SOURCES = 4  # the nearest keyframes, whose patches are followed
@@ -242,10 +241,7 @@ class Tracker:
             before[rows >= 0] = self._last.inliers.pixels[rows[rows >= 0]]
         start, guess = (frame.to_small(pixels).astype(np.float32) for pixels in (before, before + flow))
         last = self._frame.small_as_bright_as(frame)
-        rough = cv2.calcOpticalFlowPyrLK(
-            last, frame.small, start, guess, winSize=(11, 11), maxLevel=3, criteria=_FLOW_STOP,
-            flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-        )[0]  # fmt: skip
+        rough = follow(last, frame.small, start, guess)[0]
         pixels, correlation = frame.from_small(rough), np.zeros(len(patches))
         affines = (corners[:, 1:] - corners[:, :1]).swapaxes(1, 2) / PATCH_STEP_PX
         for place in np.unique(patches.keyframe):
