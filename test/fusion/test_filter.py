@@ -116,7 +116,8 @@ def test_a_second_without_the_camera_ends_within_the_stated_uncertainty():
 def apart(samples):
     """As a RealSense gives them: two streams, one of them slow."""
     halves = [replace(each, acceleration=None) for each in samples]
-    return halves + [replace(each, angular_velocity=None) for each in samples[::3]]
+    halves += [replace(each, angular_velocity=None) for each in samples[::3]]
+    return sorted(halves, key=lambda each: each.stamp_ns)
 
 
 FAULTS = {

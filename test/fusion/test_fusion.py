@@ -61,10 +61,12 @@ def with_slab(frame, left, width):
     return replace(frame, image=image, depth_m=depth)
 
 
-def run(path, frames, mode="rgbd", *, imu=None, wheels=False, settings=(), **options):
+def run(
+    path, frames, mode="rgbd", *, imu=None, wheels=False, settings=(), change=lambda sample: sample, **options
+):
     samples = [*(simulation(path).imu(SECONDS + 1) if imu else ())]
     samples += simulation(path).wheels(SECONDS + 1, slip=wheels == "slip") if wheels else ()
-    samples.sort(key=lambda sample: -sample.stamp_ns)
+    samples = sorted(map(change, samples), key=lambda sample: -sample.stamp_ns)
     with Frontend(configured(mode, settings), wam(), **options) as frontend:
         frontend.mount(Mounts(BASE_FROM_CAMERA if wheels else None, imu))
         events = []
@@ -207,3 +209,59 @@ def test_a_loop_joins_what_one_camera_sees_to_what_another_saw():
     assert any(cameras[loop.keyframe0] != cameras[loop.keyframe1] for loop in flown.loops)
     (path,) = flown.maps()
     assert worst_m(about_turn, path) < 0.03
+
+
+def test_an_imu_that_dies_or_goes_wild_leaves_the_pose_to_the_camera():
+    for reading in (np.zeros(3), np.array([9.0, 0, 0])):
+
+        def broken(sample, reading=reading):
+            return replace(sample, acceleration=reading) if sample.stamp_ns > START_NS + 1.45e9 else sample
+
+        flown = run(drive, shots(drive, seconds=4), imu=IMU, change=broken)
+        assert len(flown.odometry) == 40 and worst_m(drive, flown.odometry) < 0.03
+
+
+def test_half_an_imu_is_named_and_holds_nothing_back():
+    flown = run(
+        drive, shots(drive, seconds=1), imu=IMU, change=lambda sample: replace(sample, acceleration=None)
+    )
+    assert "imu_half" in keys(flown) and isinstance(flown.events[0], Odometry)
+
+
+@pytest.mark.parametrize(("after", "seconds"), [(2, 1.8e9), (12, 1200)])
+def test_a_clock_that_leaps_forward_stops_nothing(after, seconds):
+    def leap(item):
+        late = item.stamp_ns > START_NS + (after + 0.5) * 1e8
+        return replace(item, stamp_ns=item.stamp_ns + int(seconds) * 10**9) if late else item
+
+    assert len(run(drive, map(leap, shots(drive, seconds=2)), imu=IMU, change=leap).odometry) == 20
+
+
+def test_darkness_before_the_imu_has_started_is_told_in_time():
+    frames = [frame if index < 3 else black(frame) for index, frame in enumerate(shots(drive))]
+    events = run(drive, frames, imu=IMU).events
+    assert {type(event) for event in events[-2:]} == {Notice, Lost}  # and not a flood of them at the end
+
+
+def test_a_reset_of_the_wheels_in_the_dark_is_no_motion():
+    origin = next(sample for sample in simulation(drive).wheels(3) if sample.stamp_ns >= START_NS + 1.75e9)
+
+    def reset(sample):
+        moved = invert(origin.odom_from_base) @ sample.odom_from_base
+        return replace(sample, odom_from_base=moved) if sample.stamp_ns >= origin.stamp_ns else sample
+
+    frames = [
+        black(frame) if 15 <= index < 21 else frame for index, frame in enumerate(shots(drive, seconds=3))
+    ]
+    assert worst_m(drive, run(drive, frames, wheels=True, change=reset).odometry) < 0.03
+
+
+def test_a_rig_returns_to_its_first_camera_when_the_leading_one_falls_silent():
+    frames = [cover(frame, 5 <= index < 14, False) for index, frame in enumerate(shots(drive, 2, 2))]
+    flown = run(drive, frames[:10] + [replace(frame, others=()) for frame in frames[10:]], wheels=True)
+    assert not flown.of(Lost) and flown.of(Odometry)[-1].inliers and worst_m(drive, flown.odometry) < 0.03
+
+
+def test_a_rig_starts_though_its_first_camera_has_no_depth():
+    flown = run(drive, [replace(frame, depth_m=0 * frame.depth_m) for frame in shots(drive, 2, 1)])
+    assert len(flown.odometry) == 10 and worst_m(drive, flown.odometry) < 0.01

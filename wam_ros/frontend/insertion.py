@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 _COVISIBLE_CHANGE = 2.0  # the last keyframe is matched as well as the reference, if its view is this near
 # Shares of the view that move. Above the first, a frame that matches nothing is not mapped yet.
 # Above the second, matching is not tried.
-_PASSES_BY, _FILLS_THE_VIEW = 0.1, 0.8
+_PASSES_BY, _FILLS_THE_VIEW = 0.2, 0.8
 _RIG_COVARIANCE = np.eye(6) * 1e-3**2  # its calibration is good to a milliradian and a millimetre
 _HIDDEN = Notice("hidden", "the camera sees nothing that it knows: the IMU or the wheels carry the pose")
 
@@ -78,7 +78,8 @@ class Inserter:
         self._previous, snapshot = (job.id, job.frame.stamp_ns), self._map.snapshot(job.id)
         assert snapshot is not None
         fix = fix and replace(fix, map_covariance=snapshot.covariances[0])
-        return [*self._failures, Inserted(snapshot, fix, edges, *self._pictures(keyframe.frame))]
+        pictures = self._pictures(keyframe.frame)
+        return [*self._failures, Inserted(snapshot, fix, edges, *pictures, passing=moving > _PASSES_BY)]
 
     def attach(self, side: MapKeyframe, job: NewKeyframe) -> Attached:
         """Hangs the job's side view on its keyframe."""

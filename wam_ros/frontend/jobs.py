@@ -60,6 +60,7 @@ class Inserted:
     edges: list[Correspondences | RelativePose]
     image: bytes = b""
     depth: bytes = b""
+    passing: bool = False  # something that moves hides much of the view
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.tracking.first_frames import FirstFrames
-from wam_ros.tracking.keyframe_policy import KeyframePolicy, is_unsure
+from wam_ros.tracking.keyframe_policy import KeyframePolicy
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried, Fix, Odometer
 from wam_ros.tracking.recent import RecentFrames
@@ -74,7 +74,9 @@ class VisualOdometry:
             tracker
             and frame
             and tracked
-            and not is_unsure(tracked, self.config.keyframe, vouched=self._vouches(carried))
+            and not self._policy.is_unsure(
+                frame, tracked, self.config.keyframe, vouched=self._vouches(carried)
+            )
         ):
             return self.give(self._follow(tracker, frames, frame, tracked, carried))
         successor = self._successor(frames) if tracker and not (tracked and tracked.needs_depths) else None
@@ -138,6 +140,8 @@ class VisualOdometry:
             tracker.take_map(local_map, np.eye(4))
             tracker.jump_to(frame)
             events = self._go_on_from(request, inserted.fix, local_map)
+        if inserted.passing:
+            self._policy.saw_passer_by(frame)
         self._reference = self.requests.centre = job.id
         self._bridged = request.purpose is Purpose.PLACE
         keyframe = Keyframe(
@@ -278,13 +282,19 @@ class VisualOdometry:
                 vouched=self._vouches(carried),
             )
             sure = tracked or carried
+            if not sure and self._policy.has_passer_by(frame):
+                sure = (guess := self._recent.extrapolated(frame.stamp_ns)) and lead.carried(guess)
             if tracked and not (purpose is Purpose.MAP or job.vouched or tracked.is_anchored):
                 sure = None
             if sure and tracker.unseen_s(frame) < LONGEST_DOUBT_S:
                 job = replace(
                     job,
                     earlier=self._recent.earlier(
-                        lead, frame, Carried(sure.pose, sure.covariance), tracker.inverse_depth
+                        lead,
+                        frame,
+                        Carried(sure.pose, sure.covariance),
+                        tracker.inverse_depth,
+                        drifting=sure is carried,
                     ),
                 )
             if carried and not tracked:
@@ -317,7 +327,8 @@ class VisualOdometry:
 
     def _successor(self, frames: FrameSet) -> str | None:
         latest = self._recent.latest
-        return self.lead.successor(latest[0], frames) if latest and len(latest[0].cameras) > 1 else None
+        is_rig = len(frames.cameras) > 1 or self.lead.name is not None
+        return self.lead.successor(latest[0], frames) if latest and is_rig else None
 
     def _hand_over(self, tracker: Tracker, name: str, now: FrameSet, carried: Carried | None) -> None:
         """What that camera saw at the last pose becomes a keyframe, to track the waiting frame against.

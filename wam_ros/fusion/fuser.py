@@ -31,6 +31,7 @@ _SLIPS_TO_TELL = 3  # a single step is as likely a late stamp
 _NEW_VIEW_RAD = math.radians(5)  # after this much turn or parallax, the map's errors are new ones
 _UNSEEN_PARALLAX_RAD = 0.005  # what a camera that seems only to turn may have travelled
 _SCALE_DRIFT = 0.003  # of one camera's map, at each keyframe
+_LONGEST_STEP_NS = 10_000_000_000  # between two frames. After a longer one, the state says nothing.
 _LONGEST_LINK_NS = 3_000_000_000  # over a longer time, the sensors add nothing to two keyframes' landmarks
 
 
@@ -71,6 +72,8 @@ class Fuser:
             return tracker.track(frame)
         carried = lead.carried(carried)
         tracked = tracker.track(frame, carried.pose)
+        if tracked is None and tracker.unseen_s(frame) < _VIDEO_STEP_S:  # the sensors may have just failed
+            tracked = tracker.track(frame)
         if tracked is None or self._agrees(frame, tracked, lead):
             return tracked
         still = tracker.track(frame, carried.pose, carried.covariance)
@@ -83,6 +86,8 @@ class Fuser:
         """Where the IMU and the wheels put the frame in the map, if they know."""
         prediction = self._predict(frame)
         if prediction is None or not prediction.is_measured or not _is_sure(prediction.state):
+            return None
+        if len(self._overruled) > 1 and self._overruled[-1] and self._overruled[-2]:
             return None
         return Carried(prediction.state.pose, prediction.state.covariance[POSE, POSE])
 
@@ -138,6 +143,9 @@ class Fuser:
 
     def _predict(self, frame: CheckedFrame) -> Prediction | None:
         if self.state is None or frame.stamp_ns <= self.stamp_ns:
+            return None
+        if frame.stamp_ns - self.stamp_ns > _LONGEST_STEP_NS:
+            self.restart()
             return None
         if self._predicted is None or self._predicted[:2] != (self.state, frame.stamp_ns):
             carried = self.sensors.carry(

@@ -58,8 +58,15 @@ class MotionSensors:
 
     def add(self, sample: MotionSample) -> list[Notice]:
         if isinstance(sample, ImuSample):
-            message = "an IMU reading is not three finite numbers in SI units: leaving it out"
-            return [] if self._imu.add(sample) else [Notice("imu_sample", message, "imu")]
+            if not self._imu.add(sample):
+                message = "an IMU reading is not three finite numbers in SI units: leaving it out"
+                return [Notice("imu_sample", message, "imu")]
+            half = self._imu.lacking
+            return (
+                [Notice("imu_half", f"the IMU's {half} is silent: going on without the IMU", "imu")]
+                if half
+                else []
+            )
         message = "wheel odometry holds no valid pose: leaving it out"
         return [] if self._wheels.add(sample) else [Notice("wheel_sample", message, "wheels")]
 

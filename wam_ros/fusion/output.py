@@ -110,7 +110,8 @@ class Output:
             )
             has_moved = any(event.scale == Scale.RELATIVE for event in poses)
             waited = (
-                poses[-1].stamp_ns - poses[0].stamp_ns > _LONGEST_WAIT_NS and len(poses) > _LEAST_WAIT_FRAMES
+                self._held[-1].stamp_ns - poses[0].stamp_ns > _LONGEST_WAIT_NS
+                and len(self._held) > _LEAST_WAIT_FRAMES
             )
             if (lacks_up or (lacks_scale and has_moved)) and not waited:
                 return []

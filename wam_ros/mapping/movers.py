@@ -32,7 +32,7 @@ class Earlier:
 
 
 def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame, float]:
-    """Also gives the share of the followed points that move."""
+    """Also gives the share of the image that they hide."""
     size = np.array(frame.calibration.size)
     columns, rows = np.rint(size * np.sqrt(_CELLS / size.prod())).astype(int)
     pixels = (np.mgrid[:rows, :columns][::-1].reshape(2, -1).T + 0.5) * size / (columns, rows)
@@ -49,7 +49,7 @@ def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame,
     hidden = cv2.dilate(hidden.astype(np.uint8), np.ones((3, 3), np.uint8))
     mask = cv2.resize(1 - hidden, size.tolist(), interpolation=cv2.INTER_NEAREST)
     masked = replace(frame, mask=mask if frame.mask is None else cv2.min(mask, frame.mask))
-    return masked, float(moving.sum() / followed.sum())
+    return masked, float(hidden.mean())
 
 
 def _votes(frame: CheckedFrame, earlier: Earlier, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ from wam_ros.sensors.depth import DepthSource
 
 _SMALL_PIXELS = 150_000
 _DARK = 16
+_MIN_DEPTH_SAMPLES = 20  # of every fourth pixel, each way
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
 
 
@@ -57,6 +58,11 @@ class CheckedFrame:
     def is_blank(self) -> bool:
         """Black, saturated, or only sensor noise."""
         return self._lacks_detail(0.98)
+
+    @property
+    def lacks_depth(self) -> bool:
+        """Whether a camera that should give depth gives next to none."""
+        return bool(self.depth and np.count_nonzero(self.depth.image()[::4, ::4] > 0) < _MIN_DEPTH_SAMPLES)
 
     @property
     def is_bare(self) -> bool:

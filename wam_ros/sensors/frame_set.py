@@ -30,12 +30,11 @@ class FrameSet:
         return next(iter(self.cameras.values())).frame
 
     def seeing(self, name: str) -> CheckedFrame | None:
-        """That camera's frame, unless it is missing or blank."""
-        return (
-            None
-            if name not in self.cameras or self.cameras[name].frame.is_blank
-            else self.cameras[name].frame
-        )
+        """That camera's frame, unless it is missing or blank, or its depth image is empty."""
+        frame = self.cameras[name].frame if name in self.cameras else None
+        if frame is None or frame.is_blank:
+            return None
+        return None if frame.depth and frame.depth.is_measured and frame.lacks_depth else frame
 
 
 class RigIntake:
@@ -53,6 +52,7 @@ class RigIntake:
         if admission.frame is None:
             return admission, None
         cameras, notices = {frame.frame_id: Mounted(admission.frame, np.eye(4))}, list(admission.notices)
+        restart = admission.restart
         for other in frame.others:
             place = other.first_from_camera
             if (
@@ -68,6 +68,7 @@ class RigIntake:
             intake.config = self.config
             own = intake.check(replace(other, stamp_ns=frame.stamp_ns))
             notices += [Notice(f"rig_{n.key}", f"{other.frame_id}: {n.message}", "rig") for n in own.notices]
+            restart |= own.restart
             if own.frame and own.frame.calibrated and admission.frame.calibrated:
                 cameras[other.frame_id] = Mounted(own.frame, place)
-        return replace(admission, notices=tuple(notices)), FrameSet(cameras)
+        return replace(admission, notices=tuple(notices), restart=restart), FrameSet(cameras)

@@ -10,6 +10,7 @@ from wam_ros.sensors.sample_log import SampleLog, interpolated
 
 _USUAL_GAP_S = 0.02  # of the slowest common stream, an accelerometer at 50 Hz
 _LONGEST_GAP_S = 0.5
+_LONGEST_SPAN_NS = 10_000_000_000
 _BEYOND_ANY_RANGE = 1e4
 # Each pair is for the gyroscope and the accelerometer, in rad/s and m/s².
 _CHANGE_A_SECOND = np.array([3.0, 20.0])  # of a lively robot's readings, which a gap hides
@@ -38,7 +39,13 @@ class ImuLog:
         self._records, self._previous = ([0.0] * 3, [0.0] * 3), ([0.0] * 3, [0.0] * 3)
 
     def __bool__(self) -> bool:
-        return any(self._streams)
+        return all(self._streams)
+
+    @property
+    def lacking(self) -> str | None:
+        """The half that is silent, if the other has long been heard."""
+        counts = [len(stream) for stream in self._streams]
+        return ("gyroscope", "accelerometer")[counts.index(0)] if 0 in counts and max(counts) > 100 else None
 
     def add(self, sample: ImuSample) -> bool:
         """False if a reading is no three numbers that an IMU could give. That reading is left out."""
@@ -53,6 +60,8 @@ class ImuLog:
             if len(values) != 3 or not math.hypot(*values) < _BEYOND_ANY_RANGE:
                 sound = False
                 continue
+            if stream is self._streams[1] and not any(values):  # how a dead sensor reads, and no falling one
+                continue
             saturated = any(
                 value == last and least <= abs(value) >= record
                 for value, last, record in zip(values, previous, records, strict=True)
@@ -62,6 +71,8 @@ class ImuLog:
         return sound
 
     def covers(self, start_ns: int, end_ns: int) -> bool:
+        if end_ns - start_ns > _LONGEST_SPAN_NS:
+            return False
         ends = np.linspace(0, (end_ns - start_ns) / 1e9, 2 + int((end_ns - start_ns) / 1e9 / _LONGEST_GAP_S))
         return all(
             len(stream) and interpolated(*stream.around(start_ns, end_ns), ends)[1].max() <= _LONGEST_GAP_S

@@ -10,7 +10,8 @@ from wam_ros.sensors.sample_log import SampleLog
 
 _LONGEST_GAP_S = 0.5
 _LONGEST_LEAD_S = 0.15  # how far the last two samples' motion is continued, for wheels that report late
-_FASTEST_M_S = 40.0  # a faster step is a reset of the driver's origin
+# A step that is far faster than the one before, or turns faster than any robot, is a reset of the origin.
+_FASTEST_M_S, _JOLT_M_S, _FASTEST_RAD_S = 20.0, 3.0, 10.0
 _LOOK_BACK_NS = 250_000_000
 # Errors grow as a random walk. These are the sigmas after a metre, a radian and a second.
 _AFTER_A_METRE = np.array([0.03, 0.03, 0.02, 0.02, 0.02, 0.03])  # roll, pitch, yaw, x, y, z
@@ -48,9 +49,21 @@ class WheelLog:
         if len(times) < 2 or times[0] > _LONGEST_LEAD_S or times[-1] < length - _LONGEST_LEAD_S:
             return None
         first, last = np.searchsorted(times, [0.0, length]).clip(1, len(times) - 1)
-        times, poses = times[first - 1 : last + 1], values[first - 1 : last + 1].reshape(-1, 3, 4)
-        gaps, steps = np.diff(times), np.linalg.norm(np.diff(poses[:, :, 3], axis=0), axis=1)
-        if gaps.max() > _LONGEST_GAP_S or (steps > _FASTEST_M_S * np.maximum(gaps, 0.01)).any():
+        poses = values.reshape(-1, 3, 4)
+        gaps, changes = np.diff(times), np.diff(poses, axis=0)
+        steps, turns = (
+            np.linalg.norm(changes[:, :, 3], axis=1),
+            np.linalg.norm(changes[:, :, :3], axis=(1, 2)) / 2**0.5,
+        )
+        speeds, rates = np.array([steps, turns]) / np.maximum(gaps, 0.01)
+        reset = (speeds > 2 * np.append(_FASTEST_M_S, speeds[:-1]) + _JOLT_M_S) | (rates > _FASTEST_RAD_S)
+        gaps, steps, times, poses = (
+            gaps[first - 1 : last],
+            steps[first - 1 : last],
+            times[first - 1 : last + 1],
+            poses[first - 1 : last + 1],
+        )
+        if gaps.max() > _LONGEST_GAP_S or reset[first - 1 : last].any():
             return None
         motion = invert(_blended(times[:2], poses[:2], 0.0)) @ _blended(times[-2:], poses[-2:], length)
         travel, turn = steps.sum() * length / gaps.sum(), np.linalg.norm(to_vector(motion)[:3])

@@ -1,7 +1,7 @@
 """When a frame becomes a keyframe: only for a view that the map lacks.
 
-A pose is vouched for when an IMU or wheels agree with it. Missing landmarks are then more likely hidden than
-a sign of a wrong pose, and there is no hurry.
+A pose is vouched for when an IMU or wheels agree with it. Then, or behind a passer-by, missing landmarks are
+more likely hidden than a sign of a wrong pose, and there is no hurry.
 """
 
 import numpy as np
@@ -26,7 +26,8 @@ _LONGEST_PASSING_S = 3.0  # what hides the map for longer is worth mapping itsel
 class KeyframePolicy:
     def __init__(self) -> None:
         self._references: set[int] = set()  # since the last keyframe
-        self._asked_ns = self._passed_ns = self._due_ns = 0
+        self._asked_ns = self._due_ns = 0
+        self._passed_ns: int | None = None
         self._doubted, self._second_looks = False, 0
 
     def wants_keyframe(
@@ -35,7 +36,9 @@ class KeyframePolicy:
         """A long way through known places takes one too, since a back end places the robot by the latest."""
         self._references.add(tracked.reference)
         soon = 0 <= frame.stamp_ns - self._asked_ns < _PACE_NS
-        unlike = tracked.found < _UNLIKE * limits.min_overlap and not (vouched and soon)
+        unlike = tracked.found < _UNLIKE * limits.min_overlap and not (
+            soon and self._is_hidden(frame, tracked, vouched)
+        )
         hasty = 0 < self._due_ns - frame.stamp_ns <= _PACE_NS
         surrounded = np.count_nonzero(tracked.view_changes < _OUT_OF_SIGHT) > 1  # never so on new ground
         can_wait = hasty and surrounded and tracked.inliers.established.sum() >= _PLENTY
@@ -59,8 +62,19 @@ class KeyframePolicy:
 
     def must_map_anew(self, frame: CheckedFrame, view_change: float, unseen_s: float) -> bool:
         """Whether a frame that the other sensors carry becomes a keyframe even if it matches nothing."""
-        clear = not 0 <= frame.stamp_ns - self._passed_ns < _CLEAR_NS
-        return clear and (view_change > _OUT_OF_SIGHT or unseen_s > _LONGEST_PASSING_S)
+        return not self.has_passer_by(frame) and (
+            view_change > _OUT_OF_SIGHT or unseen_s > _LONGEST_PASSING_S
+        )
+
+    def is_unsure(
+        self, frame: CheckedFrame, tracked: Tracked, limits: KeyframeConfig, *, vouched: bool
+    ) -> bool:
+        """Whether the frame should wait for the matcher's word on its pose."""
+        few = tracked.found < _UNSURE * limits.min_overlap
+        return tracked.needs_depths or (few and not self._is_hidden(frame, tracked, vouched))
+
+    def has_passer_by(self, frame: CheckedFrame) -> bool:
+        return self._passed_ns is not None and 0 <= frame.stamp_ns - self._passed_ns < _CLEAR_NS
 
     def saw_passer_by(self, frame: CheckedFrame) -> None:
         self._passed_ns = frame.stamp_ns
@@ -72,7 +86,5 @@ class KeyframePolicy:
             min(max(self._due_ns, frame.stamp_ns - (_BURST - 1) * _PACE_NS), frame.stamp_ns) + _PACE_NS
         )
 
-
-def is_unsure(tracked: Tracked, limits: KeyframeConfig, *, vouched: bool = False) -> bool:
-    """Whether the frame should wait for the matcher's word on its pose."""
-    return tracked.needs_depths or (not vouched and tracked.found < _UNSURE * limits.min_overlap)
+    def _is_hidden(self, frame: CheckedFrame, tracked: Tracked, vouched: bool) -> bool:
+        return vouched or (tracked.is_anchored and self.has_passer_by(frame))

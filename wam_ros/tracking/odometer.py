@@ -53,7 +53,7 @@ class Carried:
 
     @property
     def position_sigma(self) -> float:
-        return math.sqrt(np.trace(self.covariance[3:, 3:]))
+        return math.sqrt(abs(np.trace(self.covariance[3:, 3:])))
 
 
 class Odometer:

@@ -48,12 +48,15 @@ class RecentFrames:
         unforeseen = _ACCELERATION * ahead * (ahead + seconds) / 2
         return Carried(pose, 5 * last.covariance + np.eye(6) * unforeseen**2)  # 2² + 1² of two poses' errors
 
-    def earlier(self, lead: Lead, frame: CheckedFrame, now: Carried, inverse_depth: float) -> Earlier | None:
-        """For the lead's `frame`, which is at `now`. Poses so near in time share most of their error."""
+    def earlier(
+        self, lead: Lead, frame: CheckedFrame, now: Carried, inverse_depth: float, *, drifting: bool
+    ) -> Earlier | None:
+        """For the lead's `frame`, which is at `now`. A `drifting` pose shares the last one's error."""
         for frames, placed in reversed(self._placed):
             before = lead.frame(frames)
             if before and _LEAST_AGE_NS <= frame.stamp_ns - before.stamp_ns <= _MOST_AGE_NS:
                 then = lead.carried(placed)
-                sigma = abs(now.position_sigma - then.position_sigma)
+                sigmas = now.position_sigma, then.position_sigma
+                sigma = abs(sigmas[0] - sigmas[1]) if drifting else min(sigmas)
                 return Earlier(before, invert(then.pose) @ now.pose, inverse_depth, sigma)
         return None
