@@ -108,7 +108,7 @@ def _text(figures: Figures) -> str:
     if step := figures.get("step_beside_sift"):
         parts.append(
             "640x480 keyframe step on {pairs} pairs: small {small_ms:.1f} ms, SIFT {sift_ms:.1f} ms, "
-            "ratio {ratio:.2f}".format(**step)
+            "ratio {ratio:.2f}, and {processor_ratio:.2f} in processor time".format(**step)
         )
     for row in figures["rows"]:
         if "error" in row:

@@ -109,12 +109,14 @@ def step_beside_sift(
     """
     machine.prepare()
     both = [contenders.create(name, machine.device, weights) for name in ("small", "sift")]
-    times = np.empty((rounds + 1, len(both), len(pairs)))
-    for turn, which, index in np.ndindex(*times.shape):
+    times = np.empty((rounds + 1, len(both), len(pairs), 2))  # by the clock, and of the processor
+    for turn, which, index in np.ndindex(*times.shape[:3]):
         contender, (old, new) = both[which], pairs[index]
         assert contender.encode
-        cached = contender.encode(old)
+        cached, start_s = contender.encode(old), time.process_time()
         encode_ms, encoded = machine.timed(contender.encode, new)
-        times[turn, which, index] = encode_ms + machine.timed(contender.match, cached, encoded)[0]
-    own, sift = np.median(times[1:], 0).mean(1).tolist()
-    return {"pairs": len(pairs), "small_ms": own, "sift_ms": sift, "ratio": own / sift}
+        clock_ms = encode_ms + machine.timed(contender.match, cached, encoded)[0]
+        times[turn, which, index] = clock_ms, 1e3 * (time.process_time() - start_s)
+    (own, own_processor), (sift, sift_processor) = np.median(times[1:], 0).mean(1).tolist()
+    ratios = {"ratio": own / sift, "processor_ratio": own_processor / sift_processor}
+    return {"pairs": len(pairs), "small_ms": own, "sift_ms": sift, **ratios}
