@@ -29,7 +29,7 @@ def laps(seed, metric=True, count=120):
         return RelativePose(
             stamp(second), "camera", stamp(first), first + 1, second + 1, kind,
             Scale.METRIC if metric else Scale.RELATIVE, relative, np.diag(SIGMAS**2),
-            ratio, 0.0 if metric else 0.01**2,
+            ratio, 0.0 if metric else 0.01**2, 200, 150,
         )  # fmt: skip
 
     for index in range(count):
@@ -121,6 +121,15 @@ def test_a_wrong_join_is_taken_back_and_the_front_end_is_told():
         assert apart(backend.pose(61), backend.pose(1))[0] < 0.05
     assert [verdict.accepted for verdict in verdicts if verdict.keyframe1 == 61] == [True, False]
     assert [verdict.accepted for verdict in verdicts if verdict.keyframe1 == 62] == [False, True]
+
+
+def test_one_loop_overrules_wheels_that_slipped_in_the_dark():
+    slip, events = from_vector(np.array([0, 0, 0, 0, 0, 2.0])), laps(0, count=61)
+    (dark,) = (event for event in events if isinstance(event, RelativePose) and event.keyframe1 == 30)
+    slipped = replace(dark, camera0_from_camera1=dark.camera0_from_camera1 @ slip, matches=0, inliers=0)
+    path, edges = solved([slipped if event is dark else event for event in events])
+    assert len(path) == 61 and ate(path) < 0.1
+    assert [edge.keyframe1 for edge in edges if not edge.accepted] == [30]
 
 
 @pytest.mark.parametrize("metric", [True, False])

@@ -88,6 +88,10 @@ class Archive:
         event = self._journal.read(self._match_records[ends]) if ends in self._match_records else None
         return event if isinstance(event, Correspondences) else None
 
+    def relative_pose(self, ends: Ends) -> RelativePose | None:
+        event = self._journal.read(self._pose_records[ends]) if ends in self._pose_records else None
+        return event if isinstance(event, RelativePose) else None
+
     def with_pictures(self, key: int) -> Keyframe:
         if (record := self._keyframe_records.get(key)) is None:
             raise WamError(f"keyframe {key} has been retired")

@@ -46,7 +46,7 @@ class Blame:
     ) -> tuple[list[Ends], set[int]]:
         """The measurements to remove, and the keyframes that followed something that moved.
 
-        First come those made on such a thing, then the weakest loop, and last any other.
+        First come those made on such a thing, then those without matches, the weakest loop, and any other.
         """
         edges = [ends for ends in self.graph.edges_on(path) if not self.held >= set(ends)]
         own = [ends for ends in edges if not self.loaded >= set(ends)]
@@ -60,10 +60,12 @@ class Blame:
                         before, self.graph.poses[path[0]] @ loop.first_from_second
                     ):
                         return self._around(movers, path[-1])
+        gross = metric and self._is_gross(path, loop)  # one camera's scale can drift without bounds
+        if votes and gross and (blind := [ends for ends in own if self.evidence.is_blind(ends)]):
+            return [max(blind, key=lambda ends: ends[1])], set()
         if (weakest := self.weakest_loop(edges)) and self.support[weakest] < votes - 1:
             return [weakest], set()
-        # One camera's scale can drift without bounds, so only metres can tell a fault.
-        if votes < OVERRULING or not (metric and own and self._is_gross(path, loop)):
+        if votes < OVERRULING or not (gross and own):
             return [], set()
         least = min(self.support[ends] for ends in own)
         return [min((ends for ends in own if self.support[ends] == least), key=self.evidence.inliers)], set()

@@ -50,6 +50,12 @@ class Evidence:
         matches = self._archive.correspondences(ends)
         return 0 if matches is None else int(matches.inlier.sum())
 
+    def is_blind(self, ends: Ends) -> bool:
+        """Whether an IMU, wheels or bare surfaces gave the pose. A rig's mount has no matches either."""
+        first, second = (self._archive.keyframes[key].stamp_ns for key in ends)
+        pose = self._archive.relative_pose(ends)
+        return pose is not None and not pose.inliers and first != second
+
     def _sees_through(self, key: int, points: np.ndarray) -> bool:
         if (image := self._depth_image(key)) is None:
             return False
