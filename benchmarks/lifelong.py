@@ -4,6 +4,7 @@ The camera is that of scaling.py. Times are processor seconds on one thread.
 """
 
 import argparse
+import gc
 import itertools
 import multiprocessing
 import os
@@ -163,6 +164,7 @@ def open_and_relocalise(name: str, path: Path) -> None:
     matcher, views = matcher_named(name), ground()
     began = time.process_time()
     with closing(Robot(matcher, load=str(path), localise_only=True)) as robot:
+        gc.freeze()  # as the nodes do once they have started
         opened = time.process_time()
         print(f"{len(robot.backend):,} keyframes, {path.stat().st_size / MIB:,.0f} MiB")
         print(f"both ends open it in {opened - began:.1f} s")

@@ -18,6 +18,7 @@ from wam_ros.backend.levelling import Leveller
 from wam_ros.backend.pose_graph import PoseGraph
 from wam_ros.backend.retirement import Heirs, Retirement
 from wam_ros.backend.saving import MapSaver
+from wam_ros.core.collector import collector_paused
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import (
@@ -330,6 +331,7 @@ class Backend:
                 f"since {self._archive.directory} had no room for the others"
             )
 
+    @collector_paused()
     def load(self, path: str | Path) -> None:
         saved = MapFile(path)
         if any(key in self for key in saved.poses):

@@ -15,6 +15,7 @@ from wam_ros.geometry.similarity import Measurement, difference
 
 OVERRULING = 4  # loops that agree, against a path that has nothing weaker to blame
 _PIECE_KEYFRAMES = 60  # the most that one passing vehicle is taken to have spoilt
+_NO_DRIFT_KEYFRAMES = 8  # over so few, a contradiction of any size is a fault
 _DRIFT_SHARE, _DRIFT_M = 0.15, 0.3  # of the way: a greater contradiction is a fault, and no drift
 
 
@@ -61,7 +62,8 @@ class Blame:
                     ):
                         return self._around(movers, path[-1])
         gross = metric and self._is_gross(path, loop)  # one camera's scale can drift without bounds
-        if votes and gross and (blind := [ends for ends in own if self.evidence.is_blind(ends)]):
+        doubtful = gross or (metric and len(path) <= _NO_DRIFT_KEYFRAMES)
+        if votes and doubtful and (blind := [ends for ends in own if self.evidence.is_blind(ends)]):
             return [max(blind, key=lambda ends: ends[1])], set()
         if (weakest := self.weakest_loop(edges)) and self.support[weakest] < votes - 1:
             return [weakest], set()

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wam_ros.core.collector import collector_paused
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Alignment, GraphEvent, Keyframe, RelativePose
 from wam_ros.formats.event_checks import check_alignment, check_event, check_relative_poses
@@ -47,7 +48,7 @@ class MapFile:
 
     def __init__(self, path: str | Path, *, thoroughly: bool = False) -> None:
         self.path = path
-        with _reading(path) as stored:
+        with collector_paused(), _reading(path) as stored:
             self._identity = Path(path).expanduser().stat()
             self.version, layout = stored.version, stored.layout
             # map_from_camera, with the keyframe's scale in its rotation block.

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from wam_ros.core.collector import collector_paused
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Correspondences, Keyframe, Kind, LoopVerdict, Notice, RelativePose
@@ -69,29 +70,7 @@ class Mapper:
 
     def load(self, saved: MapFile) -> Iterator[None]:
         """Takes the keyframes that it lacks. Yields after each one that it has to encode."""
-        graph = self._map.graph
-        stored = (own for _, own in saved.outline) if saved.outline else saved.events()
-        shared = (own for own in stored if isinstance(own, Keyframe) and own.id in graph.poses)
-        if graph.poses and (first := next(shared, None)) and first.stamp_ns != self._store.stamp_ns(first.id):
-            raise WamError(
-                "the map has the ids of other keyframes in use: join the maps with `wam map merge`"
-            )
-        outlines = self._store.adopt(saved)
-        keyframes = {outline.id: outline for outline in outlines if isinstance(outline, Keyframe)}
-        for key in keyframes:
-            graph.add(key, saved.poses[key])
-        poses = {(own.keyframe0, own.keyframe1): own for own in outlines if isinstance(own, RelativePose)}
-        # The new keyframes are in one frame already, and then move as a whole to those that were known.
-        for ends in sorted(poses, key=lambda ends: ends[0] not in keyframes or ends[1] not in keyframes):
-            if not graph.connected(*ends) and all(key in keyframes for key in ends):
-                graph.merge(*sorted(ends, key=lambda key: -len(graph.map_of(key))))
-            made = partial(_as_saved, poses[ends], saved.poses[ends[0]], saved.poses[ends[1]])
-            graph.link(*ends, DeferredMeasurement(made), move_first=ends[0] in keyframes)
-        if keyframes:
-            largest = max(keyframes, key=lambda key: len(graph.map_of(key)))
-            self._loops.detector.set_home(saved.anchors[0] if saved.anchors else largest)
-        stamps_ns = {key: keyframe.stamp_ns for key, keyframe in keyframes.items() if keyframe.calibration}
-        yield from self._learn_places(stamps_ns, PlaceCache(saved.path))
+        yield from self._learn_places(self._adopt(saved), PlaceCache(saved.path))
 
     def loops_into(self, others: set[int], key: int) -> list[Correspondences | RelativePose]:
         keyframe = self._store.get(key)
@@ -122,6 +101,32 @@ class Mapper:
         return found, messages.relative_pose(
             found, Kind.LOOP, estimate.scale, estimate.camera0_from_camera1, estimate.covariance
         )
+
+    @collector_paused()
+    def _adopt(self, saved: MapFile) -> dict[int, int]:
+        """Returns the stamps of the new keyframes that can be recognised."""
+        graph = self._map.graph
+        stored = (own for _, own in saved.outline) if saved.outline else saved.events()
+        shared = (own for own in stored if isinstance(own, Keyframe) and own.id in graph.poses)
+        if graph.poses and (first := next(shared, None)) and first.stamp_ns != self._store.stamp_ns(first.id):
+            raise WamError(
+                "the map has the ids of other keyframes in use: join the maps with `wam map merge`"
+            )
+        outlines = self._store.adopt(saved)
+        keyframes = {outline.id: outline for outline in outlines if isinstance(outline, Keyframe)}
+        for key in keyframes:
+            graph.add(key, saved.poses[key])
+        poses = {(own.keyframe0, own.keyframe1): own for own in outlines if isinstance(own, RelativePose)}
+        # The new keyframes are in one frame already, and then move as a whole to those that were known.
+        for ends in sorted(poses, key=lambda ends: ends[0] not in keyframes or ends[1] not in keyframes):
+            if not graph.connected(*ends) and all(key in keyframes for key in ends):
+                graph.merge(*sorted(ends, key=lambda key: -len(graph.map_of(key))))
+            made = partial(_as_saved, poses[ends], saved.poses[ends[0]], saved.poses[ends[1]])
+            graph.link(*ends, DeferredMeasurement(made), move_first=ends[0] in keyframes)
+        if keyframes:
+            largest = max(keyframes, key=lambda key: len(graph.map_of(key)))
+            self._loops.detector.set_home(saved.anchors[0] if saved.anchors else largest)
+        return {key: keyframe.stamp_ns for key, keyframe in keyframes.items() if keyframe.calibration}
 
     def _learn_places(self, stamps_ns: dict[int, int], cache: PlaceCache) -> Iterator[None]:
         places = self._loops.detector.places

@@ -82,7 +82,7 @@ class LoopDetector:
         lost = lost_at is not None or not graph.connected(keyframe.id, self._home)
         count = config.candidates * (_LOST_CANDIDATES if lost else 1)
 
-        connected = np.array([graph.connected(keyframe.id, key) for key in self.places.keys], bool)
+        connected = np.isin(keys, graph.map_of(keyframe.id))
         allowed, distance = ~np.isin(keys, list(covisible)), np.full(len(keys), np.inf)
         if connected.any():
             distance[connected] = self._view_distance(keyframe, keys[connected])

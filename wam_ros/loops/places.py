@@ -14,7 +14,7 @@ _SHORTLIST = 16
 _LAST_LEARNT_AT = 256
 _LENGTH = _WORDS * _WIDTH  # of a vector, which is kept in as many bytes
 _VECTOR_GAIN = 1000  # a unit vector's elements are about 0.02, and hardly ever 0.127
-_ROWS_A_PRODUCT = 1024
+_ROWS_A_PRODUCT = 64  # so that they stay in the cache
 _SAME_DESCRIPTOR = 0.95
 _CACHED_FROM = 64  # places; fewer are encoded in a few seconds
 

@@ -1,6 +1,7 @@
 """A node's process: start-up, a loop that outlives its callbacks' errors, and a prompt end."""
 
 import inspect
+import gc
 import logging
 import os
 import signal
@@ -57,6 +58,7 @@ def run_node(create: Callable[[], Any], ros_args: list[str], *, finish_callback:
     sys.setswitchinterval(0.001)
     with ros_context(ros_args):
         node = create()
+        gc.freeze()  # or each full collection would go through the libraries and a loaded map
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         with suppress(KeyboardInterrupt):
