@@ -1,7 +1,7 @@
 """A node's process: start-up, a loop that outlives its callbacks' errors, and a prompt end."""
 
-import inspect
 import gc
+import inspect
 import logging
 import os
 import signal
