@@ -26,8 +26,8 @@ class FullGpu:
 
 def test_the_front_end_does_not_search_a_hard_pair():
     image, matcher = view(0).image, configured_matcher(MatcherConfig(device="cpu"), live=False)
-    turned = np.rot90(image, 2)
-    assert len(matcher(image, turned)) < len(matching.create_matcher(device="cpu")(image, turned)) / 3
+    negative = 255 - image
+    assert len(matcher(image, negative)) < len(matching.create_matcher(device="cpu")(image, negative)) / 3
 
 
 def test_matching_moves_to_the_cpu_with_the_keyframes_it_has(monkeypatch, caplog):

@@ -105,6 +105,8 @@ def test_a_damaged_or_missing_file_is_named(fixed, tmp_path, name):
     (tmp_path / name).write_bytes((fixed / name).read_bytes()[:100])
     with pytest.raises(WamError, match=name):
         Matcher(tmp_path, runtime="onnx")
+    with pytest.raises(WamError, match="needs the onnx runtime"):
+        Matcher(tmp_path)
     (tmp_path / name).unlink()
     with pytest.raises(WamError, match=f"{name} is missing"):
         Matcher(tmp_path, runtime="onnx")

@@ -46,7 +46,7 @@ class OrbSlam3:
             folder = Path(name)
             (folder / "settings.yaml").write_text(settings_text(source, frames))
             # -I keeps this package's own files, beside the driver, off its import path.
-            command = [self.python, "-I", _DRIVER, folder, sensor, *filter(None, [self.vocabulary])]
+            command = [str(x) for x in (self.python, "-I", _DRIVER, folder, sensor, self.vocabulary) if x]
             process, reading_s = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log), 0.0
             with contextlib.suppress(BrokenPipeError), process:
                 assert process.stdin

@@ -25,6 +25,9 @@ def create_engine(
     if runtime == "onnx":
         return _onnx_engine(weights, device, precision, threads)
 
+    if _is_folder(weights):
+        raise WamError(f"{weights}: a folder is no weight file; one from `wam onnx` needs the onnx runtime")
+
     import torch
 
     from wam_ros.matching.engine import Engine
@@ -37,6 +40,11 @@ def create_engine(
     if precision == "half" or (precision == "auto" and where.type == "cuda"):
         return StaticEngine(_loaded(weights), where, torch.float16, kernel, threads)
     return Engine(_loaded(weights), where, kernel, threads)
+
+
+def _is_folder(weights: object) -> bool:
+    is_path = isinstance(weights, str | Path) and weights not in ("small", "outdoor")
+    return is_path and Path(str(weights)).expanduser().is_dir()
 
 
 def _loaded(weights: "str | Path | Weights") -> "Weights":
@@ -52,12 +60,8 @@ def _onnx_engine(
     from wam_ros.matching import onnx_files
     from wam_ros.matching.onnx_engine import OnnxEngine
 
-    if (
-        isinstance(weights, str | Path)
-        and weights not in ("small", "outdoor")
-        and Path(weights).expanduser().is_dir()
-    ):
-        return OnnxEngine(onnx_files.read_graphs(Path(weights).expanduser()), device, precision, threads)
+    if _is_folder(weights):
+        return OnnxEngine(onnx_files.read_graphs(Path(str(weights)).expanduser()), device, precision, threads)
     with onnx_files.needing("torch", "onnx"):
         from wam_ros.matching.onnx_export import export_graphs
     return OnnxEngine(export_graphs(_loaded(weights)), device, precision, threads)
