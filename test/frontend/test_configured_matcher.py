@@ -24,10 +24,15 @@ class FullGpu:
         return object()
 
 
-def test_the_front_end_does_not_search_a_hard_pair():
-    image, matcher = view(0).image, configured_matcher(MatcherConfig(device="cpu"), live=False)
-    negative = 255 - image
-    assert len(matcher(image, negative)) < len(matching.create_matcher(device="cpu")(image, negative)) / 3
+def test_the_front_end_does_not_search_a_hard_pair(monkeypatch):
+    def looks(matcher):
+        taken, pair = [], matcher._engine.pair
+        monkeypatch.setattr(matcher._engine, "pair", lambda *both: taken.append(1) or pair(*both))
+        matcher(view(0).image, 255 - view(0).image)
+        return len(taken)
+
+    assert looks(configured_matcher(MatcherConfig(device="cpu"), live=False)) <= 2
+    assert looks(matching.create_matcher(device="cpu")) > 2
 
 
 def test_matching_moves_to_the_cpu_with_the_keyframes_it_has(monkeypatch, caplog):
