@@ -79,7 +79,7 @@ def test_merge_joins_maps_in_the_first_ones_frame_and_prune_drops_the_doubles(sa
     assert main(["map", "prune", both, "--out", both]) == 0
     pruned = MapFile(both)
     stamps = {event.id: index_of(event.stamp_ns) for event in pruned.events() if isinstance(event, Keyframe)}
-    assert counts[0] < len(stamps) <= sum(counts) - 3 and max(stamps.values()) > 28
+    assert counts[0] < len(stamps) <= sum(counts) - 3 and max(stamps.values()) > WAY[-1] + 2
     assert len(summarise_map(tmp_path / "both.wam")["parts"]) == 1
     assert max(apart(pruned.poses[key], truth(at))[0] for key, at in stamps.items()) < 0.02
 
