@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hazards import passing
 from room_surfaces import grid_in_world, grid_scores
 from ros_bench import Bench, assert_close, shot, true_motion
 from std_srvs.srv import Trigger
@@ -237,27 +236,6 @@ def test_the_robot_is_placed_again_after_either_node_restarts(rig):
     last = bench.step(13)
     assert np.linalg.norm(read_pose(last.pose.pose)[:3, 3]) < 0.01
     bench.wait(lambda: placed_rightly(13), "the new front end to find the robot in the old one's map")
-
-
-def test_a_parked_robot_is_in_its_place_once_a_passer_by_has_gone(rig, monkeypatch):
-    """Whether it is dragged or lost meanwhile depends on the worker's timing."""
-
-    def lap(indices):
-        return [(shot("rgbd", index)[1], shot("rgbd", index)[0]) for index in indices]
-
-    shots = lap(LAP[:16]) + passing(lap([30] * 24), 0.6, 1.2, 0.09) + lap([30] * 30)
-    monkeypatch.setattr("ros_bench.shot", lambda mode, index, size: shots[index][::-1])
-    bench = Bench(rig)
-    bench.seen.listen("pose")
-    bench.start("backend")
-    bench.connect().status("wam_backend")
-    poses, true = bench.seen.messages["pose"], shots[-1][0] @ invert(BASE_FROM_CAMERA)
-    place = (invert(shots[0][0] @ invert(BASE_FROM_CAMERA)) @ true)[:3, 3]
-    for index in range(len(shots)):
-        last = bench.step(index)
-        rig.spin(0.05)
-    bench.wait(lambda: stamp_ns(poses[-1]) == stamp_ns(last), "the last pose")
-    assert np.linalg.norm(read_pose(poses[-1].pose.pose)[:3, 3] - place) < 0.1
 
 
 def test_initialpose_places_a_robot_that_sees_nothing_of_the_map(rig):

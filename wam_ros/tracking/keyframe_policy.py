@@ -15,6 +15,7 @@ _UNLIKE = 0.7
 _UNSURE = 0.5  # likewise. A tracker that lost most of its landmarks at once is often centimetres off.
 _MOST_REFERENCES = 30
 _SECOND_LOOKS = 2
+_BURST, _BURST_NS, _STANDING = 3, 450_000_000, 0.15  # keyframes, the time between them, a change of view
 _RETRY_NS = 190_000_000  # while the other sensors carry the pose, the matcher is asked this often
 # Keyframes are most of the cost. After a burst, they keep to a pace where others are near and hold the pose.
 _BURST, _PACE_NS, _PLENTY = 4, 490_000_000, 60
@@ -28,7 +29,7 @@ class KeyframePolicy:
         self._references: set[int] = set()  # since the last keyframe
         self._asked_ns = self._due_ns = 0
         self._passed_ns: int | None = None
-        self._doubted, self._second_looks = False, 0
+        self._doubted, self._second_looks, self._burst = False, 0, 0
 
     def wants_keyframe(
         self, frame: CheckedFrame, tracked: Tracked, limits: KeyframeConfig, *, vouched: bool = False
@@ -45,8 +46,10 @@ class KeyframePolicy:
         if (tracked.view_change > 1 and not can_wait) or unlike or len(self._references) > _MOST_REFERENCES:
             self._second_looks = 0
             return True
+        # Keyframes in a burst and then none is also what a passer-by leaves who has dragged a parked camera.
+        stopped = self._burst >= _BURST and tracked.view_change < _STANDING
         due = (
-            self._doubted
+            (self._doubted or stopped)
             and frame.stamp_ns - self._asked_ns >= _CLEAR_NS
             and self._second_looks < _SECOND_LOOKS
         )
@@ -81,6 +84,7 @@ class KeyframePolicy:
 
     def asked_for_keyframe(self, frame: CheckedFrame) -> None:
         self._references.clear()
+        self._burst = self._burst + 1 if frame.stamp_ns - self._asked_ns < _BURST_NS else 1
         self._asked_ns, self._doubted = frame.stamp_ns, False
         self._due_ns = (
             min(max(self._due_ns, frame.stamp_ns - (_BURST - 1) * _PACE_NS), frame.stamp_ns) + _PACE_NS
