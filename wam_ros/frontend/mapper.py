@@ -24,8 +24,6 @@ from wam_ros.mapping.pairs import make_pair
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import Matches, PairMatcher
 
-_MIN_DEPTH_SAMPLES = 20  # of every fourth pixel, each way
-
 
 class Mapper:
     """All of its state belongs to the worker."""
@@ -147,8 +145,8 @@ class Mapper:
         return self._matcher.match(self._store.encoding(keyframe0), self._store.encoding(keyframe1))
 
     def _lacks_depth(self, job: NewKeyframe) -> Notice | None:
-        depth, config = job.frame.depth, self._map.config
-        if job.tracked or not depth or np.count_nonzero(depth.image()[::4, ::4] > 0) >= _MIN_DEPTH_SAMPLES:
+        config = self._map.config
+        if job.tracked or not job.frame.lacks_depth:
             return None
         limits = f"{config.depth.min_m:g} and {config.depth.max_m:g} m"
         stream = "depth" if config.mode == "rgbd" else "right"

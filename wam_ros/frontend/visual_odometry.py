@@ -9,9 +9,10 @@ from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Lost, Notice, Odometry, Scale
 from wam_ros.core.motion import ImuSample
 from wam_ros.frontend.backlog import Backlog
+from wam_ros.frontend.drafts import Drafter
 from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Refused
 from wam_ros.frontend.requests import Purpose, Request, Requests
-from wam_ros.fusion.fuser import LONGEST_DOUBT_S, Fuser
+from wam_ros.fusion.fuser import Fuser
 from wam_ros.fusion.output import Output
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import rigid_part
@@ -58,44 +59,12 @@ class VisualOdometry:
     def step(self) -> list[Event]:
         """Tracks the backlog's first frame, gives out its pose, and decides whether it is a keyframe."""
         frames, stretch = self.backlog.first()
-        tracker = self._tracker if stretch == self._stretch else None
-        if tracker:
-            tracker.config = self.config
-        elif not self.requests.pending:
-            self.lead = self._lead_at_start(frames)
-        frame, busy = self.lead.frame(frames), self.requests.pending is not None
         try:
-            tracked = self.fuser.track(tracker, frame, self.lead) if tracker and frame else None
-            carried = self.fuser.carried(frames.first) if tracker else None
+            return self._step(frames, stretch)
         except Exception:
-            self.backlog.pop()  # or every later frame would wait behind this one
+            if len(self.backlog) and self.backlog.first()[0] is frames:
+                self.backlog.pop()  # or every later frame would wait behind this one
             raise
-        if (
-            tracker
-            and frame
-            and tracked
-            and not self._policy.is_unsure(
-                frame, tracked, self.config.keyframe, vouched=self._vouches(carried)
-            )
-        ):
-            return self.give(self._follow(tracker, frames, frame, tracked, carried))
-        successor = self._successor(frames) if tracker and not (tracked and tracked.needs_depths) else None
-        if frame is None or (not tracked and frame.is_blank):
-            if not successor:
-                return self.give([_BLANK, self._pass_over(frames, carried)])
-        elif not (tracked or successor) and self._can_wait(tracker, frame, carried):
-            return self.give([self._pass_over(frames, carried)])
-        if busy:
-            self._stalled = True
-        elif tracker and successor:
-            self._hand_over(tracker, successor, frames, carried)
-        elif frame:
-            self.backlog.pop()
-            if self._bridged:
-                self.backlog.catch_up()
-            self._tracker, self._stretch, self.tracked = tracker, stretch, tracked
-            self._ask(Purpose.PLACE, frames, frame, tracked, carried)
-        return []
 
     def extrapolate(self, sample: ImuSample) -> list[Event]:
         return self._output.extrapolate(sample)
@@ -168,6 +137,37 @@ class VisualOdometry:
 
     def finish(self) -> list[Event]:
         return self.give(self._revisions(len(self._first_frames))) + self._output.release()
+
+    def _step(self, frames: FrameSet, stretch: int) -> list[Event]:
+        tracker, busy = self._tracker if stretch == self._stretch else None, self.requests.pending is not None
+        if not tracker and not busy:
+            self.lead = self._lead_at_start(frames)
+        frame, tracked, carried, successor = self.lead.frame(frames), None, None, None
+        if tracker:
+            tracker.config, limits = self.config, self.config.keyframe
+            tracked = self.fuser.track(tracker, frame, self.lead) if frame else None
+            carried = self.fuser.carried(frames.first)
+            vouched = self._vouches(carried)
+            if frame and tracked and not self._policy.is_unsure(frame, tracked, limits, vouched=vouched):
+                return self.give(self._follow(tracker, frames, frame, tracked, carried))
+            successor = None if tracked and tracked.needs_depths else self._successor(frames)
+
+        if not tracked and not successor:
+            if frame is None or frame.is_blank:
+                return self.give([_BLANK, self._pass_over(frames, carried)])
+            if self._can_wait(tracker, frame, carried):
+                return self.give([self._pass_over(frames, carried)])
+        if busy:
+            self._stalled = True
+        elif tracker and successor:
+            self._hand_over(tracker, successor, frames, carried)
+        elif frame:
+            self.backlog.pop()
+            if self._bridged:
+                self.backlog.catch_up()
+            self._tracker, self._stretch, self.tracked = tracker, stretch, tracked
+            self._ask(Purpose.PLACE, frames, frame, tracked, carried)
+        return []
 
     def _follow(
         self,
@@ -275,49 +275,14 @@ class VisualOdometry:
         reference = tracked.reference if tracked else self._reference if tracker else None
         job = NewKeyframe(key, frame, reference, tracked, lead.pose(self._odometer.published))
         if tracker:
-            carried, since = carried and lead.carried(carried), self.fuser.since_keyframe(frame)
-            job = replace(
-                job,
-                since_keyframe=since and (since[0], lead.motion(since[1])),
-                vouched=self._vouches(carried),
-            )
-            sure = tracked or carried
-            if not sure and self._policy.has_passer_by(frame):
-                sure = (guess := self._recent.extrapolated(frame.stamp_ns)) and lead.carried(guess)
-            if tracked and not (purpose is Purpose.MAP or job.vouched or tracked.is_anchored):
-                sure = None
-            if sure and tracker.unseen_s(frame) < LONGEST_DOUBT_S:
-                job = replace(
-                    job,
-                    earlier=self._recent.earlier(
-                        lead,
-                        frame,
-                        Carried(sure.pose, sure.covariance),
-                        tracker.inverse_depth,
-                        drifting=sure is carried,
-                    ),
-                )
-            if carried and not tracked:
-                job = self._with_carried(job, tracker, carried)
+            job = Drafter(tracker, lead, self._recent, self._policy).completed(
+                replace(job, vouched=self._vouches(carried)), carried, self.fuser.since_keyframe(frame),
+                posed=purpose is Purpose.MAP,
+            )  # fmt: skip
         if purpose is Purpose.MAP:
             self.fuser.mark_keyframe(key, frame)
         self._policy.asked_for_keyframe(frame)
         self.requests.ask(job, purpose, frames)
-
-    def _with_carried(self, job: NewKeyframe, tracker: Tracker, carried: Carried) -> NewKeyframe:
-        """In video, the pose chooses what to match, and the next frame may do better. After a gap, the last
-        reference is the surer choice, and the frame is mapped in any case."""
-        reference, relative, change = tracker.nearest(carried.pose)
-        if job.earlier is None and self._reference in tracker.map.keyframes:
-            reference = self._reference
-            relative = rigid_part(np.linalg.solve(tracker.map.similarity(reference), carried.pose))
-        must = job.earlier is None or self._policy.must_map_anew(
-            job.frame, change, tracker.unseen_s(job.frame)
-        )
-        return replace(
-            job, reference=reference, carried=Carried(relative, carried.covariance),
-            steady=tracker.steady.ids, only_if_matched=not must,
-        )  # fmt: skip
 
     def _lead_at_start(self, frames: FrameSet) -> Lead:
         if len(frames.cameras) == 1:
@@ -349,11 +314,9 @@ class VisualOdometry:
             name, frames, 1.0 if frames.first.metric else state.units if state else 0.0
         )
         self._first_frames = FirstFrames()
-        reference, relative, _ = tracker.nearest(lead.pose((known or placed).pose))
-        job = NewKeyframe(
-            self.requests.next_id, frames.cameras[name].frame, reference, None,
-            lead.pose(self._odometer.published), known and Carried(relative, lead.carried(known).covariance),
-        )  # fmt: skip
+        frame, start = frames.cameras[name].frame, lead.pose(self._odometer.published)
+        job = NewKeyframe(self.requests.next_id, frame, None, None, start)
+        job = Drafter(tracker, lead, self._recent, self._policy).handed_over(job, placed, known)
         self.requests.ask(job, purpose, frames)
 
     def _correct(self, tracker: Tracker, local_map: LocalMap, correction: np.ndarray) -> None:

@@ -1,0 +1,72 @@
+"""Puts what the tracking thread knows of a frame into a job for the worker."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wam_ros.frontend.jobs import NewKeyframe
+from wam_ros.fusion.fuser import LONGEST_DOUBT_S
+from wam_ros.geometry.similarity import rigid_part
+from wam_ros.mapping.movers import Earlier
+from wam_ros.tracking.keyframe_policy import KeyframePolicy
+from wam_ros.tracking.lead import Lead
+from wam_ros.tracking.odometer import Carried
+from wam_ros.tracking.recent import RecentFrames
+from wam_ros.tracking.tracker import Tracker
+
+
+@dataclass(frozen=True, eq=False)
+class Drafter:
+    """The poses that it is given are the first camera's, and a job's are the lead's."""
+
+    tracker: Tracker
+    lead: Lead
+    recent: RecentFrames
+    policy: KeyframePolicy
+
+    def completed(
+        self, job: NewKeyframe, carried: Carried | None, since: tuple[int, Carried] | None, *, posed: bool
+    ) -> NewKeyframe:
+        """With what an IMU or wheels say of its frame, and an earlier frame by which to tell what moves."""
+        carried = carried and self.lead.carried(carried)
+        job = replace(
+            job, since_keyframe=since and (since[0], self.lead.motion(since[1])),
+            earlier=self._earlier(job, carried, posed),
+        )  # fmt: skip
+        return self._with_carried(job, carried) if carried and not job.tracked else job
+
+    def handed_over(self, job: NewKeyframe, last: Carried, known: Carried | None) -> NewKeyframe:
+        """For a new lead, whose frame is at a `known` pose, or else somewhere near the `last` one."""
+        reference, relative, _ = self.tracker.nearest(self.lead.pose((known or last).pose))
+        carried = known and Carried(relative, self.lead.carried(known).covariance)
+        return replace(job, reference=reference, carried=carried)
+
+    def _earlier(self, job: NewKeyframe, carried: Carried | None, posed: bool) -> Earlier | None:
+        """None unless the frame's pose is sure enough to tell movers by."""
+        frame, tracked, pose = job.frame, job.tracked, carried
+        if tracked:
+            sure = posed or job.vouched or tracked.is_anchored
+            pose = Carried(tracked.pose, tracked.covariance) if sure else None
+        elif not carried and self.policy.has_passer_by(frame):
+            pose = (guess := self.recent.extrapolated(frame.stamp_ns)) and self.lead.carried(guess)
+        if pose is None or self.tracker.unseen_s(frame) > LONGEST_DOUBT_S:
+            return None
+        return self.recent.earlier(
+            self.lead, frame, pose, self.tracker.inverse_depth, drifting=pose is carried
+        )
+
+    def _with_carried(self, job: NewKeyframe, carried: Carried) -> NewKeyframe:
+        """In video, the pose chooses what to match, and the next frame may do better. After a gap, the last
+        reference is the surer choice, and the frame is mapped in any case."""
+        tracker = self.tracker
+        reference, relative, change = tracker.nearest(carried.pose)
+        if job.earlier is None and job.reference is not None and job.reference in tracker.map.keyframes:
+            reference = job.reference
+            relative = rigid_part(np.linalg.solve(tracker.map.similarity(reference), carried.pose))
+        must = job.earlier is None or self.policy.must_map_anew(
+            job.frame, change, tracker.unseen_s(job.frame)
+        )
+        return replace(
+            job, reference=reference, carried=Carried(relative, carried.covariance),
+            steady=tracker.steady.ids, only_if_matched=not must,
+        )  # fmt: skip
