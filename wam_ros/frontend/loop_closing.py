@@ -25,6 +25,7 @@ from wam_ros.mapping.store import KeyframeStore
 _SHARED_LANDMARKS = 0.15  # a keyframe that has this share of the new one's landmarks is no revisit
 _RECENT_LINKS = 3  # nor are this many of those fewest links away
 _SHORT_PATH = 8  # keyframes. So few know their relative pose better than one pair of views does.
+_WINDOW_REACH = 8.0  # times a match's tolerance. From further off, the window would take them for outliers.
 _UNUSED_KEPT = 256
 
 
@@ -154,7 +155,7 @@ class LoopCloser:
         if (
             path
             and new.id in local.window.keyframes
-            and (len(path) <= _SHORT_PATH or self._agrees_with_map(loop))
+            and self._agrees_with_map(loop, _WINDOW_REACH if len(path) <= _SHORT_PATH else 1.0)
         ):
             local.observe(pair, estimate.depths0)
             local.optimise(new, 2 * new.frame.max_error_px)
@@ -166,14 +167,14 @@ class LoopCloser:
         snapshot = local.snapshot(new.id)
         return [Revisited([matches, pose], doubted), *([snapshot] if snapshot else [])]
 
-    def _agrees_with_map(self, loop: Loop) -> bool:
+    def _agrees_with_map(self, loop: Loop, tolerances: float) -> bool:
         """Whether the drift is so small that the window can take the loop's pixels like any others."""
         old, new, inliers = loop.pair.keyframe0, loop.pair.keyframe1, loop.estimate.inliers
         new_from_old = invert(rigid_part(self._map.graph.relative(old.id, new.id)))
         rows = loop.pair.unskewed().rows[inliers]
         view = reproject_rays(new_from_old, rows.rays0, loop.estimate.depths0.value[inliers])
         error = np.linalg.norm(view.seen[:, :2] - rows.rays1, axis=1)
-        return bool(np.median(error) * focal_px(new.frame.calibration) < new.frame.max_error_px)
+        return bool(np.median(error) * focal_px(new.frame.calibration) < tolerances * new.frame.max_error_px)
 
     def _set_aside(self, ends: tuple[int, int], measurement: Measurement) -> None:
         self._unused[ends] = measurement
