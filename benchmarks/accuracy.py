@@ -66,6 +66,7 @@ class Bench:
             self.weights,
             "--set",
             "matcher.threads=1",
+            "--no-imu",
         ]
         return wam("run", self.folder(sequence), "--out", self.out / name, *chosen, *options)
 
