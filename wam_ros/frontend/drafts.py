@@ -14,6 +14,8 @@ from wam_ros.tracking.odometer import Carried
 from wam_ros.tracking.recent import RecentFrames
 from wam_ros.tracking.tracker import Tracker
 
+_SMOOTH_S = 0.11  # over a longer step, a jolt of the camera would pass for movers
+
 
 @dataclass(frozen=True, eq=False)
 class Drafter:
@@ -47,7 +49,7 @@ class Drafter:
         if tracked:
             sure = posed or job.vouched or tracked.is_anchored
             pose = Carried(tracked.pose, tracked.covariance) if sure else None
-        elif not carried and self.policy.has_passer_by(frame):
+        elif not carried and self.policy.has_passer_by(frame) and self.tracker.unseen_s(frame) < _SMOOTH_S:
             pose = (guess := self.recent.extrapolated(frame.stamp_ns)) and self.lead.carried(guess)
         if pose is None or self.tracker.unseen_s(frame) > LONGEST_DOUBT_S:
             return None
