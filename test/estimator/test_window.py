@@ -48,7 +48,7 @@ def gtsams_optimum(case, baseline):
             start.insert(key, case.true[camera][:3] @ np.append(np.append(ray, 1) / measured, 1))
     graph.add(gtsam.PriorFactorPose3(0, gtsam.Pose3(case.true[0]), sigma(6, 1e-6)))
     graph.add(gtsam.RangeFactorPose3(0, 1, baseline, sigma(1, 1e-4)))
-    result = gtsam.GaussNewtonOptimizer(graph, start).optimize()
+    result = gtsam.LevenbergMarquardtOptimizer(graph, start).optimize()
     return [result.atPose3(camera).matrix() for camera in range(len(case.true))]
 
 
