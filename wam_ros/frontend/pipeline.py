@@ -135,7 +135,7 @@ class Frontend:
             and isinstance(sample, ImuSample)
             and not notices
         ):
-            return [*notices, *self._odometry.extrapolate(sample)]
+            return self._odometry.extrapolate(sample)
         return [*notices]
 
     def mount(self, mounts: Mounts) -> None:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from wam_ros.core.events import Odometry, Scale
-from wam_ros.geometry.rigid import from_vector, invert, make_pose
-from wam_ros.geometry.similarity import rigid_part, scale_of
+from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.geometry.similarity import rigid_part, scale_of, turn_between
 
 _IMAGE_UP = np.array([0.0, -1.0, 0.0])
 _BLEND_S = 3.0  # the time constant with which a better direction of gravity enters the odometry
@@ -29,7 +29,7 @@ class Levelling:
     def tilt(self, up_in_map: np.ndarray, position: np.ndarray, seconds: float = math.inf) -> None:
         """Goes as far toward level as `seconds` allow."""
         now = rigid_part(self.odom_from_map)[:3, :3] @ up_in_map
-        self._change(_turn(now, self.up, 1 - math.exp(-seconds / _BLEND_S)), position)
+        self._change(turn_between(now, self.up, 1 - math.exp(-seconds / _BLEND_S)), position)
 
     def stretch(self, metres_per_unit: float, position: np.ndarray) -> None:
         self.in_metres = True
@@ -58,12 +58,3 @@ class Levelling:
     def _change(self, linear: np.ndarray, position: np.ndarray) -> None:
         pivot = self.odom_from_map[:3] @ np.append(position, 1.0)
         self.odom_from_map = make_pose(linear, pivot - linear @ pivot) @ self.odom_from_map
-
-
-def _turn(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
-    """That share of the shortest rotation from one unit vector to another."""
-    axis = np.cross(start, end)
-    sine = math.hypot(*axis)
-    angle = share * math.atan2(sine, start @ end)
-    axis = axis / sine if sine > 1e-12 else np.linalg.svd(end[None])[2][-1]
-    return from_vector(np.append(axis * angle, np.zeros(3)))[:3, :3]

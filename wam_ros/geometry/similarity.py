@@ -32,15 +32,14 @@ def with_scale(pose: np.ndarray, scale: float) -> np.ndarray:
     return make_pose(pose[:3, :3] * scale, pose[:3, 3])
 
 
-def turn_between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    """The least rotation that takes one unit vector to another."""
+def turn_between(start: np.ndarray, end: np.ndarray, share: float = 1.0) -> np.ndarray:
+    """The least rotation that takes one unit vector to another, or that share of it."""
     axis = np.cross(start, end)
     sine = np.linalg.norm(axis)
     if sine < 1e-12:  # alike or opposite, so any axis across them serves
         axis = np.cross(start, np.eye(3)[np.abs(start).argmin()])
-    return from_vector(np.append(axis / np.linalg.norm(axis) * np.arctan2(sine, start @ end), (0, 0, 0)))[
-        :3, :3
-    ]
+    angle = share * np.arctan2(sine, start @ end)
+    return from_vector(np.append(axis / np.linalg.norm(axis) * angle, (0, 0, 0)))[:3, :3]
 
 
 def difference(similarity: np.ndarray) -> np.ndarray:
