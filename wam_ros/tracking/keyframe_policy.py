@@ -15,7 +15,7 @@ _UNLIKE = 0.7
 _UNSURE = 0.5  # likewise. A tracker that lost most of its landmarks at once is often centimetres off.
 _MOST_REFERENCES = 30
 _SECOND_LOOKS = 2
-_BURST, _BURST_NS, _STANDING = 3, 450_000_000, 0.15  # keyframes, the time between them, a change of view
+_DRAGGED, _DRAGGED_NS, _STANDING = 3, 450_000_000, 0.15  # keyframes, the time between them, a change of view
 _RETRY_NS = 190_000_000  # while the other sensors carry the pose, the matcher is asked this often
 # Keyframes are most of the cost. After a burst, they keep to a pace where others are near and hold the pose.
 _BURST, _PACE_NS, _PLENTY = 4, 490_000_000, 60
@@ -47,7 +47,7 @@ class KeyframePolicy:
             self._second_looks = 0
             return True
         # Keyframes in a burst and then none is also what a passer-by leaves who has dragged a parked camera.
-        stopped = self._burst >= _BURST and tracked.view_change < _STANDING
+        stopped = self._burst >= _DRAGGED and tracked.view_change < _STANDING
         due = (
             (self._doubted or stopped)
             and frame.stamp_ns - self._asked_ns >= _CLEAR_NS
@@ -84,7 +84,7 @@ class KeyframePolicy:
 
     def asked_for_keyframe(self, frame: CheckedFrame) -> None:
         self._references.clear()
-        self._burst = self._burst + 1 if frame.stamp_ns - self._asked_ns < _BURST_NS else 1
+        self._burst = self._burst + 1 if frame.stamp_ns - self._asked_ns < _DRAGGED_NS else 1
         self._asked_ns, self._doubted = frame.stamp_ns, False
         self._due_ns = (
             min(max(self._due_ns, frame.stamp_ns - (_BURST - 1) * _PACE_NS), frame.stamp_ns) + _PACE_NS
