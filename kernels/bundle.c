@@ -59,8 +59,8 @@ static double reproject(Residual *s, double inverse_depth, const double *measure
     s->error[i] = s->seen[i] - measured[i];
   }
   s->error[2] += offset;
-  double ray = 1 + weight[0] * (s->error[0] * s->error[0] + s->error[1] * s->error[1]) / cauchy;
-  double depth = 1 + weight[1] * s->error[2] * s->error[2] / cauchy;
+  double ray = 1 + weight[0] * (s->error[0] * s->error[0] + s->error[1] * s->error[1]) * (1 / cauchy);
+  double depth = 1 + weight[1] * s->error[2] * s->error[2] * (1 / cauchy);
   s->weight[0] = s->weight[1] = weight[0] / ray, s->weight[2] = weight[1] / depth;
   return ray * depth;
 }
@@ -73,7 +73,7 @@ static void jacobians(const Residual *s, const double *ray, double inverse_depth
   for (int i = 0; i < 3; i++) {
     double a[3];  // the row's derivative by the point, in the host's axes
     for (int j = 0; j < 3; j++)
-      a[j] = ((i < 2 ? s->rotation[3 * i + j] : 0) - s->seen[i] * s->rotation[6 + j]) / s->z;
+      a[j] = ((i < 2 ? s->rotation[3 * i + j] : 0) - s->seen[i] * s->rotation[6 + j]) * (1 / s->z);
     double by_host[6] = {ray[1] * a[2] - a[1], a[0] - ray[0] * a[2], ray[0] * a[1] - ray[1] * a[0],
                          inverse_depth * a[0], inverse_depth * a[1], inverse_depth * a[2]};
     for (int j = 0; j < 6; j++) camera[i][j] = rows[i][j], host[i][j] = by_host[j];
@@ -87,14 +87,24 @@ typedef struct {
   double *blocks;  // [blocks, DOF, DOF]
 } Hessian;
 
-// Adds weight * a * transpose(b) to the block of two free cameras, if that is on or below the diagonal.
-// A camera that is held has the place -1.
-static inline void add_outer(Hessian h, long first, long second, double weight, const double *restrict a,
-                             const double *restrict b) {
+// The first eight of a camera's DOF unknowns.
+typedef double Head __attribute__((vector_size(8 * sizeof(double)), aligned(8), may_alias));
+#define HEAD(pointer) (*(Head *)(pointer))
+
+// Adds weight[n] * a[n] * transpose(b[n]) for `rank` rows of DOF to the block of two free cameras, if that is on or
+// below the diagonal. A camera that is held has the place -1.
+static inline __attribute__((always_inline)) void add_outer(Hessian h, long first, long second, int rank,
+                                                            const double *weight, const double *a, const double *b) {
   if (second < 0 || first < second) return;
-  double *restrict block = h.blocks + (long)DOF * DOF * h.block_of[first * h.free + second];
-  for (int i = 0; i < DOF; i++)
-    for (int j = 0; j < DOF; j++) block[DOF * i + j] += weight * a[i] * b[j];
+  double *block = h.blocks + (long)DOF * DOF * h.block_of[first * h.free + second], tail[3];
+  Head head[3];
+  for (int n = 0; n < rank; n++) head[n] = weight[n] * HEAD(b + DOF * n), tail[n] = weight[n] * b[DOF * n + 8];
+  for (int i = 0; i < DOF; i++, block += DOF) {
+    Head sum = HEAD(block);
+    double last = block[8];
+    for (int n = 0; n < rank; n++) sum += a[DOF * n + i] * head[n], last += a[DOF * n + i] * tail[n];
+    HEAD(block) = sum, block[8] = last;
+  }
 }
 
 static void mirror(Hessian h) {
@@ -108,7 +118,7 @@ static void mirror(Hessian h) {
 
 static inline void add_scaled(double *restrict vector, long place, double weight, const double *restrict a) {
   if (place < 0) return;
-  for (int j = 0; j < DOF; j++) vector[DOF * place + j] += weight * a[j];
+  HEAD(vector + DOF * place) += weight * HEAD(a), vector[DOF * place + 8] += weight * a[8];
 }
 
 // First moves each inverse depth to its best value for these poses, so a caller needs no back-substitution.
@@ -165,13 +175,12 @@ void wam_bundle_equations(const double *poses, const double *skews, const int64_
       offset_row[last] += s->weight[2], gradient[last] += s->weight[2] * s->error[2];
       if (s->z < MIN_Z || camera[m] == host[p]) continue;
       jacobians(s, ray + 2 * p, inverse_depth[p], measured[3 * m + 1], to_camera, to_host);
+      add_outer(hessian, other, other, 3, s->weight, *to_camera, *to_camera);
+      add_outer(hessian, own, own, 3, s->weight, *to_host, *to_host);
+      add_outer(hessian, own, other, 3, s->weight, *to_host, *to_camera);
+      add_outer(hessian, other, own, 3, s->weight, *to_camera, *to_host);
       for (int i = 0; i < 3; i++) {
         double w = s->weight[i];
-        if (w == 0) continue;
-        add_outer(hessian, other, other, w, to_camera[i], to_camera[i]);
-        add_outer(hessian, own, own, w, to_host[i], to_host[i]);
-        add_outer(hessian, own, other, w, to_host[i], to_camera[i]);
-        add_outer(hessian, other, own, w, to_camera[i], to_host[i]);
         add_scaled(s->by_camera, 0, w * s->by_depth[i], to_camera[i]);
         add_scaled(by_host, 0, w * s->by_depth[i], to_host[i]);
         add_scaled(score, 0, w * s->error[i], to_camera[i]);
@@ -186,17 +195,18 @@ void wam_bundle_equations(const double *poses, const double *skews, const int64_
     // The Schur complement.
     double share = -1 / curvature;
     offset_row[last] += share * by_offset * by_offset, gradient[last] += share * slope * by_offset;
-    add_outer(hessian, own, own, share, by_host, by_host);
+    add_outer(hessian, own, own, 1, &share, by_host, by_host);
     add_scaled(gradient, own, share * slope, by_host);
     add_scaled(offset_row, own, share * by_offset, by_host);
     for (long k = 0; k < count; k++) {
       long other = place_of[camera[begin + k]];
       if (other < 0) continue;
       add_scaled(offset_row, other, share * by_offset, residuals[k].by_camera);
-      add_outer(hessian, own, other, share, by_host, residuals[k].by_camera);
-      add_outer(hessian, other, own, share, residuals[k].by_camera, by_host);
+      add_outer(hessian, own, other, 1, &share, by_host, residuals[k].by_camera);
+      add_outer(hessian, other, own, 1, &share, residuals[k].by_camera, by_host);
       for (long n = 0; n < count; n++)
-        add_outer(hessian, other, place_of[camera[begin + n]], share, residuals[k].by_camera, residuals[n].by_camera);
+        add_outer(hessian, other, place_of[camera[begin + n]], 1, &share, residuals[k].by_camera,
+                  residuals[n].by_camera);
     }
   }
   mirror(hessian);

@@ -1,8 +1,11 @@
 // Depth at single pixels: from a depth camera's image, and from a rectified pair.
-#include <math.h>
+#include "sampling.h"
 
-#define SIDE 9
+#define REACH 4
+#define SIDE (2 * REACH + 1)
 #define AREA (SIDE * SIDE)
+#define PATCH (ROW * SIDE)
+#define EACH_SAMPLE for (int k = 0; k < PATCH; k += LANES)
 
 static inline long clamp(long value, long size) { return value < 0 ? 0 : value >= size ? size - 1 : value; }
 
@@ -16,7 +19,7 @@ static inline double inverse_at(const float *depth, long width, long height, lon
 void wam_depth_at(const float *depth, const double *places, double *metres, long width, long height, long count,
                   double least, double most, double step) {
   for (long i = 0; i < count; i++) {
-    double x = fmin(fmax(places[2 * i], -9), width + 9), y = fmin(fmax(places[2 * i + 1], -9), height + 9), smooth = 0;
+    double x = MIN(MAX(places[2 * i], -9), width + 9), y = MIN(MAX(places[2 * i + 1], -9), height + 9), smooth = 0;
     long column = lrint(x), row = lrint(y), left = floor(x), top = floor(y), on_edge = 0;
     double centre = inverse_at(depth, width, height, column, row, least, most);
     for (int k = 0; k < 9; k++)
@@ -28,38 +31,15 @@ void wam_depth_at(const float *depth, const double *places, double *metres, long
   }
 }
 
-typedef struct {
-  const float *pixels;
-  int width, height;
-} Image;
+INLINE vec columns(int k) { return lane_numbers() + (float)(k % ROW - REACH); }
 
-// The patch around (x, y), less its mean, with x also shifted by a plane over the patch. Gives its length.
-static float patch(Image image, float x, float y, float by_x, float by_y, float *restrict values) {
-  float mean = 0, squares = 0;
-  for (int row = 0; row < SIDE; row++) {
-    float v = fminf(fmaxf(y + row - SIDE / 2, 0), image.height - 1.001f), down = v - (int)v;
-    const float *above = image.pixels + (long)v * image.width, *below = above + image.width;
-    for (int column = 0; column < SIDE; column++) {
-      float u = x + (column - SIDE / 2) * (1 - by_x) - (row - SIDE / 2) * by_y;
-      u = u > 0 ? u : 0, u = u < image.width - 1.001f ? u : image.width - 1.001f;
-      int left = (int)u;
-      float upper = above[left] + (u - left) * (above[left + 1] - above[left]);
-      float lower = below[left] + (u - left) * (below[left + 1] - below[left]);
-      values[SIDE * row + column] = upper + down * (lower - upper);
-    }
-  }
-#pragma omp simd reduction(+ : mean)
-  for (int k = 0; k < AREA; k++) mean += values[k];
-#pragma omp simd reduction(+ : squares)
-  for (int k = 0; k < AREA; k++) values[k] -= mean / AREA, squares += values[k] * values[k];
-  return sqrtf(squares) + 1e-3f;
-}
-
-static inline float dot(const float *restrict a, const float *restrict b) {
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int k = 0; k < AREA; k++) sum += a[k] * b[k];
-  return sum;
+// Takes its mean from a patch, and clears its spare samples. Gives its length.
+INLINE float centre(float *values) {
+  vec sum = splat(0);
+  EACH_SAMPLE sum += pick(columns(k) <= REACH, AT(values + k), splat(0));
+  float mean = vsum(sum) / AREA;
+  EACH_SAMPLE AT(values + k) = pick(columns(k) <= REACH, AT(values + k) - mean, splat(0));
+  return sqrtf(patch_dot(values, values, SIDE)) + 1e-3f;
 }
 
 // Gauss-Jordan in place, which needs no pivots for a positive definite matrix.
@@ -80,30 +60,38 @@ static void invert(double m[4][4], int size) {
 // Lucas-Kanade on slanted patches. shift: [count, 4], the disparity, its two slopes and the row's shift, of which the
 // first `free` are moved. prior: [4], added to their information. quality: [count, 2], the patches' correlation and
 // the sigma of the shift `judged`.
-void wam_settle_disparity(const float *left, const float *right, const float *pixels, const float *prior, float *shift,
-                          float *quality, long width, long height, long count, long free, long steps, long judged) {
-  Image first = {left, width, height}, second = {right, width, height};
+void wam_settle_disparity(const uint8_t *left, const uint8_t *right, const float *pixels, const float *prior,
+                          float *shift, float *quality, long width, long height, long count, long free, long steps,
+                          long judged) {
+  Image first = {left, height, width}, second = {right, height, width};
   for (long i = 0; i < count; i++) {
     float x = pixels[2 * i], y = pixels[2 * i + 1], *own = shift + 4 * i;
-    float wanted[AREA], jacobian[4][AREA], seen[AREA], contrast = patch(first, x, y, 0, 0, wanted), squared = 0;
+    float wanted[PATCH], jacobian[4][PATCH], seen[PATCH], squared = 0;
+    sample_upright(first, x, y, REACH, REACH, wanted);
+    float contrast = centre(wanted);
     for (int down = 0; down <= (free > 3); down++) {
-      patch(first, x + 0.5f * !down, y + 0.5f * down, 0, 0, jacobian[3 * down]);
-      patch(first, x - 0.5f * !down, y - 0.5f * down, 0, 0, seen);
-      for (int k = 0; k < AREA; k++) jacobian[3 * down][k] -= seen[k];
+      sample_upright(first, x + 0.5f * !down, y + 0.5f * down, REACH, REACH, jacobian[3 * down]);
+      sample_upright(first, x - 0.5f * !down, y - 0.5f * down, REACH, REACH, seen);
+      EACH_SAMPLE AT(jacobian[3 * down] + k) -= AT(seen + k);
+      centre(jacobian[3 * down]);
     }
-    for (int k = 0; k < AREA; k++)
-      jacobian[1][k] = jacobian[0][k] * (k % SIDE - SIDE / 2), jacobian[2][k] = jacobian[0][k] * (k / SIDE - SIDE / 2);
+    EACH_SAMPLE {
+      AT(jacobian[1] + k) = AT(jacobian[0] + k) * columns(k);
+      AT(jacobian[2] + k) = AT(jacobian[0] + k) * (float)(k / ROW - REACH);
+    }
     double covariance[4][4];
     for (int a = 0; a < free; a++)
-      for (int b = 0; b <= a; b++) covariance[a][b] = covariance[b][a] = dot(jacobian[a], jacobian[b]) + (a == b) * prior[a];
+      for (int b = 0; b <= a; b++)
+        covariance[a][b] = covariance[b][a] = patch_dot(jacobian[a], jacobian[b], SIDE) + (a == b) * prior[a];
     invert(covariance, free);
     for (long step = 0; step < steps; step++) {
-      float gain = contrast / patch(second, x - own[0], y - own[3], own[1], own[2], seen), slope[4];
-      for (int k = 0; k < AREA; k++) seen[k] = seen[k] * gain - wanted[k];
-      for (int a = 0; a < free; a++) slope[a] = dot(jacobian[a], seen);
+      sample_warped(second, x - own[0], y - own[3], (float[]){1 - own[1], -own[2], 0, 1}, REACH, REACH, seen);
+      float gain = contrast / centre(seen), slope[4];
+      EACH_SAMPLE AT(seen + k) = AT(seen + k) * gain - AT(wanted + k);
+      for (int a = 0; a < free; a++) slope[a] = patch_dot(jacobian[a], seen, SIDE);
       for (int a = 0; a < free; a++)
         for (int b = 0; b < free; b++) own[a] += covariance[a][b] * slope[b];
-      squared = dot(seen, seen);
+      squared = patch_dot(seen, seen, SIDE);
     }
     quality[2 * i] = 1 - squared / (2 * contrast * contrast);
     quality[2 * i + 1] = sqrt(covariance[judged][judged] * squared / AREA);

@@ -1,35 +1,10 @@
 // Sub-pixel alignment of patches, and the local affine maps that shape them.
-#include "vector.h"
+#include "sampling.h"
 
 #define REACH 6            // a patch has 2 * REACH + 1 samples a side
-#define ROW 16             // stored samples a row; the spare ones carry no weight
 #define PATCH (ROW * (2 * REACH + 1))
 #define MOST_NEIGHBOURS 96
 #define EACH_SAMPLE for (long k = 0; k < PATCH; k += LANES)
-
-typedef struct {
-  const uint8_t *pixels;
-  long h, w;
-} Image;
-
-// Bilinear samples at centre + map * (column - REACH - 1, row), for rows -reach to reach. Edges repeat.
-INLINE void sample(Image image, float x, float y, const float *map, int reach, float *out) {
-  for (int row = -reach; row <= reach; row++)
-    for (int column = 0; column < ROW; column += LANES, out += LANES) {
-      vec across = lane_numbers() + (float)(column - REACH - 1);
-      vec u = vmin(vmax(x + map[0] * across + map[1] * row, splat(0)), splat(image.w - 1.001f));
-      vec v = vmin(vmax(y + map[2] * across + map[3] * row, splat(0)), splat(image.h - 1.001f));
-      ivec left = TO_INTEGERS(u), top = TO_INTEGERS(v), at = top * (int32_t)image.w + left;
-      uint16_t pairs[2][LANES];
-      UNROLL for (int i = 0; i < LANES; i++)
-        memcpy(pairs[0] + i, image.pixels + at[i], 2), memcpy(pairs[1] + i, image.pixels + at[i] + image.w, 2);
-      ivec above, below;
-      UNROLL for (int i = 0; i < LANES; i++) above[i] = pairs[0][i], below[i] = pairs[1][i];
-      vec a = TO_FLOATS(above & 255), b = TO_FLOATS(below & 255), right = u - TO_FLOATS(left);
-      a += right * (TO_FLOATS(above >> 8) - a), b += right * (TO_FLOATS(below >> 8) - b);
-      AT(out) = a + (v - TO_FLOATS(top)) * (b - a);
-    }
-}
 
 INLINE float weighted(const float *weight, const float *a, const float *b) {
   vec sum = splat(0);
@@ -46,9 +21,8 @@ INLINE void subtract(float *from, float constant, float factor, const float *oth
 // quality: the correlation, and the standard deviation in the worst direction without that prior.
 static void align_one(Image first, Image second, const float *weight, const float *point0, float *point1,
                       const float *map, float trust, float *quality) {
-  static const float identity[4] = {1, 0, 0, 1};
   float rows[PATCH + 2 * ROW], dx[PATCH], dy[PATCH], seen[PATCH], *patch = rows + ROW;
-  sample(first, point0[0], point0[1], identity, REACH + 1, rows);
+  sample_upright(first, point0[0], point0[1], REACH + 1, REACH + 1, rows);
   EACH_SAMPLE {
     AT(dx + k) = 0.5f * (AT(patch + k + 1) - AT(patch + k - 1));
     AT(dy + k) = 0.5f * (AT(patch + k + ROW) - AT(patch + k - ROW));
@@ -60,7 +34,7 @@ static void align_one(Image first, Image second, const float *weight, const floa
   float xx = weighted(weight, dx, dx), xy = weighted(weight, dx, dy), yy = weighted(weight, dy, dy);
   float shift[2] = {0, 0}, noise = 0;
   for (int iteration = 0; iteration < 8; iteration++) {
-    sample(second, point1[0], point1[1], map, REACH, seen);
+    sample_warped(second, point1[0], point1[1], map, REACH + 1, REACH, seen);
     subtract(seen, weighted(weight, seen, 0), 0, seen);
     float gain = sqrtf(energy / (weighted(weight, seen, seen) + 1e-2f));
     quality[0] = gain * weighted(weight, seen, patch) / energy;

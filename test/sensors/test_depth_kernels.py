@@ -30,10 +30,9 @@ def test_a_slanted_planes_disparity_is_found_though_rows_and_gain_differ():
         return 12 + 0.04 * x + 0.03 * y
 
     left = 1.2 * map_coordinates(right, (rows - 0.4, columns - disparity(columns, rows)), order=3) - 9
+    left, right = (np.rint(image).clip(0, 255).astype(np.uint8) for image in (left, right))
     pixels = rng.uniform((30, 8), (190, 112), (300, 2))
     true = disparity(*pixels.T)
-    errors = (
-        refine_disparity(left.astype(np.float32), right, pixels, true + rng.uniform(-0.7, 0.7, 300)) - true
-    )
+    errors = refine_disparity(left, right, pixels, true + rng.uniform(-0.7, 0.7, 300)) - true
     assert np.isfinite(errors).mean() > 0.95 and np.nanquantile(np.abs(errors), 0.9) < 0.06
-    assert np.isnan(refine_disparity(left.astype(np.float32), right, pixels, true + 15)).mean() > 0.97
+    assert np.isnan(refine_disparity(left, right, pixels, true + 15)).mean() > 0.97

@@ -5,6 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from wam_ros.core.native import call
+
 T = TypeVar("T", bound="Table")
 
 
@@ -15,7 +17,12 @@ class Table:
         return len(next(iter(vars(self).values())))
 
     def __getitem__(self: T, rows: np.ndarray | slice) -> T:
-        return type(self)(*(column[rows] for column in vars(self).values()))
+        columns = vars(self).values()
+        if isinstance(rows, slice):
+            return type(self)(*(column[rows] for column in columns))
+        # `take` is several times quicker than indexing, for columns of more than one number.
+        rows = rows.nonzero()[0] if rows.dtype == bool else rows
+        return type(self)(*[column.take(rows, axis=0) for column in columns])
 
     @classmethod
     def joined(cls: type[T], tables: Iterable[T]) -> T:
@@ -27,9 +34,19 @@ class Table:
 
 
 def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Where each wanted id stands among `ids`, or -1."""
-    if not len(ids):
-        return np.full(len(wanted), -1)
-    order = ids.argsort(kind="stable")
-    rows = order[np.minimum(ids[order].searchsorted(wanted), len(ids) - 1)]
-    return np.where(ids[rows] == wanted, rows, -1)
+    """Where each wanted id first stands among `ids`, or -1."""
+    rows = np.empty(len(wanted), np.int64)
+    call("rows_of", _ids(wanted), _ids(ids), rows, len(wanted), len(ids))
+    return rows
+
+
+def best_in_each(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The row of the highest score in every group, best first."""
+    scores, is_best = np.ascontiguousarray(scores, float), np.empty(len(groups), bool)
+    call("best_of_each", _ids(groups), scores, is_best, len(groups))
+    rows = is_best.nonzero()[0]
+    return rows[(-scores[rows]).argsort(kind="stable")]
+
+
+def _ids(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values, np.int64)

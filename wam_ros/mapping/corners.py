@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from wam_ros.mapping.keyframe import MapKeyframe, best_in_each
+from wam_ros.core.table import best_in_each
+from wam_ros.mapping.keyframe import MapKeyframe
 
 _WEAKEST = 0.07  # of the strongest corner
 _STRONGER = 1.3  # a corner must beat the features of its cell by this much

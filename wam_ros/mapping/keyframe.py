@@ -101,9 +101,3 @@ class MapKeyframe:
     def cornerness(self) -> np.ndarray:
         """Shi and Tomasi's measure (1994), on the small image."""
         return cv2.cornerMinEigenVal(self.frame.small, 5)
-
-
-def best_in_each(cells: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The row of the highest score in every cell, best first."""
-    order = np.argsort(-scores, kind="stable")
-    return order[np.sort(np.unique(cells[order], return_index=True)[1])]

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial import cKDTree
 
-from wam_ros.core.table import Table
+from wam_ros.core.table import Table, best_in_each
 from wam_ros.geometry.camera import unproject
 from wam_ros.geometry.similarity import rigid_part, scale_of
-from wam_ros.mapping.keyframe import MapKeyframe, best_in_each
+from wam_ros.mapping.keyframe import MapKeyframe
 
 PATCH_STEP_PX = 5.0
 

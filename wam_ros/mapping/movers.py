@@ -11,7 +11,8 @@ import numpy as np
 
 from wam_ros.geometry.camera import focal_px, project, unproject
 from wam_ros.geometry.reprojection import reproject_rays
-from wam_ros.sensors.checked_frame import CheckedFrame, follow
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.flow import follow
 
 _CELLS = 500
 _ROUND_TRIP_PX = 0.5  # in the small image: a point that does not come back this near was not followed
@@ -64,10 +65,9 @@ def _votes(frame: CheckedFrame, earlier: Earlier, pixels: np.ndarray) -> tuple[n
         return project(frame.calibration, view.seen[:, :2].clip(-9, 9))
 
     far, usual, near = map(if_still, (0.0, typical, _NEAREST * typical))
-    start, guess = (frame.to_small(each).astype(np.float32) for each in (pixels, usual))
-    then = earlier.frame.small_as_bright_as(frame)
-    end, followed = follow(frame.small, then, start, guess)
-    back = follow(then, frame.small, end, start + end - guess)[0]
+    start, guess = frame.to_small(pixels), frame.to_small(usual)
+    end, followed = follow(frame.pyramid, earlier.frame.pyramid, start, guess)
+    back = follow(earlier.frame.pyramid, frame.pyramid, end, start + end - guess)[0]
     end = frame.from_small(end)
     followed &= np.linalg.norm(back - start, axis=1) < _ROUND_TRIP_PX
     followed &= np.isfinite(rays[:, 0]) & frame.sees(pixels) & earlier.frame.sees(end, 8)

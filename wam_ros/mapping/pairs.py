@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial import cKDTree
 
-from wam_ros.core.table import Table, rows_of
+from wam_ros.core.table import Table, best_in_each, rows_of
 from wam_ros.geometry.camera import homogeneous, unproject
 from wam_ros.geometry.reprojection import InverseDepths
-from wam_ros.mapping.keyframe import Features, MapKeyframe, best_in_each
+from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.matching.interface import Matches
 from wam_ros.matching.polish import align, local_affines
 

@@ -1,5 +1,6 @@
 """A frame that has passed the checks, in the forms that the front end works with."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.sensors.depth import DepthSource
+from wam_ros.sensors.flow import pyramid
 
 _SMALL_PIXELS = 150_000
 _DARK = 16
 _MIN_DEPTH_SAMPLES = 20  # of every fourth pixel, each way
-_FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class CheckedFrame:
     @property
     def max_error_px(self) -> float:
         """How far from its prediction a good match may lie. Large images are rarely sharp to the pixel."""
-        return 1.5 * max(1.0, float(np.sqrt(self.grey.size)) / 700)
+        return 1.5 * max(1.0, math.sqrt(self.grey.size) / 700)
 
     @cached_property
     def small(self) -> np.ndarray:
@@ -48,11 +49,10 @@ class CheckedFrame:
         """The grey image for aligning patches. Interpolating a sharp one would favour some positions."""
         return cv2.GaussianBlur(self.grey, (3, 3), 0.6)
 
-    def small_as_bright_as(self, other: "CheckedFrame") -> np.ndarray:
-        """Optical flow takes brightness as constant, and exposure is not."""
-        return cv2.convertScaleAbs(
-            self.small, alpha=cv2.mean(other.small)[0] / max(cv2.mean(self.small)[0], 1.0)
-        )
+    @cached_property
+    def pyramid(self) -> list[np.ndarray]:
+        """Of the small image, for optical flow."""
+        return pyramid(self.small)
 
     @cached_property
     def is_blank(self) -> bool:
@@ -80,21 +80,25 @@ class CheckedFrame:
         rank = int(share * len(coarse))
         return bool(np.partition(coarse, rank)[rank] < 4 + cv2.mean(fine)[0])
 
+    @cached_property
+    def _shrinking(self) -> np.ndarray:
+        return np.divide(self.small.shape, self.grey.shape)[::-1]
+
     def to_small(self, pixels: np.ndarray) -> np.ndarray:
-        return (pixels + 0.5) * np.divide(self.small.shape, self.grey.shape)[::-1] - 0.5
+        return (pixels + 0.5) * self._shrinking - 0.5
 
     def from_small(self, pixels: np.ndarray) -> np.ndarray:
-        return (pixels + 0.5) * np.divide(self.grey.shape, self.small.shape)[::-1] - 0.5
+        return (pixels + 0.5) / self._shrinking - 0.5
 
     def cells(self, pixels: np.ndarray, count: float) -> np.ndarray:
         """Which cell each pixel lies in, of a grid that divides the image into about `count` squares."""
-        cell = (pixels * np.sqrt(count / self.grey.size)).astype(np.int64)
+        cell = (pixels * math.sqrt(count / self.grey.size)).astype(np.int64)
         return cell[:, 0] + (cell[:, 1] << 20)
 
     def sees(self, pixels: np.ndarray, margin: float = 0.0) -> np.ndarray:
         """Which pixels are in the image and not masked."""
-        within = (pixels >= margin) & (pixels <= np.subtract(self.calibration.size, 1 + margin))
-        inside = within[:, 0] & within[:, 1]
+        (x, y), (width, height) = pixels.T, self.calibration.size
+        inside = (x >= margin) & (y >= margin) & (x <= width - 1 - margin) & (y <= height - 1 - margin)
         if self.mask is not None:
             x, y = np.rint(pixels[inside]).astype(int).clip(0, np.subtract(self.calibration.size, 1)).T
             inside[inside] = self.mask[y, x] > 0
@@ -102,17 +106,6 @@ class CheckedFrame:
 
     def depth_at(self, pixels: np.ndarray) -> np.ndarray:
         return self.depth.at(pixels) if self.depth else np.full(len(pixels), np.nan)
-
-
-def follow(
-    first: np.ndarray, second: np.ndarray, start: np.ndarray, guess: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Optical flow between two small images: where (N, 2) float32 points went, and which were found."""
-    end, found, _ = cv2.calcOpticalFlowPyrLK(
-        first, second, start, guess.copy(), winSize=(11, 11), maxLevel=3, criteria=_FLOW_STOP,
-        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-    )  # fmt: skip
-    return end, found[:, 0] > 0
 
 
 def guessed_calibration(width: int, height: int) -> Calibration:

@@ -26,6 +26,9 @@ class DepthSource(Protocol):
     def image(self) -> np.ndarray:
         """Metres at every pixel as received; NaN or 0 where unknown."""
 
+    def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
+        """What `image` holds nearest to (N, 2) pixels, of which there is at least one."""
+
 
 class DepthImage:
     """A depth camera's image, registered to a colour image of `size` but perhaps of another resolution."""
@@ -53,6 +56,17 @@ class DepthImage:
         if depth.shape[::-1] != self._size:
             depth = cv2.resize(depth, self._size, interpolation=cv2.INTER_NEAREST_EXACT)
         return within(depth, self._limits)
+
+    def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
+        size = self._depth_m.shape[::-1]
+        x, y = nearest_pixels((pixels + 0.5) * np.divide(size, self._size) - 0.5, size)
+        return within(self._depth_m[y, x], self._limits)
+
+
+def nearest_pixels(places: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The columns and rows of an image of (width, height) for (N, 2) finite places."""
+    x, y = np.rint(places).astype(int).T
+    return x.clip(0, size[0] - 1), y.clip(0, size[1] - 1)
 
 
 def within(depth_m: np.ndarray, limits: DepthConfig) -> np.ndarray:

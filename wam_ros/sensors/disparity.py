@@ -19,7 +19,7 @@ _MIN_ROW_SAMPLES = 30
 def refine_disparity(
     left: np.ndarray, right: np.ndarray, pixels: np.ndarray, coarse: np.ndarray
 ) -> np.ndarray:
-    """For smoothed, contiguous float32 images and (N, 2) pixels of the left one. NaN where no patch fits."""
+    """For smoothed, contiguous uint8 images and (N, 2) pixels of the left one. NaN where no patch fits."""
     pixels, shift = np.ascontiguousarray(pixels, np.float32), np.zeros((len(pixels), 4), np.float32)
     shift[:, 0] = coarse  # disparity is a plane over the patch, so its two slopes follow, and then the row
 

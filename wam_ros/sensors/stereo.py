@@ -1,5 +1,6 @@
 """Depth from a stereo pair: coarse disparity everywhere, refined to a fraction of a pixel where asked."""
 
+import math
 from functools import cached_property
 
 import cv2
@@ -9,13 +10,13 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import DepthConfig
 from wam_ros.core.errors import WamError
 from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
-from wam_ros.sensors.depth import within
+from wam_ros.sensors.depth import nearest_pixels, within
 from wam_ros.sensors.disparity import refine_disparity
 
-_COARSE_PIXELS = 130_000  # semi-global matching runs on at most this many
-_USUAL_SHARE, _NEAREST_SHARE = 0.15, 0.45  # the largest disparity of each search, as a share of the width
+_COARSE_PIXELS = 92_000  # semi-global matching runs on at most this many
+_USUAL_SHARE, _NEAREST_SHARE = 0.125, 0.45  # the largest disparity of each search, as a share of the width
 _NEAR_SHRINK = 3
-_SPECKLE_PIXELS = 200  # a smaller island of one disparity is a chance match
+_SPECKLE_PIXELS = 140  # a smaller island of one disparity is a chance match
 
 
 class StereoRig:
@@ -42,10 +43,13 @@ class StereoRig:
         self.rectified = Calibration(*size, focal, focal, *(centre - focal * axis[:2] / axis[2]))
         rays = homogeneous(unproject(self.rectified, _grid(size))) @ self.rectified_from_left
         self._maps = [_lookup(left, rays, size), _lookup(right, rays @ left_from_right[:3, :3], size)]
-        pixels, self.left_z = self.to_rectified(_grid(left.size))
-        self.from_rectified = (
-            np.nan_to_num(pixels, nan=-9).astype(np.float32).reshape(left.height, left.width, 2)
-        )
+        self.shrink = max(1.0, math.sqrt(left.width * left.height / _COARSE_PIXELS))
+        # Whole factors are several times quicker to shrink by.
+        self.shrink = math.ceil(self.shrink) if math.ceil(self.shrink) < 1.15 * self.shrink else self.shrink
+        self.coarse_size = round(size[0] / self.shrink), round(size[1] / self.shrink)
+        pixels, left_z = self.to_rectified(_grid(left.size))
+        self.left_z = left_z.astype(np.float32).reshape(left.height, left.width)
+        self.coarse_pixels = self.to_coarse(pixels).reshape(left.height, left.width, 2)  # of each left pixel
 
     def rectify(self, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
         return [
@@ -58,6 +62,11 @@ class StereoRig:
         rays = homogeneous(unproject(self.left, pixels)) @ self.rectified_from_left.T
         return project(self.rectified, rays[:, :2] / rays[:, 2:]), 1 / rays[:, 2]
 
+    def to_coarse(self, rectified: np.ndarray) -> np.ndarray:
+        """The nearest pixels of the coarse disparity image, in the form that cv2.remap is quickest with."""
+        places = (rectified + 0.5) * np.divide(self.coarse_size, self.rectified.size)
+        return np.floor(np.fmin(np.fmax(places, -1), 2**14)).astype(np.int16)
+
 
 class StereoDepth:
     """Does no work until it is asked, since only keyframes need depth."""
@@ -66,81 +75,76 @@ class StereoDepth:
 
     def __init__(self, rig: StereoRig, left: np.ndarray, right: np.ndarray, limits: DepthConfig) -> None:
         self._rig, self._raw, self._limits = rig, (left, right), limits
-        self._shrink = max(1.0, float(np.sqrt(left.size / _COARSE_PIXELS)))
 
     @property
     def nbytes(self) -> int:
-        return 15 * self._raw[0].nbytes + 4 * _COARSE_PIXELS
+        return 4 * self._raw[0].nbytes + 4 * _COARSE_PIXELS
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
         if not len(pixels):
             return np.zeros(0)
         rectified, left_z = self._rig.to_rectified(pixels)
-        rectified = np.nan_to_num(rectified, nan=-9).astype(np.float32)
-        disparity = self._coarse_at(rectified[None])[0]
+        disparity = self._coarse_at(self._rig.to_coarse(rectified)[None])[0]
         found = np.isfinite(disparity)
         if found.any():
             disparity[found] = self._refine(rectified[found], disparity[found])
         return self._depth(disparity, left_z)
 
     def image(self) -> np.ndarray:
-        return self._image
+        return self._depth(self._coarse_at(self._rig.coarse_pixels), self._rig.left_z)
+
+    def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
+        x, y = nearest_pixels(pixels, self._rig.left.size)
+        return self._depth(self._coarse_at(self._rig.coarse_pixels[y, x][None])[0], self._rig.left_z[y, x])
 
     @cached_property
-    def _image(self) -> np.ndarray:
-        disparity = self._coarse_at(self._rig.from_rectified)
-        return self._depth(disparity, self._rig.left_z.reshape(disparity.shape)).astype(np.float32)
-
-    @cached_property
-    def _pair(self) -> list[np.ndarray]:
-        return self._rig.rectify(*self._raw)
-
-    @cached_property
-    def _smooth(self) -> tuple[np.ndarray, np.ndarray]:
-        left, right = (cv2.GaussianBlur(image.astype(np.float32), (3, 3), 0.6) for image in self._pair)
+    def _pair(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rectified, and smoothed for interpolation."""
+        left, right = (cv2.GaussianBlur(image, (3, 3), 0.6) for image in self._rig.rectify(*self._raw))
         return left, right
 
     @cached_property
     def _coarse(self) -> np.ndarray:
         """Disparity in full-size pixels, at reduced resolution; NaN where unknown."""
-        usual = self._search(self._shrink, _USUAL_SHARE)
+        pair = [
+            cv2.resize(image, self._rig.coarse_size, interpolation=cv2.INTER_AREA) for image in self._pair
+        ]
+        usual = self._search(pair, _USUAL_SHARE)
         # A surface beyond a search's range is matched with something else, and seems further than it is.
         # So a smaller search with a longer range overrules this one wherever it finds such a surface.
-        near = self._search(_NEAR_SHRINK * self._shrink, _NEAREST_SHARE)
+        small = [
+            cv2.resize(each, None, fx=1 / _NEAR_SHRINK, fy=1 / _NEAR_SHRINK, interpolation=cv2.INTER_AREA)
+            for each in pair
+        ]
+        near = self._search(small, _NEAREST_SHARE)
         near = cv2.resize(near, usual.shape[::-1], interpolation=cv2.INTER_NEAREST)
         return np.where(near > _USUAL_SHARE * self._pair[0].shape[1], near, usual)
 
-    def _search(self, shrink: float, share: float) -> np.ndarray:
+    def _search(self, pair: list[np.ndarray], share: float) -> np.ndarray:
         """Semi-global matching (Hirschmüller 2008), up to a disparity of this share of the width."""
-        height, width = self._pair[0].shape
-        size = round(width / shrink), round(height / shrink)
-        count = 16 * int(np.ceil(share * size[0] / 16))
+        width = pair[0].shape[1]
+        count = 16 * math.ceil(share * width / 16)
         # The matcher skips the first `count` columns, so it is given that many spare ones.
-        left, right = (
-            cv2.copyMakeBorder(
-                cv2.resize(image, size, interpolation=cv2.INTER_AREA), 0, 0, count, 0, cv2.BORDER_CONSTANT
-            )
-            for image in self._pair
-        )
+        left, right = (cv2.copyMakeBorder(image, 0, 0, count, 0, cv2.BORDER_CONSTANT) for image in pair)
         matcher = cv2.StereoSGBM.create(
             0, count, 5, 200, 800, 1, 31, 10, _SPECKLE_PIXELS, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY
         )
         sixteenths = matcher.compute(left, right)[:, count:]
-        return np.where(sixteenths > 0, sixteenths * (width / size[0] / 16), np.nan).astype(np.float32)
+        return np.where(
+            sixteenths > 0, sixteenths * np.float32(self._rig.rectified.width / width / 16), np.float32("nan")
+        )
 
-    def _coarse_at(self, pixels: np.ndarray) -> np.ndarray:
-        scale = np.divide(self._coarse.shape, self._pair[0].shape)[::-1].astype(np.float32)
-        where = (pixels + np.float32(0.5)) * scale - np.float32(0.5)
+    def _coarse_at(self, where: np.ndarray) -> np.ndarray:
         return cv2.remap(self._coarse, where, None, cv2.INTER_NEAREST, borderValue=np.nan)  # type: ignore[call-overload]
 
     def _refine(self, pixels: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-        fine = refine_disparity(*self._smooth, pixels, coarse)
+        fine = refine_disparity(*self._pair, pixels, coarse)
         return np.where(
-            (np.abs(fine - coarse) < 1.5 * self._shrink) & (pixels[:, 0] - fine > 4), fine, np.nan
+            (np.abs(fine - coarse) < 1.5 * self._rig.shrink) & (pixels[:, 0] - fine > 4), fine, np.nan
         )
 
     def _depth(self, disparity: np.ndarray, left_z: np.ndarray) -> np.ndarray:
-        gain = self._rig.rectified.fx * self._rig.baseline_m
+        gain = float(self._rig.rectified.fx * self._rig.baseline_m)
         return within(gain * left_z / np.maximum(disparity, 1e-9), self._limits)
 
 

@@ -1,13 +1,14 @@
 """The pose of every frame against the local map, by aligning its landmarks' patches (Forster et al. 2014)."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import Scale
-from wam_ros.core.table import rows_of
+from wam_ros.core.table import best_in_each, rows_of
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
 from wam_ros.geometry.camera import focal_px, project, unproject
@@ -15,10 +16,10 @@ from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
-from wam_ros.mapping.keyframe import best_in_each
 from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
 from wam_ros.matching.polish import align
-from wam_ros.sensors.checked_frame import CheckedFrame, follow
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.flow import follow
 from wam_ros.tracking.frame_pose import (
     ENOUGH_ESTABLISHED,
     FEW_ESTABLISHED,
@@ -227,7 +228,7 @@ class Tracker:
             worth[rows_of(patches.landmark[visible], self._last.inliers.landmark) >= 0] *= _FOLLOWED
         count = self.config.tracker.points
         best = visible[best_in_each(frame.cells(pixels[visible], _CELLS_A_POINT * count), worth)]
-        best = best[np.sort(np.unique(patches.landmark[best], return_index=True)[1])]
+        best = best[rows_of(patches.landmark[best], patches.landmark[best]) == np.arange(len(best))]
         return patches[np.sort(best[:count])]
 
     def _find(self, frame: CheckedFrame, patches: Patches, expected: np.ndarray) -> Sighted:
@@ -239,13 +240,17 @@ class Tracker:
         if self._last:
             rows = rows_of(patches.landmark, self._last.inliers.landmark)
             before[rows >= 0] = self._last.inliers.pixels[rows[rows >= 0]]
-        start, guess = (frame.to_small(pixels).astype(np.float32) for pixels in (before, before + flow))
-        last = self._frame.small_as_bright_as(frame)
-        rough = follow(last, frame.small, start, guess)[0]
+        start, guess = frame.to_small(before), frame.to_small(before + flow)
+        rough = follow(self._frame.pyramid, frame.pyramid, start, guess)[0]
         pixels, correlation = frame.from_small(rough), np.zeros(len(patches))
         affines = (corners[:, 1:] - corners[:, :1]).swapaxes(1, 2) / PATCH_STEP_PX
-        for place in np.unique(patches.keyframe):
-            own = patches.keyframe == place
+        # They are in the local map's order, so each keyframe's follow one another.
+        for place, (first, last) in enumerate(
+            pairwise(patches.keyframe.searchsorted(range(len(self.map.images) + 1)))
+        ):
+            if first == last:
+                continue
+            own = slice(first, last)
             pixels[own], correlation[own] = align(
                 self.map.images[place], frame.smooth, patches.pixels[own], pixels[own], affines[own]
             )
