@@ -66,6 +66,9 @@ class Calibration:
         """K, 3×3."""
         return np.array([[self.fx, 0.0, self.cx], [0.0, self.fy, self.cy], [0.0, 0.0, 1.0]])
 
+    def __deepcopy__(self, _: object) -> "Calibration":
+        return self  # it is immutable, and every frame carries one
+
     @property
     def size(self) -> tuple[int, int]:
         return self.width, self.height

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from wam_ros.core.events import Correspondences, Kind, LoopVerdict, RelativePose
+from wam_ros.core.table import rows_of
 from wam_ros.frontend.insertion import Match
 from wam_ros.frontend.jobs import Result, Revisited
 from wam_ros.geometry.camera import focal_px
@@ -26,6 +27,7 @@ _SHARED_LANDMARKS = 0.15  # a keyframe that has this share of the new one's land
 _RECENT_LINKS = 3  # nor are this many of those fewest links away
 _SHORT_PATH = 8  # keyframes. So few know their relative pose better than one pair of views does.
 _WINDOW_REACH = 8.0  # times a match's tolerance. From further off, the window would take them for outliers.
+_LINKED = 2  # links. Once a loop has brought a candidate this near, matching it too adds next to nothing.
 _UNUSED_KEPT = 256
 
 
@@ -56,6 +58,8 @@ class LoopCloser:
         for rank, key in enumerate(candidates):
             if (rank > 0 and hurried()) or found > config.loop.candidates:
                 break
+            if found and key in self._map.graph.within(keyframe.id, _LINKED):
+                continue
             old = self._store.get(key)
             loop = old and verify_loop(
                 make_pair(old, keyframe, self._match(old, keyframe)), config.loop.min_inliers
@@ -132,7 +136,7 @@ class LoopCloser:
         nearest = graph.nearest([keyframe.id], 4 * _RECENT_LINKS)
         covisible = {*nearest[:_RECENT_LINKS], *graph.neighbours[keyframe.id]}
         for other in filter(None, map(self._store.in_memory, nearest)):
-            if len(own) and np.isin(own, other.features.landmark).mean() > _SHARED_LANDMARKS:
+            if len(own) and (rows_of(own, other.features.landmark) >= 0).mean() > _SHARED_LANDMARKS:
                 covisible.add(other.id)
         return covisible
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
+from wam_ros.geometry.reprojection import InverseDepths, median, reproject_rays
 from wam_ros.geometry.rigid import from_vector, invert
 
 _CAUCHY_CHI2 = 6.0
@@ -91,7 +91,7 @@ def refine(
     for _ in range(iterations):
         system = _Linearisation(views, pose, inverse_depth, ray_sigma)
         # Widening the kernel to the typical misfit lets a poor start converge.
-        weight = 1 / (1 + system.chi2 / (_CAUCHY_CHI2 * max(1.0, float(np.median(system.chi2)))))
+        weight = 1 / (1 + system.chi2 / (_CAUCHY_CHI2 * max(1.0, median(system.chi2))))
         information = system.information(weight)
         covariance = _inverse(information, _along_translation(pose) if free_length else None)
         step = -covariance @ (weight @ system.gradients)

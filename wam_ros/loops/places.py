@@ -1,5 +1,6 @@
 """Finds old keyframes that look like a new one, from the matcher's own local descriptors."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -57,7 +58,8 @@ class Places:
         sample, rows = _sample(descriptors), np.flatnonzero(allowed)
         vector, batches = self._vlad(sample), np.array_split(rows, 1 + len(rows) // _ROWS_A_PRODUCT)
         likeness = np.concatenate([self._vectors[batch].astype(np.float32) @ vector for batch in batches])
-        shortlist = rows[np.argsort(-likeness, kind="stable")[: max(_SHORTLIST, 2 * count)]]
+        length = min(_SHORTLIST, math.isqrt(len(rows)))  # among few places, the right one ranks high
+        shortlist = rows[np.argsort(-likeness, kind="stable")[: max(length, 2 * count)]]
         query, keys = self._unit(sample), [self.keys[row] for row in shortlist]
         scores = {key: _agreement(query, self._unit(self._sample_of(key))) for key in keys}
         return dict(sorted(scores.items(), key=lambda entry: -entry[1])[:count])
@@ -175,8 +177,9 @@ def _agreement(query: np.ndarray, place: np.ndarray) -> float:
     if not len(place):
         return 0.0
     likeness = query @ place.T
-    best = likeness.max(axis=1)
-    mutual = best >= likeness.max(axis=0)[likeness.argmax(axis=1)]
+    partner = likeness.argmax(axis=1)
+    best = likeness[np.arange(len(query)), partner]
+    mutual = best >= likeness.max(axis=0)[partner]
     return float((best[mutual] ** 8).sum())
 
 

@@ -1,8 +1,11 @@
 """Decides whether two matched keyframes show one place, or two that look alike."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
+from wam_ros.core.calibration import Calibration
 from wam_ros.core.events import Scale
 from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
 from wam_ros.geometry.estimate import PoseEstimate
@@ -68,17 +71,14 @@ def contradictions(
     """Moves image 1 into camera 0 by its depth. Returns the share of it that lands where one camera saw
     through the other's surface, and the share of its textured patches that look different there."""
     assert frame0.depth and frame1.depth
-    width, height = frame1.calibration.size
-    step = max(width, height) / (2 * _GRID)
-    x, y = np.meshgrid(np.arange(step / 2, width - 1, step), np.arange(step / 2, height - 1, step))
-    pixels1 = np.column_stack([x.ravel(), y.ravel()])
-    rays1, depth1 = unproject(frame1.calibration, pixels1), _lookup(frame1.depth.image(), pixels1)
-    known = np.isfinite(rays1).all(axis=1) & (depth1 > 0) & frame1.sees(pixels1)
+    pixels1, rays1, step, shape = _grid(frame1.calibration)
+    depth1 = frame1.depth.roughly_at(pixels1)
+    known = np.isfinite(rays1[:, 0]) & (depth1 > 0) & frame1.sees(pixels1)
     view = reproject_rays(camera0_from_camera1, np.nan_to_num(rays1), 1 / np.where(known, depth1, 1.0))
     pixels0 = project(frame0.calibration, view.seen[:, :2].clip(-9, 9))
     inside = known & view.in_front & frame0.sees(pixels0)
     pixels0[~inside] = 0
-    ratio = _lookup(frame0.depth.image(), pixels0) * view.seen[:, 2]  # measured over predicted depth
+    ratio = frame0.depth.roughly_at(pixels0) * view.seen[:, 2]  # measured over predicted depth
     compared = inside & (ratio > 0)
     if compared.sum() < 50:
         return 0.0, 0.0
@@ -87,9 +87,18 @@ def contradictions(
 
     zoom = np.median(view.seen[compared, 2] * depth1[compared])
     zoom *= focal_px(frame0.calibration) / focal_px(frame1.calibration)
-    grey1 = _smooth_lookup(frame1.grey, pixels1, step).reshape(x.shape)
-    grey0 = _smooth_lookup(frame0.grey, pixels0, step * zoom).reshape(x.shape)
-    return float(free_space), _unlike_share(grey0, grey1, same.reshape(x.shape))
+    grey1 = _smooth_lookup(frame1.grey, pixels1, step).reshape(shape)
+    grey0 = _smooth_lookup(frame0.grey, pixels0, step * zoom).reshape(shape)
+    return float(free_space), _unlike_share(grey0, grey1, same.reshape(shape))
+
+
+@lru_cache(maxsize=4)
+def _grid(lens: Calibration) -> tuple[np.ndarray, np.ndarray, float, tuple[int, ...]]:
+    """Pixels all over the image, their rays, their spacing and the grid's shape."""
+    step = max(lens.size) / (2 * _GRID)
+    x, y = np.meshgrid(np.arange(step / 2, lens.width - 1, step), np.arange(step / 2, lens.height - 1, step))
+    pixels = np.column_stack([x.ravel(), y.ravel()])
+    return pixels, unproject(lens, pixels), step, x.shape
 
 
 def _unlike_share(grey0: np.ndarray, grey1: np.ndarray, valid: np.ndarray) -> float:
@@ -125,11 +134,7 @@ def _share_found(pair: Pair, estimate: PoseEstimate) -> float:
     return float(np.isin(should, did).mean()) if len(should) else 0.0
 
 
-def _lookup(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    x, y = np.rint(pixels).astype(int).T
-    return np.nan_to_num(image[y, x])
-
-
 def _smooth_lookup(grey: np.ndarray, pixels: np.ndarray, step: float) -> np.ndarray:
     side = 2 * int(np.clip(step, 1, 40)) + 1
-    return _lookup(cv2.blur(grey, (side, side)), pixels).astype(np.float32)
+    x, y = np.rint(pixels).astype(int).T
+    return cv2.blur(grey, (side, side))[y, x].astype(np.float32)

@@ -154,7 +154,7 @@ class LocalMapper:
                 inverse_depth=np.where(depths.known, depths.value * scale, features.inverse_depth),
                 sigma=np.where(depths.known, sigma * scale, features.sigma),
                 trusted=features.trusted
-                & ~np.isin(features.landmark, outliers.landmark[outliers.camera == key]),
+                & (rows_of(features.landmark, outliers.landmark[outliers.camera == key]) < 0),
             )
         oldest = window.keyframes[0]
         travel = np.linalg.norm(graph.relative(oldest, newest.id)[:3, 3]) * newest.typical_inverse_depth

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from wam_ros.core.table import rows_of
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.tracking.frame_pose import Sighted
 
@@ -32,6 +33,6 @@ class SteadyLandmarks:
     def marked(self, local_map: LocalMap) -> LocalMap:
         """With the steady landmarks established. Those that have left the map are forgotten."""
         patches = local_map.patches
-        steady = np.isin(patches.landmark, self.ids)
+        steady = rows_of(patches.landmark, self.ids) >= 0
         self.ids = np.unique(patches.landmark[steady])
         return replace(local_map, patches=replace(patches, established=patches.established | steady))
