@@ -120,6 +120,16 @@ static void move(const Solution *from, const double *step, Solution *to) {
   memcpy(to->noise, from->noise, sizeof to->noise);
 }
 
+// Removes the rounding error that a long chain of products gathers, by one Newton step towards a rotation.
+static void straighten(double *pose) {
+  double gram[9] = {0}, before[12];
+  memcpy(before, pose, sizeof before);
+  for (int k = 0; k < 27; k++) gram[k / 3] += before[4 * (k % 3) + k / 9] * before[4 * (k % 3) + k / 3 % 3];
+  for (int i = 0; i < 3; i++)
+    for (int j = 0; j < 3; j++)
+      for (int k = 0; k < 3; k++) pose[4 * i + j] += before[4 * i + k] * ((k == j) - gram[3 * k + j]) / 2;
+}
+
 static double correlation(const Problem *p, const Solution *s, const double *lower) {
   if (p->count <= DOF) return 1;
   double low[2] = {INFINITY, INFINITY}, high[2] = {-INFINITY, -INFINITY}, sums[CELLS * CELLS][DOF] = {{0}}, scatter = 0;
@@ -188,6 +198,7 @@ void wam_fit_pose(double *poses, double *skews, const int64_t *host, const doubl
     }
   }
 
+  straighten(best->pose);
   memcpy(poses + 16 * hosts, best->pose, sizeof best->pose), memcpy(skews + 3 * hosts, best->skew, sizeof best->skew);
   memcpy(noise, best->noise, sizeof best->noise);
   for (long i = 0; i < count; i++)

@@ -12,6 +12,7 @@ import numpy as np
 
 import wam_ros
 from wam_ros.core.errors import WamError
+from wam_ros.core.right_of_way import give_way
 
 _VECTOR_BITS = {"baseline": 128, "avx2": 256, "avx512": 512}
 _SCALARS = {"long": ctypes.c_long, "int": ctypes.c_int, "double": ctypes.c_double, "float": ctypes.c_float}
@@ -97,3 +98,4 @@ def call(name: str, *arguments: Any) -> None:
     if len(arguments) != len(converters):
         raise TypeError(f"kernel {name} takes {len(converters)} arguments, not {len(arguments)}")
     function(*[convert(argument) for convert, argument in zip(converters, arguments, strict=True)])
+    give_way()

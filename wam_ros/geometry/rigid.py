@@ -44,7 +44,16 @@ def to_vector(pose: np.ndarray) -> np.ndarray:
 
 
 def from_quaternion(translation: np.ndarray, xyzw: np.ndarray) -> np.ndarray:
-    return make_pose(Rotation.from_quat(xyzw).as_matrix(), translation)
+    """Raises ValueError for a quaternion of no length. Every frame's pose needs this, and SciPy's is slow."""
+    if not (length := math.hypot(*xyzw)) > 0:
+        raise ValueError("its quaternion has no length")
+    x, y, z, w = (float(part) * math.sqrt(2) / length for part in xyzw)
+    rotation = (
+        (1 - y * y - z * z, x * y - z * w, x * z + y * w),
+        (x * y + z * w, 1 - x * x - z * z, y * z - x * w),
+        (x * z - y * w, y * z + x * w, 1 - x * x - y * y),
+    )
+    return make_pose(np.array(rotation), translation)
 
 
 def to_quaternion(pose: np.ndarray) -> np.ndarray:

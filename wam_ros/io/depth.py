@@ -18,7 +18,10 @@ def depth_in_metres(pixels: np.ndarray, unit_m: float = 0.0) -> np.ndarray:
         kind = "a colour" if pixels.ndim == 3 else "an 8-bit"
         raise WamError(f"this is {kind} image, not depth: use the camera's 16UC1 or 32FC1 depth")
     if pixels.dtype.kind != "f":
-        return np.where(pixels == 65535, 0, pixels).clip(0).astype(np.float32) * np.float32(unit_m or 0.001)
+        depth_m = np.multiply(pixels, np.float32(unit_m or 0.001), dtype=np.float32)
+        if pixels.dtype != np.uint16 or pixels.max() == 65535:
+            depth_m[(pixels == 65535) | (pixels < 0)] = 0
+        return depth_m
     depth_m = np.where(np.isfinite(pixels) & (pixels > 0), pixels, 0).astype(np.float32)
     sample = depth_m[::8, ::8]
     if not unit_m and sample.any() and (nearest := sample[sample > 0].min()) > _IMPLAUSIBLE_NEAREST_M:

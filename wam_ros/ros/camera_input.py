@@ -12,6 +12,7 @@ from typing import Any
 from wam_ros.core.config import Config
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
+from wam_ros.core.right_of_way import right_of_way
 from wam_ros.io.bag_topics import INFO_ROLES
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.rig_assembler import RigAssembler, RigExposure, rig_roles, role_prefix
@@ -21,6 +22,7 @@ from wam_ros.io.thinning import Thinner
 from wam_ros.io.transforms import Lookup
 from wam_ros.ros.health import Health, steady_timer
 from wam_ros.ros.interfaces import CAMERA, input_topic
+from wam_ros.ros.spinner import BUSY
 from wam_ros.ros.subscription import CameraSubscription
 
 _WAITING = 2  # frames: one late turn loses none, and latency stays under three turns
@@ -52,7 +54,7 @@ class CameraInput:
         self._said: set[str] = set()  # the faults of the latest frame
         self._subscriptions: dict[str, CameraSubscription] = {}
         self._timers: list[Any] = []
-        self._more = node.create_guard_condition(self._take_next)
+        self._more = node.create_guard_condition(self._take_next, BUSY)
 
     @property
     def dropped(self) -> int:
@@ -73,6 +75,7 @@ class CameraInput:
                 replace(input_topic(role), name=name),
                 self._reliability,
                 partial(self._hear, role),
+                polled=role.endswith("camera_info"),
             )
             for role, name in self._names.items()
         }
@@ -98,6 +101,7 @@ class CameraInput:
         self._health.say(notice.key, f"{topic_of(notice, self._topics) or notice.stream}: {notice.message}")
 
     def _hear(self, role: str, message: Any) -> None:
+        self._drain_calibrations()
         self._collect(role, message)
         self._take_next()
 
@@ -108,6 +112,12 @@ class CameraInput:
             if not self.paused and self._thinner.keeps(stamp_ns(exposure["image"][0]), self._max_rate_hz):
                 self._skipped += len(self._waiting) == _WAITING
                 self._waiting.append((exposure, time.monotonic()))
+
+    def _drain_calibrations(self) -> None:
+        """They wake nobody, and an image must find the one that was sent with it."""
+        for role, subscription in self._subscriptions.items():
+            while role.endswith("camera_info") and (message := subscription.take()) is not None:
+                self._collect(role, message)
 
     def _drain(self) -> None:
         """Takes the topics in turn, so that a backlog on one cannot outrun its partner's."""
@@ -128,12 +138,13 @@ class CameraInput:
         if self._waiting:
             self._more.trigger()
         before, self._said = self._said, set()
-        for item in self._assembler.decode(exposure):
-            if isinstance(item, Notice):
-                self.say(item)
-            else:
-                self.cameras = 1 + len(item.others)
-                self._take(item, arrived)
+        with right_of_way():
+            for item in self._assembler.decode(exposure):
+                if isinstance(item, Notice):
+                    self.say(item)
+                else:
+                    self.cameras = 1 + len(item.others)
+                    self._take(item, arrived)
         for key in before - self._said:
             if not key.startswith("silent"):  # frames come even while camera_info does not
                 self._health.mend(key)

@@ -15,6 +15,7 @@ from wam_ros.ros.event_publisher import EventPublisher
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import BACKEND_TOPICS
 from wam_ros.ros.motion_input import MotionInput
+from wam_ros.ros.spinner import BUSY
 from wam_ros.ros.static_transforms import StaticTransforms
 
 _LOST = "tracking is lost: it resumes by itself once the camera sees texture"
@@ -35,7 +36,7 @@ class LiveFrontend:
         except BaseException:
             self.camera.close()
             raise
-        self._ready = node.create_guard_condition(self._poll)
+        self._ready = node.create_guard_condition(self._poll, BUSY)
         self.publisher = EventPublisher(node, health, config, static)
         verdicts = BACKEND_TOPICS["loop_verdicts"]
         self._verdicts = node.create_subscription(

@@ -15,6 +15,7 @@ from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import BACKEND_INPUTS, BACKEND_TOPICS, FRONTEND_TOPICS
 from wam_ros.ros.map_transform import MapTransform
 from wam_ros.ros.messages import FACTORY, frame_pose
+from wam_ros.ros.spinner import busy_subscription
 
 _WARNINGS = {
     LocalisationState.SEARCHING: "not localised: the camera has not been found in {map} yet",
@@ -32,7 +33,7 @@ class LocalisationOutput:
         self._clock = node.get_clock()
         self._heard_ns: int | None = None
         frames = FRONTEND_TOPICS["frame_pose"]
-        node.create_subscription(frames.kind, "wam_frontend/frame_pose", self._hear, frames.qos)
+        busy_subscription(node, frames.kind, "wam_frontend/frame_pose", self._hear, frames.qos)
         self._camera = ""
         self._suggestion: tuple[np.ndarray, np.ndarray] | None = None  # of the base, until a frame has come
         BACKEND_INPUTS["initialpose"].subscription(node, self._hear_suggestion)

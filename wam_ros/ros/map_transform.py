@@ -13,6 +13,7 @@ from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import pose_from_message
 from wam_ros.ros.interfaces import TF
 from wam_ros.ros.messages import FACTORY, nanoseconds
+from wam_ros.ros.spinner import busy_subscription
 from wam_ros.ros.static_transforms import StaticTransforms
 
 _PERIOD_S = 0.05
@@ -29,7 +30,7 @@ class MapTransform:
         self._base = ""  # the child of the odometry frame
         self._history: deque[tuple[int, Any]] = deque(maxlen=_HISTORY)
         self._latest: tuple[np.ndarray, bool] | None = None  # map_from_odom, and whether it is in metres
-        TF.subscription(node, self._hear)
+        busy_subscription(node, TF.kind, TF.name, self._hear, TF.qos)
         self._publisher = TF.publisher(node)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._broadcast, name="wam_map_tf", daemon=True)

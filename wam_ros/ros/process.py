@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 
 import rclpy
 from rclpy.callback_groups import ReentrantCallbackGroup
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from wam_ros.core.errors import WamError
 from wam_ros.core.signals import ending_signals
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import Interface
+from wam_ros.ros.spinner import Spinner
 
 T = TypeVar("T")
 _END_SIGNALS = ending_signals()
@@ -59,16 +59,12 @@ def run_node(create: Callable[[], Any], ros_args: list[str], *, finish_callback:
     with ros_context(ros_args):
         node = create()
         gc.freeze()  # or each full collection would go through the libraries and a loaded map
-        executor = SingleThreadedExecutor()
-        executor.add_node(node)
+        spinner = Spinner(node, node.health.report)
         with suppress(KeyboardInterrupt):
             for number in _END_SIGNALS:
                 signal.signal(number, end)
             while not ending.is_set():
-                try:
-                    executor.spin_once(timeout_sec=0.2)
-                except Exception as error:
-                    node.health.report(error)
+                spinner.spin_once()
         node.close()
         node.destroy_node()
     # Unloading torch would take another second, and nothing is left to save.

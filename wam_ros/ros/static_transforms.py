@@ -8,6 +8,7 @@ import numpy as np
 from wam_ros.io.parameter_files import NODES
 from wam_ros.io.transforms import TransformTree
 from wam_ros.ros.interfaces import TF, TF_STATIC
+from wam_ros.ros.spinner import busy_subscription
 
 _PATIENCE_S = 4.0  # Fast DDS can take one heartbeat, 3 s, to hand a latched message to a new subscriber
 _TF_PATIENCE_S = 1.5  # a mount on /tf is repeated at 1 Hz or more
@@ -24,7 +25,7 @@ class StaticTransforms(TransformTree):
     def lookup(self, target: str, source: str) -> np.ndarray | None:
         pose = super().lookup(target, source)
         if pose is None and self._tf is None:  # /tf is busy, so most robots are spared the subscription
-            self._tf = TF.subscription(self._node, self.add_repeated)
+            self._tf = busy_subscription(self._node, TF.kind, TF.name, self.add_repeated, TF.qos)
         return pose
 
     def more_is_due(self) -> bool:

@@ -3,21 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.subscription import Subscription, SubscriptionEventCallbacks
+from rclpy.subscription import SubscriptionEventCallbacks
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from wam_ros.ros.interfaces import Interface
+from wam_ros.ros.spinner import BUSY, POLLED, take
 
 _IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
-
-
-class _NeverExecuted(ReentrantCallbackGroup):
-    """An executor does not wait on what it may not execute."""
-
-    def can_execute(self, entity: Any) -> bool:
-        return False
 
 
 class CameraSubscription:
@@ -34,7 +27,7 @@ class CameraSubscription:
         receive: Callable[[Any], None],
         polled: bool = False,
     ) -> None:
-        self._group = _NeverExecuted() if polled else None
+        self._group = POLLED if polled else BUSY
         self.name: str = node.resolve_topic_name(topic.name)
         self._publisher_types: set[str] = set()
         self.missed = 0  # overwritten in the queue or lost in transport, where the middleware can tell
@@ -74,21 +67,22 @@ class CameraSubscription:
             durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
         )
         self._last_sequence = 0
-        # Humble gives callbacks no sequence numbers.
-        callback = self._count_and_receive if hasattr(Subscription, "CallbackType") else self._receive
         # rclpy would warn of a publisher whose QoS the next call follows.
         quiet = SubscriptionEventCallbacks(use_default_callbacks=self._reliability != "auto")
         self._subscription = self._node.create_subscription(
-            kind, self._topic.name, callback, qos, callback_group=self._group, event_callbacks=quiet
+            kind,
+            self._topic.name,
+            self._count_and_receive,
+            qos,
+            callback_group=self._group,
+            event_callbacks=quiet,
         )
         how = "reliable" if reliable else "best effort"
         self._node.get_logger().info(f"listening to {self.name} ({kind.__name__}, {how})")
 
     def take(self) -> Any:
-        """A message that is already waiting, or None. The executor hands over only one at each turn."""
-        with self._subscription.handle:
-            taken = self._subscription.handle.take_message(self._subscription.msg_type, False)
-        if taken:
+        """A message that is already waiting, or None."""
+        if taken := take(self._subscription):
             self._count(taken[1])
         return taken[0] if taken else None
 
@@ -101,7 +95,7 @@ class CameraSubscription:
         self._receive(message)
 
     def _count(self, info: dict[str, Any]) -> None:
-        sequence = info.get("publication_sequence_number") or 0
+        sequence = info.get("publication_sequence_number") or 0  # Humble gives none
         if self._publishers == 1 and 0 < self._last_sequence < sequence:
             self.missed += sequence - self._last_sequence - 1
         self._last_sequence = sequence

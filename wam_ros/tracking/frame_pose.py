@@ -15,7 +15,7 @@ from wam_ros.estimator.shutter import skew_evidence
 from wam_ros.estimator.single_camera import CameraSolution, solve_camera
 from wam_ros.estimator.tables import Cameras, Landmarks
 from wam_ros.geometry import minimal
-from wam_ros.geometry.rigid import invert, orthonormalised
+from wam_ros.geometry.rigid import invert
 from wam_ros.mapping.local_map import LocalMap
 
 ENOUGH_ESTABLISHED, FEW_ESTABLISHED = 40, 15
@@ -142,7 +142,7 @@ def _fit(
         pose = minimal.absolute_pose(points, found.ray, 2 * max_error)
         fits += [] if pose is None else [refined(pose)]
     solution, inliers, tolerance = max(fits, key=lambda fit: np.count_nonzero(fit[1]))
-    pose = orthonormalised(solution.pose)
+    pose = solution.pose
     evidence = skew_evidence(solution.skew, solution.covariance, skew_sigma, solution.correlation)
     covariance = (solution.covariance + solution.covariance.T)[:6, :6] * (solution.correlation / 2)
     distances = np.sort((points[inliers & found.sharp] - pose[:3, 3]) @ pose[:3, 2])
