@@ -1,39 +1,31 @@
-import cv2
 import numpy as np
 import pytest
+from lens_views import SIZE, matched
 
 from wam_ros.geometry.camera import project
 from wam_ros.geometry.self_calibration import estimate_lens
 
-SIZE = 640, 360
-
-
-def matched(focal, distortion, turn_rad, count=12):
-    """Noisy views of random points through OpenCV's own lens model, with a tenth of the matches wrong."""
-    rng, matrix = np.random.default_rng(0), np.array([[focal, 0, 319.5], [0, focal, 179.5], [0, 0, 1]])
-    for _ in range(count):
-        rays = rng.uniform(-0.5, 0.5, (200, 2)) * SIZE / focal
-        points = np.column_stack([rays, np.ones(200)]) * rng.uniform(2, 6, (200, 1))
-        motions = (np.zeros(3), np.zeros(3)), (rng.normal(0, turn_rad, 3), rng.normal(0, 0.2, 3))
-        first, second = (
-            cv2.projectPoints(points, *m, matrix, np.array(distortion))[0][:, 0] for m in motions
-        )
-        second[:20] = rng.uniform(0, SIZE, (20, 2))
-        inside = ((second > 0) & (second < SIZE)).all(1)
-        yield first[inside], second[inside] + rng.normal(0, 0.3, (inside.sum(), 2))
-
 
 @pytest.mark.parametrize(("focal", "k1", "k2"), [(380.0, -0.25, 0.07), (500.0, 0.05, 0.0), (900.0, 0.0, 0.0)])
 def test_the_lens_is_found(focal, k1, k2):
-    lens = estimate_lens(list(matched(focal, (k1, k2, 0, 0), 0.12)), SIZE)
+    lens = estimate_lens(list(matched(focal, 0.12, distortion=(k1, k2, 0, 0), centre=(326, 174))), SIZE)
     assert lens.calibration.fx == pytest.approx(focal, rel=0.02) and lens.focal_sigma < 0.02
     x = 250 / focal
-    true_px = 319.5 + 250 * (1 + k1 * x**2 + k2 * x**4)
-    assert project(lens.calibration, np.array([[x, 0]]))[0, 0] == pytest.approx(true_px, abs=4)
+    true_px = 326 + 250 * (1 + k1 * x**2 + k2 * x**4), 174
+    assert project(lens.calibration, np.array([[x, 0]]))[0] == pytest.approx(true_px, abs=4)
+
+
+@pytest.mark.parametrize("readout", [(0, 0.9 / 360), (-0.9 / 640, 0)], ids=["rows", "an upright phone"])
+def test_a_rolling_shutter_is_undone_and_widens_the_sigma(readout):
+    pairs = list(matched(500.0, 0.04, count=24, readout=readout))
+    lens = estimate_lens(pairs, SIZE)
+    blind = estimate_lens([(a * [1, 1, 0, 0], b * [1, 1, 0, 0]) for a, b in pairs], SIZE)
+    error, blind_error = (abs(each.calibration.fx / 500 - 1) for each in (lens, blind))
+    assert error < 0.01 and blind_error > 0.02 and lens.focal_sigma > blind_error / 2
 
 
 def test_a_camera_that_never_turns_or_matches_nothing_keeps_the_guess():
     rng = np.random.default_rng(0)
-    for pairs in (list(matched(380.0, (0.0,) * 4, 0.0)), [tuple(rng.uniform(0, 360, (2, 99, 2)))] * 5, []):
+    for pairs in (list(matched(380.0, 0.0)), [tuple(rng.uniform(0, 360, (2, 99, 4)))] * 5, []):
         lens = estimate_lens(pairs, SIZE)
         assert lens.focal_sigma is None and lens.calibration.fx == pytest.approx(512)

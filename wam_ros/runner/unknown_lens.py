@@ -18,23 +18,26 @@ from wam_ros.io.source import Item, Source
 from wam_ros.matching.interface import Encoding, PairMatcher
 
 LENS_FILE = "estimated_calibration.yaml"
-_VIEWS, _PARTNERS = 60, 2  # each view is matched with this many before it
+_VIEWS, _PARTNERS = 120, 2  # each view is matched with this many before it
 _MOST_FRAMES = 3600  # two minutes of video
 _VIEW_STEP = 0.12  # how far the picture moves between views, in widths
-_THUMBNAIL_PX = 160
+_THUMBNAIL_PX, _FLOW_PX = 160, 320
 
 
 def find_lens(frames: Iterable[Frame], matcher: PairMatcher) -> LensEstimate | None:
-    """None where there is no frame."""
+    """None where there are not two frames."""
     pairs: list[Pair] = []
-    recent: deque[Encoding] = deque(maxlen=_PARTNERS)
+    recent: deque[tuple[Encoding, np.ndarray]] = deque(maxlen=_PARTNERS)
     size = None
-    for image in itertools.islice(_views(itertools.islice(frames, _MOST_FRAMES)), _VIEWS):
+    for before, image, after in itertools.islice(_views(itertools.islice(frames, _MOST_FRAMES)), _VIEWS):
         size, encoding = (image.shape[1], image.shape[0]), matcher.encode(image)
-        for matches in (matcher.match(earlier, encoding) for earlier in recent):
+        velocities = _velocities(before, image, after)
+        for earlier, earlier_velocities in recent:
+            matches = matcher.match(earlier, encoding)
             exact = slice(None) if matches.sharp is None else matches.sharp
-            pairs.append((matches.points0[exact], matches.points1[exact]))
-        recent.append(encoding)
+            first = _with_velocities(matches.points0[exact], earlier_velocities, size)
+            pairs.append((first, _with_velocities(matches.points1[exact], velocities, size)))
+        recent.append((encoding, velocities))
     return size and estimate_lens(pairs, size)
 
 
@@ -81,18 +84,39 @@ def write_calibration(path: Path, lens: Calibration) -> None:
     path.write_text(yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
 
 
-def _views(frames: Iterable[Frame]) -> Iterator[np.ndarray]:
-    """The first image, and then one whenever optical flow has carried the picture far enough."""
-    previous, shape, moved = None, None, np.zeros(2)
+def _views(frames: Iterable[Frame]) -> Iterator[tuple[np.ndarray, ...]]:
+    """An image, between its neighbours, whenever optical flow has carried the picture far enough."""
+    recent: deque[np.ndarray] = deque(maxlen=3)
+    thumbnail, moved, is_due = None, np.zeros(2), True
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    for frame in frames:
-        if frame.image.shape[:2] != (shape := shape or frame.image.shape[:2]):
+    for image in (frame.image for frame in frames):
+        if recent and image.shape != recent[0].shape:
             continue
-        grey = cv2.cvtColor(frame.image, cv2.COLOR_RGB2GRAY) if frame.image.ndim == 3 else frame.image
-        small = cv2.resize(grey, (_THUMBNAIL_PX, _THUMBNAIL_PX), interpolation=cv2.INTER_AREA)
-        if previous is not None:
-            moved = moved + flow.calc(previous, small, None)  # type: ignore[call-overload]
-        if previous is None or np.median(np.linalg.norm(moved, axis=-1)) > _VIEW_STEP * _THUMBNAIL_PX:
+        recent.append(image)
+        if is_due and len(recent) > 1:
             moved = np.zeros(2)
-            yield frame.image
-        previous = small
+            yield recent[0], recent[-2], image
+        previous, thumbnail = thumbnail, _thumbnail(image, _THUMBNAIL_PX)
+        if previous is not None:
+            moved = moved + flow.calc(previous, thumbnail, None)  # type: ignore[call-overload]
+            is_due = np.median(np.linalg.norm(moved, axis=-1)) > _VIEW_STEP * _THUMBNAIL_PX
+
+
+def _velocities(*images: np.ndarray) -> np.ndarray:
+    """How far the middle one of three frames moves in a frame: on a square grid, in shares of each side."""
+    before, now, after = (_thumbnail(image, _FLOW_PX) for image in images)
+    ahead, back = (
+        cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(now, other, None)  # type: ignore[call-overload]
+        for other in (after, before)
+    )
+    return (ahead - back) / (2 * _FLOW_PX)
+
+
+def _with_velocities(points: np.ndarray, velocities: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    column, row = ((points + 0.5) / size * _FLOW_PX).astype(int).clip(0, _FLOW_PX - 1).T
+    return np.column_stack([points, velocities[row, column] * size])
+
+
+def _thumbnail(image: np.ndarray, side: int) -> np.ndarray:
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.ndim == 3 else image
+    return cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
