@@ -9,6 +9,7 @@ from wam_ros.core.config import Config
 from wam_ros.core.events import Notice
 from wam_ros.io.assembler import FrameAssembler
 from wam_ros.io.pairing import StampPairer
+from wam_ros.io.transforms import TransformTree
 
 GREY = np.zeros((240, 320), np.uint8)
 DEPTH = np.full((240, 320), 2000, np.uint16)
@@ -198,3 +199,32 @@ def test_a_vertical_rectified_pair_keeps_its_axis():
 def test_an_implausible_calibration_is_said_and_used(info, words):
     *notices, frame = feed(assembler(), camera_info=MESSAGES.info(**info), image=image(0))
     assert frame.calibration and [words in notice.message for notice in notices] == [True] * bool(words)
+
+
+@pytest.mark.parametrize(("value", "metres"), [(25000, "25.00 m"), (250, "0.25 m")])
+def test_depth_that_hardly_is_millimetres_is_said_until_it_looks_right(value, metres):
+    def said(target, index, depth):
+        items = feed(target, camera_info=MESSAGES.info(), image=image(index), depth=image(index, depth))
+        return " ".join(item.message for item in items if isinstance(item, Notice))
+
+    target, odd = assembler("rgbd"), np.full_like(DEPTH, value)
+    assert metres in said(target, 0, odd) and not said(target, 1, DEPTH) and not said(target, 2, odd)
+    assert not said(assembler("rgbd", depth_unit_m=0.001), 0, odd)
+
+
+def test_a_chains_camera_is_chosen_by_its_topic(tmp_path):
+    camera = "cam{0}: {{intrinsics: [{1}, {1}, 160, 120], resolution: [320, 240], rostopic: /cam{0}/image}}\n"
+    (tmp_path / "chain.yaml").write_text(camera.format(0, 250) + camera.format(1, 300))
+    for topic, focal in (("/cam1/image/compressed", 300), ("/cam0/image", 250), ("/renamed", 250)):
+        target = assembler(topics={"image": topic}, calibration=str(tmp_path / "chain.yaml"))
+        assert feed(target, image=image())[0].calibration.fx == focal
+
+
+def test_a_cameras_own_frames_may_hang_side_by_side_on_tf():
+    tree = TransformTree()
+    for frame, x in (("left", -0.04), ("right", 0.06)):
+        tree.add_repeated(MESSAGES.tf("camera_link", frame, room.pose(translation=(x, 0, 0))))
+    infos = dict(camera_info=MESSAGES.info(), right__camera_info=MESSAGES.info())
+    images = dict(image=image(frame="left"), right__image=image(frame="right"))
+    (frame,) = feed(assembler("stereo", tree.lookup_cameras), **infos, **images)
+    assert frame.left_from_right[:3, 3] == pytest.approx([0.1, 0, 0])

@@ -3,6 +3,7 @@ import struct
 from fractions import Fraction
 
 import av
+import cv2
 import numpy as np
 import pytest
 import room_recordings as room
@@ -271,3 +272,55 @@ def test_compressed_bags_of_a_real_robot_equal_its_raw_bag():
         bag.close()
     raw.close()
     assert compared == 5
+
+
+def test_of_image_transports_copies_the_best_is_taken(tmp_path):
+    png, jpeg = (
+        cv2.imencode(suffix, pixels)[1].tobytes() for suffix, pixels in ((".png", DEPTH), (".jpg", GREY))
+    )
+    records = [
+        ("/c/color/camera_info", MESSAGES.info()),
+        ("/c/color/image_raw/compressed", MESSAGES.compressed(1, jpeg, "mono8; jpeg compressed mono8")),
+        ("/c/color/image_raw/zstd", MESSAGES.compressed(1, b"x", "zstd")),
+        ("/c/depth/image_raw/compressed", MESSAGES.compressed(1, jpeg, "16UC1; jpeg compressed mono8")),
+        (
+            "/c/depth/image_raw/compressedDepth",
+            MESSAGES.compressed(1, bytes(12) + png, "16UC1; compressedDepth"),
+        ),
+        ("/c/depth/image_raw/zstd", MESSAGES.compressed(1, b"x", "zstd")),
+    ]
+    bag = MESSAGES.write(tmp_path / "a", records)
+    for topics in ({}, {"depth": "/c/depth/image_raw"}):
+        (frame,) = open_source(bag, options=SourceOptions(topics=topics)).frames()
+        assert frame.depth_m == pytest.approx(np.full(DEPTH.shape, 0.001))
+
+
+def test_depth_is_taken_from_the_sensor_beside_the_camera(tmp_path):
+    records = [("/rgb/image_raw", MESSAGES.image(1, GREY)), ("/rgb/camera_info", MESSAGES.info())]
+    for name, mount in (
+        ("a", room.pose((0, 180, 0), (0, 0, -0.1))),
+        ("b", room.pose(translation=(0.02, 0, 0))),
+    ):
+        records += [
+            ("/tf_static", MESSAGES.tf(FRAME, name, mount)),
+            (f"/{name}/depth", MESSAGES.image(1, DEPTH, frame=name)),
+            (f"/{name}/camera_info", MESSAGES.info(1, name)),
+        ]
+    assert open_source(MESSAGES.write(tmp_path / "bag", records)).topics["depth"] == "/b/depth"
+
+
+def test_left_and_right_cameras_that_look_apart_are_no_pair(tmp_path):
+    records = [(f"/{side}/image_raw", MESSAGES.image(1, GREY, frame=side)) for side in ("left", "right")]
+    records += [("/tf_static", MESSAGES.tf("left", "right", room.pose((0, 120, 0), (0.3, 0, 0))))]
+    source = open_source(MESSAGES.write(tmp_path / "bag", records))
+    assert source.mode == "mono" and "/right/image_raw is not used" in next(source.read()).message
+
+
+def test_a_mount_on_tf_is_found_among_busy_transforms(tmp_path):
+    mount, wheels = (
+        room.pose((0, 20, 0), (0.1, 0, 0.5)),
+        ("/tf", MESSAGES.tf("base_link", "wheel", np.eye(4))),
+    )
+    records = [*[wheels] * 500, *MESSAGES.rgbd(1), ("/tf", MESSAGES.tf("base_link", FRAME, mount))]
+    found = open_source(MESSAGES.write(tmp_path / "bag", records)).transforms.lookup("base_link", FRAME)
+    np.testing.assert_allclose(found, mount, atol=1e-9)

@@ -191,3 +191,38 @@ def test_files_of_other_software(name, size, fx, cy, model, k1):
     found = read_calibration(DATA / "formats" / name, (1, 1))
     assert (found.size, found.model) == (size, model)
     assert (found.fx, found.cy, found.distortion[0]) == pytest.approx((fx, cy, k1))
+
+
+def written_by_opencv(path, **entries):
+    storage = cv2.FileStorage(str(path), cv2.FILE_STORAGE_WRITE)
+    for name, value in entries.items():
+        storage.write(name, value)
+    storage.release()
+    return read_cameras(path)
+
+
+def test_four_terms_without_a_model_and_a_fisheyes_terms_as_plumb_bob_are_doubted(tmp_path):
+    (camera,) = written_by_opencv(tmp_path / "a.yml", K=K, D=np.array([-0.03, 0.01, -0.004, 0.001]))
+    assert "fisheye module" in camera.doubt((240, 320))
+    (camera,) = written_by_opencv(tmp_path / "b.yml", K=K, D=np.array([-0.005, 0.04, -0.04, 0.006, 0]))
+    assert "equidistant" in camera.doubt((240, 320))
+    assert written_by_opencv(tmp_path / "c.yml", K=K, D=np.array(D))[0].doubt((240, 320)) is None
+
+
+def test_opencvs_omnidirectional_lens(tmp_path):
+    entries = dict(camera_matrix=K, distortion_coefficients=np.zeros(4), xi=0.8)
+    (camera,) = written_by_opencv(tmp_path / "a.xml", **entries, image_width=320, image_height=240)
+    found = project(camera.calibration((240, 320)), np.array([[1.0, 0]]))[0, 0]
+    assert found == pytest.approx(K[0, 2] + K[0, 0] / (1 + 0.8 * 2**0.5), abs=0.1)
+    with pytest.raises(WamError, match="add image_width"):
+        written_by_opencv(tmp_path / "b.xml", **entries)
+
+
+@pytest.mark.parametrize("names", ["K D R T", "camera_matrix distortion_coefficients R12 T12"])
+def test_a_pair_with_numbered_cameras(tmp_path, names):
+    k, d, r, t = names.split()
+    entries = {f"{k}1": K, f"{d}1": np.array(D), f"{k}2": K * [[1.1], [1.1], [1]], f"{d}2": np.zeros(5)}
+    entries |= {r: np.eye(3), t: np.array([-0.1, 0, 0]), "imageWidth": 320, "imageHeight": 240}
+    left, right = written_by_opencv(tmp_path / "a.yml", **entries)
+    assert left.size == (320, 240) and left.distortion == D and right.matrix[0, 0] == pytest.approx(275)
+    assert stereo_extrinsics(left, right, False)[:3, 3] == pytest.approx([0.1, 0, 0])

@@ -229,3 +229,44 @@ def test_real_sequences(name, mode, count, path_m, baseline_m):
         assert frame.left_from_right[0, 3] == pytest.approx(baseline_m, abs=1e-3)
     else:
         assert 0.5 < np.median(frame.depth_m[frame.depth_m > 0]) < 4
+
+
+@pytest.mark.parametrize("names", [("{}.color.png", "{}.depth.png"), ("left{}.png", "right{}.png")])
+def test_two_cameras_in_one_folder_are_refused(tmp_path, names):
+    for index in range(3):
+        for name in names:
+            room.save_image(tmp_path / name.format(index), room.view(0).image)
+    with pytest.raises(WamError, match="two images of each moment"):
+        open_source(tmp_path)
+
+
+@pytest.mark.parametrize("digits", [13, 16, 19])
+def test_names_that_are_dates_in_any_unit(tmp_path, digits):
+    stamps = [1_700_000_000_000_000_000, 1_700_000_000_250_000_000]
+    for stamp in stamps:
+        room.save_image(tmp_path / f"{str(stamp)[:digits]}.png", room.view(0).image)
+    assert [frame.stamp_ns for frame in open_source(tmp_path).frames()] == stamps
+
+
+def test_the_depth_factor_of_orb_slams_settings_is_used(tum):
+    lens = "".join(
+        f"Camera.{n}: {v}\n" for n, v in zip(("fx", "fy", "cx", "cy"), room.INTRINSICS, strict=True)
+    )
+    (tum / "orb.yaml").write_text(f"%YAML:1.0\n{lens}DepthMapFactor: 2500.0\n")
+    source = open_source(tum, Config().with_values({"input.calibration": str(tum / "orb.yaml")}))
+    np.testing.assert_allclose(
+        next(source.frames()).depth_m, 2 * np.nan_to_num(room.view(0).depth_m), atol=4e-4
+    )
+
+
+@pytest.mark.parametrize(("codec", "slots"), [("mpeg4", [0, 1, 2, 5, 6]), ("libx264", [*range(8)])])
+def test_an_avi_keeps_the_gaps_of_dropped_frames_and_its_order(tmp_path, codec, slots):
+    with av.open(str(tmp_path / "a.avi"), "w") as video:
+        stream = video.add_stream(codec, rate=10, width=320, height=240)
+        for slot in slots:
+            picture = av.VideoFrame.from_ndarray(room.view(0).image, "rgb24")
+            picture.pts = slot
+            video.mux(stream.encode(picture))
+        video.mux(stream.encode())
+    source = open_source(tmp_path / "a.avi")
+    assert [frame.stamp_ns / 1e8 for frame in source.frames()] == slots and not notices(source)

@@ -152,3 +152,29 @@ def test_a_malformed_image_is_said(rgb, change, cause):
 def test_compressed_rubbish_is_said(content, file_format):
     with pytest.raises(WamError, match="not an image"):
         message_pixels(MESSAGES.compressed(1, content, file_format))
+
+
+@pytest.mark.parametrize(("offset", "hot"), [(7900, 16383), (20000, 45000), (20, 4095)])
+def test_a_hot_object_leaves_the_rest_its_contrast(rgb, offset, hot):
+    pixels = rgb[..., 0].astype(np.uint16) + offset
+    pixels[:8] = hot
+    found, clean = decoded(pixels, "mono16")[8:].ravel(), rgb[8:, :, 0].ravel()
+    assert found.std() > 0.2 * clean.std() and np.corrcoef(found, clean)[0, 1] > 0.99
+
+
+@pytest.mark.parametrize(("offset", "gain"), [(0, 1 / 255), (290, 0.05)], ids=["grey", "kelvin"])
+def test_one_channel_of_floats(rgb, offset, gain):
+    pixels = (offset + gain * rgb[..., 0].astype(float)).astype(np.float32)
+    found, clean = decoded(pixels).ravel(), rgb[..., 0].ravel()
+    assert found.std() > 0.9 * clean.std() and np.corrcoef(found, clean)[0, 1] > 0.99
+    pixels[:20] = np.nan
+    with pytest.raises(WamError, match="is this a depth image"):
+        decoded(pixels)
+
+
+def test_nv12_whose_height_counts_both_planes(rgb):
+    planes = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)
+    planes[240:] = planes[240:].reshape(2, -1).T.reshape(120, -1)
+    assert (
+        np.abs(decoded(planes, "nv12").astype(int) - cv2.cvtColor(planes, cv2.COLOR_YUV2RGB_NV12)).max() <= 2
+    )

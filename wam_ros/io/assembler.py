@@ -16,7 +16,7 @@ from wam_ros.core.frame import Frame
 from wam_ros.io.bit_depth import BitDepth
 from wam_ros.io.calibration_files import configured_cameras
 from wam_ros.io.camera_info import CameraInfo, as_rectified, stereo_extrinsics
-from wam_ros.io.depth import depth_in_metres, register_depth
+from wam_ros.io.depth import depth_in_metres, register_depth, unit_doubt
 from wam_ros.io.image_messages import frame_name, message_pixels, stamp_ns
 from wam_ros.io.pairing import StampPairer
 from wam_ros.io.transforms import Lookup, optical_between
@@ -56,9 +56,9 @@ class FrameAssembler:
         self._streams = ROLES[config.mode][::2]
         named_rectified = bool(_RECTIFIED_NAMES & set(self._topics["image"].split("/")))
         self._rectified = config.input.rectified or named_rectified
-        from_files = zip(
-            ("camera_info", "right/camera_info"), lenses or configured_cameras(config.input), strict=True
-        )
+        images = [self._topics[role] for role in self._streams if role != "depth"]
+        lenses = lenses or configured_cameras(config.input, images)
+        from_files = zip(("camera_info", "right/camera_info"), lenses, strict=True)
         self._cameras = {role: camera for role, camera in from_files if camera is not None}
         self._from_files = set(self._cameras)
         self._pairer: StampPairer[Any] = pairer or StampPairer(round(config.input.max_skew_ms * 1e6))
@@ -67,6 +67,7 @@ class FrameAssembler:
         self._heard: Counter[str] = Counter()
         self._paired = False
         self._bit_depth = BitDepth()
+        self._trusts_unit = bool(config.input.depth_unit_m)  # or once one depth image has been plausible
         self._decoders: dict[str, VideoDecoder] = {}
 
     @property
@@ -156,7 +157,7 @@ class FrameAssembler:
         frame = Frame(stamp_ns(exposure[0]), image, calibration, frame_name(exposure[0]) or "camera")
         if self._mode == "rgbd":
             with _about("depth"):
-                return replace(frame, depth_m=self._depth(exposure, calibration))
+                return replace(frame, depth_m=self._depth(exposure, calibration, notices))
         if self._mode == "stereo":
             with _about("right/image"):
                 right = self._bit_depth.to_uint8(message_pixels(exposure[1]))
@@ -194,8 +195,13 @@ class FrameAssembler:
             )
         return as_rectified(pose) if self._rectified else pose
 
-    def _depth(self, exposure: Exposure, colour: Calibration | None) -> np.ndarray:
-        depth_m = depth_in_metres(message_pixels(exposure[1]), self._config.depth_unit_m)
+    def _depth(self, exposure: Exposure, colour: Calibration | None, notices: list[Notice]) -> np.ndarray:
+        pixels = message_pixels(exposure[1])
+        depth_m = depth_in_metres(pixels, self._config.depth_unit_m)
+        if not self._trusts_unit:
+            if doubt := unit_doubt(pixels):
+                notices.append(_notice("implausible", "depth", doubt))
+            self._trusts_unit = doubt == ""
         target, source = map(frame_name, exposure)
         if colour is None or self._config.depth_registered:
             return depth_m

@@ -15,7 +15,7 @@ from wam_ros.core.events import Notice
 from wam_ros.core.motion import ImuSample, MotionSample, WheelSample
 from wam_ros.io.bag import TF_TYPES, Bag
 from wam_ros.io.bag_motion import IMU_TYPE, MOTION_FLAGS, find_motion
-from wam_ros.io.bag_topics import CameraTopics
+from wam_ros.io.bag_topics import IMAGE_TYPES, CameraTopics
 from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.imu_files import ImuDescription, configured_imu
 from wam_ros.io.motion_messages import WHEEL_ROLE, MotionDecoder
@@ -25,7 +25,13 @@ from wam_ros.io.rig_files import RIG_FILE, configured_rig
 from wam_ros.io.sample_order import frames_held_back, lead_for
 from wam_ros.io.source import Item, Source, SourceOptions, choose_mode
 from wam_ros.io.trajectories import Trajectory
-from wam_ros.io.transforms import TransformTree, named_from_optical, pose_from_message
+from wam_ros.io.transforms import (
+    Lookup,
+    TransformTree,
+    named_from_optical,
+    optical_between,
+    pose_from_message,
+)
 
 _POSE_TYPES = (
     "nav_msgs/msg/Odometry",
@@ -33,13 +39,15 @@ _POSE_TYPES = (
     "geometry_msgs/msg/PoseWithCovarianceStamped",
     "geometry_msgs/msg/TransformStamped",
 )
-_EARLY_TF_MESSAGES = 200
+# /tf is read until a few seconds after the cameras start. The counts bound that where the clocks differ.
+_EARLY_TF_NS, _LEAST_TF_MESSAGES, _MOST_TF_MESSAGES = 5 * 10**9, 200, 50_000
+_LEAST_PAIR_COSINE = 0.5  # between the optical axes of a stereo pair
 _SAMPLE_MARGIN = 4  # frames before and after a range, whose samples are read too
 
 
 def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
     bag = Bag(path)
-    static, inner = _transforms(bag)
+    static = _transforms(bag)
     named = {role: topic for role, topic in options.topics.items() if role not in MOTION_FLAGS}
     if not config.input.rig and not named and (path / RIG_FILE).is_file():
         config = config.with_values({"input.rig": str(path / RIG_FILE)})
@@ -52,12 +60,16 @@ def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
             )
         own = {**camera.topics, **({} if number else named)}
         finders.append(CameraTopics(bag, own))
-        mode, chosen = _choose(bag, finders[-1], inner, config, replace(options, mode=mode, topics=own))
+        mode, chosen = _choose(
+            bag, finders[-1], static.lookup_cameras, config, replace(options, mode=mode, topics=own)
+        )
         if options.masks and (not number or "mask" in own) and (mask := finders[-1].mask(chosen["image"])):
             chosen["mask"] = mask
         topics.update({role_prefix(number) + role: topic for role, topic in chosen.items()})
     config, cameras = replace(config, mode=mode or "mono"), finders[0]
-    RigAssembler(config, topics, inner.lookup, rig)  # refuses a bad calibration file before reading starts
+    RigAssembler(
+        config, topics, static.lookup_cameras, rig
+    )  # refuses a bad calibration file before reading starts
     has_imu = any(topic.type == IMU_TYPE for topic in bag.topics.values())
     files = configured_imu(config) if options.imu and has_imu else ImuDescription()
     motion = find_motion(bag, config, options, files, static.lookup, topics["image"])
@@ -71,7 +83,7 @@ def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
         known = list(cameras.bag.problems)
         yield from (Notice(problem, problem, "bag") for problem in known)
         assembler, decoder = (
-            RigAssembler(config, topics, inner.lookup, rig),
+            RigAssembler(config, topics, static.lookup_cameras, rig),
             MotionDecoder(config, files, static.lookup),
         )
         kinds = [kind for kind, used in ((ImuSample, motion.imu), (WheelSample, wheels)) if used]
@@ -88,19 +100,19 @@ def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
 
 
 def _choose(
-    bag: Bag, cameras: CameraTopics, inner: TransformTree, config: Config, options: SourceOptions
+    bag: Bag, cameras: CameraTopics, lookup: Lookup, config: Config, options: SourceOptions
 ) -> tuple[str, dict[str, str]]:
     """The mode, and its topics by role."""
     wanted = options.mode or ("stereo" if "right/image" in options.topics else None)
     wanted = wanted or ("rgbd" if "depth" in options.topics else None)
     image = cameras.image(wanted)
-    depth, right = cameras.depth(image), cameras.right(image)
+    depth, right = cameras.depth(image, lookup), cameras.right(image)
     offers = {"mono": cameras.with_infos({"image": image})}
     if depth:
         topics = cameras.with_infos({"image": image, "depth": depth})
         frames = cameras.frame(image), cameras.frame(depth)
         aligned = frames[0] == frames[1] or not all(frames) or config.input.depth_registered
-        if wanted or aligned or ("depth/camera_info" in topics and inner.lookup(*frames) is not None):
+        if wanted or aligned or ("depth/camera_info" in topics and lookup(*frames) is not None):
             offers["rgbd"] = topics
         else:
             bag.problems.append(
@@ -108,7 +120,13 @@ def _choose(
                 "its camera_info or the transform; record those or aligned depth, or set "
                 "input.depth_registered"
             )
-    if right:
+    axes = config.input.frame_axes
+    between = optical_between(lookup, cameras.frame(image), cameras.frame(right), axes) if right else None
+    if not wanted and between is not None and between[2, 2] < _LEAST_PAIR_COSINE:
+        bag.problems.append(
+            f"{right} is not used: tf has it look another way, so it is no stereo partner; see --rig"
+        )
+    elif right:
         offers["stereo"] = cameras.with_infos({"image": image, "right/image": right})
     mode = choose_mode(wanted, list(offers)[1:], bag.path)
     if mode == "mono" and not wanted and not depth and (unsure := cameras.possible_depths(image)):
@@ -151,19 +169,25 @@ def _replay(
         yield Notice("unpaired", f"{assembler.unpaired} images had no partner within input.max_skew_ms")
 
 
-def _transforms(bag: Bag) -> tuple[TransformTree, TransformTree]:
-    """The tree for a camera's mount, and the one for its inner transforms, which takes /tf's start too."""
-    static, inner = TransformTree(), TransformTree()
+def _transforms(bag: Bag) -> TransformTree:
+    """All of /tf_static, and the start of /tf."""
+    static = TransformTree()
     topics = [name for name, topic in bag.topics.items() if topic.type in TF_TYPES]
     fixed = [name for name in topics if name.endswith("tf_static")]
     fixed += filter(is_extrinsics_topic, bag.topics)
-    for _, message in itertools.islice(bag.messages(set(topics) - set(fixed)), _EARLY_TF_MESSAGES):
+    moving, images = (
+        set(topics) - set(fixed),
+        [n for n, topic in bag.topics.items() if topic.type in IMAGE_TYPES],
+    )
+    firsts = filter(None, map(bag.first, images if moving else ()))
+    until_ns = max(map(stamp_ns, firsts), default=0) + _EARLY_TF_NS
+    for count, (_, message) in enumerate(itertools.islice(bag.messages(moving), _MOST_TF_MESSAGES)):
         static.add_repeated(message)
-        inner.add(message)
+        if count >= _LEAST_TF_MESSAGES and any(stamp_ns(link) > until_ns for link in message.transforms):
+            break
     for _, message in bag.messages(fixed):
         static.add(message)
-        inner.add(message)
-    return static, inner
+    return static
 
 
 def _ground_truth(bag: Bag, topic: str, static: TransformTree, camera: str, config: Config) -> Trajectory:

@@ -10,7 +10,9 @@ import numpy as np
 from wam_ros.core.errors import WamError
 from wam_ros.io.bag import Bag
 from wam_ros.io.camera_info import CameraInfo
-from wam_ros.io.image_messages import encoding_of, frame_name
+from wam_ros.io.image_messages import encoding_of, frame_name, without_transport
+from wam_ros.io.rig_files import is_pair
+from wam_ros.io.transforms import Lookup
 from wam_ros.io.video_messages import VIDEO_TYPES
 
 FLAGS = {
@@ -23,7 +25,7 @@ FLAGS = {
     "mask": "--mask-topic",
 }
 INFO_ROLES = {"image": "camera_info", "depth": "depth/camera_info", "right/image": "right/camera_info"}
-_IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", *VIDEO_TYPES)
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", *VIDEO_TYPES)
 _RIGHT_OF = {
     "left": "right",
     "cam0": "cam1",
@@ -35,6 +37,7 @@ _RIGHT_OF = {
 }
 _DEPTH_ENCODINGS = ("16uc1", "mono16", "32fc1", "64fc1")
 _NOT_DEPTH = re.compile(r"infra|[/_]ir\b|/ir[/_]|thermal|confidence|disparity", re.IGNORECASE)
+_HOUSING_M = 0.15  # a depth sensor further than this from a camera belongs to another
 _MASK = re.compile(r"(\b|_)masks?(\b|_)")
 # image_proc's versions of one camera, the least processed first.
 _VERSIONS = ("image_raw", "image", "image_color", "image_mono", "image_rect_color", "image_rect")
@@ -45,12 +48,13 @@ class CameraTopics:
 
     def __init__(self, bag: Bag, named: Mapping[str, str]) -> None:
         self.bag = bag
-        self._images = self._firsts(*_IMAGE_TYPES)
+        self._images = self._firsts(*IMAGE_TYPES)
         self._infos = self._firsts("sensor_msgs/msg/CameraInfo")
         if not self._images:
             raise WamError(f"{bag.path}: no Image or CompressedImage messages; {self._listing(bag.topics)}")
         self._named = {role: self._resolved(role, name) for role, name in named.items()}
-        plain = [t for t in self._images if _base(t) == t or _base(t) not in self._images]
+        best = {without_transport(t): t for t in sorted(self._images, key=self._fidelity)}
+        plain = sorted(best.values())
         self._masks = [topic for topic in plain if _MASK.search(topic) or topic == self._named.get("mask")]
         plain = [topic for topic in plain if topic not in self._masks] or plain
         self._depths = [topic for topic in plain if self._is_depth(topic)]
@@ -86,17 +90,21 @@ class CameraTopics:
     def right(self, image: str) -> str | None:
         return self._named.get("right/image") or self._right_of(image)
 
-    def depth(self, image: str) -> str | None:
-        """Depth that is aligned with the image, or else the depth whose name is nearest."""
+    def depth(self, image: str, lookup: Lookup) -> str | None:
+        """Depth that is aligned with the image, or else from the sensor beside it, or named most alike."""
         if "depth" in self._named:
             return self._named["depth"]
 
-        def rank(topic: str) -> tuple[bool, bool, int, bool]:
-            shared = len(posixpath.commonpath([topic.lstrip("/"), image.lstrip("/")]))
+        def rank(topic: str) -> tuple[bool, bool, bool, int, bool]:
+            pose = lookup(self.frame(image), self.frame(topic))
+            is_beside = (
+                pose is not None and is_pair(np.eye(4), pose) and np.linalg.norm(pose[:3, 3]) < _HOUSING_M
+            )
             return (
                 encoding_of(self._images[topic]) in _DEPTH_ENCODINGS,
                 self.frame(topic) == self.frame(image),
-                shared,
+                bool(is_beside),
+                len(posixpath.commonprefix([topic, image])),
                 bool(re.search("aligned|registered", topic)),
             )
 
@@ -104,8 +112,8 @@ class CameraTopics:
 
     def mask(self, image: str) -> str | None:
         """Segmenters disagree on what black means, so only a topic under our own name is taken unasked."""
-        names = "/mask", _base(image).rpartition("/")[0] + "/mask"
-        own = next((topic for topic in self._masks if _base(topic) in names), None)
+        names = "/mask", without_transport(image).rpartition("/")[0] + "/mask"
+        own = next((topic for topic in self._masks if without_transport(topic) in names), None)
         if self._masks and not (own or "mask" in self._named):
             problem = (
                 f"{self._masks[0]} is not used; if it is 0 where pixels are to be ignored, pass --mask-topic"
@@ -123,14 +131,22 @@ class CameraTopics:
         topics = dict(streams)
         for stream, topic in streams.items():
             free = [name for name in self._infos if name not in topics.values()]
-            beside = [name for name in free if name == _base(topic).rpartition("/")[0] + "/camera_info"]
-            below = [name for name in free if name == _base(topic) + "/camera_info"]
+            beside = [
+                name for name in free if name == without_transport(topic).rpartition("/")[0] + "/camera_info"
+            ]
+            below = [name for name in free if name == without_transport(topic) + "/camera_info"]
             same_frame = [name for name in free if frame_name(self._infos[name]) == self.frame(topic)]
             alone = free if stream == "image" and len(self._cameras) == 1 and not self._depths else []
             found = next((names[0] for names in (below, beside, same_frame, alone) if len(names) == 1), None)
             if name := self._named.get(INFO_ROLES[stream], found):
                 topics[INFO_ROLES[stream]] = name
         return topics
+
+    def _fidelity(self, topic: str) -> tuple[bool, bool, bool]:
+        """Ranks image_transport's copies of one stream, all of which `ros2 bag record -a` keeps."""
+        is_deep = encoding_of(self._images[topic]) in _DEPTH_ENCODINGS
+        is_raw, suffix = topic == without_transport(topic), topic.rpartition("/")[2]
+        return is_raw, suffix == "compressedDepth" and is_deep, suffix == "compressed"
 
     def _right_of(self, topic: str) -> str | None:
         """A name may hold "left" twice, for the rig and for the eye. Calibrations decide, then the last."""
@@ -170,14 +186,20 @@ class CameraTopics:
         return any("stereo" in names or self.frame(other) == self.frame(topic) != "" for other in ordinary)
 
     def _has_better_version(self, topic: str) -> bool:
-        namespace, _, name = _base(topic).rpartition("/")
+        namespace, _, name = without_transport(topic).rpartition("/")
         better = _VERSIONS[: _VERSIONS.index(name)] if name in _VERSIONS else ()
-        return any(_base(other) == f"{namespace}/{version}" for version in better for other in self._cameras)
+        return any(
+            without_transport(other) == f"{namespace}/{version}"
+            for version in better
+            for other in self._cameras
+        )
 
     def _resolved(self, role: str, name: str) -> str:
         known = self._infos if role.endswith("camera_info") else self._images
-        for topic in sorted(known, key=len):
-            if name.strip("/") in (topic.strip("/"), _base(topic).strip("/")):
+        if exact := [topic for topic in known if topic.strip("/") == name.strip("/")]:
+            return exact[0]
+        for topic in sorted(known, key=self._fidelity, reverse=True) if known is self._images else ():
+            if name.strip("/") == without_transport(topic).strip("/"):
                 return topic
         raise WamError(f"{self.bag.path}: {FLAGS[role]} {name}: no such messages; {self._listing(known)}")
 
@@ -188,8 +210,3 @@ class CameraTopics:
     @staticmethod
     def _listing(topics: Any) -> str:
         return f"the bag has {', '.join(topics) or 'none'}"
-
-
-def _base(topic: str) -> str:
-    """Without image_transport's suffix."""
-    return re.sub(r"/(compressed|compressedDepth|ffmpeg|foxglove)$", "", topic)

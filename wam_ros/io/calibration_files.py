@@ -1,6 +1,7 @@
 """Calibration files: ROS (YAML and INI), Kalibr, EuRoC, OpenCV, KITTI, and other SLAM systems' settings."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from wam_ros.geometry import rigid
 from wam_ros.io.calibration_fields import camera_matrix, count, numbers, pose
 from wam_ros.io.camera_info import CameraInfo
 from wam_ros.io.faults import naming
+from wam_ros.io.image_messages import without_transport
 from wam_ros.io.slam_settings import slam_cameras
 from wam_ros.io.text import parse_numbers, read_text
 from wam_ros.io.wide_lenses import SHAPE_COUNTS, as_equidistant
@@ -59,9 +61,13 @@ def read_calibration(path: str | Path, image_shape: tuple[int, ...]) -> Calibrat
     return read_cameras(Path(path))[0].calibration(image_shape)
 
 
-def configured_cameras(config: InputConfig) -> tuple[CameraInfo | None, CameraInfo | None]:
-    """The left and right cameras that the settings name."""
+def configured_cameras(
+    config: InputConfig, topics: Sequence[str] = ()
+) -> tuple[CameraInfo | None, CameraInfo | None]:
+    """The left and right cameras that the settings name. Where a file names `topics`, those decide."""
     cameras = read_cameras(Path(config.calibration).expanduser()) if config.calibration else []
+    named = [c for topic in topics for c in cameras if c.topic and _base(c.topic) == _base(topic)]
+    cameras = named if topics and len(named) == len(topics) else cameras
     right = (
         read_cameras(Path(config.right_calibration).expanduser()) if config.right_calibration else cameras[1:]
     )
@@ -73,6 +79,10 @@ def read_fields(path: Path) -> dict[str, Any]:
     text = _text(path)
     with naming(path):
         return _fields(text)
+
+
+def _base(topic: str) -> str:
+    return without_transport(topic).strip("/")
 
 
 def _text(path: Path) -> str:
@@ -102,6 +112,8 @@ def _from_fields(fields: dict[str, Any], path: Path) -> list[CameraInfo]:
         return cameras
     if "M1" in fields:
         return _opencv_pair(fields, path)
+    if pair := _numbered_pair(fields):
+        return _opencv_pair(pair, path)
     if {"R", "T", "P1"} <= fields.keys():
         raise WamError("these are a pair's extrinsics alone: pass the intrinsics.yml that lies beside them")
     if "cam0" in fields:
@@ -124,12 +136,25 @@ def _opencv_pair(fields: dict[str, Any], path: Path) -> list[CameraInfo]:
     cameras = []
     for n in "12":
         names = dict(zip(_KEYS, (f"M{n}", f"D{n}", f"R{n}", f"P{n}"), strict=False))
-        cameras.append(_ros_or_opencv({usual: fields.get(name) for usual, name in names.items()}))
+        shared = {_usual_key(key): value for key, value in fields.items() if len(key) > 1}
+        cameras.append(_ros_or_opencv(shared | {usual: fields.get(name) for usual, name in names.items()}))
     if "T" not in fields:
         return cameras
     right_from_left = rigid.make_pose(numbers(fields, "R", 9).reshape(3, 3), numbers(fields, "T", 3))
     poses = np.eye(4), rigid.invert(right_from_left)
     return [replace(camera, rig_from_camera=place) for camera, place in zip(cameras, poses, strict=True)]
+
+
+def _numbered_pair(fields: dict[str, Any]) -> dict[str, Any]:
+    """Under stereo_calib's names, for a file that numbers its cameras as K1 or camera_matrix1."""
+    short = {"camera_matrix": "M", "distortion_coefficients": "D"}
+    renamed = {
+        short[usual] + key[-1]: value
+        for key, value in fields.items()
+        if key[-1:] in ("1", "2") and (usual := _usual_key(key[:-1])) in short
+    }
+    between = {name: fields[f"{name}12"] for name in "RT" if f"{name}12" in fields}
+    return {**fields, **renamed, **between} if {"M1", "M2"} <= renamed.keys() else {}
 
 
 def _usual_key(key: str) -> str:
@@ -149,8 +174,17 @@ def _ros_or_opencv(fields: dict[str, Any]) -> CameraInfo:
     roi = fields["roi"] if isinstance(fields.get("roi"), dict) else {}
     x, y, roi_width, roi_height = (count(roi, name) for name in ("x_offset", "y_offset", "width", "height"))
     width, height = map(int, [*numbers(fields, "image_size", 0, 2), 0, 0][:2])
+    size = count(fields, "image_width") or width, count(fields, "image_height") or height
+    if "xi" in fields:  # OpenCV's omnidir module
+        if not all(size):
+            raise WamError(
+                "an omnidirectional lens (xi) needs its image's size: add image_width and image_height"
+            )
+        intrinsics = np.append(numbers(fields, "xi", 1), matrix[[0, 1, 0, 1], [0, 1, 2, 2]])
+        return as_equidistant("omni", intrinsics, np.array(distortion), size)
+    is_named = bool({"distortion_model", "fisheye_model"} & fields.keys())
     return CameraInfo(
-        (count(fields, "image_width") or width, count(fields, "image_height") or height),
+        size,
         matrix,
         _MODEL_NAMES.get(model.lower(), model.lower()),
         distortion,
@@ -158,6 +192,7 @@ def _ros_or_opencv(fields: dict[str, Any]) -> CameraInfo:
         projection.reshape(3, 4) if projection.any() else np.zeros((3, 4)),
         (count(fields, "binning_x") or 1, count(fields, "binning_y") or 1),
         (x, y, roi_width, roi_height),
+        is_model_guessed=len(distortion) == 4 and any(distortion[2:]) and not is_named,
     )
 
 
@@ -199,7 +234,7 @@ def _listed_intrinsics(fields: dict[str, Any], rig_from_camera: np.ndarray | Non
         camera = as_equidistant(projection, intrinsics, distortion, (width, height))
     else:
         raise WamError(f"camera model {projection!r} takes radtan distortion or none, not {model!r}")
-    return replace(camera, rig_from_camera=rig_from_camera)
+    return replace(camera, rig_from_camera=rig_from_camera, topic=str(fields.get("rostopic", "")))
 
 
 def _kitti(text: str) -> list[CameraInfo]:

@@ -13,6 +13,7 @@ from wam_ros.geometry import rigid
 _MAX_OFF_CENTRE = 0.15
 _FOCAL_RANGE = (0.1, 30.0)
 _MAX_PIXEL_ASPECT = 1.25
+_MAX_TANGENTIAL = 0.025
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,9 @@ class CameraInfo:
     binning: tuple[int, int] = (1, 1)
     roi: tuple[int, int, int, int] = (0, 0, 0, 0)  # x, y, width, height
     rig_from_camera: np.ndarray | None = None  # where a file gives extrinsics outright
+    is_model_guessed: bool = False
+    topic: str = ""  # of its images, where a file names it
+    depth_unit_m: float = 0.0  # of its depth files, where a file gives it
 
     @classmethod
     def from_message(cls, message: Any) -> "CameraInfo":
@@ -76,6 +80,16 @@ class CameraInfo:
             )
         elif max(fx / fy, fy / fx) > _MAX_PIXEL_ASPECT:
             problem = f"fx={fx:g} and fy={fy:g} differ widely, which is right only for a stretched image"
+        elif whole.model != "equidistant" and any(abs(p) > _MAX_TANGENTIAL for p in whole.distortion[2:4]):
+            problem = (
+                f"the tangential distortion {whole.distortion[2:4]} is implausible: D must be "
+                "k1, k2, p1, p2, k3, and a fisheye's four terms need distortion_model: equidistant"
+            )
+        elif self.is_model_guessed and not rectified:
+            problem = (
+                "four distortion terms and no model are read as k1, k2, p1, p2: add distortion_model: "
+                "equidistant if they come from OpenCV's fisheye module, or else plumb_bob"
+            )
         else:
             return None
         return f"{problem}; check the calibration"

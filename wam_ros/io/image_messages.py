@@ -69,6 +69,11 @@ def frame_name(message: Any) -> str:
     return message.header.frame_id.lstrip("/")
 
 
+def without_transport(topic: str) -> str:
+    """Without image_transport's suffix."""
+    return re.sub(r"/(compressed|compressedDepth|ffmpeg|foxglove|zstd)$", "", topic)
+
+
 def encoding_of(message: Any) -> str:
     """In lower case; for a compressed image, what it was before compression."""
     return (
@@ -84,6 +89,8 @@ def message_pixels(message: Any) -> np.ndarray:
         return _raw_pixels(message)
     if "compresseddepth" in message.format.lower():
         return _compressed_depth(message)
+    if message.format == "zstd":
+        raise WamError("image_transport's zstd is not supported: use the raw or the compressed topic")
     pixels = decode_pixels(bytes(message.data))
     if pixels.ndim == 2 and (bayer := re.match(r"bayer_(rggb|bggr|gbrg|grbg)", message.format)):
         return cv2.cvtColor(pixels, _BAYER[bayer[1]])
@@ -127,7 +134,13 @@ def _semi_planar_pixels(message: Any) -> np.ndarray:
     (side, order), width, height = _SEMI_PLANAR[encoding_of(message)], message.width, message.height
     data, planes = np.frombuffer(message.data, np.uint8), 1 + 2 / side**2
     step = message.step or width
-    if len(data) == step * height:  # its step counts both planes, so that step × height is the buffer's size
+    if (
+        len(data) == step * height and step < width * planes and height % 3 == 0
+    ):  # its height counts both planes
+        height = int(height / planes)
+    elif (
+        len(data) == step * height
+    ):  # its step counts both planes, so that step × height is the buffer's size
         step = int(step / planes)
     if step < width or len(data) < step * height * planes:
         raise WamError(

@@ -20,8 +20,9 @@ def slam_cameras(fields: Fields) -> list[CameraInfo]:
         return [_vins(fields)]
     if "cam0_calib" in fields:
         raise WamError(f"these VINS settings keep the camera in another file: pass {fields['cam0_calib']}")
-    if isinstance(fields.get("Camera"), dict):
-        fields = {**fields, **flatten(fields["Camera"], "Camera.")}
+    for section in ("Camera", "Preprocessing"):
+        if isinstance(fields.get(section), dict):
+            fields = {**fields, **flatten(fields[section], f"{section}.")}
     if "LEFT.K" in fields:
         return [_before_rectification(fields, side) for side in ("LEFT", "RIGHT")]
     if "StereoRectifier" in fields:
@@ -33,9 +34,9 @@ def slam_cameras(fields: Fields) -> list[CameraInfo]:
 
 
 def _orb_slam(fields: Fields) -> list[CameraInfo]:
-    left = replace(
-        _lens(fields, "Camera1." if "Camera1.fx" in fields else "Camera."), rig_from_camera=np.eye(4)
-    )
+    left = _lens(fields, "Camera1." if "Camera1.fx" in fields else "Camera.")
+    factor = max(_values(fields, "", "DepthMapFactor RGBD.DepthMapFactor Preprocessing.depthmap_factor"))
+    left = replace(left, rig_from_camera=np.eye(4), depth_unit_m=1 / factor if factor > 1 else 0.0)
     if name := next((name for name in ("Stereo.T_c1_c2", "Tlr") if name in fields), None):
         return [left, replace(_lens(fields, "Camera2."), rig_from_camera=pose(fields, name))]
     product = sum(_values(fields, "Camera.", "bf focal_x_baseline"))

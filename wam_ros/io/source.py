@@ -17,6 +17,7 @@ Item = Frame | MotionSample | Notice
 Shot = tuple[
     Frame | MotionSample, np.ndarray | None
 ]  # a frame comes with world_from_camera, if that is known
+DEFAULT_RATE_HZ = 30.0  # of images that have no stamps
 TRUTH_FILE = "groundtruth.txt"  # in a bag's folder, it is used unasked
 # The roles that a Notice's stream may stand for.
 _STREAM_ROLES = {"right": ("right/image",), "imu": ("imu", "imu/gyro"), "wheels": ("wheel_odometry",)}

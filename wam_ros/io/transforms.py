@@ -38,11 +38,24 @@ class TransformTree:
         self._repeated.update(_links(message))
 
     def lookup(self, target: str, source: str) -> np.ndarray | None:
-        above_target = _ancestors(self._parents, target)
-        for name, ancestor_from_source in _ancestors(self._parents, source).items():
-            if name in above_target:
-                return rigid.invert(above_target[name]) @ ancestor_from_source
+        if (fixed := _through_ancestor(self._parents, target, source)) is not None:
+            return fixed
         return _ancestors(self._repeated | self._parents, source).get(target.lstrip("/"))
+
+    def lookup_cameras(self, target: str, source: str) -> np.ndarray | None:
+        """For two cameras' frames, which a driver may hang side by side on /tf."""
+        pose = self.lookup(target, source)
+        return _through_ancestor(self._repeated | self._parents, target, source) if pose is None else pose
+
+
+def _through_ancestor(
+    parents: Mapping[str, tuple[str, np.ndarray]], target: str, source: str
+) -> np.ndarray | None:
+    above_target = _ancestors(parents, target)
+    for name, ancestor_from_source in _ancestors(parents, source).items():
+        if name in above_target:
+            return rigid.invert(above_target[name]) @ ancestor_from_source
+    return None
 
 
 def _links(message: Any) -> Iterator[tuple[str, tuple[str, np.ndarray]]]:
