@@ -17,6 +17,7 @@ from wam_ros.ros.interfaces import BACKEND_TOPICS
 from wam_ros.ros.motion_input import MotionInput
 from wam_ros.ros.spinner import BUSY
 from wam_ros.ros.static_transforms import StaticTransforms
+from wam_ros.sensors.calibration_watch import CalibrationWatch
 
 _LOST = "tracking is lost: it resumes by itself once the camera sees texture"
 _COUNTS = ("repeated", "keyframes", "loops", "segments", "worker_errors")
@@ -29,8 +30,9 @@ class LiveFrontend:
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=256)
         self._latency_ms = 0.0
         self._measured = time.monotonic(), Counter[str]()
+        self._watch = CalibrationWatch(config.mode)
         self.motion = MotionInput(node, health, config, static.lookup, self._sense, self._mount)
-        self.camera = CameraInput(node, health, config, static.lookup, self._take)
+        self.camera = CameraInput(node, health, config, static.lookup_cameras, self._take)
         try:
             self.frontend = Frontend(config, live=True, on_ready=lambda: self._ready.trigger())
         except BaseException:
@@ -67,7 +69,7 @@ class LiveFrontend:
         self.publisher.config = config
 
     def deliver(self, events: list[Event]) -> None:
-        for event in events:
+        for event in (*events, *self._watch.hear(events)):
             if isinstance(event, Notice):
                 (self.motion if event.stream in ("imu", "wheels") else self.camera).say(event)
                 continue
@@ -121,9 +123,11 @@ class LiveFrontend:
         """Of samples that have queued up, only the newest gives odometry, so that the node catches up."""
         newest = next((sample for sample in reversed(samples) if isinstance(sample, ImuSample)), None)
         for sample in () if self.camera.paused else samples:
+            self._watch.sense(sample)
             self.deliver(self.frontend.sense(sample, extrapolate=sample is newest))
 
     def _mount(self, mounts: Mounts) -> None:
+        self._watch.mounts = mounts
         self.frontend.mount(mounts)
 
     def _hear(self, message: Any) -> None:

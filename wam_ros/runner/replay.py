@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Notice, RelativePose
 from wam_ros.core.frame import Frame
-from wam_ros.core.motion import MotionSample
+from wam_ros.core.motion import MotionSample, Mounts
 from wam_ros.geometry.self_calibration import LensEstimate
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
@@ -18,6 +18,7 @@ from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, named_from_
 from wam_ros.matching.interface import PairMatcher
 from wam_ros.runner.slam import Slam
 from wam_ros.runner.unknown_lens import describe_lens, find_lens, with_lens
+from wam_ros.sensors.calibration_watch import CalibrationWatch
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
@@ -50,6 +51,7 @@ class Replay(Slam):
         self._samples: list[MotionSample] = []  # read since the latest frame
         self._optical_names: dict[str, str] = {}
         self._recorder: Recorder | None = None
+        self._watch = CalibrationWatch(source.mode)
 
     def __enter__(self) -> "Replay":
         return self
@@ -75,6 +77,8 @@ class Replay(Slam):
             if recorder:
                 recorder.end_frame(frame.frame_id, self.frontend)
         self.maps = self.trajectories()
+        for notice in self._watch.finish():
+            self.hear(notice)
         if recorder and self.backend is not None:
             recorder.map_changed(self.backend, final=True)
 
@@ -107,12 +111,15 @@ class Replay(Slam):
             with self._timed("front end, a frame's samples"):
                 for sample in self._samples:
                     self.sense(sample)
+                    self._watch.sense(sample)
             self.sample_counts.update(map(type, self._samples))
             self._samples.clear()
 
     def _witness(self, event: Event) -> None:
         if self._recorder:
             self._recorder.event(event, self.robot)
+        for notice in self._watch.hear([event]):
+            self.hear(notice)
         if isinstance(event, RelativePose):
             self.relative_poses.append(event)
         elif isinstance(event, Keyframe):
@@ -138,6 +145,7 @@ class Replay(Slam):
                 if notice := check_mounting(mount, named, axes):
                     self.hear(notice)
             self._mount(mount)
+            self._watch.mounts = Mounts(mount, self.source.imu)
             if self._recorder:
                 self._recorder.fix(
                     static.links | ({} if optical == named else {(named, optical): BODY_FROM_OPTICAL})

@@ -1,0 +1,65 @@
+import re
+
+import numpy as np
+import pytest
+from lens_views import SIZE, matched
+
+from wam_ros.core.calibration import Calibration
+from wam_ros.core.events import Correspondences, Keyframe, Odometry, Scale
+from wam_ros.core.motion import Mounts
+from wam_ros.geometry.rigid import from_vector
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS, Simulation
+from wam_ros.sensors.calibration_watch import CalibrationWatch
+
+UNCERTAINTY = np.eye(6), np.zeros(6), np.eye(6)
+
+
+def posed(stamp_ns, pose):
+    return Odometry(stamp_ns, "camera", pose, *UNCERTAINTY, Scale.METRIC, 1, 1, np.eye(4), 99)
+
+
+def said_of_focal(watch, stated, turn_rad, first=0):
+    lens = Calibration(*SIZE, stated, stated, 319.5, 179.5)
+    for key, (a, b) in enumerate(matched(500.0, turn_rad, count=13), first):
+        unused = [np.zeros(len(a))] * 5
+        matches = Correspondences(0, "camera", 0, key - 1, key, a[:, :2], b[:, :2], *unused)
+        watch.hear([Keyframe(0, "camera", key, 0, False, np.eye(4), lens), matches])
+    return " ".join(notice.message for notice in watch.hear([posed(0, np.eye(4))] * 60))
+
+
+@pytest.mark.parametrize("stated", [330.0, 700.0])
+def test_a_wrong_focal_length_is_said_until_it_is_mended(stated):
+    watch = CalibrationWatch("mono")
+    shown, named = map(int, re.findall(r"\d+", said_of_focal(watch, stated, 0.1)))
+    assert shown == pytest.approx(500, rel=0.03) and named == stated
+    assert not said_of_focal(watch, 500.0, 0.1, first=100)
+
+
+def test_a_camera_that_does_not_turn_is_not_judged():
+    assert not said_of_focal(CalibrationWatch("mono"), 700.0, 0.0)
+
+
+def weaving(time_s):
+    return (
+        from_vector(np.array([0, 0, 0.3 * time_s, 0.5 * time_s, 0.2 * np.sin(2 * time_s), 0]))
+        @ BASE_FROM_CAMERA
+    )
+
+
+@pytest.mark.parametrize("scale", [1.0, 0.2, 2.0])
+@pytest.mark.parametrize("sensor", ["imu", "wheels"])
+def test_lengths_are_checked_against_another_sensor(sensor, scale):
+    """The wheels slip for a second, which is no wrong scale."""
+    robot, watch = Simulation(None, weaving, None), CalibrationWatch("rgbd")
+    watch.mounts = Mounts(BASE_FROM_CAMERA, IMU)
+    samples, said = robot.imu(8) if sensor == "imu" else robot.wheels(8, slip=True), []
+    for count, sample in enumerate(samples):
+        watch.sense(sample)
+        if count % 5 == 0:
+            pose = weaving((sample.stamp_ns - START_NS) / 1e9)
+            pose[:3, 3] *= scale
+            said += watch.hear([posed(sample.stamp_ns, pose)])
+    assert bool(said) == (scale != 1)
+    for notice in said[-1:]:
+        assert notice.stream == sensor and "input.depth_unit_m" in notice.message
+        assert float(re.search(r"[\d.]+", notice.message)[0]) == pytest.approx(scale, rel=0.2)
