@@ -7,6 +7,7 @@ from hazards import ahead, errors_m, passing, room, seen_from, session, with_boa
 from room_recordings import pose, truth
 
 from wam_ros.geometry.rigid import invert
+from wam_ros.matching import create_matcher
 from wam_ros.runner.slam import Slam
 from wam_ros.scenes.paths import look_along
 
@@ -30,18 +31,39 @@ def mapped(path, shots):
 @pytest.fixture(scope="module")
 def in_map(tmp_path_factory):
     """A board stands before frame 10."""
-    shots = boarded(lap([*range(7, 14)]), ahead(truth(10), 1.7))
-    return mapped(tmp_path_factory.mktemp("map") / "room.wam", lap(range(7)) + shots + lap(range(14, 50)))
+    shots = boarded(lap(range(26)), ahead(truth(10), 1.7))
+    return mapped(tmp_path_factory.mktemp("map") / "room.wam", shots + lap(range(26, 50)))
 
 
-def test_a_robot_that_a_passer_by_has_dragged_comes_back_while_it_stands(in_map):
+@pytest.fixture
+def unnoticed(monkeypatch):
+    """The front end takes what moves for the room, as when that had stood there for long."""
+    monkeypatch.setattr("wam_ros.frontend.occlusion._LEAST_SHARE", np.inf)
+
+
+@pytest.mark.parametrize(
+    ("name", "delay", "crossing", "pause"),
+    [("wam", 1, (0.6, 0.8, 0.1), 0), ("sift", 0, (0.6, 0.8, 0.1), 25), ("sift", 1, (1.2, 4.0, 0.3), 0)],
+)
+def test_a_passer_by_never_drags_a_parked_robot(name, delay, crossing, pause):
+    """The second stops for 5 s with the view covered, and the third is a bus."""
+    matcher = create_matcher(name, size=320, threads=1, thorough=False)
+    shots = passing(lap([12] * 20), *crossing)
+    shots = lap([11, 12, 12, 12]) + shots[:8] + [shots[8]] * pause + shots[8:] + lap([12] * CLEAR_FRAMES)
+    with Slam("rgbd", base_from_camera=truth(11), matcher=matcher, worker_delay=delay) as slam:
+        errors = errors_m(slam, shots)
+        assert len(slam.trajectories()) == 1
+    assert np.nanmax(errors) < 0.03 and np.isfinite(errors[-3:]).all()
+
+
+def test_a_robot_that_a_passer_by_has_dragged_comes_back_while_it_stands(in_map, unnoticed):
     with session(in_map) as slam:
         crossing = passing(lap([30] * 19), 0.6, 0.8, 0.1)
         errors = errors_m(slam, lap([29, 30]) + crossing + lap([30] * (CLEAR_FRAMES + 3) + [31, 32, 33]))
     assert np.nanmax(errors) > 0.3 and errors[-6:].max() < 0.1
 
 
-def test_a_bus_that_fills_the_view_does_not_split_the_map():
+def test_a_bus_that_fills_the_view_does_not_split_the_map(unnoticed):
     with session() as slam:
         bus = passing(lap([12] * 20), 1.2, 4.0, 0.3)
         shots = lap(range(12)) + bus + lap([*range(12, 16), *range(15, -1, -1)])
@@ -53,6 +75,14 @@ def test_a_bus_that_fills_the_view_does_not_split_the_map():
         for at, placed in zip(path.stamps_ns, path.poses, strict=True)
     ]
     assert len(final) >= 30 and np.count_nonzero(np.array(final) > 0.1) <= 3  # those on the bus are left out
+
+
+def test_a_part_that_only_followed_a_bus_does_not_take_the_maps_frame():
+    """The bus is there all at once, so its keyframes begin a part, which outgrows the first."""
+    with session() as slam:
+        bus = passing(lap([12] * 20), 1.2, 4.0, 0.3)[7:]
+        errors = errors_m(slam, lap(range(13)) + bus + lap([12] * CLEAR_FRAMES))
+    assert np.isnan(errors[13:21]).all() and np.nanmax(errors) < 0.1 and errors[-1] < 0.1
 
 
 def test_a_robot_that_starts_before_a_moved_board_is_never_placed_by_it(in_map):

@@ -103,9 +103,11 @@ class Bench:
         assert self.seen.statuses[node].level != b"\0"
 
     def send(self, index, change=None, size=SIZE):
+        self._send(shot(self.mode, index, size)[0], change)
+
+    def _send(self, frame, change):
         self.now_ns += PERIOD_NS
-        frame = replace(shot(self.mode, index, size)[0], stamp_ns=self.now_ns, frame_id=self.frame_id)
-        messages = self.camera.messages(frame)
+        messages = self.camera.messages(replace(frame, stamp_ns=self.now_ns, frame_id=self.frame_id))
         for message in messages.values():
             message.header = deepcopy(message.header)
         if change:
@@ -113,10 +115,13 @@ class Bench:
         self.camera.send(messages)
 
     def step(self, index, change=None, size=SIZE):
+        return self.show(shot(self.mode, index, size)[0], change)
+
+    def show(self, frame, change=None):
         """Sends a frame, and returns its odometry."""
         answers = self.seen.messages["odometry"]
-        self.send(index, change, size)
-        self.wait(lambda: answers and stamp_ns(answers[-1]) == self.now_ns, f"odometry for frame {index}")
+        self._send(frame, change)
+        self.wait(lambda: answers and stamp_ns(answers[-1]) == self.now_ns, "a frame's odometry")
         return answers[-1]
 
     def fly(self, indices, change=None, size=SIZE):

@@ -228,7 +228,7 @@ class Backend:
 
     def outranks(self, key: int, other: int) -> bool:
         """Whether the first keyframe's map would keep its frame in a join with the other's."""
-        return self._pose_graph.precedence(key) < self._pose_graph.precedence(other)
+        return self._pose_graph.outranks(key, other)
 
     def is_placed(self, key: int) -> bool:
         return (

@@ -15,6 +15,7 @@ from wam_ros.geometry.similarity import Measurement, difference
 
 OVERRULING = 4  # loops that agree, against a path that has nothing weaker to blame
 _PIECE_KEYFRAMES = 60  # the most that one passing vehicle is taken to have spoilt
+_FLAT_WEIGHT = 0.1
 _NO_DRIFT_KEYFRAMES = 8  # over so few, a contradiction of any size is a fault
 _DRIFT_SHARE, _DRIFT_M = 0.15, 0.3  # of the way: a greater contradiction is a fault, and no drift
 
@@ -75,6 +76,13 @@ class Blame:
     def weakest_loop(self, edges: list[Ends]) -> Ends | None:
         return min((ends for ends in edges if ends in self.loops), key=self.support.__getitem__, default=None)
 
+    def sure_size(self, part: list[int]) -> float:
+        """Its keyframes. In a small part, those that a flat, moving thing may have placed count less."""
+        if len(part) > _PIECE_KEYFRAMES:
+            return len(part)
+        steps = (ends for key in part if (ends := (key - 1, key)) in self.graph.measurements)
+        return sum(_FLAT_WEIGHT if self._is_flat(ends) else 1.0 for ends in steps)
+
     def _around(self, movers: list[Ends], newest: int) -> tuple[list[Ends], set[int]]:
         """For the latest such event. A front end numbers its keyframes in a row."""
         last = max(second for _, second in movers)
@@ -91,7 +99,7 @@ class Blame:
         return list(dict.fromkeys([*spoilt, *movers])), piece
 
     def _is_flat(self, ends: Ends) -> bool:
-        return ends in self.graph.measurements and self.evidence.is_one_board([ends])
+        return ends in self.graph.measurements and self.evidence.is_flat(ends)
 
     def _is_gross(self, path: list[int], loop: Measurement) -> bool:
         way_m = np.linalg.norm(np.diff([self.graph.poses[key][:3, 3] for key in path], axis=0), axis=1).sum()

@@ -22,6 +22,7 @@ class Evidence:
         self._archive, self._graph = archive, graph
         self._depth_image = lru_cache(64)(lambda key: DepthImage.of(archive.with_pictures(key)))
         self._points = lru_cache(256)(self._read_points)
+        self._is_flat = lru_cache(256)(lambda ends: self.is_one_board([ends]))
 
     def is_one_board(self, loops: list[Ends]) -> bool:
         """Whether all that these loops into one map have matched may be one flat thing, which people move
@@ -29,6 +30,9 @@ class Evidence:
         first = loops[0][0]
         points = [transform(self._graph.relative(first, ends[0]), self._points(ends)) for ends in loops]
         return is_one_board(np.concatenate(points), metric=self._archive.keyframes[first].metric)
+
+    def is_flat(self, ends: Ends) -> bool:
+        return self._archive.has_correspondences(ends) and self._is_flat(ends)
 
     def on_movers(self, path: list[int], loaded: Container[int]) -> list[Ends]:
         """The path's measurements that were made on something that moved: a keyframe just before or after

@@ -81,6 +81,16 @@ class PoseGraph:
         members = self.graph.map_of(key)
         return self.anchors.get(members[0], math.inf), members[0] in self.adrift, -len(members)
 
+    def outranks(self, key: int, other: int) -> bool:
+        """By precedence, in which a part that may have done nothing but follow a bus is not the larger."""
+        if self.graph.connected(key, other):
+            return False
+        first, second = (
+            (*self.precedence(own)[:2], -self._blame.sure_size(self.graph.map_of(own)))
+            for own in (key, other)
+        )
+        return first < second
+
     def add_sequential(self, ends: Ends, measurement: Measurement) -> None:
         while self.graph.connected(*ends):  # a loop came first
             path = self.graph.path(*ends)
@@ -232,12 +242,11 @@ class PoseGraph:
 
     def _link(self, ends: Ends, measurement: Measurement, stays: int | None, *, move: bool = True) -> None:
         """Of two maps that it joins, that of `stays` keeps its frame, or else the one with precedence."""
-        first, second = (
-            (stays is None or not self.graph.connected(key, stays), self.precedence(key)) for key in ends
-        )
+        first, second = (stays is not None and self.graph.connected(key, stays) for key in ends)
+        move_first = second if first != second else self.outranks(*ends[::-1])
         if not move and not self.graph.connected(*ends):
-            self.graph.merge(*(ends[::-1] if second < first else ends))
-        self.graph.link(*ends, measurement, move_first=second < first)
+            self.graph.merge(*(ends[::-1] if move_first else ends))
+        self.graph.link(*ends, measurement, move_first=move_first)
         self.suggested = {
             key: given
             for key, given in self.suggested.items()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wam_ros.frontend.jobs import NewKeyframe
+from wam_ros.frontend.jobs import NewKeyframe, Placed
 from wam_ros.fusion.fuser import LONGEST_DOUBT_S
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.movers import Earlier
@@ -35,13 +35,22 @@ class Drafter:
             job, since_keyframe=since and (since[0], self.lead.motion(since[1])),
             earlier=self._earlier(job, carried, posed),
         )  # fmt: skip
-        return self._with_carried(job, carried) if carried and not job.tracked else job
+        job = self._with_carried(job, carried) if carried and not job.tracked else job
+        return replace(job, placed=self._placed(job, posed))
 
     def handed_over(self, job: NewKeyframe, last: Carried, known: Carried | None) -> NewKeyframe:
         """For a new lead, whose frame is at a `known` pose, or else somewhere near the `last` one."""
         reference, relative, _ = self.tracker.nearest(self.lead.pose((known or last).pose))
         carried = known and Carried(relative, self.lead.carried(known).covariance)
         return replace(job, reference=reference, carried=carried)
+
+    def _placed(self, job: NewKeyframe, posed: bool) -> tuple[Placed, ...]:
+        if job.reference is None or job.reference not in self.tracker.map.keyframes:
+            return ()
+        poses = [(self.lead.frame(frames), self.lead.pose(known.pose)) for frames, known in self.recent]
+        poses += [(job.frame, job.tracked.pose)] if job.tracked and not posed else []
+        reference = self.tracker.map.similarity(job.reference)
+        return tuple(Placed(own, rigid_part(np.linalg.solve(reference, pose))) for own, pose in poses if own)
 
     def _earlier(self, job: NewKeyframe, carried: Carried | None, posed: bool) -> Earlier | None:
         """None unless the frame's pose is sure enough to tell movers by."""

@@ -10,6 +10,7 @@ from wam_ros.core.events import Correspondences, Keyframe, Kind, Notice, Relativ
 from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.core.table import rows_of
 from wam_ros.frontend.jobs import Attached, Failed, Inserted, NewKeyframe, Refused, Result
+from wam_ros.frontend.occlusion import Occlusion
 from wam_ros.frontend.plausibility import agrees_with_carried, agrees_with_tracker, trails_of
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.similarity import Measurement, rigid_part
@@ -35,6 +36,7 @@ _COVISIBLE_CHANGE = 2.0  # the last keyframe is matched as well as the reference
 _PASSES_BY, _FILLS_THE_VIEW = 0.2, 0.8
 _RIG_COVARIANCE = np.eye(6) * 1e-3**2  # its calibration is good to a milliradian and a millimetre
 _HIDDEN = Notice("hidden", "the camera sees nothing that it knows: the IMU or the wheels carry the pose")
+_BLOCKED = Notice("hidden", "something that moves hides the view, so frames are lost until it has passed")
 
 Edge = Correspondences | RelativePose
 Match = Callable[[MapKeyframe, MapKeyframe], Matches]
@@ -50,21 +52,24 @@ class _Matched:
 class Inserter:
     def __init__(self, local_mapper: LocalMapper, store: KeyframeStore, match: Match) -> None:
         self._map, self._store, self._match = local_mapper, store, match
+        self._occlusion = Occlusion(local_mapper.graph, store)
         self._previous = 0, 0  # the last keyframe's id and stamp
         self._failures: list[Failed] = []  # while the present keyframe is inserted
 
     def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
-        self._failures, moving = [], 0.0
-        if job.earlier:
-            keyframe.frame, moving = without_movers(job.frame, job.earlier)
-            if moving > _FILLS_THE_VIEW and not job.tracked:
-                return [Refused(_HIDDEN, passing=True)]
+        self._failures, (job, hidden) = [], self._occlusion.without_passer_by(job)
+        keyframe.frame, moving = without_movers(job.frame, job.earlier) if job.earlier else (job.frame, 0.0)
+        moving, notice = max(moving, hidden), _HIDDEN if job.carried else _BLOCKED
+        if moving > _FILLS_THE_VIEW and not job.tracked:
+            return [Refused(notice, passing=True)]
         reference = None if job.reference is None else self._store.get(job.reference)
         matched = self._attempt(reference, keyframe, job) if reference else None
         placed = job.tracked or (matched and matched.estimate)
-        if not placed and job.carried and (job.only_if_matched or moving > _PASSES_BY):
-            return [*self._failures, Refused(_HIDDEN, passing=moving > _PASSES_BY)]
+        if not placed and (job.only_if_matched or (moving if job.carried else hidden) > _PASSES_BY):
+            return [*self._failures, Refused(notice, passing=moving > _PASSES_BY)]
 
+        if matched and matched.estimate and not (job.tracked or moving):
+            keyframe.frame = self._occlusion.once_matched(job, matched.estimate.camera0_from_camera1)
         self._store.add(keyframe)
         fix, edges = None, list[Edge]()
         if placed or job.carried:

@@ -22,6 +22,12 @@ class SideView:
 
 
 @dataclass(frozen=True, eq=False)
+class Placed:
+    frame: CheckedFrame
+    reference_from_camera: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class NewKeyframe:
     id: int
     frame: CheckedFrame
@@ -36,6 +42,7 @@ class NewKeyframe:
     since_keyframe: tuple[int, Carried] | None = None  # its pose in the last keyframe, by those sensors alone
     vouched: bool = False  # an IMU or wheels agree with `tracked`
     earlier: Earlier | None = None  # by which to tell what moves
+    placed: tuple[Placed, ...] = ()  # the last few frames that have a pose, oldest first
     side: SideView | None = None
 
 

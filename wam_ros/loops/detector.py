@@ -54,6 +54,7 @@ class LoopDetector:
         self._graph, self.places = graph, Places(max_bytes, directory)
         self._home: int | None = None  # a keyframe of the loaded map, or else of the largest
         self._loaded = False
+        self._left_at: int | None = None  # where tracking was last lost in the main map
 
     def set_home(self, key: int) -> None:
         if not self._loaded:
@@ -80,6 +81,8 @@ class LoopDetector:
         ):
             self._home = keyframe.id
         lost = lost_at is not None or not graph.connected(keyframe.id, self._home)
+        if lost_at is not None and (self._left_at is None or graph.connected(lost_at, self._home)):
+            self._left_at = lost_at
         count = config.candidates * (_LOST_CANDIDATES if lost else 1)
 
         connected = np.isin(keys, graph.map_of(keyframe.id))
@@ -99,7 +102,11 @@ class LoopDetector:
         order = np.argsort(distance + 0.15 * close_by, kind="stable")
         near = [int(key) for key in keys[order[in_view[order]]][: count + 1]]
         if lost_at is not None:
-            near = [key for key in graph.nearest([lost_at], 3) if key != lost_at and key in self.places.keys]
+            near = [key for key in graph.nearest([lost_at], 3) if key != lost_at and key in self.places]
+        left = self._left_at if self._left_at in graph.poses else None
+        if left is not None and left != lost_at and not graph.connected(left, keyframe.id):
+            # What hid the view may have gone, with the camera still there.
+            near = [*(key for key in graph.nearest([left], 2)[:2] if key in self.places), *near]
 
         mixed = [ranked[rank] for rank in range(count + 1) for ranked in (alike, near) if rank < len(ranked)]
         return [*dict.fromkeys(mixed)][:count] + [key for key in surprises if key not in mixed]

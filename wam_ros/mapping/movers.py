@@ -34,10 +34,9 @@ class Earlier:
 
 def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame, float]:
     """Also gives the share of the image that they hide."""
-    size = np.array(frame.calibration.size)
-    columns, rows = np.rint(size * np.sqrt(_CELLS / size.prod())).astype(int)
-    pixels = (np.mgrid[:rows, :columns][::-1].reshape(2, -1).T + 0.5) * size / (columns, rows)
-    followed, moving = _votes(frame, earlier, pixels)
+    pixels = cell_centres(frame)
+    rows, columns, _ = pixels.shape
+    followed, moving = _votes(frame, earlier, pixels.reshape(-1, 2))
     movers, still = (
         cv2.boxFilter(
             votes.reshape(rows, columns).astype(np.uint8), -1, (3, 3), normalize=False, borderType=0
@@ -47,8 +46,20 @@ def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame,
     hidden = (movers >= _LEAST_VOTES) & (movers > still)
     if not hidden.any() or moving.sum() < _LEAST_SHARE[frame.metric] * followed.sum():
         return frame, 0.0
-    hidden = cv2.dilate(hidden.astype(np.uint8), np.ones((3, 3), np.uint8))
-    mask = cv2.resize(1 - hidden, size.tolist(), interpolation=cv2.INTER_NEAREST)
+    return without_cells(frame, hidden)
+
+
+def cell_centres(frame: CheckedFrame) -> np.ndarray:
+    """(rows, columns, 2) pixels."""
+    size = np.array(frame.calibration.size)
+    columns, rows = np.rint(size * np.sqrt(_CELLS / size.prod())).astype(int)
+    return (np.mgrid[:rows, :columns][::-1].transpose(1, 2, 0) + 0.5) * size / (columns, rows)
+
+
+def without_cells(frame: CheckedFrame, cells: np.ndarray) -> tuple[CheckedFrame, float]:
+    """Masks them and their neighbours. Also gives the share of the image that these are."""
+    hidden = cv2.dilate(cells.astype(np.uint8), np.ones((3, 3), np.uint8))
+    mask = cv2.resize(1 - hidden, frame.calibration.size, interpolation=cv2.INTER_NEAREST)
     masked = replace(frame, mask=mask if frame.mask is None else cv2.min(mask, frame.mask))
     return masked, float(hidden.mean())
 

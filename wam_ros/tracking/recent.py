@@ -1,6 +1,7 @@
 """The last few frames that have a pose."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,9 @@ class RecentFrames:
 
     def __init__(self) -> None:
         self._placed: deque[tuple[FrameSet, Carried]] = deque(maxlen=4)
+
+    def __iter__(self) -> Iterator[tuple[FrameSet, Carried]]:
+        return iter(self._placed)
 
     @property
     def latest(self) -> tuple[FrameSet, Carried] | None:

@@ -1,0 +1,98 @@
+"""Keeps a passer-by from dragging a depth camera, however much of the view they come to fill.
+
+Optical flow loses what moves fast or near. Depth does not: whatever stands where a keyframe saw free space
+has come since, and if it also stands where a frame saw free space a moment ago, it moves. It is masked, so it
+gets no landmarks. Once it hides the map, frames are lost until the keyframe from before can be matched again.
+"""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from wam_ros.frontend.jobs import NewKeyframe, Placed
+from wam_ros.geometry.camera import project, unproject
+from wam_ros.geometry.keyframe_graph import KeyframeGraph
+from wam_ros.geometry.reprojection import reproject_rays
+from wam_ros.geometry.rigid import angle_deg, invert
+from wam_ros.geometry.similarity import rigid_part
+from wam_ros.mapping.movers import cell_centres, without_cells
+from wam_ros.mapping.store import KeyframeStore
+from wam_ros.sensors.checked_frame import CheckedFrame
+
+_BEHIND, _SAME = 1.3, 1.08  # a depth this many times greater is surely another surface, or may be the same
+_LEAST_SHARE, _MOVING_SHARE = 0.05, 0.01  # of the view: what has come, and what has come just now
+_MOMENT_NS = 90_000_000  # in which a slow walk shows
+_PARKED_M, _PARKED_DEG = 0.01, 0.5  # in that moment
+# A parked camera can wait long for the view to clear. One that drives soon needs new landmarks.
+_PARKED_WAITS_NS, _DRIVING_WAITS_NS = 30 * 10**9, 3 * 10**9
+
+
+class Occlusion:
+    def __init__(self, graph: KeyframeGraph, store: KeyframeStore) -> None:
+        self._graph, self._store = graph, store
+        self._background = 0  # the keyframe from before the passer-by came
+        self._since: set[int] = set()  # that one, and the latest that were masked
+        self._moved_ns = 0
+
+    def without_passer_by(self, job: NewKeyframe) -> tuple[NewKeyframe, float]:
+        """Also gives the share of the image that they hide."""
+        if job.reference is None or len(job.placed) < 2 or not job.frame.metric:
+            return job, 0.0
+        ongoing = job.reference in self._since and self._background in self._graph.poses
+        key, last = self._background if ongoing else job.reference, job.placed[-1]
+        if (background := self._store.get(key)) is None:
+            return job, 0.0
+        pose = rigid_part(self._graph.relative(key, job.reference) @ last.reference_from_camera)
+        depths, ratios = _compare(last.frame, background.frame, pose)
+        if np.mean(ratios > _BEHIND) < _LEAST_SHARE:
+            return job, 0.0
+        moves, parked = _just_now(job.placed)
+        if moves:
+            self._moved_ns = last.frame.stamp_ns
+        waits_ns = _PARKED_WAITS_NS if parked else _DRIVING_WAITS_NS
+        if not ((moves or (ongoing and parked)) and 0 <= job.frame.stamp_ns - self._moved_ns < waits_ns):
+            return job, 0.0
+        self._background, self._since = key, {key, job.reference, job.id}
+        nearest, furthest = np.quantile(depths[ratios > _BEHIND], [0.1, 0.9])
+        if last.frame.stamp_ns != job.frame.stamp_ns:
+            depths, ratios = _compare(job.frame, background.frame, pose)
+            job = job if job.carried else replace(job, reference=key)
+        # A camera that has gone on sees everything nearer than it was, though not as near as the passer-by.
+        # Part of them may lie outside the keyframe's view, or have been in it already.
+        changed = (depths < _BEHIND * furthest) & ~(ratios < _SAME)
+        as_near = (depths > nearest / _SAME) & (depths < _SAME * furthest)
+        blobs = cv2.connectedComponents((changed | as_near).astype(np.uint8))[1]
+        frame, share = without_cells(job.frame, np.isin(blobs, blobs[ratios > _BEHIND]) & (blobs > 0))
+        return replace(job, frame=frame), share
+
+    def once_matched(self, job: NewKeyframe, reference_from_camera: np.ndarray) -> CheckedFrame:
+        """For a frame that the tracker lost, as it does when a passer-by comes in all at once."""
+        placed = (*job.placed, Placed(job.frame, reference_from_camera))
+        return self.without_passer_by(replace(job, placed=placed))[0].frame
+
+
+def _just_now(placed: tuple[Placed, ...]) -> tuple[bool, bool]:
+    """Whether something moves, and whether the camera stands."""
+    last = placed[-1]
+    earlier = (own for own in placed[::-1] if last.frame.stamp_ns - own.frame.stamp_ns >= _MOMENT_NS)
+    first = next(earlier, placed[0])
+    step = invert(first.reference_from_camera) @ last.reference_from_camera
+    ways = (last.frame, first.frame, step), (first.frame, last.frame, invert(step))
+    moves = any(np.mean(_compare(*way)[1] > _BEHIND) > _MOVING_SHARE for way in ways)
+    return moves, bool(np.linalg.norm(step[:3, 3]) < _PARKED_M and angle_deg(step) < _PARKED_DEG)
+
+
+def _compare(
+    frame: CheckedFrame, other: CheckedFrame, other_from_camera: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each cell of `frame`, its depth, and how many times as far `other` sees there. NaN if unknown."""
+    centres = cell_centres(frame)
+    pixels = centres.reshape(-1, 2)
+    rays, depths = unproject(frame.calibration, pixels), frame.depth_at(pixels)
+    known = np.isfinite(rays[:, 0]) & (depths > 0)
+    view = reproject_rays(other_from_camera, np.nan_to_num(rays), 1 / np.where(known, depths, 1.0))
+    there = project(other.calibration, view.seen[:, :2].clip(-9, 9))
+    seen, ratios = known & view.in_front & other.sees(there), np.full(len(pixels), np.nan)
+    ratios[seen] = other.depth_at(there[seen]) * view.seen[seen, 2]
+    return depths.reshape(centres.shape[:2]), ratios.reshape(centres.shape[:2])
