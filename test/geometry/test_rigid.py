@@ -45,3 +45,4 @@ def test_quaternions_are_scipys():
     for matrix in (*Rotation.random(200, 0).as_matrix(), *half_turns):
         found = rigid.to_quaternion(rigid.make_pose(matrix, (0, 0, 0)))
         np.testing.assert_allclose(found, Rotation.from_matrix(matrix).as_quat(), atol=1e-12)
+        np.testing.assert_allclose(rigid.from_quaternion(np.zeros(3), 3 * found)[:3, :3], matrix, atol=1e-12)

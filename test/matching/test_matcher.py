@@ -7,8 +7,8 @@ from wam_ros import Matcher
 from wam_ros.core.errors import WamError
 from wam_ros.matching import create_matcher, insight
 from wam_ros.model.presets import preset_named
+from wam_ros.model.weight_arrays import BUNDLED
 from wam_ros.model.weight_files import load_weights
-from wam_ros.model.weight_sources import BUNDLED
 from wam_ros.training.small_recipe import fresh_weights
 
 

@@ -15,8 +15,8 @@ from wam_ros.matching.engine import Engine
 from wam_ros.matching.engine_interface import Encoded, RawMatches
 from wam_ros.matching.static_engine import StaticEngine
 from wam_ros.model.presets import preset_named
+from wam_ros.model.weight_arrays import BUNDLED
 from wam_ros.model.weight_files import load_weights
-from wam_ros.model.weight_sources import BUNDLED
 from wam_ros.training.small_recipe import fresh_weights
 
 CPU = torch.device("cpu")

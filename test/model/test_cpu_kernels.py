@@ -14,8 +14,8 @@ from wam_ros.model import layers, tuned
 from wam_ros.model.network import WovenAnchorMatcher
 from wam_ros.model.presets import PAPER, MatchingRules
 from wam_ros.model.swapping import Replacement, swap
+from wam_ros.model.weight_arrays import BUNDLED
 from wam_ros.model.weight_files import Weights, load_weights
-from wam_ros.model.weight_sources import BUNDLED
 
 
 @pytest.fixture(params=[*native.supported_instructions(), "without VNNI"])

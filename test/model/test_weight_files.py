@@ -11,8 +11,9 @@ from conformance import synthetic_state, write_checkpoint
 from wam_ros.core.errors import WamError
 from wam_ros.model.network import WovenAnchorMatcher
 from wam_ros.model.presets import preset_named
+from wam_ros.model.weight_arrays import BUNDLED
 from wam_ros.model.weight_files import load_weights, save_weights
-from wam_ros.model.weight_sources import BUNDLED, locate_weights
+from wam_ros.model.weight_sources import locate_weights
 
 
 def test_a_file_carries_its_preset_size_and_rules(tmp_path):

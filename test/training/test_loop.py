@@ -10,8 +10,8 @@ import torch
 from wam_ros import Matcher
 from wam_ros.cli.main import main
 from wam_ros.model.presets import ABLATIONS, SMALL
+from wam_ros.model.weight_arrays import BUNDLED
 from wam_ros.model.weight_files import load_weights
-from wam_ros.model.weight_sources import BUNDLED
 from wam_ros.scenes.textures import make_textures
 from wam_ros.training import loop, small_recipe
 from wam_ros.training.generated import GeneratedScenes

@@ -11,9 +11,10 @@ class MatcherConfig:
     weights: str = setting("small", "WAM's weights: small, outdoor or the path of a weight file.")
     device: str = setting("auto", "Where WAM runs: auto, cpu, cuda or cuda:N.")
     runtime: str = setting(
-        "torch",
-        "What runs WAM's network. With onnx, weights may be a folder from wam onnx.",
-        choices=("torch", "onnx"),
+        "auto",
+        "What runs WAM's network; auto spares small on a CPU the import of torch. "
+        "With onnx, weights may be a folder from wam onnx.",
+        choices=("auto", "torch", "onnx"),
     )
     size: int = setting(0, "The longer side that WAM sees, in pixels; 0 takes the weight file's.", (0, 4096))
     polish: bool = setting(True, "Refine WAM's matches by photometric alignment.")

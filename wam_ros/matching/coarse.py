@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from wam_ros.core.native import call
 from wam_ros.matching.coarse_probe import OneWay
-from wam_ros.model.presets import CELL_PX, MatchingRules
+from wam_ros.model.fused import layers
+from wam_ros.model.presets import BORDER_CELLS, CELL_PX, MatchingRules
+from wam_ros.model.tuned.inference import on_tensors
 
-_BORDER_CELLS = 2
 _TILE_ELEMENTS = 2**24
 
 Partners = tuple[Tensor, Tensor]  # for each row, then each column: the best partner, and its probability
@@ -49,12 +48,8 @@ def best_partners(f0: Tensor, f1: Tensor, rules: MatchingRules, one_way: OneWay 
 
 def best_partners_fused(f0: Tensor, f1: Tensor, rules: MatchingRules) -> Partners:
     """The same, in one CPU kernel."""
-    rival = rules.no_match_logit
-    index, probability = torch.empty(len(f0) + len(f1), dtype=torch.int64), f0.new_empty(len(f0) + len(f1))
-    tensors = f0.contiguous(), F.pad(f1, (0, 0, 0, -len(f1) % 64)).contiguous(), index, probability
-    settings = rival is not None, float(rival or 0), float(rules.coarse_threshold), torch.get_num_threads()
-    call("best_partners", *tensors, len(f0), len(f1), f0.shape[1], *settings)
-    return index, probability
+    settings = rules.no_match_logit, rules.coarse_threshold, torch.get_num_threads()
+    return on_tensors(layers.best_partners, f0, f1, *settings)
 
 
 def find_candidates(
@@ -83,9 +78,9 @@ def find_candidates(
     for flat, (h, w), grid in ((i, valid0, f0), (j, valid1, f1)):
         row, column = flat // w, flat % w
         keep = keep & (
-            (torch.minimum(row, column) >= _BORDER_CELLS)
-            & (row < h - _BORDER_CELLS)
-            & (column < w - _BORDER_CELLS)
+            (torch.minimum(row, column) >= BORDER_CELLS)
+            & (row < h - BORDER_CELLS)
+            & (column < w - BORDER_CELLS)
         )
         cells.append(row * grid.shape[1] + column)
     return Candidates(torch.stack(cells, 1), confidence * keep)
@@ -93,7 +88,7 @@ def find_candidates(
 
 def with_empty_places_inside(cells: Tensor, confidence: Tensor, widths: tuple[int, int]) -> Tensor:
     """An entry that is no match gets a cell off the border, so that windows can be cut around all."""
-    sides = [torch.where(confidence > 0, cells[:, k], _BORDER_CELLS * (widths[k] + 1)) for k in (0, 1)]
+    sides = [torch.where(confidence > 0, cells[:, k], BORDER_CELLS * (widths[k] + 1)) for k in (0, 1)]
     return torch.stack(sides, 1)
 
 
@@ -114,9 +109,7 @@ def cell_offsets(f0: Tensor, f1: Tensor, cells: Tensor) -> Tensor:
 
 def cell_offsets_fused(f0: Tensor, f1: Tensor, cells: Tensor) -> Tensor:
     """The same, in one CPU kernel."""
-    offsets = torch.empty(len(cells), 2, 2)
-    call("cell_offsets", f0, f1, cells, offsets, f0.shape[1], *f1.shape[1:], len(cells))
-    return offsets
+    return on_tensors(layers.cell_offsets, f0, f1, cells)
 
 
 def cell_pixels(cells: Tensor, widths: tuple[int, int]) -> Tensor:

@@ -54,7 +54,7 @@ class Engine:
         if self._fused:
             self.network = tuned.for_cpu_inference(weights.network, self._kernel)
             self._partners, self._offsets = coarse.best_partners_fused, coarse.cell_offsets_fused
-            self._choose = fine.FusedChoice(self.network)
+            self._choose = fine.fused_choice(self.network)
         else:
             self.network = tuned.plain_copy(weights.network, self._kernel).to(device)
             self._partners, self._offsets = coarse.best_partners, coarse.cell_offsets

@@ -1,15 +1,17 @@
 """Makes the engine that a matcher's options ask for, and imports only what that one needs."""
 
+import ctypes
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wam_ros.core.errors import WamError
+from wam_ros.matching.bundled_engine import BundledEngine
 from wam_ros.matching.engine_interface import Runtime
 
 if TYPE_CHECKING:
     from wam_ros.model.weight_files import Weights
 
-RUNTIMES = ("torch", "eager", "onnx")
+RUNTIMES = ("auto", "torch", "eager", "onnx")
 
 
 def create_engine(
@@ -25,6 +27,9 @@ def create_engine(
     if runtime == "onnx":
         return _onnx_engine(weights, device, precision, threads)
 
+    is_plain = weights == "small" and kernel in ("auto", "cpu") and precision != "half"
+    if runtime == "auto" and is_plain and (device == "cpu" or (device == "auto" and not _has_cuda_driver())):
+        return BundledEngine(threads or 1)
     if _is_folder(weights):
         raise WamError(f"{weights}: a folder is no weight file; one from `wam onnx` needs the onnx runtime")
 
@@ -40,6 +45,14 @@ def create_engine(
     if precision == "half" or (precision == "auto" and where.type == "cuda"):
         return StaticEngine(_loaded(weights), where, torch.float16, kernel, threads)
     return Engine(_loaded(weights), where, kernel, threads)
+
+
+def _has_cuda_driver() -> bool:
+    """Without it torch finds no GPU either, and need not be asked."""
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
 
 
 def _is_folder(weights: object) -> bool:

@@ -1,13 +1,16 @@
 """Fine matching: from pairs of cells to pairs of points."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from wam_ros.core.native import call
 from wam_ros.matching.coarse import cell_pixels
 from wam_ros.model.fine_map import window_indices
-from wam_ros.model.fine_matching import TEMPERATURE, TOKENS, token_offsets
+from wam_ros.model.fine_matching import TOKENS
+from wam_ros.model.fused.layers import FineChoice
 from wam_ros.model.network import WovenAnchorMatcher
+from wam_ros.model.tuned.inference import on_tensors, parameters_of
 
 Maps = tuple[Tensor, Tensor]  # the two fine maps, (1, 4h, 4w, C) each
 Choice = tuple[Tensor, Tensor]  # each match's probability (N,), and its offsets (N, image, xy) in fine cells
@@ -26,31 +29,10 @@ def choose(network: WovenAnchorMatcher, maps: Maps, cells: Tensor) -> Choice:
     return best.exp(), network.fine_matching.locate(tokens, pair[:, None])[:, 0]
 
 
-class FusedChoice:
+def fused_choice(network: WovenAnchorMatcher) -> Callable[[Maps, Tensor], Choice]:
     """As `choose`, in one CPU kernel."""
-
-    def __init__(self, network: WovenAnchorMatcher) -> None:
-        weights = (*network.fine_enc.parameters(), network.fine_matching.in_proj.weight)
-        self._network, self._parameters = network, torch.cat([weight.flatten() for weight in weights])
-
-    def __call__(self, maps: Maps, cells: Tensor) -> Choice:
-        network, count, channels = self._network, len(cells), self._network.preset.half_width
-        pair, probability, chosen = (
-            cells.new_empty(count, 2),
-            torch.empty(count),
-            torch.empty(count, 2, channels),
-        )
-        tensors = (
-            *(fine.contiguous() for fine in maps),
-            cells.contiguous(),
-            self._parameters,
-            pair,
-            probability,
-            chosen,
-        )
-        sizes = maps[0].shape[2], maps[1].shape[2], count, channels, network.preset.mixer_layers
-        call("fine_matching", *tensors, *sizes, 1 / (channels * TEMPERATURE), torch.get_num_threads())
-        return probability, token_offsets(pair) + network.fine_matching.refiner(chosen)
+    layer = FineChoice(parameters_of(network), network.preset.mixer_layers)
+    return lambda maps, cells: on_tensors(layer, *maps, cells)
 
 
 def choose_as_released(

@@ -67,7 +67,8 @@ class Matcher:
         confidence of the firm matches that fit one epipolar geometry. 0 suits images known to overlap, and
         20 makes a false pair very rare.
     runtime: "torch"; "eager" for torch without the tuned kernels; or "onnx" for ONNX Runtime, with which
-        `weights` may also be a folder that `wam onnx` wrote, and torch is then never imported.
+        `weights` may also be a folder that `wam onnx` wrote, and torch is then never imported. "auto" is
+        "torch", except that "small" on a CPU runs the same kernels without torch, and takes no `pad_to`.
     """
 
     def __init__(

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wam_ros.model.layers import Depthwise, LayerNorm, Linear, Patches, children
-from wam_ros.model.presets import Preset
+from wam_ros.model.presets import BACKBONE_EPSILON, Preset
 
 
 class GlobalResponseNorm(nn.Module):
@@ -26,7 +26,7 @@ class Block(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.dwconv = Depthwise(width, 7)
-        self.norm = LayerNorm(width, 1e-6)
+        self.norm = LayerNorm(width, BACKBONE_EPSILON)
         self.pwconv1 = Linear(width, hidden)
         self.grn = GlobalResponseNorm(hidden)
         self.pwconv2 = Linear(hidden, width)
@@ -42,8 +42,8 @@ class ConvNeXt(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
         narrow, wide = preset.stage_widths
-        stem = Patches(preset.input_channels, narrow, 4), LayerNorm(narrow, 1e-6)
-        down = LayerNorm(narrow, 1e-6), Patches(narrow, wide, 2)
+        stem = Patches(preset.input_channels, narrow, 4), LayerNorm(narrow, BACKBONE_EPSILON)
+        down = LayerNorm(narrow, BACKBONE_EPSILON), Patches(narrow, wide, 2)
         self.downsample_layers = nn.ModuleList([nn.ModuleList(stem), nn.ModuleList(down)])
         self.stages = nn.ModuleList(
             nn.Sequential(*(Block(width, hidden) for _ in range(depth)))

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wam_ros.model.layers import Conv3x3, Depthwise, Linear
-from wam_ros.model.presets import Preset
+from wam_ros.model.presets import NORM_GROUPS, Preset
 
 
 class SeparableConv(nn.Module):
@@ -19,7 +19,7 @@ class Upsample(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.conv = SeparableConv(inputs, 4 * outputs)
-        self.norm = nn.GroupNorm(8, outputs)
+        self.norm = nn.GroupNorm(NORM_GROUPS, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         batch, h, w, _ = x.shape

@@ -5,10 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wam_ros.model.layers import LayerNorm, Linear, children
-from wam_ros.model.presets import Preset
+from wam_ros.model.presets import TEMPERATURE, Preset
 
 TOKENS = 25  # in one window
-TEMPERATURE = 0.1
 
 
 def token_offsets(token: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from wam_ros.model.presets import EPSILON
 from wam_ros.model.scan import kernel_function
 
 
@@ -65,7 +66,7 @@ class LayerNorm(nn.LayerNorm):
 
 
 class RMSNorm(nn.Module):
-    eps = 1e-5
+    eps = EPSILON
 
     def __init__(self, width: int) -> None:
         super().__init__()

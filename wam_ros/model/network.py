@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from wam_ros.model.anchors import AnchorCrossAttention, Anchors
 from wam_ros.model.backbone import Backbone, PositionEncoding
 from wam_ros.model.fine_map import FineMap
-from wam_ros.model.fine_matching import TEMPERATURE, FineMatching, Mixer
+from wam_ros.model.fine_matching import FineMatching, Mixer
 from wam_ros.model.layers import Linear, RMSNorm
-from wam_ros.model.presets import Preset
+from wam_ros.model.presets import TEMPERATURE, Preset
 from wam_ros.model.woven_mamba import WovenMamba
 
 

@@ -5,6 +5,11 @@ from dataclasses import dataclass, replace
 from wam_ros.core.errors import WamError
 
 CELL_PX = 8  # the side of a coarse cell
+BORDER_CELLS = 2  # no match lies this near an image's edge
+TEMPERATURE = 0.1  # of both dual softmaxes
+SEPARATOR_STEP = 6.0  # added before softplus, so that a scan's state fades between lines
+EPSILON, BACKBONE_EPSILON = 1e-5, 1e-6  # of the normalisations
+NORM_GROUPS = 8  # in the fine map
 
 
 @dataclass(frozen=True)

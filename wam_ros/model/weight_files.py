@@ -4,7 +4,6 @@ import json
 import pickle
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -13,8 +12,8 @@ from torch import Tensor
 from wam_ros.core.errors import WamError
 from wam_ros.model.network import WovenAnchorMatcher
 from wam_ros.model.presets import PAPER, MatchingRules, Preset
+from wam_ros.model.weight_arrays import FORMAT, VERSION, read_arrays
 
-FORMAT, VERSION = "wam_ros.weights", 1
 _AUTHORS_PREFIX = "matcher."
 
 
@@ -43,7 +42,10 @@ def load_weights(path: Path) -> Weights:
     if not path.is_file():
         raise WamError(f"{path}: no such weight file; give a path, 'small' or 'outdoor'")
     if _is_safetensors(path):
-        return _load_ours(path)
+        arrays, preset, size, rules = read_arrays(path)
+        return Weights(
+            _build(path, preset, {key: torch.tensor(each) for key, each in arrays.items()}), size, rules
+        )
     tensors = read_checkpoint(path, "state_dict")
     state = {key.removeprefix(_AUTHORS_PREFIX): value for key, value in tensors.items()}
     return Weights(_build(path, PAPER, state), 832, MatchingRules())
@@ -66,28 +68,6 @@ def read_checkpoint(path: Path, entry: str) -> dict[str, Tensor]:
 def _is_safetensors(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(9)[8:] == b"{"
-
-
-def _load_ours(path: Path) -> Weights:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata, keys = file.metadata() or {}, file.keys()
-            state = {key: file.get_tensor(key) for key in keys}
-    except safetensors.SafetensorError as error:
-        raise WamError(f"{path}: the weight file is cut short or damaged ({error})") from error
-    if metadata.get("format") != FORMAT:
-        raise WamError(f"{path}: weights of another model, not written by `wam train`")
-    if metadata.get("version") != str(VERSION):
-        raise WamError(f"{path}: weight format {metadata.get('version')} needs a newer release of wam_ros")
-    try:
-        settings = json.loads(metadata["settings"])
-        shape: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in settings["preset"].items()
-        }
-        preset, size, rules = Preset(**shape), int(settings["size"]), MatchingRules(**settings["rules"])
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise WamError(f"{path}: the weight file's settings are damaged ({error})") from error
-    return Weights(_build(path, preset, state), size, rules)
 
 
 def _build(path: Path, preset: Preset, state: dict[str, Tensor]) -> WovenAnchorMatcher:

@@ -10,9 +10,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 from wam_ros.core.errors import WamError
+from wam_ros.model.weight_arrays import BUNDLED
 from wam_ros.model.weight_files import load_weights
 
-BUNDLED = Path(__file__).parent / "weights" / "small.safetensors"
 _OUTDOOR_URL = "https://github.com/mmaiLab/WovenAnchorMatcher/releases/download/v1.0/outdoor.ckpt"
 _log = logging.getLogger(__name__)
 

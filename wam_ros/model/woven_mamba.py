@@ -7,9 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wam_ros.model.layers import Depthwise, Linear, RMSNorm, Scan, masked
-from wam_ros.model.presets import Preset
+from wam_ros.model.presets import SEPARATOR_STEP, Preset
 
-SEPARATOR_STEP = 6.0  # added before softplus, so that the state fades between lines
 MASKED_STEP = -20.0  # the state passes over padding unchanged
 
 

@@ -1,0 +1,62 @@
+import cv2
+import numpy as np
+import pytest
+from scipy.ndimage import map_coordinates
+
+from wam_ros.core import native
+from wam_ros.matching.polish import align
+from wam_ros.sensors.flow import follow, pyramid
+
+
+@pytest.fixture(params=native.supported_instructions(), autouse=True)
+def every_build(request, monkeypatch):
+    monkeypatch.setattr(native, "instructions", lambda: request.param)
+
+
+def texture(rng, shape=(150, 200)):
+    waves = sum(s * cv2.GaussianBlur(rng.standard_normal(shape), (0, 0), s) for s in (1.5, 4, 9))
+    return (110 + 30 * waves / waves.std()).clip(0, 255)
+
+
+def warped(image, affine, gain=1.0):
+    """The image whose pixel affine · (x, y, 1) shows what the given one has at (x, y)."""
+    pixels = np.mgrid[: image.shape[0], : image.shape[1]][::-1].reshape(2, -1)
+    x, y = np.linalg.solve(affine[:, :2], pixels - affine[:, 2:])
+    return as_bytes(gain * map_coordinates(image, (y, x), order=3, mode="nearest").reshape(image.shape))
+
+
+def as_bytes(image):
+    return np.rint(image).clip(0, 255).astype(np.uint8)
+
+
+def test_flow_finds_a_long_shift_under_another_exposure_as_opencv_does_without():
+    rng = np.random.default_rng(0)
+    image, shift = texture(rng), np.array([[1, 0, 13.3], [0, 1, -8.6]])
+    start = rng.uniform((8, 18), (178, 142), (200, 2)).astype(np.float32)
+    end, found = follow(pyramid(as_bytes(image)), pyramid(warped(image, shift, 0.7)), start, start)
+    theirs = cv2.calcOpticalFlowPyrLK(as_bytes(image), warped(image, shift), start, None, winSize=(11, 11))[0]
+    own_share, their_share = (
+        (np.hypot(*(each - start - shift[:, 2]).T) < 1).mean() for each in (end, theirs)
+    )
+    assert found.mean() > 0.97 and own_share > max(0.9, their_share - 0.03)
+
+
+def test_flow_finds_nothing_on_a_bare_wall_or_outside_the_image():
+    image = as_bytes(texture(np.random.default_rng(1)))
+    image[:, :60] = 90
+    start = np.array([(20, 70), (-40, 70), (np.nan, 5), (199, 149), (120, 70), (120, 70)])
+    guess = np.array([*start[:5], (900, 1e9)])
+    end, found = follow(pyramid(image), pyramid(image), start, guess)
+    assert found.tolist() == [False, False, False, True, True, False]
+    np.testing.assert_allclose(end[found], start[found], atol=0.01)
+
+
+@pytest.mark.parametrize(("degrees", "zoom"), [(0, 1), (4, 1), (-20, 0.7), (90, 1), (170, 1.2), (10, 5)])
+def test_patches_are_aligned_under_any_map(degrees, zoom):
+    """A row of samples crosses from one row of the image to sixteen, which takes both ways of reading it."""
+    rng = np.random.default_rng(2)
+    image, affine = texture(rng), cv2.getRotationMatrix2D((100, 75), degrees, zoom)
+    points = (100, 75) + rng.uniform(-40, 40, (50, 2)) / max(zoom, 1) ** 1.2
+    true, maps = points @ affine[:, :2].T + affine[:, 2], np.tile(affine[:, :2], (50, 1, 1))
+    found, correlation = align(as_bytes(image), warped(image, affine), points, true + 0.8, maps)
+    assert correlation.min() > 0.95 and np.median(np.hypot(*(found - true).T)) < 0.06 * max(zoom, 1)
