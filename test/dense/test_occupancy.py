@@ -116,6 +116,30 @@ def test_a_counter_is_not_taken_for_a_floor_that_is_out_of_sight():
     assert cell_at(grid, place) == OCCUPIED and "no floor" in grid.caveat
 
 
+def test_a_floor_that_shows_only_far_off_is_found_by_its_area():
+    build, map_from_world = Builder(), pose((4, -6, 30), (3, 1, -1.4))
+    build.add((*(truth(0) @ (-0.6, 0, 1.5, 1))[:2], 0.5), (0.5, 0.5, 0.5))
+    far = (truth(0) @ (1.0, 0, 3.6, 1))[:2]
+    build.add((*far, -0.1), (0.7, 0.7, 0.1))
+    floor = find_floor(scanned(lambda _: build.solids(), [0], map_from_world))
+    assert floor.seen
+    floor_from_world = floor.floor_from_map @ map_from_world
+    assert floor_from_world[2, 2] > np.cos(np.radians(1.5))
+    assert abs((floor_from_world @ (*far, 0, 1))[2]) < 0.02
+
+
+@pytest.mark.parametrize("slope_deg", [0, 12])
+def test_without_a_floor_a_counter_tells_up_if_the_walls_agree(slope_deg):
+    build, (x, y) = Builder(), (truth(0) @ (0, 0, 1.5, 1))[:2]
+    build.add((x, y, 0.7), (0.5, 0.5, 0.03))
+    build.add((x + 1.5, y, 0.5), (0.1, 3.0, 2.0))
+    solids = build.solids()
+    solids.axes[0] = pose((0, slope_deg, 0))[:3, :3]
+    floor = find_floor(scanned(lambda _: solids, range(-3, 4), pose((5, 4, 0))))
+    assert not floor.seen and floor.is_level == (not slope_deg)
+    assert slope_deg or floor.tilt_deg == pytest.approx(np.hypot(5, 4), abs=0.5)
+
+
 def test_the_dense_cloud_lies_on_the_surfaces_in_their_colours(room):
     scans, world = scanned(lambda _: room, [0, 2, 4]), World.room(0)
     images = {index: world.render(truth(index), INTRINSICS, SIZE).image for index in scans.poses}

@@ -40,5 +40,5 @@ class FloorLeveller:
         floor = find_floor(
             Scans(poses, lambda key: DepthImage.of(self._with_pictures(key)), self._max_range_m)
         )
-        if floor.seen and floor.tilt_deg > _LEAST_TILT_DEG:
+        if floor.is_level and floor.tilt_deg > _LEAST_TILT_DEG:
             self._graph.turn_map(members[0], floor.floor_from_map[:3, :3])
