@@ -6,6 +6,7 @@ from flights import apart, frame, index_of, wam
 from hazards import ahead, errors_m, passing, room, seen_from, session, with_board
 from room_recordings import pose, truth
 
+from wam_ros.core.errors import WamError
 from wam_ros.geometry.rigid import invert
 from wam_ros.matching import create_matcher
 from wam_ros.runner.slam import Slam
@@ -117,9 +118,16 @@ def test_a_given_pose_settles_a_doubt_and_a_wrong_one_is_outvoted(in_map, given,
     shots = boarded(lap([10] * 4), ahead(truth(10), 1.7)) if shown == "board" else lap(range(18, 38))
     with session(in_map) as slam:
         before = errors_m(slam, shots[:2])
-        slam._localiser.suggest(truth(given) @ pose((0, 10, 0), (0.4, 0, 0)), np.eye(6) * 0.01)
-        for verdict in slam.backend.verdicts():
-            slam.frontend.hear(verdict)
+        slam.set_pose(truth(given) @ pose((0, 10, 0), (0.4, 0, 0)), 0.1, 6)
         after = errors_m(slam, shots[2:], first=2)
     assert np.isnan(before).all() if shown == "board" else before.max() < 0.1 and after[0] > 1
     assert after[-1] < 0.02
+
+
+def test_a_pose_given_before_the_first_frame_places_a_robot_that_sees_only_a_board(in_map):
+    with session(in_map) as slam:
+        with pytest.raises(WamError, match="rigid"):
+            slam.set_pose(np.ones((4, 4)))
+        slam.set_pose(truth(10) @ pose(translation=(0.3, 0, 0)))
+        errors = errors_m(slam, boarded(lap([10] * 3), ahead(truth(10), 1.7)))
+    assert errors[0] < 0.31 and errors[-1] < 0.02

@@ -2,12 +2,13 @@
 
 import gc
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from flights import apart, configured, frame, index_of, wam
 from hazards import ahead, errors_m, session, with_board
-from room_recordings import pose, stamp, truth
+from room_recordings import SIZE, K, pose, stamp, truth
 
 from wam_ros.backend.backend import Backend
 from wam_ros.cli.main import main
@@ -62,10 +63,29 @@ def test_what_is_new_is_learnt_and_what_has_gone_is_retired(saved):
     with_crate, _ = visit(saved, range(4, 20), crate, day=1)
     learnt = {at for at in with_crate if at >= 1000}
     assert len(learnt) >= 2 and len(with_crate) - len(learnt) == first
-    # Only a visit that takes keyframes there can tell that it has gone.
-    for day, index in enumerate(range(9, 16, 3), 3):
-        kept, _ = visit(saved, [index], day=day)
-    assert len(learnt - set(kept)) >= len(learnt) / 2 and len(summarise_map(saved)["parts"]) == 1
+    kept, _ = visit(saved, range(4, 20), day=2)  # the first day's keyframes suffice to track it
+    assert len(learnt - set(kept)) >= len(learnt) - 1 and len(kept) <= first + 2
+    assert len(summarise_map(saved)["parts"]) == 1
+
+
+def test_new_lighting_is_learnt_once(saved):
+    """The lamps come on during one visit. The next begins under them, where the day's keyframes fail."""
+
+    def lit(strengths):
+        def change(true, seen):
+            rays = np.dstack([*np.indices(SIZE[::-1])[::-1], np.ones(SIZE[::-1])]) @ np.linalg.inv(K).T
+            points = (rays * seen.depth_m[..., None]) @ true[:3, :3].T + true[:3, 3]
+            shade = np.sin(points @ (13, 17, 11)) * np.sin(points @ (-15, 9, 19)) < 0
+            light = 1 - 0.85 * next(strengths, 1.0) * shade
+            return replace(seen, image=(seen.image * light[..., None]).astype(np.uint8))
+
+        return change
+
+    first = len(MapFile(saved).poses)
+    dusk, _ = visit(saved, range(14), lit(iter(np.linspace(0, 1, 7))), day=1)
+    night, errors = visit(saved, range(8, 14), lit(iter(())), day=2)
+    assert len(dusk) >= first + 2 and sum(at < 1000 for at in dusk) == first
+    assert len(night) <= len(dusk) + 1 and errors[1:].max() < 0.05
 
 
 def test_merge_joins_maps_in_the_first_ones_frame_and_prune_drops_the_doubles(saved, tmp_path):

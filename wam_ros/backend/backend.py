@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from wam_ros.backend.adjustment import TrackSteps, adjust
-from wam_ros.backend.archive import Archive, Ends
+from wam_ros.backend.archive import Archive
 from wam_ros.backend.blame import Tolerance
 from wam_ros.backend.cloud import Cloud
 from wam_ros.backend.evidence import Evidence
 from wam_ros.backend.floor_levelling import FloorLeveller, starts_unmounted
 from wam_ros.backend.levelling import Leveller
 from wam_ros.backend.pose_graph import PoseGraph
+from wam_ros.backend.pose_queue import PoseQueue
 from wam_ros.backend.retirement import Heirs, Retirement
 from wam_ros.backend.saving import MapSaver
+from wam_ros.backend.trajectories import paths_in
 from wam_ros.core.collector import collector_paused
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
@@ -74,10 +76,7 @@ class Backend:
         self._unmounted = False
         self._scaled_segments: set[int] = set()  # of one camera, whose odometry is in metres all the same
         self._new: list[Keyframe] = []
-        self._ready: list[RelativePose] = []
-        self._delayed: set[RelativePose] = set()  # by one update
-        self._kinds: dict[Ends, Kind] = {}
-        self._best_pair: dict[int, tuple[int, int]] = {}  # for each keyframe, the most inliers and with which
+        self._queue = PoseQueue(self._archive)
         self._loaded = self._pose_graph.loaded
         self._own: set[int] = set()  # the keyframes that were not loaded
         self._runs: dict[int, int] = {}  # the order in which front ends were first heard
@@ -121,10 +120,9 @@ class Backend:
 
     def update(self) -> bool:
         """Takes in what has arrived. Returns whether anything changed."""
-        changed, self._untold = bool(self._new or self._ready or self._untold), False
-        ready, self._ready = sorted(self._ready, key=lambda pose: (pose.stamp_ns, pose.stamp0_ns)), []
-        self._ready = [pose for pose in ready if self._awaits_matches(pose)]
-        ready = [pose for pose in ready if pose not in self._ready and self._is_first(pose)]
+        changed, self._untold = bool(self._new or self._queue or self._untold), False
+        for pose in (ready := self._queue.take()):
+            self._retirement.note_pose(pose)
         for pose in (pose for pose in ready if pose.kind == Kind.SEQUENTIAL):
             self._pose_graph.add_sequential((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
         for pose in (pose for pose in ready if pose.kind == Kind.LOOP):
@@ -139,7 +137,7 @@ class Backend:
         if changed and self.latest is not None and self.is_placed(self.latest):
             self._level_by_floor(self._graph.map_of(self.latest))
         self._retirement.expect(sorted(new, key=self._age))
-        if changed and not self._ready:
+        if changed and not self._queue:
             self._retire(self._retirement.due(self.latest))
         return changed
 
@@ -158,7 +156,7 @@ class Backend:
 
         A large map is adjusted in parts. Returns the number of keyframes adjusted.
         """
-        while self.update() and self._ready:
+        while self.update() and self._queue:
             pass
         self._pose_graph.settle_all()
         self._saver.stale = True
@@ -221,7 +219,9 @@ class Backend:
         return self._graph.measurements[edge.keyframe0, edge.keyframe1]
 
     def edges(self) -> list[Edge]:
-        return [Edge(*ends, kind, ends in self._graph.measurements) for ends, kind in self._kinds.items()]
+        return [
+            Edge(*ends, kind, ends in self._graph.measurements) for ends, kind in self._queue.kinds.items()
+        ]
 
     def connected(self, first: int, second: int) -> bool:
         return self._graph.connected(first, second)
@@ -232,7 +232,9 @@ class Backend:
 
     def is_placed(self, key: int) -> bool:
         return (
-            key in self._best_pair or bool(self._graph.neighbours[key]) or self._keyframes[key].segment == key
+            key in self._queue.best_pair
+            or bool(self._graph.neighbours[key])
+            or self._keyframes[key].segment == key
         )
 
     def same_run(self, key: int, other: int | None) -> bool:
@@ -281,25 +283,7 @@ class Backend:
 
     def trajectories(self, odometry: Iterable[Odometry]) -> list[list[tuple[int, np.ndarray]]]:
         """(stamp, map_from_camera) of every frame, map by map: the loaded map, or else the longest, first."""
-        # A keyframe that odometry lost has a pose all the same, once something links to it.
-        odometry = list(odometry)
-        used = {frame.keyframe for frame in odometry}
-        frames = {
-            (keyframe.segment, keyframe.stamp_ns): (key, np.eye(4))
-            for key, keyframe in self._keyframes.items()
-            if key not in self._loaded and (self._graph.neighbours[key] or key in used)
-        }
-        for frame in odometry:
-            if (held := self._heirs.follow(frame.keyframe, frame.keyframe_from_camera))[0] in self:
-                frames[frame.segment, frame.stamp_ns] = held
-        maps = self.maps()
-        place = {key: index for index, members in enumerate(maps) for key in members}
-        paths: list[list[tuple[int, np.ndarray]]] = [[] for _ in maps]
-        for (_, stamp_ns), (key, keyframe_from_camera) in sorted(frames.items(), key=lambda entry: entry[0]):
-            paths[place[key]].append((stamp_ns, rigid_part(self.similarity(key) @ keyframe_from_camera)))
-        found = [path for index, path in enumerate(paths) if path or (index == 0 and self._loaded)]
-        kept = 1 if self._loaded else 0
-        return found[:kept] + sorted(found[kept:], key=lambda path: -len(path))
+        return paths_in(self.maps(), odometry, self._keyframes, self._pose_graph, self._heirs)
 
     def point_cloud(
         self, max_points: int = 200_000, part: Collection[int] | None = None
@@ -309,7 +293,7 @@ class Backend:
         By default that is the first.
         """
         keys = set(part or next(iter(self.maps()), ()))
-        edges = [(first, second) for second, (_, first) in self._best_pair.items() if second in keys]
+        edges = [(first, second) for second, (_, first) in self._queue.best_pair.items() if second in keys]
         return self._cloud.gather(edges, self._graph.poses, max_points)
 
     def keep_saved(self, path: str) -> None:
@@ -346,7 +330,8 @@ class Backend:
             if isinstance(outline, Keyframe):
                 self._runs.setdefault(outline.id >> _RUN_BITS, len(self._runs))
                 self._pose_graph.add_keyframe(outline.id, saved.poses[outline.id], metric=outline.metric)
-            elif isinstance(outline, RelativePose) and self._is_first(outline):
+            elif isinstance(outline, RelativePose) and self._queue.admit(outline):
+                self._retirement.note_pose(outline)
                 ends = outline.keyframe0, outline.keyframe1
                 if ends not in saved.rejected:
                     self._pose_graph.restore(
@@ -375,13 +360,11 @@ class Backend:
             named = self._archive.remove(key)
             heir, added = self._pose_graph.remove_keyframe(key, named, dispensable)
             self._heirs.add(key, (heir, np.linalg.solve(self._graph.poses[heir], pose)) if heir else None)
-            for ends in named:
-                self._kinds.pop(ends, None)
+            self._queue.forget(key, named)
             for ends in added:
-                self._kinds[ends] = Kind.LOOP
+                self._queue.kinds[ends] = Kind.LOOP
                 link = self._graph.measurements[ends].as_loop(*map(self.keyframe, ends))
                 self._archive.add(link, whole=self._keeps_pictures)
-            self._best_pair.pop(key, None)
             self._own.discard(key)
             self._leveller.forget(key)
             self._floor.forget(key)
@@ -399,7 +382,7 @@ class Backend:
                 self._new.append(usable)
                 self._own.add(usable.id)
             elif isinstance(usable, RelativePose):
-                self._ready.append(usable)
+                self._queue.put(usable)
 
     def _first_pose(self, keyframe: Keyframe) -> np.ndarray:
         """Where odometry says, with the correction so far. It stands until a relative pose places it."""
@@ -433,26 +416,6 @@ class Backend:
 
     def _is_newest(self, key: int) -> bool:
         return self.latest is None or self._age(key) > self._age(self.latest)
-
-    def _awaits_matches(self, pose: RelativePose) -> bool:
-        """A loop is judged by its matches too. They have a topic of their own, and may never come."""
-        awaits = pose.kind == Kind.LOOP and pose.inliers > 0 and pose not in self._delayed
-        if awaits and not self._archive.has_correspondences((pose.keyframe0, pose.keyframe1)):
-            self._delayed.add(pose)
-            return True
-        self._delayed.discard(pose)
-        return False
-
-    def _is_first(self, pose: RelativePose) -> bool:
-        """Notes the pose's kind, unless the same two keyframes have a pose already, the other way round."""
-        if (pose.keyframe1, pose.keyframe0) in self._kinds:
-            return False
-        self._kinds[pose.keyframe0, pose.keyframe1] = pose.kind
-        self._retirement.note_pose(pose)
-        self._best_pair[pose.keyframe1] = max(
-            self._best_pair.get(pose.keyframe1, (0, 0)), (pose.inliers, pose.keyframe0)
-        )
-        return True
 
     def _adjust(self, part: list[int]) -> None:
         """The keyframes next to the part hold still, so that it stays joined to the rest."""

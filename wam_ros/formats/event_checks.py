@@ -15,7 +15,7 @@ _MAX_MATCHES = 1_000_000
 
 def check_event(event: GraphEvent) -> None:
     if isinstance(event, Keyframe):
-        _check_keyframe(event)
+        check_keyframes([event])
         return
     name = f"between keyframes {event.keyframe0} and {event.keyframe1}"
     if event.keyframe0 == event.keyframe1:
@@ -63,8 +63,14 @@ def check_alignment(event: Alignment) -> None:
         raise WamError(f"{name}: metres_per_unit must be positive and finite")
 
 
-def _check_keyframe(keyframe: Keyframe) -> None:
-    if not 0 < keyframe.id < 1 << 64 or not is_pose(keyframe.odom_from_camera):
+def check_keyframes(keyframes: Sequence[Keyframe]) -> None:
+    posed = _are_poses(_stacked([keyframe.odom_from_camera for keyframe in keyframes], 4))
+    for keyframe, has_pose in zip(keyframes, posed, strict=True):
+        _check_keyframe(keyframe, has_pose=has_pose)
+
+
+def _check_keyframe(keyframe: Keyframe, *, has_pose: bool) -> None:
+    if not 0 < keyframe.id < 1 << 64 or not has_pose:
         raise WamError(f"keyframe {keyframe.id}: the id must be above 0, and the odometry a finite pose")
     if len(keyframe.image) + len(keyframe.depth) > _MAX_PICTURE_BYTES:
         raise WamError(f"keyframe {keyframe.id}: its pictures take more than {_MAX_PICTURE_BYTES >> 20} MiB")

@@ -18,7 +18,7 @@ import numpy as np
 from wam_ros.core.collector import collector_paused
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Alignment, GraphEvent, Keyframe, RelativePose
-from wam_ros.formats.event_checks import check_alignment, check_event, check_relative_poses
+from wam_ros.formats.event_checks import check_alignment, check_event, check_keyframes, check_relative_poses
 from wam_ros.formats.map_database import MAP_VERSION, connect, is_map_database, read_database, read_record
 from wam_ros.formats.map_layout import MapLayout, NewerMapError, StoredMap
 from wam_ros.formats.map_zip import read_zip
@@ -37,7 +37,7 @@ _DAMAGE = (
     TypeError,
     AttributeError,
 )
-_CHECKED_BYTES = 64 << 20
+_CHECKED_BYTES = 32 << 20
 
 
 class MapFile:
@@ -154,6 +154,7 @@ def _check_graph(layout: MapLayout, outlines: list[Outline]) -> None:
             raise ValueError(f"the pose of keyframe {key} is not a finite rotation, scale and translation")
     for key, row in layout.alignments.items():
         check_alignment(Alignment(0, "", key, row[:3], *row[3:]))
+    check_keyframes([outline for outline in outlines if isinstance(outline, Keyframe)])
     check_relative_poses([outline for outline in outlines if isinstance(outline, RelativePose)])
     for outline in outlines:
         if not isinstance(outline, Keyframe):
@@ -162,7 +163,6 @@ def _check_graph(layout: MapLayout, outlines: list[Outline]) -> None:
         elif outline.id in seen:
             raise ValueError(f"it holds keyframe {outline.id} twice")
         else:
-            check_event(outline)
             seen.add(outline.id)
     if seen != poses.keys() or not seen.issuperset(layout.anchors):
         raise ValueError(f"its {len(poses)} poses are not those of its {len(seen)} keyframes")

@@ -5,7 +5,7 @@ It is only a cache. Whatever is wrong with it costs time and nothing else.
 
 import logging
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -31,12 +31,13 @@ class PlaceCache:
                 return vocabulary[0], {key: data for key, stamp, data in rows if stamps_ns.get(key) == stamp}
         return b"", {}
 
-    def sample(self, key: int) -> bytes | None:
+    def samples(self, keys: Iterable[int]) -> dict[int, bytes]:
+        """Of those keyframes that it holds."""
         with self._open("rw") as database:
             if database:
-                for (data,) in database.execute("SELECT data FROM samples_1 WHERE keyframe = ?", (key,)):
-                    return data
-        return None
+                query = "SELECT keyframe, data FROM samples_1 WHERE keyframe = ?"
+                return dict(row for key in keys for row in database.execute(query, (key,)))
+        return {}
 
     def write(
         self,

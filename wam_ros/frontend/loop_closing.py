@@ -29,6 +29,7 @@ _SHORT_PATH = 8  # keyframes. So few know their relative pose better than one pa
 _WINDOW_REACH = 8.0  # times a match's tolerance. From further off, the window would take them for outliers.
 _LINKED = 2  # links. Once a loop has brought a candidate this near, matching it too adds next to nothing.
 _UNUSED_KEPT = 256
+_VIEW_CELLS, _SPANNED = 48, 0.8
 
 
 class LoopCloser:
@@ -67,6 +68,8 @@ class LoopCloser:
             if loop:
                 known_place, found = known_place or loop.adds_no_place, found + 1
             yield self._close(loop) if loop else []
+            if loop and not self._map.graph.connected(key, keyframe.id) and _spans_the_view(loop):
+                break  # the whole view is one flat patch, so no other keyframe can show more
         if not known_place and not config.map.localise_only:
             self.detector.places.add(keyframe.id, descriptors, keyframe.frame.stamp_ns)
 
@@ -184,6 +187,11 @@ class LoopCloser:
         self._unused[ends] = measurement
         if len(self._unused) > _UNUSED_KEPT:
             self._unused.popitem(last=False)
+
+
+def _spans_the_view(loop: Loop) -> bool:
+    frame, pixels = loop.pair.keyframe1.frame, loop.pair.rows.points1[loop.estimate.inliers]
+    return len(np.unique(frame.cells(pixels, _VIEW_CELLS))) > _SPANNED * _VIEW_CELLS
 
 
 def _messages(loop: Loop, pair: Pair) -> tuple[Correspondences, RelativePose]:

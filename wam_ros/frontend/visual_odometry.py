@@ -12,6 +12,7 @@ from wam_ros.frontend.backlog import Backlog
 from wam_ros.frontend.drafts import Drafter
 from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Refused
 from wam_ros.frontend.requests import Purpose, Request, Requests
+from wam_ros.frontend.vanished import Vanished
 from wam_ros.fusion.fuser import Fuser
 from wam_ros.fusion.output import Output
 from wam_ros.geometry.rigid import invert
@@ -43,6 +44,7 @@ class VisualOdometry:
         self._tracker: Tracker | None = None  # None between segments
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
         self.lead, self._recent = Lead(), RecentFrames()
+        self._vanished = Vanished()
         self._stalled = self._bridged = False
         self._stretch = self._reference = 0
 
@@ -186,6 +188,8 @@ class VisualOdometry:
         wanted = self._policy.wants_keyframe(
             frame, tracked, self.config.keyframe, vouched=self._vouches(carried)
         )
+        if not (wanted or self.requests.pending or self.config.map.localise_only):
+            wanted = self._vanished.is_seen(frame, tracked, tracker.map)
         if wanted and not self.requests.pending:
             own = self.lead.first_pose(np.eye(4))
             odometry = replace(odometry, keyframe=self.requests.next_id, keyframe_from_camera=own)

@@ -61,7 +61,7 @@ class Places:
         length = min(_SHORTLIST, math.isqrt(len(rows)))  # among few places, the right one ranks high
         shortlist = rows[np.argsort(-likeness, kind="stable")[: max(length, 2 * count)]]
         query, keys = self._unit(sample), [self.keys[row] for row in shortlist]
-        scores = {key: _agreement(query, self._unit(self._sample_of(key))) for key in keys}
+        scores = {key: _agreement(query, self._unit(own)) for key, own in self._samples_of(keys).items()}
         return dict(sorted(scores.items(), key=lambda entry: -entry[1])[:count])
 
     def restore(
@@ -77,11 +77,11 @@ class Places:
             or (descriptors := describe(keys[-1])) is None
         ):
             return
-        if not _same_view(_sample(descriptors), _from_bytes(cache.sample(keys[-1]))):
+        if not _same_view(_sample(descriptors), _from_bytes(cache.samples(keys[-1:]).get(keys[-1]))):
             return
         if self.keys or not _LAST_LEARNT_AT <= len(keys) <= self.capacity:
             for key in keys:
-                if len(sample := _from_bytes(cache.sample(key))) >= _WORDS:
+                if len(sample := _from_bytes(cache.samples([key]).get(key))) >= _WORDS:
                     self._add_sample(key, sample, stamps_ns[key])
             return
         rows = np.frombuffer(vocabulary, "<f4").reshape(-1, _WIDTH)
@@ -104,7 +104,13 @@ class Places:
         return np.vstack([self._centre, self._words]).astype("<f4")
 
     def _sample_of(self, key: int) -> np.ndarray:
-        return _from_bytes(self._scratch.get(key) or (self._cache.sample(key) if self._cache else None))
+        return self._samples_of([key])[key]
+
+    def _samples_of(self, keys: list[int]) -> dict[int, np.ndarray]:
+        found = {key: self._scratch.get(key) for key in keys}
+        if self._cache and (lacking := [key for key in keys if not found[key]]):
+            found.update(self._cache.samples(lacking))
+        return {key: _from_bytes(data) for key, data in found.items()}
 
     def _add_sample(self, key: int, sample: np.ndarray, stamp_ns: int) -> None:
         if len(self.keys) == self.capacity:

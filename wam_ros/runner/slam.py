@@ -36,7 +36,8 @@ class Slam:
 
     `mode` is mono, stereo or rgbd. `settings` go by their dotted names, as {"map.load": "office.wam"}.
     `base_from_camera` is the optical frame's 4×4 pose on a robot. The map's frame is then the robot's first
-    pose; without it, the map's x points along the camera's first view, and its z to the top of that image.
+    pose. Without it, the map's x points along the camera's first view, and its z to the top of that image
+    until an RGB-D or stereo camera has seen the floor, by which the map is then levelled.
     An IMU, given as `imu` or by the setting imu.calibration, makes z point up. Wheels need `base_from_camera`
     and the setting wheels.enabled.
 
@@ -65,6 +66,7 @@ class Slam:
         self._revisions: dict[tuple[int, int], np.ndarray] = {}  # by keyframe and stamp
         self._warned: set[str] = set()
         self._unsaved = False
+        self._given: tuple[np.ndarray, np.ndarray] | None = None  # a pose and its covariance, not yet taken
         self._mounts = _checked(Mounts(base_from_camera, imu))
         with ExitStack() as stack:
             self.backend = stack.enter_context(self._open_backend()) if backend else None
@@ -99,12 +101,27 @@ class Slam:
         with self._timed("front end, a frame"):
             events = self.frontend.process(frame)
         poses = self._deliver(events)
+        if (given := self._take_given_pose()) is not None:
+            poses[frame.stamp_ns] = given
         # Saving begins with the first pose, so that a run without a result leaves the map as it was.
         if self.backend is not None and self.config.map.save and self.posed:
             self.backend.keep_saved(self.config.map.save)
             if "storage" not in self._warned and (warning := self.backend.storage_warning()):
                 self.hear(Notice("storage", warning, "map"))
         return poses.get(frame.stamp_ns)
+
+    def set_pose(self, map_from_camera: np.ndarray, sigma_m: float = 0.5, sigma_deg: float = 15.0) -> None:
+        """Says where the optical frame is in the loaded map, as `initialpose` does for the nodes.
+
+        It is the pose of the latest frame, or before any has been tracked, of the first that is.
+        """
+        if not self._map().loaded_from:
+            raise WamError("a pose can be given only in a loaded map: set map.load")
+        if not (0 <= sigma_m < np.inf and 0 <= sigma_deg < np.inf):
+            raise WamError("sigma_m and sigma_deg must be finite and not negative")
+        covariance = np.diag(np.repeat([np.radians(sigma_deg), sigma_m], 3) ** 2)
+        self._given = _checked_pose(map_from_camera, "map_from_camera"), covariance
+        self._take_given_pose()
 
     def odometry(self) -> Trajectory:
         """The camera's poses in the odometry frame, as they came out."""
@@ -173,6 +190,15 @@ class Slam:
         )
         self.frontend.mount(self._mounts)
 
+    def _take_given_pose(self) -> np.ndarray | None:
+        if self._given is None or not self._localiser.is_tracking:
+            return None
+        given, self._given = self._given, None
+        self._localiser.suggest(*given)
+        for verdict in self._map().verdicts():
+            self.frontend.hear(verdict)
+        return given[0]
+
     def _save_at_end(self) -> None:
         if self.config.map.save and self._unsaved and self.backend is not None and len(self.backend):
             self.save_map(self.config.map.save)
@@ -221,16 +247,17 @@ class Slam:
         self.times_ms[stage].append(1e3 * (time.perf_counter() - started))
 
 
-def _checked(mounts: Mounts) -> Mounts:
-    def pose(values: np.ndarray, name: str) -> np.ndarray:
-        if not is_pose(matrix := np.array(values, float)):
-            raise WamError(f"{name} must be a 4×4 rigid pose")
-        return matrix
+def _checked_pose(values: np.ndarray, name: str) -> np.ndarray:
+    if not is_pose(matrix := np.array(values, float)):
+        raise WamError(f"{name} must be a 4×4 rigid pose")
+    return matrix
 
+
+def _checked(mounts: Mounts) -> Mounts:
     base, imu = mounts.base_from_camera, mounts.imu
     return Mounts(
-        None if base is None else pose(base, "base_from_camera"),
-        imu and replace(imu, imu_from_camera=pose(imu.imu_from_camera, "imu_from_camera")),
+        None if base is None else _checked_pose(base, "base_from_camera"),
+        imu and replace(imu, imu_from_camera=_checked_pose(imu.imu_from_camera, "imu_from_camera")),
     )
 
 
