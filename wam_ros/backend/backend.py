@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from wam_ros.backend.adjustment import TrackSteps, adjust
 from wam_ros.backend.archive import Archive
 from wam_ros.backend.blame import Tolerance
 from wam_ros.backend.cloud import Cloud
@@ -419,6 +418,9 @@ class Backend:
 
     def _adjust(self, part: list[int]) -> None:
         """The keyframes next to the part hold still, so that it stays joined to the rest."""
+        # Not above: SciPy takes 40 MiB, and a node may never adjust its map.
+        from wam_ros.backend.adjustment import TrackSteps, adjust
+
         edges = self._graph.edges_of(part)
         most = max(50, self._config.memory.max_mb * _TRACK_STEPS_PER_MB // len(edges))
         events = filter(None, map(self._archive.correspondences, edges))

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -46,14 +47,14 @@ class Localiser:
     def is_tracking(self) -> bool:
         return bool(self._frames) and any(self._known())
 
-    def note(self, frame: FramePose) -> Placed | None:
-        """Takes every tracked frame. Gives its pose in the map, if that is known."""
+    def note(self, frame: FramePose, *, place: bool = True) -> Placed | None:
+        """Takes every tracked frame. Gives its pose in the map, if that is known and it is to `place` it."""
         if self._frames:
             self._travelled += math.dist(
                 frame.odom_from_camera[:3, 3], self._frames[-1].odom_from_camera[:3, 3]
             )
         self._frames.append(frame)
-        known = next(self._known(), None)
+        known = next(self._known(), None) if place else None
         if known is None or known.segment != frame.segment or not self._in_map(known.keyframe):
             return None
         self._note_fix(known)
@@ -86,15 +87,14 @@ class Localiser:
 
     def update(self, odometry_at: OdometryAt = lambda _: None) -> None:
         """`odometry_at` gives a frame's odom_from_camera by whoever owns odometry, such as the wheels."""
-        frames = list(self._known())
-        if not frames:
+        if (newest := next(self._known(), None)) is None:
             return
-        metric = (frame for frame in frames if self._in_metres(frame))
+        metric = (frame for frame in self._known() if self._in_metres(frame))
         timed = ((frame, pose) for frame in metric if (pose := odometry_at(frame)) is not None)
         held = self._anchor and self._backend.rehomed(self._anchor[0])
         last = (held, self._anchor[1]) if held and self._anchor else None
         self._anchor = next(timed, last)
-        frame, odom_from_camera = self._anchor or (frames[0], frames[0].odom_from_camera)
+        frame, odom_from_camera = self._anchor or (newest, newest.odom_from_camera)
         by_others = np.abs(odom_from_camera - frame.odom_from_camera).max() > _SAME_ODOMETRY
         carried = (
             by_others and self.map_from_odom is not None and not self._backend.is_suggested(frame.keyframe)
@@ -135,21 +135,21 @@ class Localiser:
     def _known(self) -> Iterator[FramePose]:
         """The frames whose keyframes have come, newest first; or without any, the latest keyframe."""
         backend, latest = self._backend, self._backend.latest
-        frames = list(filter(None, map(backend.rehomed, reversed(self._frames))))
+        frames = filter(None, map(backend.rehomed, reversed(self._frames)))
         if latest is not None and backend.is_suggested(latest):  # the front end may not know that yet
-            frames = [frame for frame in frames if backend.connected(frame.keyframe, latest)]
-        if latest is not None and not frames:
+            frames = filter(lambda frame: backend.connected(frame.keyframe, latest), frames)
+        if (first := next(frames, None)) is None:
+            if latest is None:
+                return iter(())
             keyframe = backend.keyframe(latest)
             if not keyframe.metric and backend.odometry_in_metres(keyframe.segment):
                 return iter(())  # its odometry is in other units than the frames'
-            frames = [
-                FramePose(
-                    keyframe.stamp_ns, keyframe.frame_id, keyframe.segment, latest,
-                    np.eye(4), np.zeros((6, 6)), keyframe.odom_from_camera,
-                )
-            ]  # fmt: skip
+            first = FramePose(
+                keyframe.stamp_ns, keyframe.frame_id, keyframe.segment, latest,
+                np.eye(4), np.zeros((6, 6)), keyframe.odom_from_camera,
+            )  # fmt: skip
         # A keyframe that goes on from another is nowhere until its relative pose has come too.
-        return (frame for frame in frames if backend.is_placed(frame.keyframe))
+        return (frame for frame in chain([first], frames) if backend.is_placed(frame.keyframe))
 
     def _in_metres(self, frame: FramePose) -> bool:
         return self._backend.odometry_in_metres(frame.segment) and self._backend.in_metres(frame.keyframe)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from wam_ros.dense.scans import Scans
+from wam_ros.geometry.rigid import from_quaternion
 
 _SAMPLED_KEYFRAMES = 100
 _STEP = 4  # pixels between the points that give a normal; nearer ones would give mostly noise
@@ -71,10 +71,7 @@ def _walls_agree(normals: np.ndarray, up: np.ndarray) -> bool:
 
 
 def _levelling(up: np.ndarray, height_m: float) -> np.ndarray:
-    floor_from_map = np.eye(4)
-    floor_from_map[:3, :3] = Rotation.from_quat([up[1], -up[0], 0, 1 + up[2]]).as_matrix()
-    floor_from_map[2, 3] = -height_m
-    return floor_from_map
+    return from_quaternion(np.array([0, 0, -height_m]), np.array([up[1], -up[0], 0, 1 + up[2]]))
 
 
 def _surface_samples(scans: Scans) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,6 @@
 """Fuses points into voxels, and keeps the voxels that later and earlier views do not see through."""
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from wam_ros.dense.scans import Scans
 
@@ -45,10 +44,15 @@ def still_there(points: np.ndarray, scans: Scans) -> np.ndarray:
     Each view in turn votes for the points that it sees, and against those that it sees through. The sum is
     clamped, as in OctoMap (Hornung et al., 2013), so that a few new views outvote any number of old ones.
     """
-    votes, tree = np.zeros(len(points), np.int8), cKDTree(points, balanced_tree=False)
+    votes, order = np.zeros(len(points), np.int8), np.argsort(points[:, 0])
+    xs, ys = points[order, :2].T.copy()
     for pose, image in scans:
-        near = np.array(tree.query_ball_point(pose[:3, 3], scans.max_range_m, return_sorted=False), int)
+        (x, y), reach = pose[:2, 3], scans.max_range_m
+        strip = slice(*np.searchsorted(xs, [x - reach, x + reach]))
+        near = order[strip][np.abs(ys[strip] - y) < reach]
         in_camera = (points[near] - pose[:3, 3]) @ pose[:3, :3]
+        wanted = (in_camera[:, 2] > 0) & (np.einsum("ni,ni->n", in_camera, in_camera) < reach**2)
+        near, in_camera = near[wanted], in_camera[wanted]
         (own, least), depth_m = image.depths_at(in_camera), in_camera[:, 2]
         tolerance_m = _TOLERANCE_M + _TOLERANCE_SHARE * depth_m
         seen = (own > 0) & (np.abs(own - depth_m) < tolerance_m)

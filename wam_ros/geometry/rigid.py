@@ -6,7 +6,6 @@ A small motion is a 6-vector [rotation, translation], applied on the right: T' =
 import math
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 _IDENTITY = np.eye(4)
 
@@ -37,7 +36,9 @@ def to_vector(pose: np.ndarray) -> np.ndarray:
     (xx, xy, xz, x), (yx, yy, yz, y), (zx, zy, zz, z) = pose[:3].tolist()
     axis, cosine = ((zy - yz) / 2, (xz - zx) / 2, (yx - xy) / 2), (xx + yy + zz - 1) / 2
     if cosine < -0.9:  # near half a turn, the axis above vanishes
-        return np.append(Rotation.from_matrix(pose[:3, :3]).as_rotvec(), (x, y, z))
+        *along, w = to_quaternion(pose).tolist()
+        gain = math.copysign(2 * math.atan2(sine := math.hypot(*along), abs(w)) / sine, w)
+        return np.array([*(gain * part for part in along), x, y, z])
     sine = math.hypot(*axis) + 1e-30
     gain = math.atan2(sine, cosine) / sine
     return np.array([gain * axis[0], gain * axis[1], gain * axis[2], x, y, z])

@@ -7,7 +7,6 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from wam_ros.core.errors import WamError
 from wam_ros.geometry import rigid
@@ -91,8 +90,7 @@ def read_trajectory(path: Path) -> Trajectory:
     is_euroc = count >= 17 or (path.suffix == ".csv" and values[0, 0] > _LATEST_S)
     xyzw = values[:, [5, 6, 7, 4]] if is_euroc or _names_w_first(path) else values[:, 4:]
     _refuse_first(rows, np.abs(np.linalg.norm(xyzw, axis=1) - 1) > 0.1, "the quaternion's length is not 1")
-    poses = np.tile(np.eye(4), (len(rows), 1, 1))
-    poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_quat(xyzw).as_matrix(), values[:, 1:4]
+    poses = np.array(list(map(rigid.from_quaternion, values[:, 1:4], xyzw)))
     return Trajectory(np.array([parse_stamp_ns(row, 1 if is_euroc else SECOND_NS) for row in rows]), poses)
 
 

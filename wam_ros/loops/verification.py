@@ -1,6 +1,7 @@
 """Decides whether two matched keyframes show one place, or two that look alike."""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -12,8 +13,10 @@ from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.extent import is_one_board
 from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert
-from wam_ros.mapping.pairs import Pair
 from wam_ros.sensors.checked_frame import CheckedFrame
+
+if TYPE_CHECKING:  # the back end compares keyframes too, and has no use for what makes pairs
+    from wam_ros.mapping.pairs import Pair
 
 _MIN_INLIER_SHARE = 0.4
 _MAX_ROTATION_SIGMA_DEG = 0.4
@@ -24,7 +27,7 @@ _MAX_UNLIKE = 0.3
 _LONG_STEP = 0.3  # as a share of the distance: 17° of parallax from one frame to the next
 
 
-def is_plausible(pair: Pair, estimate: PoseEstimate) -> bool:
+def is_plausible(pair: "Pair", estimate: PoseEstimate) -> bool:
     """For a bridge. The frames follow each other, so only chance agreement has to be ruled out."""
     if estimate.inlier_count < 0.25 * len(pair):
         return False
@@ -39,7 +42,7 @@ def is_plausible(pair: Pair, estimate: PoseEstimate) -> bool:
     return free_space < 2 * _MAX_IN_FREE_SPACE and unlike < 1.5 * _MAX_UNLIKE
 
 
-def _may_be_another_tile(pair: Pair, estimate: PoseEstimate) -> bool:
+def _may_be_another_tile(pair: "Pair", estimate: PoseEstimate) -> bool:
     """After a long step along one flat patch, a pattern that repeats may have matched one period off."""
     rows = pair.rows[estimate.inliers & (pair.rows.depth0 > 0)]
     travel = np.linalg.norm(estimate.camera0_from_camera1[:3, 3])
@@ -48,7 +51,7 @@ def _may_be_another_tile(pair: Pair, estimate: PoseEstimate) -> bool:
     return is_one_board(homogeneous(rows.rays0) * rows.depth0[:, None], metric=True)
 
 
-def is_trustworthy(pair: Pair, estimate: PoseEstimate) -> bool:
+def is_trustworthy(pair: "Pair", estimate: PoseEstimate) -> bool:
     """Most matches agree, they pin the pose down, and what else the two views see does not contradict it."""
     if estimate.inlier_count < _MIN_INLIER_SHARE * len(pair) or estimate.scale == Scale.ROTATION_ONLY:
         return False
@@ -119,7 +122,7 @@ def _unlike_share(grey0: np.ndarray, grey1: np.ndarray, valid: np.ndarray) -> fl
     return float(np.mean(correlation[textured] < 0.5))
 
 
-def _share_found(pair: Pair, estimate: PoseEstimate) -> float:
+def _share_found(pair: "Pair", estimate: PoseEstimate) -> float:
     """Without dense depth: of the regions where keyframe 0's points should appear, those with matches."""
     features, frame1 = pair.keyframe0.features[pair.keyframe0.features.sharp], pair.keyframe1.frame
     rays = np.nan_to_num(unproject(pair.keyframe0.frame.calibration, features.pixels))

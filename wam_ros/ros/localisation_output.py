@@ -80,7 +80,7 @@ class LocalisationOutput:
     def _hear(self, message: Any) -> None:
         frame, self._heard_ns = frame_pose(message), self._clock.now().nanoseconds
         self._camera = frame.frame_id
-        if (placed := self._localiser.note(frame)) is None:
+        if (placed := self._localiser.note(frame, place=self._poses.get_subscription_count() > 0)) is None:
             return
         pose, covariance = placed.map_from_camera, placed.covariance
         if (mount := self._transform.base_from(frame.frame_id)) is not None and self._localiser.metric:

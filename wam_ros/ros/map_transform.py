@@ -1,7 +1,9 @@
 """map to odom, against the odometry that is on /tf, whoever publishes it (REP 105)."""
 
 import threading
+from bisect import bisect_right
 from collections import deque
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -60,25 +62,28 @@ class MapTransform:
                 self._history.append((stamp_ns, link.transform))
 
     def _by_tf(self, frame: FramePose) -> np.ndarray | None:
-        base_from_camera = self._static.lookup(self._base, frame.frame_id)
-        if base_from_camera is None:
-            return None
-        before = [entry for entry in self._history if entry[0] <= frame.stamp_ns][-1:]
-        after = [entry for entry in self._history if entry[0] > frame.stamp_ns][:1]
-        poses = [
-            (stamp, pose_from_message(link.translation, link.rotation)) for stamp, link in before + after
-        ]
+        at = bisect_right(self._history, frame.stamp_ns, key=itemgetter(0))
+        near = [self._history[index] for index in (at - 1, at) if 0 <= index < len(self._history)]
+        poses = [(stamp, pose_from_message(link.translation, link.rotation)) for stamp, link in near]
         around = Trajectory.from_poses((stamp, pose) for stamp, pose in poses if pose is not None)
-        odom_from_base = around.at(frame.stamp_ns)
-        return None if odom_from_base is None else odom_from_base @ base_from_camera
+        if (odom_from_base := around.at(frame.stamp_ns)) is None:
+            return None
+        base_from_camera = self._static.lookup(self._base, frame.frame_id)
+        return None if base_from_camera is None else odom_from_base @ base_from_camera
 
     def _broadcast(self) -> None:
-        published_ns = None
+        published_ns, made_of, message = None, None, None
         while not self._closing.wait(_PERIOD_S):
             config, now_ns = self.config, self._clock.now().nanoseconds
             if now_ns == published_ns:  # a paused simulator; tf2 warns of every repeated stamp
                 continue
             if (latest := self._latest) and config.publish_map_tf and (latest[1] or config.mono_tf):
-                link = {(config.map_frame, config.odom_frame): latest[0]}
-                self._publisher.publish(FACTORY.tf(now_ns + round(config.tf_tolerance_s * 1e9), link))
+                if message is None or latest is not made_of:
+                    made_of, message = (
+                        latest,
+                        FACTORY.tf(0, {(config.map_frame, config.odom_frame): latest[0]}),
+                    )
+                stamp = message.transforms[0].header.stamp
+                stamp.sec, stamp.nanosec = divmod(now_ns + round(config.tf_tolerance_s * 1e9), 10**9)
+                self._publisher.publish(message)
                 published_ns = now_ns

@@ -20,7 +20,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.signals import ending_signals
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import Interface
-from wam_ros.ros.spinner import Spinner
+from wam_ros.ros.spinner import TURN_EVERY_S, Spinner
 
 T = TypeVar("T")
 _END_SIGNALS = ending_signals()
@@ -41,7 +41,9 @@ def ros_context(ros_args: list[str]) -> Iterator[None]:
         rclpy.shutdown()
 
 
-def run_node(create: Callable[[], Any], ros_args: list[str], *, finish_callback: bool) -> int:
+def run_node(
+    create: Callable[[], Any], ros_args: list[str], *, finish_callback: bool, turn_s: float = TURN_EVERY_S
+) -> int:
     """Spins a node that has `health` and `close()` until a signal asks it to end.
 
     Without `finish_callback` the signal also breaks off whatever the node is doing.
@@ -59,7 +61,7 @@ def run_node(create: Callable[[], Any], ros_args: list[str], *, finish_callback:
     with ros_context(ros_args):
         node = create()
         gc.freeze()  # or each full collection would go through the libraries and a loaded map
-        spinner = Spinner(node, node.health.report)
+        spinner = Spinner(node, node.health.report, turn_s)
         with suppress(KeyboardInterrupt):
             for number in _END_SIGNALS:
                 signal.signal(number, end)

@@ -15,7 +15,7 @@ from rclpy.guard_condition import GuardCondition
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.subscription import Subscription
 
-_TURN_EVERY_S = 0.05
+TURN_EVERY_S = 0.05
 
 
 class _HiddenFromExecutor(ReentrantCallbackGroup):
@@ -42,8 +42,10 @@ def take(subscription: Any) -> tuple[Any, dict[str, Any]] | None:
 class Spinner:
     """`report` is given whatever a callback raises."""
 
-    def __init__(self, node: Any, report: Callable[[Exception], object]) -> None:
-        self._node, self._report = node, report
+    def __init__(
+        self, node: Any, report: Callable[[Exception], object], turn_s: float = TURN_EVERY_S
+    ) -> None:
+        self._node, self._report, self._turn_s = node, report, turn_s
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._due = 0.0
@@ -54,7 +56,7 @@ class Spinner:
     def spin_once(self) -> None:
         if time.monotonic() >= self._due:
             worked = self._give_executor_a_turn()
-            self._due = time.monotonic() + (0.0 if worked else _TURN_EVERY_S)
+            self._due = time.monotonic() + (0.0 if worked else self._turn_s)
             self._find_busy_entities()
         timeout_s = max(self._due - time.monotonic(), 0.0)
         if self._wait_set is None:
