@@ -1,7 +1,7 @@
 """Plays a bag or data set through both nodes."""
 
 from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument
+from launch.actions import DeclareLaunchArgument, Shutdown
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
@@ -23,6 +23,7 @@ def generate_launch_description() -> LaunchDescription:
                 namespace=LaunchConfiguration("namespace"),
                 arguments=[source, "--mode", mode, "--rate", rate, "--clock", "--wait"],
                 output="screen",
+                on_exit=lambda event, _: Shutdown(reason="no source") if event.returncode == 1 else None,
             ),
         ]
     )

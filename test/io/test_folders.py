@@ -270,3 +270,9 @@ def test_an_avi_keeps_the_gaps_of_dropped_frames_and_its_order(tmp_path, codec, 
         video.mux(stream.encode())
     source = open_source(tmp_path / "a.avi")
     assert [frame.stamp_ns / 1e8 for frame in source.frames()] == slots and not notices(source)
+
+
+def test_depth_images_that_no_list_names_are_said(tum):
+    (tum / "depth.txt").write_text("")
+    assert "depth is not used" in notices(open_source(tum))[0]
+    assert not notices(open_source(tum, options=SourceOptions("mono")))

@@ -74,6 +74,12 @@ def test_a_source_reaches_the_back_end_in_a_namespace(rig, tmp_path, name):
     assert process.interrupt() == 0 and "Traceback" not in process.log
 
 
+def test_a_replay_of_nothing_ends(rig, tmp_path):
+    process = launch(rig, "replay", tmp_path, "source:=gone.bag")
+    process.popen.wait(60)
+    assert "gone.bag: no such file" in process.log
+
+
 def test_an_argument_beats_the_users_file_which_beats_the_shipped_one(rig, tmp_path):
     file = tmp_path / "named.yaml"
     file.write_text(

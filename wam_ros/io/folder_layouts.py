@@ -46,6 +46,7 @@ class Layout:
     depth_unit_m: float = 0.0
     frame_id: str = "camera"
     first_from_camera: np.ndarray | None = None
+    unlisted: Path | None = None  # a folder of depth images that no list names
 
 
 def is_data_set(path: Path) -> bool:
@@ -81,7 +82,8 @@ def _tum(root: Path, left: CameraInfo | None) -> Layout:
     both = next(filter(Path.exists, (root / name for name in _ASSOCIATIONS)), None)
     if both and not (colour and depth):
         colour, depth = _associated(both, root)
-    return Layout("tum", colour, {"rgbd": depth}, left, None, (left and left.depth_unit_m) or 1 / 5000)
+    layout = Layout("tum", colour, {"rgbd": depth}, left, None, (left and left.depth_unit_m) or 1 / 5000)
+    return replace(layout, unlisted=root / "depth" if not depth and image_files(root / "depth") else None)
 
 
 def _associated(file: Path, root: Path) -> tuple[Stream, Stream]:
@@ -209,7 +211,7 @@ def ground_truth(root: Path, layout: Layout, given: str | None) -> Trajectory | 
     if file is None:
         return None
     truth = read_trajectory(file).in_time_order()
-    if layout.kind == "euroc" and file.suffix == ".csv":  # poses of the body
+    if layout.kind == "euroc" and file.suffix.lower() == ".csv":  # poses of the body
         sensor = root / "cam0/sensor.yaml"
         body_from_camera = read_cameras(sensor)[0].rig_from_camera if sensor.exists() else None
         return None if body_from_camera is None else replace(truth, poses=truth.poses @ body_from_camera)

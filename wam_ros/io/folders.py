@@ -46,6 +46,8 @@ def open_folder(path: Path, settings: Config, options: SourceOptions) -> Source:
 
     def read() -> Iterator[Item]:
         yield from notices
+        if layout.unlisted and not options.mode:
+            yield Notice("unused:depth", f"{layout.unlisted} is not used: list its images in depth.txt")
         items = _read(layout, others, images, masks, mode, config)
         yield from interleaved(items, samples, lead_for(imu.time_offset_s if imu else 0.0))
 

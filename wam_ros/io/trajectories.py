@@ -87,7 +87,7 @@ def read_trajectory(path: Path) -> Trajectory:
     if count == 12:
         return _kitti(rows)
     values = np.array([row.numbers(0, 8) for row in rows])
-    is_euroc = count >= 17 or (path.suffix == ".csv" and values[0, 0] > _LATEST_S)
+    is_euroc = count >= 17 or (path.suffix.lower() == ".csv" and values[0, 0] > _LATEST_S)
     xyzw = values[:, [5, 6, 7, 4]] if is_euroc or _names_w_first(path) else values[:, 4:]
     _refuse_first(rows, np.abs(np.linalg.norm(xyzw, axis=1) - 1) > 0.1, "the quaternion's length is not 1")
     poses = np.array(list(map(rigid.from_quaternion, values[:, 1:4], xyzw)))
