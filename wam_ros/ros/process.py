@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -29,8 +30,16 @@ _END_SIGNALS = ending_signals()
 @contextmanager
 def ros_context(ros_args: list[str]) -> Iterator[None]:
     """Inside, the signals that end a process raise KeyboardInterrupt, and ROS still works afterwards."""
+    deaf_until = 0.0
+
+    def interrupt(*_: object) -> None:
+        nonlocal deaf_until
+        if time.monotonic() > deaf_until:  # one Ctrl-C can come twice, and would break off the clean-up
+            deaf_until = time.monotonic() + 1.0
+            raise KeyboardInterrupt
+
     for number in _END_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, interrupt)
     try:
         rclpy.init(args=["wam", *ros_args], signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:
