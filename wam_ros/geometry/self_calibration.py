@@ -17,6 +17,7 @@ _GUESS = np.array([np.log(0.8), 0, 0, 0, 0, 0, 0])
 GUESS_SIGMA = np.array([0.4, 0.5, 0.5, 0.015, 0.015, 1.0, 1.0])
 FEWEST_PAIRS = 4
 _STARTS = 0.5, 0.8, 1.3  # focal lengths
+_AS_GOOD = 0.05  # a start whose errors end within this share of the best one's
 _LOOSE_INLIER = 0.004  # since the distortion is not yet known
 _FEWEST_MATCHES, _MOST_MATCHES = 30, 200
 _NEIGHBOURS = 8  # pairs that show the same things, and so share errors
@@ -39,9 +40,13 @@ def estimate_lens(pairs: Sequence[Pair], size: tuple[int, int]) -> LensEstimate:
     rigid = [matches for matches in found if matches is not None]
     if len(rigid) >= FEWEST_PAIRS:
         some = rigid[:: 1 + len(rigid) // 40]
-        starts = (_solved(some, np.append(np.log(focal), _GUESS[1:])) for focal in _STARTS)
-        best = _solved(rigid, _solved(rigid, min(starts, key=LensAdjustment.misfit).lens).lens)
-        if (sigma := _focal_sigma(best, rigid)) < GUESS_SIGMA[LOG_FOCAL] / 2:
+        starts = [_solved(some, _solved(some, np.append(np.log(f), _GUESS[1:])).lens) for f in _STARTS]
+        first = min(starts, key=LensAdjustment.misfit)
+        # A camera that only turns leaves several lenses that fit about as well.
+        rivals = [each.lens - first.lens for each in starts if each.misfit() < first.misfit() + _AS_GOOD]
+        best = _solved(rigid, _solved(rigid, first.lens).lens)
+        sigma = float(np.sqrt(_focal_sigma(best, rigid) ** 2 + np.mean(np.square(rivals), 0)[LOG_FOCAL]))
+        if sigma < GUESS_SIGMA[LOG_FOCAL] / 2:
             return LensEstimate(_as_calibration(best.lens, size), sigma, len(rigid))
     return LensEstimate(_as_calibration(_GUESS, size), None, len(rigid))
 
