@@ -91,6 +91,7 @@ def test_an_argument_beats_the_users_file_which_beats_the_shipped_one(rig, tmp_p
     assert [value.string_value for value in answer.values] == ["stereo", "mine"]
 
 
-def test_a_mistyped_parameter_file_starts_nothing(rig, tmp_path):
-    process = launch(rig, "rgbd", tmp_path, "params_file:=mistyped.yaml")
-    assert process.popen.wait(60) and "mistyped.yaml" in process.log and "process started" not in process.log
+@pytest.mark.parametrize("argument", ["params_file:=mistyped.yaml", "backend:=mistyped"])
+def test_a_mistyped_argument_starts_nothing(rig, tmp_path, argument):
+    process = launch(rig, "rgbd", tmp_path, argument)
+    assert process.popen.wait(60) and "mistyped" in process.log and "process started" not in process.log

@@ -142,19 +142,14 @@ def _nodes(context: Any, configs: tuple[str, ...], defaults: dict[str, str]) -> 
     )
     common = dict(namespace=given["namespace"] or None, output="screen")
     remappings = [(topic, given[argument]) for topic, argument in _TOPICS.items()]
+    # A mistyped switch must fail here: once a node has started, launch would leave it running.
+    is_on = {name: IfCondition(given[name]).evaluate(context) for name in _SWITCHES}
     nodes = [
-        Node(
-            package="wam_ros", executable="frontend", parameters=[frontend], remappings=remappings, **common
-        ),
-        Node(
-            package="wam_ros",
-            executable="backend",
-            parameters=[backend],
-            condition=IfCondition(given["backend"]),
-            **common,
-        ),
+        Node(package="wam_ros", executable="frontend", parameters=[frontend], remappings=remappings, **common)
     ]
-    if not IfCondition(given["rviz"]).evaluate(context):
+    if is_on["backend"]:
+        nodes.append(Node(package="wam_ros", executable="backend", parameters=[backend], **common))
+    if not is_on["rviz"]:
         return nodes
     if "rviz2" not in get_packages_with_prefixes():
         get_logger("wam_ros").warning("rviz2 is not installed, so the nodes run without it")
