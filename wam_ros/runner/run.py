@@ -118,10 +118,10 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
             importlib.import_module("wam_ros.backend.backend")
     except WamError as error:
         raise WamError(f"{error}; or pass --no-backend for odometry alone") from error
-    if "grid" in options.exports:
-        if source.mode == "mono":
-            raise WamError("an occupancy grid needs an RGB-D or stereo camera")
-        check_export_name(out / EXPORTS["grid"])
+    if "grid" in options.exports and source.mode == "mono":
+        raise WamError("an occupancy grid needs an RGB-D or stereo camera")
+    for name in options.exports:
+        check_export_name(out / EXPORTS[name])
     if config.map.save and map_target(config.map.save) == out.resolve():
         raise WamError(f"{config.map.save}: a map is saved as a file, and this is a folder")
     for given in filter(None, (config.map.save, config.map.load, str(source.path))):
