@@ -2,7 +2,8 @@
 #include "vector.h"
 
 // poses: [count, 4, 4] and pose: [4, 4], world_from_camera. box: the least x and y of the view's rays, then the
-// greatest. It is sampled `side` times each way. out: [2, count], each keyframe's overlap and its parallax in radians.
+// greatest. It is sampled `side` times each way. out: [3, count], each keyframe's overlap, and the way from it
+// across and along its line of sight, in depths.
 void wam_view_change(const double *poses, const double *pose, const double *box, double *out, long count, long side,
                      double inverse_depth) {
   float low[2] = {box[0], box[1]}, step[2] = {(box[2] - box[0]) / side, (box[3] - box[1]) / side};
@@ -27,6 +28,6 @@ void wam_view_change(const double *poses, const double *pose, const double *box,
         total += inside;
       }
     out[k] = vsum(total) / (side * side);
-    out[count + k] = sqrtf(m[0][3] * m[0][3] + m[1][3] * m[1][3] + m[2][3] * m[2][3]);
+    out[count + k] = sqrtf(m[0][3] * m[0][3] + m[1][3] * m[1][3]), out[2 * count + k] = m[2][3];
   }
 }

@@ -40,6 +40,9 @@ _ESTABLISHED = 3.0  # likewise for one that two keyframes have seen in place
 _MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those found
 _PARALLAX_PX, _PARALLAX_SIGMAS = 2.5, 8.0  # what a turn must leave unexplained before depths are worth making
 _SKEW_MEMORY = 0.97  # from frame to frame
+# While established landmarks fill this share of the tracker's points, going sideways counts half towards a
+# new view. Unlike going forward, it neither enlarges the patches nor leaves the nearest landmarks behind.
+_WELL_HELD, _SIDEWAYS = 0.45, 0.5
 _MAX_COAST_S = 0.5  # the last velocity says nothing about a longer gap
 
 
@@ -159,9 +162,16 @@ class Tracker:
         )  # fmt: skip
 
     def _nearest(
-        self, frame: CheckedFrame, pose: np.ndarray, inverse_depth: float, handicap: np.ndarray | float = 0.0
+        self,
+        frame: CheckedFrame,
+        pose: np.ndarray,
+        inverse_depth: float,
+        handicap: np.ndarray | float = 0.0,
+        sideways: float = 1.0,
     ) -> tuple[int, np.ndarray, np.ndarray]:
-        change = view_change(self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe)
+        change = view_change(
+            self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe, sideways
+        )
         place = int((change + handicap).argmin())
         relative = rigid_part(np.linalg.solve(self.map.similarities[place], pose))
         return self.map.keyframes[place], relative, change
@@ -199,8 +209,10 @@ class Tracker:
         ):
             pose, scale = turned, Scale.ROTATION_ONLY
         inverse_depth = fit.typical_inverse_depth if scaled else self.inverse_depth
+        held = scaled and inliers.established.sum() > _WELL_HELD * self.config.tracker.points
+        sideways = _SIDEWAYS if held else 1.0
         return Tracked(
-            pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth),
+            pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth, sideways=sideways),
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
             fit.tolerance * focal, fit.skew_evidence,
         )  # fmt: skip
