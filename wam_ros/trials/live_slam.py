@@ -29,7 +29,7 @@ class LiveSlam:
     ) -> None:
         """Returns once both nodes are ready. `topics` are the Observer's."""
         self._rig, self._parameters, self._ros_args = rig, parameters, ros_args
-        self.seen = Observer(rig.node, "frame_pose", *topics)
+        self.seen = Observer(rig.node, "frame_pose", "loop_verdicts", *topics)
         self.frontend = rig.start("frontend", parameters, ros_args=ros_args)
         self.start_backend()
         rig.wait(lambda: len(self.seen.statuses) == 2, "the nodes to start", self.frontend, self.backend)
@@ -38,13 +38,13 @@ class LiveSlam:
         self.backend = self._rig.start("backend", self._parameters, ros_args=self._ros_args)
 
     def settle(self) -> None:
-        """Waits until the graph has stopped growing, and the back end holds every keyframe."""
+        """Waits until the graph has stopped growing, and the back end holds or has retired every keyframe."""
         began = time.monotonic()
 
         def settled() -> bool:
             latest = max([began, *self.seen.arrivals["relative_pose"][-1:]])
-            counts = {self.seen.count(node, "keyframes") for node in ("wam_frontend", "wam_backend")}
-            return time.monotonic() - latest > _QUIET_S and len(counts) == 1
+            made, held = (self.seen.count(node, "keyframes") for node in ("wam_frontend", "wam_backend"))
+            return time.monotonic() - latest > _QUIET_S and held + len(self.seen.retired()) >= made
 
         self._rig.wait(settled, "the back end to catch up", self.frontend, self.backend)
 

@@ -47,6 +47,11 @@ class Observer:
     def count(self, node: str, key: str) -> int:
         return int(self.values(node).get(key, 0))
 
+    def retired(self) -> set[int]:
+        """The keyframes that "loop_verdicts" has named so."""
+        pairs = (zip(each.keyframe0, each.keyframe1, strict=True) for each in self.messages["loop_verdicts"])
+        return {first for verdicts in pairs for first, second in verdicts if first == second}
+
     def trajectory(self, name: str) -> Trajectory:
         """Of "odometry" or "ground_truth"."""
         return Trajectory.from_poses((stamp_ns(m), read_pose(m.pose.pose)) for m in self.messages[name])
