@@ -8,28 +8,29 @@ import numpy as np
 from wam_ros.core.collector import collector_paused
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Correspondences, Keyframe, Kind, LoopVerdict, Notice, RelativePose
+from wam_ros.core.events import Alignment, Correspondences, Keyframe, Kind, LoopVerdict, Notice, RelativePose
 from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.map_writer import map_target
 from wam_ros.formats.place_cache import PlaceCache
 from wam_ros.frontend.insertion import Inserter
 from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Recentre, Refused, Result, SearchAgain
+from wam_ros.frontend.keyframe_matching import KeyframeMatcher
 from wam_ros.frontend.loop_closing import LoopCloser
-from wam_ros.geometry.similarity import DeferredMeasurement, Measurement
+from wam_ros.geometry.similarity import DeferredMeasurement, Measurement, rigid_part
 from wam_ros.geometry.two_view import estimate_pose
 from wam_ros.mapping import messages
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.pairs import make_pair
 from wam_ros.mapping.store import KeyframeStore
-from wam_ros.matching.interface import Matches, PairMatcher
+from wam_ros.matching.interface import PairMatcher
 
 
 class Mapper:
-    """All of its state belongs to the worker."""
+    """All of its state belongs to the worker, unless a method says otherwise."""
 
     def __init__(self, config: Config, matcher: PairMatcher, store: KeyframeStore) -> None:
-        self._matcher, self._store = matcher, store
+        self._match, self._store = KeyframeMatcher(matcher, store), store
         self._map = LocalMapper(config, store)
         self._inserter = Inserter(self._map, store, self._match)
         self._loops = LoopCloser(self._map, store, self._match)
@@ -37,9 +38,16 @@ class Mapper:
     def configure(self, config: Config) -> None:
         self._map.config = config
 
+    def note_alignment(self, event: Alignment) -> None:
+        """From either thread."""
+        if np.isfinite(event.up_sigma):
+            self._match.ups[event.keyframe] = event.up
+
     def run(self, job: Job, hurried: Callable[[], bool]) -> Iterator[list[Result]]:
         """Yields once for each step. A keyframe's first step answers it, since odometry may be waiting."""
         if isinstance(job, LoopVerdict):
+            if job.keyframe0 == job.keyframe1:  # it is retired
+                self._match.ups.pop(job.keyframe0, None)
             yield self._loops.hear(job)
         elif isinstance(job, Recentre):
             yield self._loops.recentre(job.keyframe)
@@ -54,6 +62,9 @@ class Mapper:
             results = self._inserter.insert(keyframe, job)
             answer = results[-1]
             if isinstance(answer, Inserted):
+                if answer.fix and job.reference is not None:
+                    step = rigid_part(self._map.graph.relative(job.reference, job.id))
+                    self._match.hand_on(job.reference, job.id, step)
                 self._loops.note_inserted(keyframe.id)
             yield results
             if isinstance(answer, Inserted) and self._map.config.loop.enabled and job.frame.calibrated:
@@ -114,6 +125,8 @@ class Mapper:
         keyframes = {outline.id: outline for outline in outlines if isinstance(outline, Keyframe)}
         for key in keyframes:
             graph.add(key, saved.poses[key])
+            if (row := saved.alignments.get(key)) is not None and np.isfinite(row[3]):
+                self._match.ups[key] = row[:3]
         poses = {(own.keyframe0, own.keyframe1): own for own in outlines if isinstance(own, RelativePose)}
         # The new keyframes are in one frame already, and then move as a whole to those that were known.
         for ends in sorted(poses, key=lambda ends: ends[0] not in keyframes or ends[1] not in keyframes):
@@ -140,9 +153,6 @@ class Mapper:
     def _descriptors(self, key: int) -> np.ndarray | None:
         keyframe = self._store.get(key)
         return None if keyframe is None else self._store.encoding(keyframe).descriptors
-
-    def _match(self, keyframe0: MapKeyframe, keyframe1: MapKeyframe) -> Matches:
-        return self._matcher.match(self._store.encoding(keyframe0), self._store.encoding(keyframe1))
 
     def _lacks_depth(self, job: NewKeyframe) -> Notice | None:
         config = self._map.config

@@ -13,6 +13,7 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import (
+    Alignment,
     Correspondences,
     Event,
     GraphEvent,
@@ -294,6 +295,8 @@ class Frontend:
                 )
             elif isinstance(event, RelativePose):
                 self._counts["loops"] += event.kind == Kind.LOOP
+            elif isinstance(event, Alignment):
+                self._mapper.note_alignment(event)
         return events
 
     def _recorded(self, events: list[Event], *, with_landmarks: bool = True) -> list[Event]:
