@@ -102,7 +102,10 @@ def test_time_spent_waiting_for_a_core_does_not_advance_the_schedule(tmp_path):
 def test_refining_needs_weights_and_stays_near_them(tmp_path, capsys):
     command = ["train", "--out", str(tmp_path), "--steps", "1", "--refine", *QUICK]
     assert main(command) == 1 and "--weights" in capsys.readouterr().err
-    assert main([*command, "--weights", "small"]) == 0
-    before, after = (load_weights(path).network for path in (BUNDLED, tmp_path / "last.safetensors"))
+    assert main([*command, "--weights", "small", "--average"]) == 0
+    paths = BUNDLED, tmp_path / "last.safetensors", tmp_path / "mean.safetensors"
+    before, after, mean = (load_weights(path).network for path in paths)
+    for a, b, halfway in zip(before.parameters(), after.parameters(), mean.parameters(), strict=True):
+        assert (2 * halfway - a - b).abs().max() < 1e-6
     moves = [(a - b).abs().max() for a, b in zip(before.parameters(), after.parameters(), strict=True)]
     assert 0 < max(moves) < 1e-3

@@ -16,7 +16,7 @@ from wam_ros.cli.source_options import add_source_arguments, config_from_argumen
 from wam_ros.core.errors import WamError
 from wam_ros.matching.preparation import MAX_SIDE, MIN_SIDE
 from wam_ros.model.presets import ABLATIONS, PRESETS, MatchingRules, preset_named
-from wam_ros.model.weight_files import Weights, load_weights
+from wam_ros.model.weight_files import Weights, load_weights, save_weights
 from wam_ros.model.weight_sources import locate_weights
 from wam_ros.scenes.textures import make_textures
 from wam_ros.training import loop, paper_recipe, small_recipe, validation
@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--without", nargs="+", choices=ABLATIONS, default=[], help="components to switch off")
     add("--weights", help="start from small, outdoor or a file (default: new weights; small on a recording)")
     add("--refine", action="store_true", help="continue --weights at low rates, on harder scenes")
+    add("--average", action="store_true", help="also write mean.safetensors: half --weights, half the result")
     add("--convnext", type=Path, metavar="FILE", help="start paper's backbone from ConvNeXt V2 Nano")
     add("--size", type=positive_int, help="the longer side that the weights will see by default")
     data = parser.add_argument_group("real data instead of generated scenes").add_mutually_exclusive_group()
@@ -75,6 +76,10 @@ def run(args: argparse.Namespace) -> int:
         _log.info("training %s on %s", start.network.preset.name, device)
         done = loop.train(recipe, given if args.minutes or args.steps else usual, args.out, half)
         if process_rank() == 0:
+            if args.average:
+                _average(
+                    locate_weights(args.weights), args.out / "last.safetensors", args.out / "mean.safetensors"
+                )
             _report(args, done, before, validated=recipe.validate is not None)
     return 0
 
@@ -86,6 +91,8 @@ def _start(args: argparse.Namespace) -> Weights:
         raise WamError(f"--seed {args.seed}: expected a number under {2**20}")
     if args.refine and (not args.weights or args.recording or args.megadepth):
         raise WamError("--refine continues given --weights on generated scenes")
+    if args.average and not args.weights:
+        raise WamError("--average takes the mean of the result and given --weights")
     torch.manual_seed(args.seed)
     if args.weights or args.recording:
         if args.preset or args.without or args.convnext:
@@ -99,6 +106,18 @@ def _start(args: argparse.Namespace) -> Weights:
     if args.convnext:
         load_convnext(start.network, args.convnext)
     return replace(start, size=args.size or start.size)
+
+
+def _average(first: Path, second: Path, out: Path) -> None:
+    """The mean of a network and its continuation keeps much of both (Wortsman et al., CVPR 2022)."""
+    mean, other = load_weights(first), load_weights(second)
+    theirs = other.network.state_dict()
+    mean.network.load_state_dict(
+        {key: (own + theirs[key]) / 2 for key, own in mean.network.state_dict().items()}
+    )
+    logits = mean.rules.no_match_logit, other.rules.no_match_logit
+    logit = logits[1] if logits[0] is None or logits[1] is None else (logits[0] + logits[1]) / 2
+    save_weights(replace(other, network=mean.network, rules=replace(other.rules, no_match_logit=logit)), out)
 
 
 def _share(batch: int | None, usual: int) -> int:
