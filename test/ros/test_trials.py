@@ -36,7 +36,8 @@ def test_a_stereo_folder_plays_through_the_node(tmp_path):
 
 def test_the_realtime_trial_compares_with_the_offline_run(tmp_path):
     flight = "--size", "320x240", "--fps", "10", "--seconds", "2"
-    report = trial(tmp_path, "realtime", *flight, "--set", "matcher.name=sift")
+    report = trial(tmp_path, "realtime", *flight, "--grid", "--one-core", "--set", "matcher.name=sift")
+    assert report["cores"] == 1 and report["grids"] > 0
     assert report["frames"] == 20 and 0 < report["odometry_median_ms"] <= report["odometry_p95_ms"]
     assert max(report["ate_m"], report["offline_ate_m"]) < 0.03
 

@@ -38,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("realtime", "recording"):
         add[name]("--imu", action="store_true", help="use an IMU too")
         add[name]("--wheels", action="store_true", help="use wheel odometry too")
+    add["realtime"]("--grid", action="store_true", help="subscribe to the occupancy grid, so that it is made")
+    add["realtime"]("--one-core", action="store_true", help="hold both nodes to one and the same core")
     add["soak"](
         "--speed", type=positive_float, default=0.5, metavar="M/S", help="default: 0.5, turning 60° a metre"
     )
@@ -74,7 +76,9 @@ def _measure(rig: Any, args: argparse.Namespace, parameters: dict[str, object]) 
     flight = rig, args.out, parameters, args.size, args.fps, args.seconds
     if args.trial == "soak":
         return soak.soak(*flight, args.speed)
-    return demo.demo(*flight) if args.trial == "demo" else realtime.realtime(*flight)
+    if args.trial == "demo":
+        return demo.demo(*flight)
+    return realtime.realtime(*flight, grid=args.grid, one_core=args.one_core)
 
 
 def _tables(report: dict[str, Any]) -> str:

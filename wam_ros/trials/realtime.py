@@ -1,6 +1,7 @@
 """Whether the live nodes keep up with an RGB-D camera, and what that costs in accuracy."""
 
 import logging
+import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -34,7 +35,15 @@ _DEPTH_NOISE_AT_1M = 0.001  # metres; it grows with the square of depth, as a st
 
 
 def realtime(
-    rig: Rig, out: Path, parameters: Parameters, size: tuple[int, int], fps: float, seconds: float
+    rig: Rig,
+    out: Path,
+    parameters: Parameters,
+    size: tuple[int, int],
+    fps: float,
+    seconds: float,
+    *,
+    grid: bool = False,
+    one_core: bool = False,
 ) -> Report:
     """Latency runs from just before a frame is published until its result arrives back in this process."""
     parameters = {"mode": "rgbd", **parameters}
@@ -43,12 +52,16 @@ def realtime(
     robot = SimulatedRobot(circling("rgbd", size, wheeled=wheels), imu, wheels)
     frames, truth = _film(robot.simulation, fps, seconds)
     items = [item for item, _ in robot.with_samples((frame, None) for frame in frames)]
-    slam, camera = LiveSlam(rig, parameters), CameraPublisher(rig.node, robot.description)
+    slam = LiveSlam(rig, parameters, *["map"] * grid)
+    camera, nodes = CameraPublisher(rig.node, robot.description), (slam.frontend, slam.backend)
+    cpus = sorted(os.sched_getaffinity(0))[-1 if one_core else 0 :]
+    for thread in (thread for node in nodes for thread in psutil.Process(node.popen.pid).threads()):
+        os.sched_setaffinity(thread.id, cpus)
     rig.wait(lambda: not camera.unheard(), "the front end to subscribe", slam.frontend)
     rig.spin(1.0)
     camera.deliver()
     _log.info("publishing %d frames at %g Hz", len(frames), fps)
-    sent, nodes = {}, (slam.frontend, slam.backend)
+    sent = {}
     busy_s = [node.cpu_s for node in nodes]
     for item, _ in paced(((item, None) for item in items), sleep=rig.spin):
         messages = camera.messages(item)
@@ -72,7 +85,7 @@ def realtime(
     _log.info("running the same frames offline")
     offline = _offline(items, robot.description, truth, config)
     return {
-        "cores": len(psutil.Process().cpu_affinity()),
+        "cores": len(cpus),
         "frames": len(frames),
         "published_hz": len(frames) / took_s,
         "odometry_share": len(odometry_ms) / len(frames),
@@ -83,6 +96,7 @@ def realtime(
         "keyframe_pose_p95_ms": float(np.percentile(keyframe_ms, 95)),
         **{f"{name}_cores": used for name, used in zip(("frontend", "backend"), cores, strict=True)},
         **{f"{name}_peak_mb": used for name, used in zip(("frontend", "backend"), memory_mb, strict=True)},
+        **({"grids": len(slam.seen.messages["map"])} if grid else {}),
         **scores,
         **offline,
         "ate_over_offline": float(scores["ate_m"]) / offline["offline_ate_m"],

@@ -95,6 +95,7 @@ def soak(
     began = time.monotonic()
     slam.backend.interrupt()
     exit_s, published = time.monotonic() - began, {m.id for m in slam.seen.messages["keyframes"]}
+    retired = slam.seen.retired()
     return {
         "matcher": slam.seen.values("wam_frontend")["matcher"],
         "frames": count,
@@ -105,7 +106,8 @@ def soak(
         "segments": slam.seen.count("wam_frontend", "segments"),
         "maps": slam.seen.count("wam_backend", "maps"),
         "keyframes": len(published),
-        "keyframes_missing_from_the_saved_map": len(published - set(MapFile(saved).poses)),
+        "keyframes_retired": len(retired),
+        "keyframes_missing_from_the_saved_map": len(published - set(MapFile(saved).poses) - retired),
         "backend_save_and_exit_s": exit_s,
         **peaks,
         "windows": windows,
