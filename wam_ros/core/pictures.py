@@ -20,7 +20,8 @@ def compress_image(image: np.ndarray) -> bytes:
 
 def compress_depth(depth_m: np.ndarray) -> bytes:
     """Depth that 16 bits of millimetres cannot hold becomes unknown."""
-    millimetres = np.where((depth_m > 0) & (depth_m < 65.535), depth_m * 1000 + 0.5, 0).astype(np.uint16)
+    known = (depth_m > 0) & (depth_m < 65.535)
+    millimetres = cv2.multiply(depth_m, 1000.0, dtype=cv2.CV_16U) * known  # type: ignore[call-overload]
     return cv2.imencode(".png", millimetres)[1].tobytes()
 
 

@@ -65,15 +65,15 @@ class Spinner:
             self._serve_busy_entities(timeout_s)
 
     def _give_executor_a_turn(self) -> bool:
-        """Returns whether anything was ready, in which case more may be."""
+        """Returns whether anything was finished, in which case more may be ready."""
         worked = False
         while True:
             try:
                 task = self._executor.wait_for_ready_callbacks(timeout_sec=0)[0]
             except TimeoutException:
                 return worked
-            worked = True
             self._guarded(_finish, task)
+            worked |= task.done()  # a coroutine that waits is offered at every turn
 
     def _find_busy_entities(self) -> None:
         subscriptions, guards = (

@@ -70,4 +70,6 @@ def nearest_pixels(places: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarra
 
 
 def within(depth_m: np.ndarray, limits: DepthConfig) -> np.ndarray:
-    return np.where((depth_m > limits.min_m) & (depth_m <= limits.max_m), depth_m, np.nan)
+    kept = depth_m.copy()  # np.where takes several times as long
+    np.copyto(kept, np.nan, where=(depth_m <= limits.min_m) | (depth_m > limits.max_m))
+    return kept

@@ -145,7 +145,8 @@ class StereoDepth:
 
     def _depth(self, disparity: np.ndarray, left_z: np.ndarray) -> np.ndarray:
         gain = float(self._rig.rectified.fx * self._rig.baseline_m)
-        return within(gain * left_z / np.maximum(disparity, 1e-9), self._limits)
+        with np.errstate(divide="ignore"):
+            return within(gain * left_z / disparity, self._limits)
 
 
 def _grid(size: tuple[int, int]) -> np.ndarray:
