@@ -11,7 +11,7 @@ from wam_ros.cli.main import main
 @pytest.fixture
 def pair_list(tmp_path):
     lines = ["set\timage0\timage1\tK0\tK1\tT_1_0"]
-    for name, first, second in (("near", 0, 3), ("far", 30, 33)):
+    for name, first, second in (("near", 0, 3), ("far", 40, 43)):
         for index in (first, second):
             room.save_image(tmp_path / f"my images/{index}.png", room.view(index).image)
         camera, motion = (
@@ -70,7 +70,7 @@ def test_homographies(tmp_path, capsys):
     ("old", "new", "cause"),
     [
         ("K1", "Kb", "pairs.tsv:1: no column K1"),
-        ("30.png", "31.png", "pairs.tsv:3: image0: no file"),
+        ("40.png", "41.png", "pairs.tsv:3: image0: no file"),
         ("250,", "", "pairs.tsv:2: K0: expected 4"),
     ],
 )

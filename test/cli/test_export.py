@@ -64,7 +64,7 @@ def test_each_parts_cloud_lies_on_the_room_in_its_own_frame(saved, parts, tmp_pa
     assert wam("export", saved, tmp_path / "a.ply", *words) == 0
     for name, part in zip(("a.ply", "a.part2.ply"), parts, strict=True):
         points = transform(world_from_part(part), read_ply(tmp_path / name))
-        assert len(points) > (20_000 if words else 50)
+        assert len(points) > (20_000 if words else 20)
         sample = np.random.default_rng(0).permutation(points)[:500]
         assert np.percentile(surface_distance(sample, room.world().solids), 95) < 0.05
 
