@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import sqlite3
 import struct
@@ -139,6 +140,21 @@ def test_a_damaged_map_is_refused_by_name_or_reads_the_same(saved, version):
             assert saved.name in str(error)
             refused += 1
     assert refused > 150
+
+
+@pytest.mark.parametrize(
+    "change", [{"stamp_ns": "noon"}, {"stamp_ns": 1 << 70}, {"segment": -1}, {"frame_id": 7}]
+)
+def test_a_value_of_the_wrong_kind_is_refused(tmp_path, change):
+    write_version_1(tmp_path / "bad.wam", [replace(KEYFRAME, **change)], {1: np.eye(4)})
+    with pytest.raises(WamError, match=f"damaged.*its {next(iter(change))} is not"):
+        MapFile(tmp_path / "bad.wam")
+
+
+def test_a_pipe_is_refused_and_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe.wam")
+    with pytest.raises(WamError, match="a pipe or a device"):
+        MapFile(tmp_path / "pipe.wam")
 
 
 def huge_picture(kind):

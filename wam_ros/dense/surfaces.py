@@ -7,7 +7,8 @@ from wam_ros.dense.scans import Scans
 _AXIS_BITS = 21  # three voxel indices fill one int64
 _PENDING_ROWS = 1_000_000
 # A surface is where a view puts it, to within the poses' error and a share of the depth.
-_TOLERANCE_M, _TOLERANCE_SHARE = 0.06, 0.02
+# More would keep the noise in front of a wall. Less costs no wall, since nothing sees through its far side.
+_TOLERANCE_M, _TOLERANCE_SHARE = 0.04, 0.01
 _MOST_VOTES = 2
 
 

@@ -1,6 +1,5 @@
 """A map as a COLMAP project: images/, and a text model in sparse/0, sparse/1, … for each connected part."""
 
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
 from wam_ros.core.pictures import keyframe_image
 from wam_ros.exports.tracks import join_tracks
+from wam_ros.formats.staging import STAGING_PREFIX, staging_folder
 from wam_ros.geometry.camera import is_pinhole
 from wam_ros.geometry.rigid import invert, to_quaternion
 
@@ -21,7 +21,8 @@ _PIXEL_CENTRE = 0.5  # of the top left pixel, which is ours at 0
 
 
 def check_colmap_folder(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    held = (path for path in folder.glob("*") if not path.name.startswith(STAGING_PREFIX))
+    if folder.exists() and (not folder.is_dir() or any(held)):
         raise WamError(f"{folder}: a COLMAP model needs a new or empty folder")
 
 
@@ -33,7 +34,7 @@ def export_colmap(backend: "Backend", folder: Path) -> list[Path]:
     if not parts:
         raise WamError(f"{folder}: not written, since the map has no calibrated keyframe")
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
+    with staging_folder(folder) as staging:
         for number, keys in enumerate(parts):
             _write_model(backend, keys, Path(staging, "images"), Path(staging, f"sparse/{number}"))
         for name in ("images", "sparse"):

@@ -115,6 +115,8 @@ class MapRecords:
 @contextmanager
 def _reading(path: str | Path) -> Iterator[StoredMap]:
     file = Path(path).expanduser()
+    if file.is_fifo() or file.is_char_device() or file.is_block_device():  # reading one may never end
+        raise WamError(f"{path}: a map is read from a file, and this is a pipe or a device")
     with _naming(path), (read_database if is_map_database(file) else read_zip)(file) as stored:
         yield stored
 

@@ -54,6 +54,10 @@ _RECORDS = {
 }
 _NAMES = {record.event: name for name, record in _RECORDS.items()}
 _CALIBRATION = ("width", "height", "fx", "fy", "cx", "cy", "model", "distortion")
+_WHOLE_NUMBERS = {
+    **dict.fromkeys(("stamp_ns", "stamp0_ns"), range(-(1 << 63), 1 << 63)),
+    **dict.fromkeys(("id", "segment", "keyframe0", "keyframe1", "matches", "inliers"), range(1 << 64)),
+}
 # Stored as their places in these lists.
 _CHOICES: dict[str, list[Any]] = {
     "kind": [Kind.SEQUENTIAL, Kind.LOOP],
@@ -121,6 +125,10 @@ def _to_stored(name: str, value: Any) -> Any:
 
 
 def _from_stored(name: str, value: Any) -> Any:
+    if name in _WHOLE_NUMBERS and not (isinstance(value, int) and value in _WHOLE_NUMBERS[name]):
+        raise ValueError(f"its {name} is not a whole number within range")
+    if name == "frame_id" and not isinstance(value, str):
+        raise ValueError("its frame_id is not text")
     if name == "calibration" and value is not None:
         return Calibration(**{field: value[field] for field in _CALIBRATION})
     return _CHOICES[name][value] if name in _CHOICES else value

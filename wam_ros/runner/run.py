@@ -4,7 +4,6 @@ import importlib
 import itertools
 import json
 import re
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -17,6 +16,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.frame import Frame
 from wam_ros.exports.files import check_export_name, export_map, export_trajectory
 from wam_ros.formats.map_writer import map_target
+from wam_ros.formats.staging import staging_folder
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.source import Source
@@ -76,7 +76,7 @@ def run_slam(
             frames = itertools.takewhile(lambda _: not options.interrupted(), source.frames())
             replay.calibrate(frames, matcher or configured_matcher(config.matcher, live=False))
         out.mkdir(parents=True, exist_ok=True)
-        staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=out)))
+        staging = stack.enter_context(staging_folder(out))
         started = time.perf_counter()
         with ExitStack() as recording:
             bag = recording.enter_context(BagWriter(staging / _BAG)) if options.mcap else None
