@@ -38,6 +38,7 @@ LENS = dict(zip(["fx", "fy", "cx", "cy", "k1", "k2", "p1", "p2"], (250, 252, 158
 ORB = "".join(f"Camera.{name}: {value}\n" for name, value in {**LENS, "width": 320, "height": 240}.items())
 FILES = {
     "ros": ROS,
+    "ros with its terms by name": ROS + "k1: -0.25\nk2: 0.07\n",
     "kalibr": KALIBR,
     "euroc": "%YAML:1.0\n"
     + KALIBR.replace("cam0:\n", "").replace("  ", "").replace("radtan", "radial-tangential"),

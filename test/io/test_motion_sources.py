@@ -216,3 +216,17 @@ def test_imu_files(tmp_path, text, setting, expected):
             configured_imu(config)
     else:
         assert astuple(configured_imu(config).noise) == expected
+
+
+@pytest.mark.parametrize("setting", ["input.calibration", "imu.calibration"])
+def test_the_imus_mount_is_that_of_the_camera_whose_topic_is_read(tmp_path, setting):
+    mounts = {"/front/image_raw": np.eye(4), "/rear/image_raw": pose((0, 180, 0), (0, 0, 0.3))}
+    chain = {
+        f"cam{n}": {"rostopic": topic, "T_cam_imu": invert(mount).tolist(), "timeshift_cam_imu": 0.02 * n}
+        for n, (topic, mount) in enumerate(mounts.items())
+    }
+    (tmp_path / "chain.yaml").write_text(yaml.safe_dump(chain))
+    config = Config().with_values({setting: str(tmp_path / "chain.yaml")})
+    rear = configured_imu(config, "/rear/image_raw/compressed")
+    np.testing.assert_allclose(rear.imu_from_camera, mounts["/rear/image_raw"], atol=1e-9)
+    assert rear.time_offset_s == 0.02 and configured_imu(config, "/other").time_offset_s == 0

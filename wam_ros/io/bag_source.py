@@ -71,7 +71,7 @@ def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
         config, topics, static.lookup_cameras, rig
     )  # refuses a bad calibration file before reading starts
     has_imu = any(topic.type == IMU_TYPE for topic in bag.topics.values())
-    files = configured_imu(config) if options.imu and has_imu else ImuDescription()
+    files = configured_imu(config, topics["image"]) if options.imu and has_imu else ImuDescription()
     motion = find_motion(bag, config, options, files, static.lookup, topics["image"])
     truth = None
     if options.ground_truth and not Path(options.ground_truth).is_file():

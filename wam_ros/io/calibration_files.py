@@ -66,7 +66,7 @@ def configured_cameras(
 ) -> tuple[CameraInfo | None, CameraInfo | None]:
     """The left and right cameras that the settings name. Where a file names `topics`, those decide."""
     cameras = read_cameras(Path(config.calibration).expanduser()) if config.calibration else []
-    named = [c for topic in topics for c in cameras if c.topic and _base(c.topic) == _base(topic)]
+    named = [c for topic in topics for c in cameras if same_topic(c.topic, topic)]
     cameras = named if topics and len(named) == len(topics) else cameras
     right = (
         read_cameras(Path(config.right_calibration).expanduser()) if config.right_calibration else cameras[1:]
@@ -81,8 +81,8 @@ def read_fields(path: Path) -> dict[str, Any]:
         return _fields(text)
 
 
-def _base(topic: str) -> str:
-    return without_transport(topic).strip("/")
+def same_topic(named: str, image_topic: str) -> bool:
+    return bool(named) and without_transport(named).strip("/") == without_transport(image_topic).strip("/")
 
 
 def _text(path: Path) -> str:
@@ -152,6 +152,7 @@ def _numbered_pair(fields: dict[str, Any]) -> dict[str, Any]:
         short[usual] + key[-1]: value
         for key, value in fields.items()
         if key[-1:] in ("1", "2") and (usual := _usual_key(key[:-1])) in short
+        if not isinstance(value, str)  # a single number under k1 is a distortion term
     }
     between = {name: fields[f"{name}12"] for name in "RT" if f"{name}12" in fields}
     return {**fields, **renamed, **between} if {"M1", "M2"} <= renamed.keys() else {}

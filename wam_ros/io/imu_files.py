@@ -13,7 +13,7 @@ from wam_ros.core.events import Notice
 from wam_ros.core.motion import ImuCalibration, ImuNoise, ImuSample
 from wam_ros.geometry import rigid
 from wam_ros.io.calibration_fields import Fields, numbers, pose
-from wam_ros.io.calibration_files import kalibr_imu_from_camera, read_fields
+from wam_ros.io.calibration_files import kalibr_imu_from_camera, read_fields, same_topic
 from wam_ros.io.faults import naming
 from wam_ros.io.text import read_rows, read_text
 from wam_ros.io.trajectories import parse_stamp_ns
@@ -58,12 +58,13 @@ class ImuDescription:
         return ImuCalibration(mount, self.noise or ImuNoise(), self.time_offset_s)
 
 
-def read_imu_file(path: Path) -> ImuDescription:
+def read_imu_file(path: Path, image_topic: str = "") -> ImuDescription:
+    """The mount is that of the camera that the file names by `image_topic`, or else of its first."""
     fields = read_fields(path)
     with naming(path):
-        camera, imu = (
-            fields[key] if isinstance(fields.get(key), dict) else fields for key in ("cam0", "imu0")
-        )
+        parts = {key: part for key, part in fields.items() if isinstance(part, dict)}
+        named = (part for part in parts.values() if same_topic(str(part.get("rostopic", "")), image_topic))
+        camera, imu = next(named, parts.get("cam0", fields)), parts.get("imu0", fields)
         mount = kalibr_imu_from_camera(camera)
         if name := next((name for name in ("IMU.T_b_c1", "Tbc") if name in fields), None):
             mount = pose(fields, name)
@@ -71,7 +72,7 @@ def read_imu_file(path: Path) -> ImuDescription:
         return ImuDescription(mount, noise, offset_s, str(imu.get("rostopic", "")) if noise else "")
 
 
-def configured_imu(config: Config) -> ImuDescription:
+def configured_imu(config: Config, image_topic: str = "") -> ImuDescription:
     """From the files that the settings name. The cameras' own calibration may give the mount too."""
     found = ImuDescription()
     if config.imu.noise:
@@ -79,16 +80,16 @@ def configured_imu(config: Config) -> ImuDescription:
         if found.noise is None:
             raise WamError(f"{config.imu.noise}: it has no {KALIBR_NOISE[0]}: give Kalibr's IMU file")
     if config.imu.calibration:
-        mounted = read_imu_file(Path(config.imu.calibration).expanduser())
+        mounted = read_imu_file(Path(config.imu.calibration).expanduser(), image_topic)
         if mounted.imu_from_camera is None:
             raise WamError(
-                f"{config.imu.calibration}: it has no T_cam_imu under cam0: give Kalibr's camchain-imucam "
-                "file here, and its IMU file as imu.noise"
+                f"{config.imu.calibration}: it has no T_cam_imu for this camera: give Kalibr's "
+                "camchain-imucam file here, and its IMU file as imu.noise"
             )
         found = ImuDescription(noise=found.noise, topic=found.topic).completed_by(mounted)
     for name in filter(None, (config.input.calibration, config.input.rig)):
         if (path := Path(name).expanduser()).suffix.lower() in (".yaml", ".yml"):
-            found = found.completed_by(read_imu_file(path))
+            found = found.completed_by(read_imu_file(path, image_topic))
     return found
 
 

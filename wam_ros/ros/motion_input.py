@@ -45,7 +45,11 @@ class MotionInput:
         self.counts: Counter[str] = Counter()  # of messages, by "imu" and "wheels"
         self._node, self._health, self._config, self._sense, self._mount = node, health, config, sense, mount
         self._roles = [*IMU_ROLES * config.imu.enabled, *[WHEEL_ROLE] * config.wheels.enabled]
-        files = configured_imu(config) if config.imu.enabled else ImuDescription()
+        files = (
+            configured_imu(config, node.resolve_topic_name("image"))
+            if config.imu.enabled
+            else ImuDescription()
+        )
         self._decoder = MotionDecoder(config, files, lookup)
         self._subscriptions: dict[str, CameraSubscription] = {}
         self._timer: Any = None
