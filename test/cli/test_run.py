@@ -213,6 +213,16 @@ def test_a_new_run_replaces_the_old_one_and_nothing_else(out, tmp_path, capsys):
     assert (folder / "trajectory.tum").read_bytes() == earlier
 
 
+def test_a_users_own_files_outlast_runs_into_their_folder(lap, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine: true\n")
+    (tmp_path / "graph.g2o").write_text("from before")
+    assert run(lap, tmp_path, "--frames", ":3", "--export", "grid") == 0
+    (tmp_path / "cloud.ply").write_text("from between")
+    assert run(lap, tmp_path, "--frames", ":3") == 0
+    kept = [(tmp_path / name).read_text() for name in ("config.yaml.bak", "graph.g2o", "cloud.ply")]
+    assert kept == ["mine: true\n", "from before", "from between"] and not list(tmp_path.glob("grid.*"))
+
+
 def test_maps_that_no_loop_joins_go_to_segments(tmp_path):
     assert run(room.write_tum_folder(tmp_path / "tum", [0, 1, 30, 31, 32, 33]), tmp_path) == 0
     ends = [read_trajectory(tmp_path / name).stamps_ns[-1] for name in ("trajectory.tum", "segments/1.tum")]

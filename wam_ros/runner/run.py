@@ -3,7 +3,6 @@
 import importlib
 import itertools
 import json
-import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -27,23 +26,11 @@ from wam_ros.runner.plots import map_figure, trajectory_figure
 from wam_ros.runner.recorder import Recorder
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.report import Report, make_report
+from wam_ros.runner.result_folder import BAG, may_be_written, replace_earlier_run
 from wam_ros.runner.samples import sample_matches
 from wam_ros.runner.unknown_lens import LENS_FILE, write_calibration
 
 EXPORTS = {"kitti": "trajectory.kitti", "g2o": "graph.g2o", "ply": "cloud.ply", "grid": "grid.yaml"}
-_BAG = "published"
-_ALWAYS_WRITTEN = (
-    "trajectory.tum",
-    "odometry.tum",
-    "trajectory.png",
-    "config.yaml",
-    "report.json",
-    "report.html",
-)
-_SOMETIMES_WRITTEN = re.compile(
-    r"trajectory\.kitti|segments/\d+\.tum|published/(published\.mcap|metadata\.yaml)"
-    r"|graph(\.part\d+)?\.g2o|cloud(\.part\d+)?\.ply"
-)
 
 
 @dataclass(frozen=True)
@@ -79,7 +66,7 @@ def run_slam(
         staging = stack.enter_context(staging_folder(out))
         started = time.perf_counter()
         with ExitStack() as recording:
-            bag = recording.enter_context(BagWriter(staging / _BAG)) if options.mcap else None
+            bag = recording.enter_context(BagWriter(staging / BAG)) if options.mcap else None
             frames = itertools.takewhile(lambda _: not options.interrupted(), options.watch(replay.frames()))
             replay.run(frames, Recorder(bag, config.ros) if bag else None)
         report = make_report(replay, time.perf_counter() - started, options.interrupted())
@@ -90,7 +77,7 @@ def run_slam(
                 replay.save_map(config.map.save)
         finally:
             _write(staging, replay, report, options)
-            _replace_earlier_run(out, staging)
+            replace_earlier_run(out, staging)
     if config.map.localise_only and not report.maps[0] and not options.interrupted():
         raise WamError(
             f"{source.path}: no frame was localised in {config.map.load}; see {out / 'report.html'}"
@@ -125,10 +112,9 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
     if config.map.save and map_target(config.map.save) == out.resolve():
         raise WamError(f"{config.map.save}: a map is saved as a file, and this is a folder")
     for given in filter(None, (config.map.save, config.map.load, str(source.path))):
-        if (file := map_target(given)).is_relative_to(out.resolve()):
-            name = file.relative_to(out.resolve()).as_posix()
-            if name in (*_ALWAYS_WRITTEN, _BAG, LENS_FILE) or _SOMETIMES_WRITTEN.fullmatch(name):
-                raise WamError(f"{given}: the run's results would replace it; choose another --out")
+        file, folder = map_target(given), out.resolve()
+        if file.is_relative_to(folder) and may_be_written(file.relative_to(folder).as_posix()):
+            raise WamError(f"{given}: the run's results would replace it; choose another --out")
 
 
 def _why_nothing(replay: Replay) -> str:
@@ -159,18 +145,3 @@ def _write(folder: Path, replay: Replay, report: Report, options: RunOptions) ->
     (folder / "config.yaml").write_text(settings, "utf-8")
     (folder / "report.json").write_text(json.dumps(report.figures, indent=1) + "\n", "utf-8")
     (folder / "report.html").write_text(html, "utf-8", "replace")
-
-
-def _replace_earlier_run(out: Path, staging: Path) -> None:
-    """Removes only files that a run writes, so that none of an earlier run passes for this one's."""
-    if (out / "report.json").exists():
-        for file in [*out.glob("*"), *out.glob("segments/*"), *out.glob(f"{_BAG}/*")]:
-            if _SOMETIMES_WRITTEN.fullmatch(file.relative_to(out).as_posix()):
-                file.unlink()
-        for folder in (out / "segments", out / _BAG):
-            if folder.is_dir() and not any(folder.iterdir()):
-                folder.rmdir()
-    for file in [file for file in staging.rglob("*") if file.is_file()]:
-        target = out / file.relative_to(staging)
-        target.parent.mkdir(exist_ok=True)
-        file.replace(target)
