@@ -109,3 +109,4 @@ def test_refining_needs_weights_and_stays_near_them(tmp_path, capsys):
         assert (2 * halfway - a - b).abs().max() < 1e-6
     moves = [(a - b).abs().max() for a, b in zip(before.parameters(), after.parameters(), strict=True)]
     assert 0 < max(moves) < 1e-3
+    assert main([*command, "--weights", str(paths[1]), "--average"]) == 1

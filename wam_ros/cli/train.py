@@ -93,6 +93,8 @@ def _start(args: argparse.Namespace) -> Weights:
         raise WamError("--refine continues given --weights on generated scenes")
     if args.average and not args.weights:
         raise WamError("--average takes the mean of the result and given --weights")
+    if args.average and locate_weights(args.weights).resolve().parent == args.out.resolve():
+        raise WamError("--average needs --weights to outlast the run: choose another --out")
     torch.manual_seed(args.seed)
     if args.weights or args.recording:
         if args.preset or args.without or args.convnext:
