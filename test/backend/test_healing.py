@@ -1,5 +1,7 @@
 """The whole system, misled and set right again. A frame is 0.2 s, and 0.1 m of a lap."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from flights import apart, frame, index_of, wam
@@ -7,6 +9,7 @@ from hazards import ahead, errors_m, passing, room, seen_from, session, with_boa
 from room_recordings import pose, truth
 
 from wam_ros.core.errors import WamError
+from wam_ros.exports.map_messages import current_map
 from wam_ros.geometry.rigid import invert
 from wam_ros.matching import create_matcher
 from wam_ros.runner.slam import Slam
@@ -86,6 +89,25 @@ def test_a_part_that_only_followed_a_bus_does_not_take_the_maps_frame():
     assert np.isnan(errors[13:21]).all() and np.nanmax(errors) < 0.1 and errors[-1] < 0.1
 
 
+def test_a_map_saved_while_a_bus_fills_the_view_is_the_rooms(tmp_path):
+    with session({"map.save": str(tmp_path / "room.wam")}) as slam:
+        errors_m(slam, lap(range(13)) + passing(lap([12] * 20), 1.2, 4.0, 0.3)[7:16])
+        first, bus = slam.backend.maps()
+        assert len(bus) > len(first) and max(first) < min(bus) and current_map(slam.backend) == first
+    with session({"map.load": str(tmp_path / "room.wam"), "map.localise_only": True}) as slam:
+        assert errors_m(slam, lap(range(3, 8)))[-1] < 0.1
+
+
+def test_a_map_of_a_near_wall_keeps_its_frame_against_a_later_and_smaller_part():
+    wall = ahead(truth(10), 1.2)
+    along = [truth(10) @ pose(translation=(0.15 * step, 0, 0)) for step in range(16)]
+    shots = [(true, with_board(frame(10), invert(true) @ wall, 8.0)) for true in along]
+    with session() as slam:
+        errors_m(slam, shots + lap(range(35, 42)))
+        first, later = slam.backend.maps()
+        assert len(first) > len(later) > 1 and max(first) < min(later)
+
+
 def test_a_robot_that_starts_before_a_moved_board_is_never_placed_by_it(in_map):
     with session(in_map) as slam:
         errors = errors_m(slam, boarded(lap([38, 38, *range(38, 50)]), ahead(truth(38), 1.7)))
@@ -131,3 +153,10 @@ def test_a_pose_given_before_the_first_frame_places_a_robot_that_sees_only_a_boa
         slam.set_pose(truth(10) @ pose(translation=(0.3, 0, 0)))
         errors = errors_m(slam, boarded(lap([10] * 3), ahead(truth(10), 1.7)))
     assert errors[0] < 0.31 and errors[-1] < 0.02
+
+
+def test_one_camera_alone_is_refused_a_pose_and_goes_on_tracking(in_map):
+    with Slam("mono", in_map, matcher=wam()) as slam:
+        with pytest.raises(WamError, match="IMU or wheels"):
+            slam.set_pose(truth(3))
+        assert [slam.track(replace(frame(index), depth_m=None)) for index in range(3, 9)][-1] is not None

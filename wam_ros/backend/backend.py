@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +64,7 @@ class Backend:
         if config.map.save:
             check_map_target(config.map.save)
         self._config, self._graph, self._archive = config, KeyframeGraph(), Archive(config.memory)
-        self._pose_graph = PoseGraph(self._graph, Evidence(self._archive, self._graph))
+        self._pose_graph = PoseGraph(self._graph, Evidence(self._archive, self._graph), self._age)
         self._cloud = Cloud(self._archive)
         self._keyframes = self._archive.keyframes
         self._leveller = Leveller(self._pose_graph, self._keyframes)
@@ -189,11 +189,14 @@ class Backend:
         return frame if key == frame.keyframe else replace(frame, keyframe=key, keyframe_from_camera=relative)
 
     def maps(self) -> list[list[int]]:
-        """Each connected map's keyframes, oldest first. The loaded map leads, or else the largest."""
+        """Each connected map's keyframes, oldest first. The map that outranks the others leads."""
         groups: defaultdict[int, list[int]] = defaultdict(list)
         for key in sorted(self._keyframes, key=self._age):
             groups[self._graph.map_of(key)[0]].append(key)
-        return sorted(groups.values(), key=lambda keys: self._pose_graph.precedence(keys[0]))
+        if not (parts := list(groups.values())):
+            return []
+        home = reduce(lambda held, part: part if self.outranks(part[0], held[0]) else held, parts)
+        return sorted(parts, key=lambda keys: (keys is not home, self._pose_graph.precedence(keys[0])))
 
     def keyframe(self, key: int) -> Keyframe:
         """Without its pictures."""

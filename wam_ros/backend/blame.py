@@ -77,11 +77,11 @@ class Blame:
         return min((ends for ends in edges if ends in self.loops), key=self.support.__getitem__, default=None)
 
     def sure_size(self, part: list[int]) -> float:
-        """Its keyframes. In a small part, those that a flat, moving thing may have placed count less."""
+        """Its keyframes. In a small part, those that may have followed a flat, moving thing count less."""
         if len(part) > _PIECE_KEYFRAMES:
             return len(part)
-        steps = (ends for key in part if (ends := (key - 1, key)) in self.graph.measurements)
-        return sum(_FLAT_WEIGHT if self._is_flat(ends) else 1.0 for ends in steps)
+        flat = (self._is_flat((key - 1, key)) or self._is_flat((key, key + 1)) for key in part)
+        return sum(_FLAT_WEIGHT if shows_it else 1.0 for shows_it in flat)
 
     def _around(self, movers: list[Ends], newest: int) -> tuple[list[Ends], set[int]]:
         """For the latest such event. A front end numbers its keyframes in a row."""

@@ -47,6 +47,11 @@ class Localiser:
     def is_tracking(self) -> bool:
         return bool(self._frames) and any(self._known())
 
+    @property
+    def has_metres(self) -> bool:
+        """Whether it is tracking, with odometry in metres."""
+        return self.is_tracking and self._backend.odometry_in_metres(next(self._known()).segment)
+
     def note(self, frame: FramePose, *, place: bool = True) -> Placed | None:
         """Takes every tracked frame. Gives its pose in the map, if that is known and it is to `place` it."""
         if self._frames:

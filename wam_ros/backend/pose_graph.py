@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 
 import numpy as np
 
@@ -30,8 +30,10 @@ class PoseGraph:
     Measurements never change, and a rejected one is kept, so that every decision can be taken back.
     """
 
-    def __init__(self, graph: KeyframeGraph, evidence: Evidence) -> None:
-        self.graph, self._evidence = graph, evidence
+    def __init__(
+        self, graph: KeyframeGraph, evidence: Evidence, age: Callable[[int], tuple[int, int]]
+    ) -> None:
+        self.graph, self._evidence, self._age = graph, evidence, age
         self.suggested: dict[int, Tolerance] = {}  # keyframes that a user has placed, until their map joins
         self.adrift: set[int] = set()  # keyframes that were cut out, as they followed something that moved
         self.loops: set[Ends] = set()  # those accepted
@@ -82,14 +84,12 @@ class PoseGraph:
         return self.anchors.get(members[0], math.inf), members[0] in self.adrift, -len(members)
 
     def outranks(self, key: int, other: int) -> bool:
-        """By precedence, in which a part that may have done nothing but follow a bus is not the larger."""
+        """By precedence, in which a later part that may have only followed a bus is not the larger."""
         if self.graph.connected(key, other):
             return False
-        first, second = (
-            (*self.precedence(own)[:2], -self._blame.sure_size(self.graph.map_of(own)))
-            for own in (key, other)
-        )
-        return first < second
+        earlier, later = sorted(map(self.graph.map_of, (key, other)), key=lambda part: self._age(part[0]))
+        challenge = *self.precedence(later[0])[:2], -self._blame.sure_size(later)
+        return (challenge < self.precedence(earlier[0])) == self.graph.connected(key, later[0])
 
     def add_sequential(self, ends: Ends, measurement: Measurement) -> None:
         while self.graph.connected(*ends):  # a loop came first

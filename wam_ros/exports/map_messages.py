@@ -20,9 +20,9 @@ _FLOAT32 = 7  # of sensor_msgs/PointField
 
 
 def current_map(backend: "Backend") -> list[int]:
-    """The keyframes in the map frame: those of the loaded map, or else those connected to the latest one."""
+    """The keyframes in the map frame: those of the loaded map that the robot is in, or else of part 1."""
     maps, latest = backend.maps(), backend.latest
-    if latest is not None and backend.loaded_from and not backend.is_in_loaded_map(latest):
+    if latest is not None and not backend.is_in_loaded_map(latest):
         latest = None
     return next((ids for ids in maps if latest in ids), maps[0] if maps else [])
 

@@ -120,6 +120,8 @@ class MapDatabase:
         dropped = {number: keys for key in gone for number, keys in self._records[key].items()}
         changed = self._changed_poses(layout) if layout else {}
         database.execute("PRAGMA synchronous = EXTRA")
+        if not self._count:
+            database.execute("PRAGMA auto_vacuum = FULL")  # so that the file shrinks as keyframes retire
         database.execute("BEGIN EXCLUSIVE")
         with database:
             if not database.execute("PRAGMA user_version").fetchone()[0]:

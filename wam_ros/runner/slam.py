@@ -113,10 +113,12 @@ class Slam:
     def set_pose(self, map_from_camera: np.ndarray, sigma_m: float = 0.5, sigma_deg: float = 15.0) -> None:
         """Says where the optical frame is in the loaded map, as `initialpose` does for the nodes.
 
-        It is the pose of the latest frame, or before any has been tracked, of the first that is.
+        It is the pose of the latest frame, or if that has no odometry in metres, of the first that has.
         """
         if not self._map().loaded_from:
             raise WamError("a pose can be given only in a loaded map: set map.load")
+        if self.config.mode == "mono" and not (self.config.imu.enabled or self.config.wheels.enabled):
+            raise WamError("a pose is in metres, which one camera has only with an IMU or wheels")
         if not (0 <= sigma_m < np.inf and 0 <= sigma_deg < np.inf):
             raise WamError("sigma_m and sigma_deg must be finite and not negative")
         covariance = np.diag(np.repeat([np.radians(sigma_deg), sigma_m], 3) ** 2)
@@ -191,7 +193,7 @@ class Slam:
         self.frontend.mount(self._mounts)
 
     def _take_given_pose(self) -> np.ndarray | None:
-        if self._given is None or not self._localiser.is_tracking:
+        if self._given is None or not self._localiser.has_metres:
             return None
         given, self._given = self._given, None
         self._localiser.suggest(*given)
