@@ -260,7 +260,8 @@ def test_initialpose_places_a_robot_that_sees_nothing_of_the_map(rig):
     correction = map_from_odom(bench)[0]
     last = bench.fly(range(74, 82, 2))[-1]
     assert_close(correction @ read_pose(last.pose.pose), given @ true_motion(72, 80), 0.03, 1)
-    assert 0.25 in [state.confidence for state in bench.seen.messages["localisation"]]
+    states = bench.seen.messages["localisation"]
+    bench.wait(lambda: 0.25 in [state.confidence for state in states], "the confidence of a given pose")
     assert {"searching", "localised"} <= {marker.text for marker in bench.seen.messages["state"]}
 
 

@@ -25,6 +25,7 @@ from wam_ros.ros.spinner import TURN_EVERY_S, Spinner
 
 T = TypeVar("T")
 _END_SIGNALS = ending_signals()
+_SIMULATED_TURN_S = 0.02  # the executor takes /clock, without which map to odom gets no new stamp
 
 
 @contextmanager
@@ -70,7 +71,8 @@ def run_node(
     with ros_context(ros_args):
         node = create()
         gc.freeze()  # or each full collection would go through the libraries and a loaded map
-        spinner = Spinner(node, node.health.report, turn_s)
+        simulated = node.get_parameter("use_sim_time").value
+        spinner = Spinner(node, node.health.report, _SIMULATED_TURN_S if simulated else turn_s)
         with suppress(KeyboardInterrupt):
             for number in _END_SIGNALS:
                 signal.signal(number, end)
