@@ -262,7 +262,8 @@ def test_initialpose_places_a_robot_that_sees_nothing_of_the_map(rig):
     assert_close(correction @ read_pose(last.pose.pose), given @ true_motion(72, 80), 0.03, 1)
     states = bench.seen.messages["localisation"]
     bench.wait(lambda: 0.25 in [state.confidence for state in states], "the confidence of a given pose")
-    assert {"searching", "localised"} <= {marker.text for marker in bench.seen.messages["state"]}
+    markers = bench.seen.messages["state"]
+    bench.wait(lambda: {"searching", "localised"} <= {marker.text for marker in markers}, "both markers")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])

@@ -43,11 +43,18 @@ def comes_right(bench, shot):
     return any(errors_m(bench, [shot] * 5)[-1] < 0.1 for _ in range(6))
 
 
+def rejected(bench):
+    told = (
+        zip(m.keyframe0, m.keyframe1, m.accepted, strict=True) for m in bench.seen.messages["loop_verdicts"]
+    )
+    return [(old, new) for verdicts in told for old, new, accepted in verdicts if not accepted]
+
+
 @pytest.fixture(scope="module")
 def bench(shared_rig):
     """It has mapped a stretch of the room, with a board before frame 10."""
     bench = Bench(shared_rig)
-    for topic in ("pose", "localisation"):
+    for topic in ("pose", "localisation", "loop_verdicts"):
         bench.seen.listen(topic)
     bench.start("backend")
     bench.connect().status("wam_backend")
@@ -75,11 +82,10 @@ def test_a_moved_board_does_not_place_the_robot(bench):
 
 def test_another_room_with_the_same_poster_stays_another_map(bench):
     bench.trigger("reset")
-    bench.status("wam_backend")
-    before = bench.seen.count("wam_backend", "rejected_loops")
-    views = [(truth(index), seen_from(truth(index), room(5))) for index in range(9, 12)]
+    before = bench.seen.messages["keyframes"][-1].id
+    views = [(truth(index), seen_from(truth(index), room(5))) for index in range(13, 8, -1)]
     errors = errors_m(bench, [(true, with_board(seen, invert(true) @ BOARD)) for true, seen in views])
-    bench.wait(lambda: bench.seen.count("wam_backend", "rejected_loops") > before, "the poster's loop")
+    bench.wait(lambda: any(old <= before < new for old, new in rejected(bench)), "the poster's loop")
     assert np.isnan(errors).all() and bench.seen.messages["localisation"][-1].state == Localisation.STATE_LOST
 
 
