@@ -71,7 +71,7 @@ class MapWriter:
         """
         with _saving(self._path):
             with closing(connect(self._file)) as database:
-                if not wait and _is_busy(database):
+                if self.placed and not wait and _is_busy(database):
                     return False
                 self._database.write(database, records, layout)
             if layout is not None and not self.placed:
