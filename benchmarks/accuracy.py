@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from clips import find_clip
 
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
@@ -50,10 +51,7 @@ class Bench:
     weights: str
 
     def folder(self, sequence: str) -> Path:
-        for parent in self.data:
-            if (parent / sequence).is_dir():
-                return parent / sequence
-        raise WamError(f"{sequence} is in none of the given folders")
+        return find_clip(self.data, sequence)
 
     def run(self, name: str, sequence: str, mode: str, matcher: str, *options: str | Path) -> Report:
         print(f"running {name}", file=sys.stderr)

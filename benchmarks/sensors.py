@@ -13,6 +13,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from clips import find_clip
 
 from wam_ros.cli.main import main as wam
 from wam_ros.core.config import Config
@@ -49,10 +50,7 @@ class Bench:
     worker_delay: int
 
     def folder(self, name: str) -> Path:
-        for parent in self.data:
-            if (parent / name).is_dir():
-                return parent / name
-        raise WamError(f"{name} is in none of the given folders")
+        return find_clip(self.data, name)
 
     def open(self, name: str | Path, mode: str, **options: Any) -> Source:
         path = name if isinstance(name, Path) else self.folder(name)
