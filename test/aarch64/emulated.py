@@ -37,6 +37,8 @@ class Emulator:
         for kind, argument in zip(kinds, arguments, strict=True):
             if kind is ctypes.c_double:
                 reals.append(argument)
+            elif kind is ctypes.c_float:  # in the low half of a double's register
+                reals += struct.unpack("d", struct.pack("f4x", argument))
             elif argument is None or isinstance(kind, type):
                 values.append(int(argument or 0))
                 buffer_of.append(-1)
