@@ -124,4 +124,4 @@ def test_covariances_are_honest_for_wams_matches_on_generated_scenes():
                 if estimate := estimate_pose(*points, CAMERA, CAMERA, *(depths if name == "depth" else ())):
                     ratios[name].append(nees(estimate, motion))
     for name, values in ratios.items():
-        assert len(values) >= 25 and 0.5 < np.mean(values) < 2.5, name
+        assert len(values) >= 25 and 0.5 < np.mean(values) < 2, name

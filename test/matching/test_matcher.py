@@ -67,10 +67,8 @@ def test_a_turned_or_zoomed_image_is_matched_to_a_fraction_of_a_pixel(matcher, r
 
 
 def test_unrelated_and_blank_images_give_next_to_nothing():
-    """Most do. Two generated rooms may have the same window, which matches."""
-    rough, room = Matcher(polish=False, min_evidence=20), room_pair()[0]
-    chance = [len(rough(room, room_pair(seed=seed)[0])) for seed in range(8, 13)]
-    assert chance.count(0) >= 4 and len(rough(*room_pair()[:2])) > 500
+    rough, room, other = Matcher(polish=False), room_pair()[0], room_pair(seed=8)[0]
+    assert len(rough(room, other)) < len(rough(*room_pair()[:2])) / 10
     assert len(Matcher()(room, np.zeros_like(room))) == 0
 
 

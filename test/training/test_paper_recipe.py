@@ -67,7 +67,7 @@ def test_paper_overfits_a_few_pairs(megadepth_root):
         optimiser.zero_grad()
         history.append([figures["coarse"].item(), figures["fine"].item()])
     coarse, fine = np.mean(history[-2:], 0) / np.mean(history[:2], 0)
-    assert coarse < 0.1 and fine < 0.85
+    assert coarse < 0.1 and fine < 0.7
 
 
 def test_the_backbone_starts_from_a_convnext_file(tmp_path):
