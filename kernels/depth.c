@@ -1,4 +1,5 @@
 // Depth at single pixels: from a depth camera's image, and from a rectified pair.
+#include "motion.h"
 #include "sampling.h"
 
 #define REACH 4
@@ -42,21 +43,6 @@ INLINE float centre(float *values) {
   return sqrtf(patch_dot(values, values, SIDE)) + 1e-3f;
 }
 
-// Gauss-Jordan in place, which needs no pivots for a positive definite matrix.
-static void invert(double m[4][4], int size) {
-  for (int p = 0; p < size; p++) {
-    double scale = 1 / m[p][p];
-    m[p][p] = 1;
-    for (int j = 0; j < size; j++) m[p][j] *= scale;
-    for (int i = 0; i < size; i++) {
-      if (i == p) continue;
-      double factor = m[i][p];
-      m[i][p] = 0;
-      for (int j = 0; j < size; j++) m[i][j] -= factor * m[p][j];
-    }
-  }
-}
-
 // Lucas-Kanade on slanted patches. shift: [count, 4], the disparity, its two slopes and the row's shift, of which the
 // first `free` are moved. prior: [4], added to their information. quality: [count, 2], the patches' correlation and
 // the sigma of the shift `judged`.
@@ -83,7 +69,7 @@ void wam_settle_disparity(const uint8_t *left, const uint8_t *right, const float
     for (int a = 0; a < free; a++)
       for (int b = 0; b <= a; b++)
         covariance[a][b] = covariance[b][a] = patch_dot(jacobian[a], jacobian[b], SIDE) + (a == b) * prior[a];
-    invert(covariance, free);
+    invert_positive(*covariance, free, 4);
     for (long step = 0; step < steps; step++) {
       sample_warped(second, x - own[0], y - own[3], (float[]){1 - own[1], -own[2], 0, 1}, REACH, REACH, seen);
       float gain = contrast / centre(seen), slope[4];

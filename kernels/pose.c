@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "bundle.h"
+#include "motion.h"
 
 #define CAUCHY_CHI2 6.0
 #define RIDGE 1e-6
@@ -107,15 +108,8 @@ static void solve(const double *lower, double *x) {
 }
 
 static void move(const Solution *from, const double *step, Solution *to) {
-  double x = step[0], y = step[1], z = step[2], angle = sqrt(x * x + y * y + z * z) + 1e-30;
-  double a = sin(angle) / angle, b = 2 * pow(sin(angle / 2) / angle, 2), c = cos(angle);
-  double motion[16] = {c + b * x * x,     b * x * y - a * z, b * x * z + a * y, step[3],
-                       b * x * y + a * z, c + b * y * y,     b * y * z - a * x, step[4],
-                       b * x * z - a * y, b * y * z + a * x, c + b * z * z,     step[5], 0, 0, 0, 1};
-  for (int k = 0; k < 16; k++) {
-    to->pose[k] = 0;
-    for (int j = 0; j < 4; j++) to->pose[k] += from->pose[k / 4 * 4 + j] * motion[4 * j + k % 4];
-  }
+  double motion[16];
+  from_vector(step, motion), multiply(from->pose, motion, to->pose, 4, 4, 4);
   for (int j = 0; j < 3; j++) to->skew[j] = from->skew[j] + step[6 + j];
   memcpy(to->noise, from->noise, sizeof to->noise);
 }
@@ -210,17 +204,4 @@ void wam_fit_pose(double *poses, double *skews, const int64_t *host, const doubl
   }
   covariance[DOF * DOF] = correlation(&p, best, lower);
   free(numbers), free(indices);
-}
-
-// Where landmarks' rays appear from another camera. relative: [hosts, 4, 4] camera_from_host. rays: [count, stride, 2],
-// of which each landmark's first `corners` are moved into out [count, corners, 2].
-void wam_move_rays(const double *relative, const int64_t *host, const double *rays, const double *inverse_depth,
-                   double *out, long count, long stride, long corners, double limit) {
-  for (long i = 0; i < count; i++)
-    for (long c = 0; c < corners; c++) {
-      const double *m = relative + 16 * host[i], *ray = rays + 2 * (stride * i + c);
-      double point[3];
-      for (int k = 0; k < 3; k++) point[k] = m[4 * k] * ray[0] + m[4 * k + 1] * ray[1] + m[4 * k + 2] + m[4 * k + 3] * inverse_depth[i];
-      for (int k = 0; k < 2; k++) out[2 * (corners * i + c) + k] = fmin(fmax(point[k] / fmax(point[2], 1e-9), -limit), limit);
-    }
 }

@@ -1,5 +1,6 @@
 // Lookups by id, through a hash table with linear probing.
-#include <stdint.h>
+#include "tables.h"
+
 #include <stdlib.h>
 #include <string.h>
 

@@ -17,6 +17,7 @@ from wam_ros.core.right_of_way import give_way
 _VECTOR_BITS = {"baseline": 128, "avx2": 256, "avx512": 512}
 _SCALARS = {"long": ctypes.c_long, "int": ctypes.c_int, "double": ctypes.c_double, "float": ctypes.c_float}
 _ELEMENTS = {"float": ("float32",), "double": ("float64",), "uint8_t": ("uint8", "bool"), "long": ("int64",)}
+_start_of = (ctypes.c_char * 0).from_buffer
 
 
 def _open(variant: str) -> ctypes.CDLL:
@@ -56,11 +57,14 @@ def _element_name(dtype: Any) -> str:
 def _pointer(kernel: str, declaration: str, kind: str) -> Callable[[Any], Any]:
     """Takes an array or a tensor to its address. The elements of a structure are not checked."""
     allowed = _ELEMENTS.get(kind, (kind[:-2],) if kind.endswith("_t") else None)
+    usual = tuple(map(np.dtype, allowed or ()))
 
     def address(array: Any) -> Any:
+        is_numpy = isinstance(array, np.ndarray)
+        if is_numpy and array.dtype in usual and array.flags.carray:
+            return _start_of(array)  # a third of what `array.ctypes` costs, but only for a writable one
         if array is None or isinstance(array, ctypes.c_void_p):
             return array
-        is_numpy = isinstance(array, np.ndarray)
         whole = array.flags.c_contiguous if is_numpy else array.is_cpu and array.is_contiguous()
         if not whole or (allowed and _element_name(array.dtype) not in allowed):
             fault = array.dtype if whole else "data that is not contiguous in the host's memory"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wam_ros.geometry.rigid import rotations_of, skews
+from wam_ros.core.native import call
 from wam_ros.sensors.imu_log import ImuPieces
 
 GRAVITY = 9.81
@@ -33,24 +33,9 @@ def preintegrate(pieces: ImuPieces, bias: np.ndarray) -> Preintegrated:
     The paper's recursions are unrolled into sums: a turn that errs in one piece swings all that is gained
     after it.
     """
-    seconds, readings = pieces.seconds[:, None], pieces.readings - bias
-    halves = rotations_of(readings[:, :3] * seconds / 2)
-    middles, rotation = np.empty_like(halves), np.eye(3)
-    for index, half in enumerate(halves):
-        middles[index] = rotation = rotation @ half
-        rotation = rotation @ half
-    length = float(seconds.sum())
-    left = length - np.cumsum(seconds, axis=0) + seconds / 2
-    gained = np.einsum("nij,nj->ni", middles, readings[:, 3:]) * seconds
-    gained = np.stack([gained, gained * left])  # velocity and position
-    total = gained.sum(axis=1)
-    later = total[:, None] - np.cumsum(gained, axis=1) + gained / 2
-
-    effects = np.zeros((len(seconds), 9, 6))  # of a unit impulse in each piece
-    effects[:, :3, :3] = rotation.T @ middles
-    effects[:, 3:6, :3], effects[:, 6:, :3] = -skews(later) @ middles
-    effects[:, 3:6, 3:], effects[:, 6:, 3:] = middles, middles * left[:, None]
-    weighted = effects * (pieces.variances.repeat(3, axis=1) * seconds)[:, None]
-    covariance = (weighted @ effects.swapaxes(1, 2)).sum(axis=0)
-    by_bias = -(effects * seconds[:, None]).sum(axis=0)
-    return Preintegrated(length, rotation, total[0], total[1], by_bias, covariance, readings[[0, -1], :3])
+    out, bias = np.empty(150), np.ascontiguousarray(bias, float)
+    call("preintegrate", pieces.seconds, pieces.readings, pieces.variances, bias, out, len(pieces.seconds))
+    return Preintegrated(
+        sum(pieces.seconds.tolist()), out[:9].reshape(3, 3), out[9:12], out[12:15],
+        out[15:69].reshape(9, 6), out[69:].reshape(9, 9), pieces.readings[[0, -1], :3] - bias[:3],
+    )  # fmt: skip

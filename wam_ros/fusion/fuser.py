@@ -172,7 +172,7 @@ class Fuser:
         if self.starter.with_imu and not prediction.by_imu:
             self.notices.append(Notice("imu_gap", "the IMU's samples have stopped, or are late", "imu"))
         seconds = (frame.stamp_ns - self.stamp_ns) / 1e9
-        turn, travel = np.linalg.norm(state.twist.reshape(2, 3), axis=1) * seconds
+        turn, travel = (math.hypot(*part) * seconds for part in state.twist.reshape(2, 3).tolist())
         renewed = (turn + travel * state.units * local_map.typical_inverse_depth) / _NEW_VIEW_RAD
         state = state.loosened(POSE, fix.own_covariance * min(renewed, 1.0))
         sudden = seconds < _VIDEO_STEP_S and not (self._overruled and self._overruled[-1])
@@ -187,7 +187,7 @@ class Fuser:
 
 
 def _is_sure(state: State) -> bool:
-    variances = state.covariance.diagonal()
-    return bool(
-        variances[:3].sum() < _MOST_SIGMA_RAD**2 and variances[3:6].sum() < (_MOST_SIGMA_M * state.units) ** 2
+    variances = state.covariance.diagonal().tolist()
+    return (
+        sum(variances[:3]) < _MOST_SIGMA_RAD**2 and sum(variances[3:6]) < (_MOST_SIGMA_M * state.units) ** 2
     )

@@ -47,8 +47,8 @@ class Levelling:
         return rigid_part(self.odom_from_map @ map_from_camera)
 
     def odometry(self, event: Odometry) -> Odometry:
-        stretch = np.repeat([1.0, scale_of(self.odom_from_map)], 3)
-        squared = np.outer(stretch, stretch)
+        stretch = np.array((1.0, scale_of(self.odom_from_map))).repeat(3)
+        squared = stretch * stretch[:, None]
         return replace(
             event, odom_from_camera=self.pose(event.odom_from_camera), covariance=event.covariance * squared,
             twist=event.twist * stretch, twist_covariance=event.twist_covariance * squared,
@@ -56,5 +56,5 @@ class Levelling:
         )  # fmt: skip
 
     def _change(self, linear: np.ndarray, position: np.ndarray) -> None:
-        pivot = self.odom_from_map[:3] @ np.append(position, 1.0)
+        pivot = self.odom_from_map[:3] @ (*position.tolist(), 1.0)
         self.odom_from_map = make_pose(linear, pivot - linear @ pivot) @ self.odom_from_map

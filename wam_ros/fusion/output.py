@@ -46,13 +46,13 @@ class Output:
         self._held: list[Odometry | Lost | Revision] = []
         self._waits = self._is_level = self._metric = self._has_begun = False
         self._latest: Odometry | None = None  # as given out
-        self._sigmas = np.full(2, np.inf)  # of up and the scale, when the local map was last aligned
+        self._sigmas = [math.inf] * 2  # of up and the scale, when the local map was last aligned
         self._extrapolator = Extrapolator(fuser)
 
     def begin_segment(self, *, metric: bool) -> list[Event]:
         """Call it before the fuser restarts."""
         events = self.release()
-        self._waits, self._metric, self._sigmas = self._fuser.is_wanted, metric, np.full(2, np.inf)
+        self._waits, self._metric, self._sigmas = self._fuser.is_wanted, metric, [math.inf] * 2
         self._levelling.in_metres = False
         return events
 
@@ -144,20 +144,22 @@ class Output:
         fuser = self._fuser
         if fuser.state is None or fuser.latest is None or not (fuser.latest.by_imu or event.inliers == 0):
             return event
-        stretch = np.repeat([1.0, 1.0 if self._metric else fuser.state.units], 3)
-        covariance = fuser.state.twist_covariance * np.outer(stretch, stretch)
-        return replace(event, twist=fuser.state.twist * stretch, twist_covariance=covariance)
+        twist, covariance = fuser.state.twist, fuser.state.twist_covariance
+        if not self._metric:
+            stretch = np.array((1.0, fuser.state.units)).repeat(3)
+            twist, covariance = twist * stretch, covariance * stretch * stretch[:, None]
+        return replace(event, twist=twist, twist_covariance=covariance)
 
     def _alignments(self, local_map: LocalMap, new_keyframe: bool) -> list[Alignment]:
-        state, up, sigmas = self._fuser.state, self._up(), np.full(2, np.inf)
+        state, up, sigmas = self._fuser.state, self._up(), [math.inf] * 2
         if up is not None:
             sigmas[0] = _ROUGH_UP_SIGMA
         if state and self._fuser.starter.with_imu:
-            sigmas[0] = math.sqrt(np.trace(state.covariance[DOWN, DOWN]) / 2) / GRAVITY
+            sigmas[0] = math.sqrt(sum(state.covariance.diagonal()[DOWN].tolist()) / 2) / GRAVITY
         if state:
             sigmas[1] = math.sqrt(state.covariance[LOG_UNITS, LOG_UNITS])
-        count = int(new_keyframe and np.isfinite(sigmas).any())
-        if (sigmas < _SURER * self._sigmas).any():
+        count = int(new_keyframe and any(map(math.isfinite, sigmas)))
+        if any(now < _SURER * then for now, then in zip(sigmas, self._sigmas, strict=True)):
             count = len(local_map.keyframes)
         self._sigmas = sigmas if count == len(local_map.keyframes) else self._sigmas
         on_floor = self._fuser.sensors.planar and self._levelling.base_from_camera is not None
@@ -168,8 +170,8 @@ class Output:
             Alignment(
                 stamp_ns, frame_id, key,
                 self._levelling.up if on_floor or up is None else up @ pose[:3, :3],
-                _FLOOR_SIGMA if on_floor else float(sigmas[0]),
-                scale_of(similarity) / state.units if state and not self._metric else 1.0, float(sigmas[1]),
+                _FLOOR_SIGMA if on_floor else sigmas[0],
+                scale_of(similarity) / state.units if state and not self._metric else 1.0, sigmas[1],
             )
             for key, (stamp_ns, frame_id), pose, similarity in islice(keyframes, count)
         ]  # fmt: skip

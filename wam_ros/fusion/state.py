@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wam_ros.core.motion import ImuNoise
+from wam_ros.core.native import call
 from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
 from wam_ros.geometry.rigid import adjoint, from_vector, invert, make_pose, skew, to_vector
 from wam_ros.geometry.similarity import rigid_part, scale_of
@@ -28,6 +29,7 @@ CONTRADICTS_CHI2 = 27.9  # the 99.99% quantile for six degrees of freedom
 
 _MAP_ERROR = 0.01  # the share of a step by which the map may differ from the world, unseen in its residuals
 _LEARNING, _MOST_SURPRISE, _MOST_NOISE_GAIN = 0.15, 4.0, 30.0  # as in tracking/velocity.py
+_OF_POSE = np.eye(6, SIZE)
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
 _SETTLING_S = 0.3  # a pose that the state did not foresee may come of a velocity that erred for this long
 
@@ -53,7 +55,7 @@ class State:
     @property
     def twist_covariance(self) -> np.ndarray:
         covariance = np.zeros((6, 6))
-        covariance[:3, :3] = self.covariance[BIAS, BIAS][:3, :3] + _RATE_SIGMA**2 * np.eye(3)
+        covariance[:3, :3] = self.covariance[BIAS, BIAS][:3, :3] + _RATE_SIGMA**2 * _OF_POSE[:3, :3]
         covariance[3:, 3:] = self.covariance[VELOCITY, VELOCITY]
         return covariance
 
@@ -78,8 +80,8 @@ class State:
 
     def misfit(self, pose: np.ndarray, covariance: np.ndarray) -> float:
         """The squared Mahalanobis distance of a pose that the camera measured."""
-        error, jacobian = to_vector(invert(self.pose) @ pose), self._image_jacobian()
-        return float(error @ np.linalg.solve(jacobian @ self.covariance @ jacobian.T + covariance, error))
+        error = to_vector(invert(self.pose) @ pose)
+        return _update(self.covariance, self._image_jacobian(), error, covariance)[2]
 
     def corrected(
         self, pose: np.ndarray, covariance: np.ndarray, seconds: float
@@ -101,7 +103,7 @@ class State:
 
     def _image_jacobian(self) -> np.ndarray:
         """A time offset shows as the way that the camera goes meanwhile (Li and Mourikis 2014)."""
-        jacobian = np.eye(6, SIZE)
+        jacobian = _OF_POSE.copy()
         jacobian[:3, TIME_OFFSET], jacobian[3:, TIME_OFFSET] = self.twist[:3], self.twist[3:] * self.units
         return jacobian
 
@@ -157,31 +159,17 @@ def propagate(state: State, imu: Preintegrated, lever: np.ndarray, noise: ImuNoi
     values[VELOCITY], values[DOWN] = back @ (velocity + down * seconds + imu.velocity), back @ down
     step = make_pose(imu.rotation, travel * state.units)
 
-    # The Jacobian of the new state and the motion, by the old state and the preintegration's errors.
-    errors = np.zeros((9, SIZE + 9))
-    errors[:, BIAS], errors[:, SIZE:] = imu.by_bias, np.eye(9)
-    turn, jacobian = errors[:3], np.eye(SIZE + 6, SIZE + 9)
-    jacobian[SIZE : SIZE + 3], jacobian[SIZE + 3 :] = turn, back @ errors[6:] + skew(lever) @ turn
-    jacobian[SIZE + 3 :, VELOCITY], jacobian[SIZE + 3 :, DOWN] = back * seconds, back * (seconds**2 / 2)
-    jacobian[VELOCITY] = back @ errors[3:6] + skew(values[VELOCITY]) @ turn
-    jacobian[VELOCITY, VELOCITY], jacobian[VELOCITY, DOWN] = back, back * seconds
-    jacobian[DOWN] = skew(values[DOWN]) @ turn
-    jacobian[DOWN, DOWN] = back
-    jacobian[:3], jacobian[3:6] = turn, jacobian[SIZE + 3 :] * state.units
-    jacobian[POSE, POSE], jacobian[3:6, LOG_UNITS] = adjoint(invert(step)), back @ step[:3, 3]
-
-    before = np.zeros((SIZE + 9, SIZE + 9))
-    before[:SIZE, :SIZE], before[SIZE:, SIZE:] = state.covariance, imu.covariance * state.noise_gain
-    # Biases walk on the way too, which tells over long steps. Their mean has a third of the variance.
-    walked = np.repeat([noise.gyroscope_walk, noise.accelerometer_walk], 3) ** 2 * (
-        seconds * state.noise_gain
-    )
-    before[SIZE:, SIZE:] += imu.by_bias * (walked / 3) @ imu.by_bias.T
-    covariance = jacobian @ before @ jacobian.T
-    covariance[BIAS, BIAS] += np.diag(walked)
-    covariance[POSE, POSE] += np.diag(
-        np.square(_MAP_ERROR * to_vector(step)).reshape(2, 3).sum(axis=1).repeat(3)
-    )
+    motion = to_vector(step).tolist()
+    mapped = [(_MAP_ERROR * math.hypot(*part)) ** 2 for part in (motion[:3], motion[3:])]
+    walked = [
+        walk**2 * seconds * state.noise_gain for walk in (noise.gyroscope_walk, noise.accelerometer_walk)
+    ]
+    covariance = np.empty((SIZE + 6, SIZE + 6))
+    call(
+        "propagate_covariance", np.ascontiguousarray(state.covariance), values, step, imu.by_bias,
+        imu.covariance, np.ascontiguousarray(lever), np.array(mapped + walked).repeat(3), covariance,
+        seconds, state.units, state.noise_gain,
+    )  # fmt: skip
     twist = np.concatenate([imu.rates[1], values[VELOCITY] + skew(lever) @ imu.rates[1]])
     stamp_ns = state.imu_stamp_ns + round(seconds * 1e9)
     after = State(stamp_ns, state.pose @ step, values, covariance[:SIZE, :SIZE], twist, state.noise_gain)
@@ -192,8 +180,6 @@ def _update(
     covariance: np.ndarray, jacobian: np.ndarray, error: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Kalman's: the change of the state, its new covariance, and the error's squared Mahalanobis length."""
-    shared = jacobian @ covariance
-    information = np.linalg.inv(shared @ jacobian.T + noise)
-    gain = shared.T @ information
-    covariance = covariance - gain @ shared
-    return gain @ error, (covariance + covariance.T) / 2, float(error @ information @ error)
+    covariance, out = covariance.copy(), np.empty(len(covariance) + 37)
+    call("kalman_update", covariance, jacobian, error, np.ascontiguousarray(noise), out, len(covariance))
+    return out[: len(covariance)], covariance, float(out[-1])

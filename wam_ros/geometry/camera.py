@@ -3,33 +3,25 @@
 A ray is (x/z, y/z), so lenses are used up to 80° off the axis.
 """
 
-import cv2
+import math
+from functools import lru_cache
+
 import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.native import call
 
-_MAX_RAY = np.tan(np.radians(80.0))
-_MAX_ERROR_PX = 0.05
-_PRISM_STEPS = 8
+_PINHOLE, _RATIONAL, _PRISM, _FISHEYE = range(4)  # as in kernels/lens.h
 
 
 def project(calibration: Calibration, rays: np.ndarray) -> np.ndarray:
     """(N, 2) rays to (N, 2) pixels as received."""
-    distorted = _distort(calibration, np.asarray(rays, np.float64).reshape(-1, 2))
-    return distorted * (calibration.fx, calibration.fy) + (calibration.cx, calibration.cy)
+    return _through("project", calibration, rays)
 
 
 def unproject(calibration: Calibration, pixels: np.ndarray) -> np.ndarray:
     """(N, 2) pixels as received to (N, 2) rays; NaN where the lens model has no ray for a pixel."""
-    pixels = np.asarray(pixels, np.float64).reshape(-1, 2)
-    target = (pixels - (calibration.cx, calibration.cy)) / (calibration.fx, calibration.fy)
-    if not len(pixels) or is_pinhole(calibration):
-        return target
-    with np.errstate(all="ignore"):
-        rays = _undistort(calibration, target, _MAX_ERROR_PX / calibration.fx)
-        rays[np.einsum("ni,ni->n", rays, rays) > _MAX_RAY**2] = np.nan
-    return rays
+    return _through("unproject", calibration, pixels)
 
 
 def is_pinhole(calibration: Calibration) -> bool:
@@ -48,41 +40,25 @@ def homogeneous(rays: np.ndarray) -> np.ndarray:
     return np.concatenate([rays, np.ones((len(rays), 1))], axis=1)
 
 
-def _coefficients(calibration: Calibration, count: int) -> np.ndarray:
-    return np.array((calibration.distortion + (0.0,) * count)[:count])
+@lru_cache(maxsize=64)
+def packed(calibration: Calibration) -> np.ndarray:
+    """The `Lens` of the kernels."""
+    *coefficients, about_x, about_y = (calibration.distortion + (0.0,) * 14)[:14]
+    model = _PRISM if any(calibration.distortion[8:]) else _RATIONAL
+    model = _PINHOLE if is_pinhole(calibration) else _FISHEYE if calibration.model == "equidistant" else model
+    return np.array([*calibration.intrinsics, model, *coefficients, *_tilt(about_x, about_y).ravel()])
 
 
-def _distort(calibration: Calibration, rays: np.ndarray) -> np.ndarray:
-    if not len(rays) or is_pinhole(calibration):
-        return rays
-    if calibration.model == "equidistant":
-        return cv2.fisheye.distortPoints(rays[None], np.eye(3), _coefficients(calibration, 4)).reshape(-1, 2)
-    coefficients = _coefficients(calibration, 14)
-    if _has_prism_or_tilt(calibration):
-        zero = np.zeros(3)
-        return cv2.projectPoints(homogeneous(rays), zero, zero, np.eye(3), coefficients)[0].reshape(-1, 2)
-    # cv2.projectPoints always computes Jacobians too, which costs many times this.
-    distorted = np.empty((len(rays), 2))
-    call("distort", coefficients, np.ascontiguousarray(rays), distorted, len(rays))
-    return distorted
+def _tilt(about_x: float, about_y: float) -> np.ndarray:
+    """The homography of a sensor that leans (Louhichi et al. 2007)."""
+    (cx, sx), (cy, sy) = ((math.cos(angle), math.sin(angle)) for angle in (about_x, about_y))
+    turn = np.array([[cy, sy * sx, -sy * cx], [0, cx, sx], [sy, -cy * sx, cy * cx]])
+    x, y, z = turn[:, 2]
+    return np.array([[z, 0, -x], [0, z, -y], [0, 0, 1]]) @ turn
 
 
-def _has_prism_or_tilt(calibration: Calibration) -> bool:
-    return any(calibration.distortion[8:])
-
-
-def _undistort(calibration: Calibration, target: np.ndarray, tolerance: float) -> np.ndarray:
-    if calibration.model == "equidistant":
-        rays = cv2.fisheye.undistortPoints(target[None], np.eye(3), _coefficients(calibration, 4))[0]
-    else:
-        # OpenCV's five fixed-point steps leave pixels of error in the corners of a wide lens.
-        rays, coefficients = np.empty((len(target), 2)), _coefficients(calibration, 8)
-        call("undistort", coefficients, np.ascontiguousarray(target), rays, len(rays), tolerance)
-        if not _has_prism_or_tilt(calibration):
-            return rays
-        aim = np.array(target, order="C")
-        for _ in range(_PRISM_STEPS):  # these terms are small, so aiming off by their effect converges
-            aim += target - _distort(calibration, rays)
-            call("undistort", coefficients, aim, rays, len(rays), tolerance)
-    rays[~(np.abs(_distort(calibration, rays) - target).max(axis=1) < tolerance)] = np.nan
-    return rays
+def _through(kernel: str, calibration: Calibration, points: np.ndarray) -> np.ndarray:
+    points = np.ascontiguousarray(points, np.float64).reshape(-1, 2)
+    result = np.empty(points.shape)
+    call(kernel, packed(calibration), points, result, len(points))
+    return result

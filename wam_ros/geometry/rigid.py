@@ -1,6 +1,8 @@
 """Rigid motions as 4×4 matrices, and their covariances.
 
 A small motion is a 6-vector [rotation, translation], applied on the right: T' = T · from_vector(v).
+Every frame needs dozens of these functions, so they work on Python's floats: a NumPy call costs more than
+the sums do.
 """
 
 import math
@@ -17,7 +19,17 @@ def make_pose(rotation: np.ndarray, translation: np.ndarray | tuple[float, float
 
 
 def invert(pose: np.ndarray) -> np.ndarray:
-    return make_pose(pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3])
+    (xx, xy, xz, x), (yx, yy, yz, y), (zx, zy, zz, z), _ = pose.tolist()
+    return from_rows(
+        xx, yx, zx, -(xx * x + yx * y + zx * z),
+        xy, yy, zy, -(xy * x + yy * y + zy * z),
+        xz, yz, zz, -(xz * x + yz * y + zz * z),
+    )  # fmt: skip
+
+
+def from_rows(*twelve: float) -> np.ndarray:
+    """The 4×4 matrix with these upper three rows."""
+    return np.array((*twelve, 0.0, 0.0, 0.0, 1.0)).reshape(4, 4)
 
 
 def transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -26,10 +38,14 @@ def transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def from_vector(vector: np.ndarray) -> np.ndarray:
-    # Every frame needs a dozen of these and of `to_vector`, and SciPy's Rotation costs twenty times as much.
-    angle, cross = math.hypot(*vector[:3]) + 1e-30, skew(vector[:3])
-    turn = math.sin(angle) / angle * cross + 2 * (math.sin(angle / 2) / angle) ** 2 * (cross @ cross)
-    return make_pose(_IDENTITY[:3, :3] + turn, vector[3:6])
+    x, y, z, *travel = np.asarray(vector).tolist()
+    angle = math.hypot(x, y, z) + 1e-30
+    a, b, c = math.sin(angle) / angle, 2 * (math.sin(angle / 2) / angle) ** 2, math.cos(angle)
+    return from_rows(
+        c + b * x * x, b * x * y - a * z, b * x * z + a * y, travel[0],
+        b * x * y + a * z, c + b * y * y, b * y * z - a * x, travel[1],
+        b * x * z - a * y, b * y * z + a * x, c + b * z * z, travel[2],
+    )  # fmt: skip
 
 
 def to_vector(pose: np.ndarray) -> np.ndarray:
@@ -45,7 +61,7 @@ def to_vector(pose: np.ndarray) -> np.ndarray:
 
 
 def from_quaternion(translation: np.ndarray, xyzw: np.ndarray) -> np.ndarray:
-    """Raises ValueError for a quaternion of no length. Every frame's pose needs this, and SciPy's is slow."""
+    """Raises ValueError for a quaternion of no length."""
     if not (length := math.hypot(*xyzw)) > 0:
         raise ValueError("its quaternion has no length")
     x, y, z, w = (float(part) * math.sqrt(2) / length for part in xyzw)
@@ -58,7 +74,7 @@ def from_quaternion(translation: np.ndarray, xyzw: np.ndarray) -> np.ndarray:
 
 
 def to_quaternion(pose: np.ndarray) -> np.ndarray:
-    """x, y, z, w, by Shepperd's method. SciPy's costs too much for odometry at an IMU's rate."""
+    """x, y, z, w, by Shepperd's method."""
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = pose[:3, :3].tolist()
     multiples = (
         (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
@@ -82,32 +98,21 @@ def angle_deg(pose: np.ndarray) -> float:
 
 
 def skew(vector: np.ndarray) -> np.ndarray:
-    x, y, z = vector
+    x, y, z = np.asarray(vector).tolist()
     return np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
-
-
-def skews(vectors: np.ndarray) -> np.ndarray:
-    """(..., 3) vectors to (..., 3, 3) cross-product matrices."""
-    return (vectors @ _SKEW_BASIS).reshape(*vectors.shape, 3)
-
-
-_SKEW_BASIS = np.array([skew(axis).ravel() for axis in np.eye(3)])
-
-
-def rotations_of(vectors: np.ndarray) -> np.ndarray:
-    """(N, 3) rotation vectors to (N, 3, 3) matrices."""
-    angles, cross = np.sqrt(np.einsum("ni,ni->n", vectors, vectors))[:, None, None] + 1e-30, skews(vectors)
-    return (
-        np.eye(3) + np.sin(angles) / angles * cross + 2 * (np.sin(angles / 2) / angles) ** 2 * (cross @ cross)
-    )
 
 
 def adjoint(a_from_b: np.ndarray) -> np.ndarray:
     """Takes a small motion in frame b to the same motion in frame a."""
-    result = np.zeros((6, 6))
-    result[:3, :3] = result[3:, 3:] = a_from_b[:3, :3]
-    result[3:, :3] = skew(a_from_b[:3, 3]) @ a_from_b[:3, :3]
-    return result
+    (xx, xy, xz, x), (yx, yy, yz, y), (zx, zy, zz, z), _ = a_from_b.tolist()
+    return np.array((
+        xx, xy, xz, 0.0, 0.0, 0.0,
+        yx, yy, yz, 0.0, 0.0, 0.0,
+        zx, zy, zz, 0.0, 0.0, 0.0,
+        y * zx - z * yx, y * zy - z * yy, y * zz - z * yz, xx, xy, xz,
+        z * xx - x * zx, z * xy - x * zy, z * xz - x * zz, yx, yy, yz,
+        x * yx - y * xx, x * yy - y * xy, x * yz - y * xz, zx, zy, zz,
+    )).reshape(6, 6)  # fmt: skip
 
 
 def move_covariance(a_from_b: np.ndarray, covariance_b: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.core.events import Keyframe, Kind, RelativePose, Scale
-from wam_ros.geometry.rigid import from_vector, make_pose, skew, to_vector
+from wam_ros.geometry.rigid import from_rows, from_vector, invert, make_pose, skew, to_vector
 
 # What matches cannot show: calibration error, rolling shutter, warped depth.
 _ROTATION_FLOOR = np.radians(0.05)
@@ -25,7 +25,16 @@ def scale_of(similarity: np.ndarray) -> float:
 
 
 def rigid_part(similarity: np.ndarray) -> np.ndarray:
-    return make_pose(similarity[:3, :3] / scale_of(similarity), similarity[:3, 3])
+    (xx, xy, xz, x), (yx, yy, yz, y), (zx, zy, zz, z), _ = similarity.tolist()
+    s = math.hypot(xx, yx, zx)
+    return from_rows(xx / s, xy / s, xz / s, x, yx / s, yy / s, yz / s, y, zx / s, zy / s, zz / s, z)
+
+
+def pose_in(similarity: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """A rigid pose in the frame that a similarity places, and in its units."""
+    relative = invert(rigid_part(similarity)) @ pose
+    relative[:3, 3] /= scale_of(similarity)
+    return relative
 
 
 def with_scale(pose: np.ndarray, scale: float) -> np.ndarray:
@@ -34,17 +43,18 @@ def with_scale(pose: np.ndarray, scale: float) -> np.ndarray:
 
 def turn_between(start: np.ndarray, end: np.ndarray, share: float = 1.0) -> np.ndarray:
     """The least rotation that takes one unit vector to another, or that share of it."""
-    axis = np.cross(start, end)
-    sine = np.linalg.norm(axis)
+    (a, b, c), (x, y, z) = start.tolist(), end.tolist()
+    axis = b * z - c * y, c * x - a * z, a * y - b * x
+    sine = math.hypot(*axis)
     if sine < 1e-12:  # alike or opposite, so any axis across them serves
-        axis = np.cross(start, np.eye(3)[np.abs(start).argmin()])
-    angle = share * np.arctan2(sine, start @ end)
-    return from_vector(np.append(axis / np.linalg.norm(axis) * angle, (0, 0, 0)))[:3, :3]
+        axis = tuple(np.cross(start, np.eye(3)[np.abs(start).argmin()]))
+    gain = share * math.atan2(sine, a * x + b * y + c * z) / math.hypot(*axis)
+    return from_vector(np.array([*(gain * part for part in axis), 0.0, 0.0, 0.0]))[:3, :3]
 
 
 def difference(similarity: np.ndarray) -> np.ndarray:
     """How far it is from the identity, as a 7-vector."""
-    return np.append(to_vector(rigid_part(similarity)), np.log(scale_of(similarity)))
+    return np.array([*to_vector(rigid_part(similarity)).tolist(), math.log(scale_of(similarity))])
 
 
 def adjoint(a_from_b: np.ndarray) -> np.ndarray:

@@ -4,6 +4,9 @@ import cv2
 import numpy as np
 
 from wam_ros.core.native import call
+from wam_ros.core.smoothing import smoothed
+
+GUESS_SIGMA_PX = 4.0  # holds a patch on an edge near its guess
 
 _FAR_AWAY = 1e12
 _MIN_CORRELATION = 0.7
@@ -69,12 +72,12 @@ def align(
     The images are uint8, and the guesses within about two pixels.
     """
     maps = np.broadcast_to(np.eye(2), (len(points0), 2, 2)) if affines is None else affines
-    return _align((grey0, grey1), points0, guess1, maps, 4.0, 1)[:2]
+    return _align((grey0, grey1), points0, guess1, maps, GUESS_SIGMA_PX, 1)[:2]
 
 
 def pyramid(grey: np.ndarray, zoom: float) -> list[np.ndarray]:
     """Levels for `polish`, down to one below the network's resolution. Its pixel is `zoom` pixels wide."""
-    levels = [cv2.GaussianBlur(grey, (3, 3), 0.6), cv2.pyrDown(grey)]
+    levels = [smoothed(grey), cv2.pyrDown(grey)]
     while zoom > 1.7 * 2 ** (len(levels) - 2):
         levels.append(cv2.pyrDown(levels[-1]))
     return levels

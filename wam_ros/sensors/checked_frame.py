@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from wam_ros.core.calibration import Calibration
+from wam_ros.core.smoothing import smoothed
 from wam_ros.sensors.depth import DepthSource
 from wam_ros.sensors.flow import pyramid
 
@@ -46,8 +47,8 @@ class CheckedFrame:
 
     @cached_property
     def smooth(self) -> np.ndarray:
-        """The grey image for aligning patches. Interpolating a sharp one would favour some positions."""
-        return cv2.GaussianBlur(self.grey, (3, 3), 0.6)
+        """The grey image for aligning patches."""
+        return smoothed(self.grey)
 
     @cached_property
     def pyramid(self) -> list[np.ndarray]:
@@ -81,14 +82,15 @@ class CheckedFrame:
         return bool(np.partition(coarse, rank)[rank] < 4 + cv2.mean(fine)[0])
 
     @cached_property
-    def _shrinking(self) -> np.ndarray:
-        return np.divide(self.small.shape, self.grey.shape)[::-1]
+    def shrinking(self) -> np.ndarray:
+        """The small image's width and height, as shares of the whole one's."""
+        return np.array([self.small.shape[axis] / self.grey.shape[axis] for axis in (1, 0)])
 
     def to_small(self, pixels: np.ndarray) -> np.ndarray:
-        return (pixels + 0.5) * self._shrinking - 0.5
+        return (pixels + 0.5) * self.shrinking - 0.5
 
     def from_small(self, pixels: np.ndarray) -> np.ndarray:
-        return (pixels + 0.5) / self._shrinking - 0.5
+        return (pixels + 0.5) / self.shrinking - 0.5
 
     def cells(self, pixels: np.ndarray, count: float) -> np.ndarray:
         """Which cell each pixel lies in, of a grid that divides the image into about `count` squares."""

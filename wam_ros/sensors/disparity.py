@@ -1,9 +1,10 @@
-"""Disparity to a fraction of a pixel, by Lucas-Kanade on slanted patches whose gain and offset may differ.
+"""Disparity: everywhere by semi-global matching, and at single pixels by Lucas-Kanade on slanted patches.
 
 Real rigs' rows are out of line by up to a pixel, which would shift the disparity of every sloping edge. So
 the patches first move up and down too, and a smooth surface through those shifts then sets each one's row.
 """
 
+import cv2
 import numpy as np
 
 from wam_ros.core.native import call
@@ -14,6 +15,14 @@ _PRIOR = np.array([1e-2, 2e3, 5e2, 1e1], np.float32)  # on disparity, its two sl
 _MIN_CORRELATION = 0.85
 _MAX_SIGMA_PX = 0.25
 _MIN_ROW_SAMPLES = 30
+_SPECKLE_PIXELS, _SPECKLE_STEP = 140, 2  # a smaller island, bounded by larger steps, is a chance match
+
+
+def search_disparity(left: np.ndarray, right: np.ndarray, count: int) -> np.ndarray:
+    """In sixteenths of a pixel, and not above zero where unknown. `count` is a multiple of 16."""
+    sixteenths = np.empty(left.shape, np.int16)
+    call("semi_global", left, right, sixteenths, *left.shape, count)
+    return cv2.filterSpeckles(cv2.medianBlur(sixteenths, 3), -1, _SPECKLE_PIXELS, 16 * _SPECKLE_STEP)[0]
 
 
 def refine_disparity(

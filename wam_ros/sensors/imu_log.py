@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,11 +14,11 @@ _LONGEST_GAP_S = 0.5
 _LONGEST_SPAN_NS = 10_000_000_000
 _BEYOND_ANY_RANGE = 1e4
 # Each pair is for the gyroscope and the accelerometer, in rad/s and m/s².
-_CHANGE_A_SECOND = np.array([3.0, 20.0])  # of a lively robot's readings, which a gap hides
+_CHANGE_A_SECOND = 3.0, 20.0  # of a lively robot's readings, which a gap hides
 _LEAST_RANGE = 1.0, 12.0  # a reading that stays at its axis's record is saturated if it is above this
 # Stated densities are measured at rest. On a robot, vibration leaves no IMU better than a consumer one.
 _LEAST_DENSITY = ImuNoise().gyroscope, ImuNoise().accelerometer
-_SATURATED_DENSITY = np.array([1.0, 10.0])
+_SATURATED_DENSITY = 1.0, 10.0
 # An axis's gain and direction are off by about this share, which acts as noise over about a second.
 _GAIN_ERROR = 0.003
 
@@ -84,19 +85,33 @@ class ImuLog:
         if not all(self._streams) or end_ns <= start_ns:
             return None
         streams = [stream.around(start_ns, end_ns) for stream in self._streams]
-        times, length = streams[0][0], (end_ns - start_ns) / 1e9
-        edges = np.concatenate([[0.0], times[(times > 0) & (times < length)], [length]])
-        middles = (edges[1:] + edges[:-1]) / 2
-        values, gaps = map(
-            np.array, zip(*(interpolated(*stream, middles) for stream in streams), strict=True)
-        )
-        if gaps.max() > _LONGEST_GAP_S:
+        length = (end_ns - start_ns) / 1e9
+        edges = [0.0, *(time for time in streams[0][0].tolist() if 0 < time < length), length]
+        middles = np.array([(first + second) / 2 for first, second in pairwise(edges)])
+        (rates, rate_gaps), (forces, force_gaps) = (interpolated(*stream, middles) for stream in streams)
+        # A frame has a dozen pieces, for which Python's floats are quicker than arrays.
+        gaps, noise = (rate_gaps.tolist(), force_gaps.tolist()), calibration.noise
+        if max(map(max, gaps)) > _LONGEST_GAP_S:
             return None
-        readings, noise = np.hstack(values[..., :3] @ calibration.imu_from_camera[:3, :3]), calibration.noise
-        variances = (
-            np.maximum([noise.gyroscope, noise.accelerometer], _LEAST_DENSITY) ** 2
-            + _CHANGE_A_SECOND**2 * np.maximum(gaps.T - _USUAL_GAP_S, 0) ** 3
-            + _SATURATED_DENSITY**2 * (values[..., 3].T > 0)
+        turning = [
+            _variance(0, noise.gyroscope, gap, saturated) + _GAIN_ERROR**2 * (x * x + y * y + z * z)
+            for gap, (x, y, z, saturated) in zip(gaps[0], rates.tolist(), strict=True)
+        ]
+        moving = [
+            _variance(1, noise.accelerometer, gap, row[3])
+            for gap, row in zip(gaps[1], forces.tolist(), strict=True)
+        ]
+        readings = np.concatenate([rates[:, :3], forces[:, :3]], axis=1).reshape(-1, 3)
+        return ImuPieces(
+            np.array([second - first for first, second in pairwise(edges)]),
+            (readings @ calibration.imu_from_camera[:3, :3]).reshape(-1, 6),
+            np.array(list(zip(turning, moving, strict=True))),
         )
-        variances[:, 0] += _GAIN_ERROR**2 * np.square(readings[:, :3]).sum(axis=1)
-        return ImuPieces(np.diff(edges), readings, variances)
+
+
+def _variance(half: int, density: float, gap_s: float, saturated: float) -> float:
+    """Of the gyroscope, which is half 0, or the accelerometer."""
+    variance = max(density, _LEAST_DENSITY[half]) ** 2
+    if gap_s > _USUAL_GAP_S:
+        variance += _CHANGE_A_SECOND[half] ** 2 * (gap_s - _USUAL_GAP_S) ** 3
+    return variance + _SATURATED_DENSITY[half] ** 2 if saturated > 0 else variance

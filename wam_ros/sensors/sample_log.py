@@ -4,6 +4,8 @@ from bisect import bisect_left, bisect_right
 
 import numpy as np
 
+from wam_ros.core.native import call
+
 _MOST_SAMPLES = 20_000  # 20 s at 1 kHz
 _CLOCK_JUMP_NS = 1_000_000_000  # a sample that is later than this was not delayed: its clock has gone back
 
@@ -36,13 +38,10 @@ class SampleLog:
 
 
 def interpolated(times: np.ndarray, values: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values at those times, and how long the gap in the samples is that each lies in.
+    """The values at those rising times, and how long the gap in the samples is that each lies in.
 
     Beyond the samples, the nearest one holds, and the gap counts as twice the way to it.
     """
-    after = np.searchsorted(times, at)
-    before, after = np.maximum(after - 1, 0), np.minimum(after, len(times) - 1)
-    span, since = times[after] - times[before], at - times[before]
-    share = since / np.where(span > 0, span, np.inf)
-    gaps = np.where(span > 0, span, 2 * np.abs(since))
-    return values[before] + share[:, None] * (values[after] - values[before]), gaps
+    found, gaps = np.empty((len(at), values.shape[1])), np.empty(len(at))
+    call("interpolate", times, values, at, found, gaps, *values.shape, len(at))
+    return found, gaps

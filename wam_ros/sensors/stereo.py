@@ -9,14 +9,14 @@ import numpy as np
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import DepthConfig
 from wam_ros.core.errors import WamError
+from wam_ros.core.smoothing import smoothed
 from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
 from wam_ros.sensors.depth import nearest_pixels, within
-from wam_ros.sensors.disparity import refine_disparity
+from wam_ros.sensors.disparity import refine_disparity, search_disparity
 
 _COARSE_PIXELS = 92_000  # semi-global matching runs on at most this many
 _USUAL_SHARE, _NEAREST_SHARE = 0.125, 0.45  # the largest disparity of each search, as a share of the width
 _NEAR_SHRINK = 3
-_SPECKLE_PIXELS = 140  # a smaller island of one disparity is a chance match
 
 
 class StereoRig:
@@ -100,7 +100,7 @@ class StereoDepth:
     @cached_property
     def _pair(self) -> tuple[np.ndarray, np.ndarray]:
         """Rectified, and smoothed for interpolation."""
-        left, right = (cv2.GaussianBlur(image, (3, 3), 0.6) for image in self._rig.rectify(*self._raw))
+        left, right = map(smoothed, self._rig.rectify(*self._raw))
         return left, right
 
     @cached_property
@@ -121,15 +121,9 @@ class StereoDepth:
         return np.where(near > _USUAL_SHARE * self._pair[0].shape[1], near, usual)
 
     def _search(self, pair: list[np.ndarray], share: float) -> np.ndarray:
-        """Semi-global matching (Hirschmüller 2008), up to a disparity of this share of the width."""
+        """Up to a disparity of this share of the width."""
         width = pair[0].shape[1]
-        count = 16 * math.ceil(share * width / 16)
-        # The matcher skips the first `count` columns, so it is given that many spare ones.
-        left, right = (cv2.copyMakeBorder(image, 0, 0, count, 0, cv2.BORDER_CONSTANT) for image in pair)
-        matcher = cv2.StereoSGBM.create(
-            0, count, 5, 200, 800, 1, 31, 10, _SPECKLE_PIXELS, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY
-        )
-        sixteenths = matcher.compute(left, right)[:, count:]
+        sixteenths = search_disparity(pair[0], pair[1], 16 * math.ceil(share * width / 16))
         return np.where(
             sixteenths > 0, sixteenths * np.float32(self._rig.rectified.width / width / 16), np.float32("nan")
         )

@@ -9,7 +9,7 @@ from wam_ros.core.events import Revision
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA
 from wam_ros.geometry.camera import focal_px
-from wam_ros.geometry.similarity import rigid_part
+from wam_ros.geometry.similarity import pose_in, rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -58,11 +58,11 @@ def _revised(early: _Early, local_map: LocalMap) -> Revision | None:
     now = patches[rows[rows >= 0]]
     found = replace(
         tracked.inliers[rows >= 0], keyframe=now.keyframe, keyframe_pixels=now.pixels,
-        keyframe_ray=now.rays[:, 0], inverse_depth=now.inverse_depth, sigma=now.sigma, sharp=now.sharp,
+        keyframe_ray=now.rays[:, 0].copy(), inverse_depth=now.inverse_depth, sigma=now.sigma, sharp=now.sharp,
     )  # fmt: skip
     reference = local_map.similarity(tracked.reference)
     expected = rigid_part(reference @ tracked.reference_from_camera)
     fit = fit_pose(local_map, found, expected, early.focal_px, tracked.tolerance_px, FIRST_SKEW_SIGMA)
     if fit.inliers.sum() < 2 * MIN_DEPTHS:
         return None
-    return Revision(early.stamp_ns, tracked.reference, rigid_part(np.linalg.solve(reference, fit.pose)))
+    return Revision(early.stamp_ns, tracked.reference, pose_in(reference, fit.pose))

@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wam_ros.core.native import call
-from wam_ros.core.table import Table
+from wam_ros.core.table import Table, count
 from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE, Noise
 from wam_ros.estimator.shutter import skew_evidence
 from wam_ros.estimator.single_camera import CameraSolution, solve_camera
 from wam_ros.estimator.tables import Cameras, Landmarks
 from wam_ros.geometry import minimal
-from wam_ros.geometry.rigid import invert
 from wam_ros.mapping.local_map import LocalMap
 
 ENOUGH_ESTABLISHED, FEW_ESTABLISHED = 40, 15
@@ -26,7 +25,6 @@ _ITERATIONS = 8
 _MIN_SIGMA_PX = 0.05
 _DEPTH_NOISE = 0.01  # as a share of the typical inverse depth
 _TRY_RANSAC_BELOW = 0.7  # the share of landmarks that agree with the pose refined from the prediction
-_BEYOND_ANY_LENS = 9.0
 _GATE_SIGMAS = 3.0  # the 99% quantile of an error's length, in two axes
 _MOST_LENIENCY = 3.0  # blur and a rolling shutter widen the gate, up to this many times a sharp image's
 
@@ -78,10 +76,10 @@ def fit_pose(
     A new landmark may lie on a passer-by. Where there are enough established ones, it counts only if it
     agrees with the pose that they give. A few are enough, if the new ones would outvote them.
     """
-    established = np.count_nonzero(found.established)
+    established = count(found.established)
     if established < ENOUGH_ESTABLISHED or established == len(found):
         fit = _fit(local_map, found, expected, focal_px, max_error_px, skew_sigma)
-        kept = np.count_nonzero(fit.inliers & found.established)
+        kept = count(fit.inliers & found.established)
         if not FEW_ESTABLISHED <= established < len(found) or kept > _KEPT * established:
             return fit
     first = _fit(local_map, found[found.established], expected, focal_px, max_error_px, skew_sigma)
@@ -89,7 +87,7 @@ def fit_pose(
     # One without a depth cannot be judged this way, and holds the pose little.
     inliers = found.sharp & (errors < first.tolerance)
     inliers[found.established] = first.inliers
-    if (inliers & ~found.established).sum() <= _WORTH_A_SECOND_FIT * first.inliers.sum():
+    if count(inliers & ~found.established) <= _WORTH_A_SECOND_FIT * count(first.inliers):
         return replace(first, inliers=inliers)
     second = _fit(local_map, found[inliers], first.pose, focal_px, max_error_px, skew_sigma)
     inliers[inliers] = second.inliers
@@ -107,8 +105,33 @@ def agreeing_with(
 
 
 def _errors(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:
-    rays = rays_from(local_map, pose, found.keyframe, found.keyframe_ray[:, None], found.inverse_depth, 1)
-    return np.hypot(*(rays[:, 0] - found.ray).T)
+    errors = np.empty(len(found))
+    call(
+        "ray_errors",
+        *_landmarks_from(pose, local_map, found),
+        found.ray,
+        errors,
+        len(local_map.poses),
+        len(found),
+    )
+    return errors
+
+
+def _typical_inverse_depth(local_map: LocalMap, found: Sighted, pose: np.ndarray, among: np.ndarray) -> float:
+    distances = np.empty(len(found))
+    call("distances", *_landmarks_from(pose, local_map, found), distances, len(local_map.poses), len(found))
+    known = sorted(distances.compress(among).tolist())
+    return 1 / max(known[len(known) // 2], 1e-6) if known else local_map.typical_inverse_depth
+
+
+def _landmarks_from(pose: np.ndarray, local_map: LocalMap, found: Sighted) -> tuple[np.ndarray, ...]:
+    return (
+        np.ascontiguousarray(pose),
+        local_map.poses,
+        found.keyframe,
+        found.keyframe_ray,
+        found.inverse_depth,
+    )
 
 
 def _fit(
@@ -135,36 +158,19 @@ def _fit(
         return solution, (solution.ray_errors < tolerance) & plausible, tolerance
 
     fits = [refined(expected)]
-    own = local_map.poses[found.keyframe, :3]
-    points = np.einsum("nij,nj->ni", own, np.column_stack([found.keyframe_ray, np.ones(len(found)), depth]))
-    points /= np.maximum(depth, 1e-6)[:, None]
-    if np.count_nonzero(fits[0][1]) < _TRY_RANSAC_BELOW * len(found):
-        pose = minimal.absolute_pose(points, found.ray, 2 * max_error)
+    if count(fits[0][1]) < _TRY_RANSAC_BELOW * len(found):
+        pose = minimal.absolute_pose(_points(local_map, found), found.ray, 2 * max_error)
         fits += [] if pose is None else [refined(pose)]
-    solution, inliers, tolerance = max(fits, key=lambda fit: np.count_nonzero(fit[1]))
+    solution, inliers, tolerance = max(fits, key=lambda fit: count(fit[1]))
     pose = solution.pose
     evidence = skew_evidence(solution.skew, solution.covariance, skew_sigma, solution.correlation)
     covariance = (solution.covariance + solution.covariance.T)[:6, :6] * (solution.correlation / 2)
-    distances = np.sort((points[inliers & found.sharp] - pose[:3, 3]) @ pose[:3, 2])
-    typical = (
-        1 / max(distances[len(distances) // 2], 1e-6) if len(distances) else local_map.typical_inverse_depth
-    )
-    return FramePose(pose, covariance, inliers, solution.noise.ray, tolerance, float(typical), evidence)
+    typical = _typical_inverse_depth(local_map, found, pose, inliers & found.sharp)
+    return FramePose(pose, covariance, inliers, solution.noise.ray, tolerance, typical, evidence)
 
 
-def rays_from(
-    local_map: LocalMap,
-    pose: np.ndarray,
-    hosts: np.ndarray,
-    rays: np.ndarray,
-    inverse_depth: np.ndarray,
-    corners: int,
-) -> np.ndarray:
-    """The first `corners` of those keyframes' (N, C, 2) rays, at (N,) inverse depths, seen from `pose`."""
-    moved = np.empty((len(rays), corners, 2))
-    call(
-        "move_rays", invert(pose) @ local_map.poses, np.ascontiguousarray(hosts, np.int64),
-        np.ascontiguousarray(rays, float), np.ascontiguousarray(inverse_depth, float), moved,
-        len(rays), rays.shape[1], corners, _BEYOND_ANY_LENS,
-    )  # fmt: skip
-    return moved
+def _points(local_map: LocalMap, found: Sighted) -> np.ndarray:
+    """(N, 3), in the map."""
+    scaled = np.column_stack([found.keyframe_ray, np.ones(len(found)), found.inverse_depth])
+    points = np.einsum("nij,nj->ni", local_map.poses[found.keyframe, :3], scaled)
+    return points / np.maximum(found.inverse_depth, 1e-6)[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 
 from wam_ros.core.events import UNKNOWN_VARIANCE, Odometry, Scale
 from wam_ros.geometry.rigid import from_vector, invert, move_covariance, to_vector
-from wam_ros.geometry.similarity import rigid_part
+from wam_ros.geometry.similarity import pose_in, rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.velocity import VelocityFilter
@@ -15,6 +15,7 @@ from wam_ros.tracking.velocity import VelocityFilter
 # An error of the focal length or the depth's scale is the same at every step, so it does not average out, and
 # no residual shows it. This is what an ordinary calibration leaves, as a share of the way from the start.
 _CALIBRATION_ERROR = 0.01
+_OF_POSITION = np.diag([0.0, 0, 0, 1, 1, 1])
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
 
 
@@ -36,11 +37,11 @@ class Fix:
     ) -> "Fix":
         place = local_map.keyframes.index(keyframe)
         of_map = move_covariance(invert(pose) @ local_map.poses[place], local_map.covariances[place])
-        relative = rigid_part(np.linalg.solve(local_map.similarities[place], pose))
+        relative = pose_in(local_map.similarities[place], pose)
         return cls(pose, covariance, of_map, scale, keyframe, relative, 0)
 
     def moved_to(self, pose: np.ndarray, local_map: LocalMap) -> "Fix":
-        relative = rigid_part(np.linalg.solve(local_map.similarity(self.keyframe), pose))
+        relative = pose_in(local_map.similarity(self.keyframe), pose)
         return replace(self, pose=pose, keyframe_from_camera=relative)
 
 
@@ -53,7 +54,7 @@ class Carried:
 
     @property
     def position_sigma(self) -> float:
-        return math.sqrt(abs(np.trace(self.covariance[3:, 3:])))
+        return math.sqrt(abs(sum(self.covariance.diagonal()[3:].tolist())))
 
 
 class Odometer:
@@ -81,10 +82,10 @@ class Odometer:
         twist, twist_covariance = self._velocity.update(
             invert(self._best) @ fix.pose, fix.own_covariance, seconds
         )
-        lag = to_vector(invert(self._best) @ self.published) * np.exp(-seconds / _BLEND_S)
+        lag = to_vector(invert(self._best) @ self.published) * math.exp(-seconds / _BLEND_S)
         self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
         covariance = fix.own_covariance + fix.map_covariance
-        covariance[3:, 3:] += np.eye(3) * (_CALIBRATION_ERROR * math.dist(fix.pose[:3, 3], self._start)) ** 2
+        covariance += _OF_POSITION * (_CALIBRATION_ERROR * math.dist(fix.pose[:3, 3], self._start)) ** 2
         return Odometry(
             frame.stamp_ns, frame.frame_id, self.published, covariance,
             twist, twist_covariance, fix.scale, self._segment,

@@ -1,42 +1,33 @@
 """The pose of every frame against the local map, by aligning its landmarks' patches (Forster et al. 2014)."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import cv2
 import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import Scale
-from wam_ros.core.table import best_in_each, rows_of
+from wam_ros.core.table import count
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
-from wam_ros.geometry.camera import focal_px, project, unproject
+from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector
-from wam_ros.geometry.similarity import rigid_part
+from wam_ros.geometry.similarity import pose_in, rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
-from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
-from wam_ros.matching.polish import align
+from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
-from wam_ros.sensors.flow import follow
 from wam_ros.tracking.frame_pose import (
     ENOUGH_ESTABLISHED,
     FEW_ESTABLISHED,
     Sighted,
     agreeing_with,
     fit_pose,
-    rays_from,
 )
+from wam_ros.tracking.search import choose_patches, find_patches
 from wam_ros.tracking.steady import SteadyLandmarks
 from wam_ros.tracking.surfaces import align_surfaces
 
-_MIN_CORRELATION = 0.8
-_MARGIN_PX = 8
-_SOURCES = 4  # the nearest keyframes, whose patches are followed
-_CELLS_A_POINT = 1.5
-_FOLLOWED = 3.0  # a landmark that the last frame found is worth this much more, so that errors change slowly
-_ESTABLISHED = 3.0  # likewise for one that two keyframes have seen in place
 _MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those found
 _PARALLAX_PX, _PARALLAX_SIGMAS = 2.5, 8.0  # what a turn must leave unexplained before depths are worth making
 _SKEW_MEMORY = 0.97  # from frame to frame
@@ -64,12 +55,12 @@ class Tracked:
     @property
     def view_change(self) -> float:
         """From the nearest keyframe. At 1, the map lacks this view."""
-        return float(self.view_changes.min())
+        return min(self.view_changes.tolist())
 
     @property
     def is_anchored(self) -> bool:
         """Whether it rests on landmarks that have stayed in place, and on measured depths."""
-        return self.scale == Scale.METRIC and self.inliers.established.sum() >= FEW_ESTABLISHED
+        return self.scale == Scale.METRIC and count(self.inliers.established) >= FEW_ESTABLISHED
 
     @property
     def by_surfaces(self) -> bool:
@@ -78,7 +69,7 @@ class Tracked:
     @property
     def needs_depths(self) -> bool:
         """Whether one camera has gained parallax on landmarks that have no depths yet."""
-        return self.scale == Scale.RELATIVE and self.inliers.sharp.sum() < MIN_DEPTHS
+        return self.scale == Scale.RELATIVE and count(self.inliers.sharp) < MIN_DEPTHS
 
 
 class Tracker:
@@ -173,29 +164,33 @@ class Tracker:
             self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe, sideways
         )
         place = int((change + handicap).argmin())
-        relative = rigid_part(np.linalg.solve(self.map.similarities[place], pose))
+        relative = pose_in(self.map.similarities[place], pose)
         return self.map.keyframes[place], relative, change
 
     def _by_landmarks(
         self, frame: CheckedFrame, expected: np.ndarray, covariance: np.ndarray | None
     ) -> Tracked | None:
-        patches, focal = self._choose(frame, expected), focal_px(frame.calibration)
-        needed = self.config.tracker.min_inliers
+        focal, needed = focal_px(frame.calibration), self.config.tracker.min_inliers
+        followed = self._last.inliers if self._last else Sighted.none()
+        changes = view_change(
+            self.map.poses, expected, frame.calibration, self.inverse_depth, self.config.keyframe
+        )
+        patches = choose_patches(self.map, frame, expected, changes, followed, self.config.tracker.points)
         if len(patches) < needed:
             return None
-        found = self._find(frame, patches, expected)
+        found = find_patches(self.map, patches, (self._frame, frame), (self._pose, expected), followed)
         if covariance is not None:
             found = found[agreeing_with(self.map, found, expected, covariance, frame.max_error_px / focal)]
         if len(found) < needed:
             return None
         fit = fit_pose(self.map, found, expected, focal, frame.max_error_px, self.skew_sigma)
         inliers = found[fit.inliers]
-        scaled = inliers.sharp.sum() >= MIN_DEPTHS
+        scaled, established = count(inliers.sharp) >= MIN_DEPTHS, count(inliers.established)
         sought, seen, agreeing = len(patches), len(found), len(inliers)
-        if found.established.sum() >= ENOUGH_ESTABLISHED:
-            sought, seen, agreeing = (int(each.established.sum()) for each in (patches, found, inliers))
-        elif inliers.established.sum() >= FEW_ESTABLISHED:  # new landmarks that disagree may be a passer-by
-            seen -= int((~found.established & ~fit.inliers).sum())
+        if count(found.established) >= ENOUGH_ESTABLISHED:
+            sought, seen, agreeing = count(patches.established), count(found.established), established
+        elif established >= FEW_ESTABLISHED:  # new landmarks that disagree may be a passer-by
+            seen -= count(~found.established & ~fit.inliers)
         if agreeing < max(needed, _MIN_FOUND * sought, _MIN_AGREEING * seen) or (frame.metric and not scaled):
             return None
 
@@ -209,7 +204,7 @@ class Tracker:
         ):
             pose, scale = turned, Scale.ROTATION_ONLY
         inverse_depth = fit.typical_inverse_depth if scaled else self.inverse_depth
-        held = scaled and inliers.established.sum() > _WELL_HELD * self.config.tracker.points
+        held = scaled and established > _WELL_HELD * self.config.tracker.points
         sideways = _SIDEWAYS if held else 1.0
         return Tracked(
             pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth, sideways=sideways),
@@ -224,65 +219,6 @@ class Tracker:
         else:  # another camera of the rig takes over
             self._velocity = adjoint(invert(step)) @ self._velocity * (frame.stamp_ns == self._frame.stamp_ns)
         self._frame, self._pose = frame, pose
-
-    def _choose(self, frame: CheckedFrame, pose: np.ndarray) -> Patches:
-        """The nearest keyframes' best landmark in each part of the expected view."""
-        change = view_change(
-            self.map.poses, pose, frame.calibration, self.inverse_depth, self.config.keyframe
-        )
-        patches = self.map.patches
-        patches = patches[change[patches.keyframe] <= np.sort(change)[:_SOURCES][-1]]
-        pixels = self._project(frame, patches, pose)[:, 0]
-        visible = np.flatnonzero(frame.sees(pixels, _MARGIN_PX))
-        worth = patches.worth[visible] / (0.3 + change[patches.keyframe[visible]]) ** 2
-        worth[patches.established[visible]] *= _ESTABLISHED
-        if self._last:
-            worth[rows_of(patches.landmark[visible], self._last.inliers.landmark) >= 0] *= _FOLLOWED
-        count = self.config.tracker.points
-        best = visible[best_in_each(frame.cells(pixels[visible], _CELLS_A_POINT * count), worth)]
-        best = best[rows_of(patches.landmark[best], patches.landmark[best]) == np.arange(len(best))]
-        return patches[np.sort(best[:count])]
-
-    def _find(self, frame: CheckedFrame, patches: Patches, expected: np.ndarray) -> Sighted:
-        before, corners = (
-            self._project(frame, patches, self._pose)[:, 0],
-            self._project(frame, patches, expected, 3),
-        )
-        flow = corners[:, 0] - before
-        if self._last:
-            rows = rows_of(patches.landmark, self._last.inliers.landmark)
-            before[rows >= 0] = self._last.inliers.pixels[rows[rows >= 0]]
-        start, guess = frame.to_small(before), frame.to_small(before + flow)
-        rough = follow(self._frame.pyramid, frame.pyramid, start, guess)[0]
-        pixels, correlation = frame.from_small(rough), np.zeros(len(patches))
-        affines = (corners[:, 1:] - corners[:, :1]).swapaxes(1, 2) / PATCH_STEP_PX
-        # They are in the local map's order, so each keyframe's follow one another.
-        for place, (first, last) in enumerate(
-            pairwise(patches.keyframe.searchsorted(range(len(self.map.images) + 1)))
-        ):
-            if first == last:
-                continue
-            own = slice(first, last)
-            pixels[own], correlation[own] = align(
-                self.map.images[place], frame.smooth, patches.pixels[own], pixels[own], affines[own]
-            )
-        found = (correlation > _MIN_CORRELATION) & frame.sees(pixels, _MARGIN_PX)
-        patches, pixels = patches[found], pixels[found]
-        measured = frame.depth is not None and frame.depth.is_measured
-        sighted = Sighted(
-            patches.landmark, patches.keyframe, patches.pixels, patches.rays[:, 0],
-            patches.inverse_depth, patches.sigma, patches.sharp, patches.established,
-            pixels, unproject(frame.calibration, pixels),
-            1 / frame.depth_at(pixels) if measured else np.full(len(pixels), np.nan),
-        )  # fmt: skip
-        return sighted[np.isfinite(sighted.ray[:, 0])]
-
-    def _project(
-        self, frame: CheckedFrame, patches: Patches, pose: np.ndarray, corners: int = 1
-    ) -> np.ndarray:
-        """(N, corners, 2) pixels, far outside the image for what is behind the camera."""
-        rays = rays_from(self.map, pose, patches.keyframe, patches.rays, patches.inverse_depth, corners)
-        return project(frame.calibration, rays).reshape(-1, corners, 2)
 
     def _only_turned(self, inliers: Sighted, tolerance: float) -> np.ndarray | None:
         """The pose at a keyframe's own position, if turning there explains the landmarks that it gave."""

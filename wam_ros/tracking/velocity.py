@@ -7,10 +7,13 @@ Part of a pose's error stays from frame to frame, since the landmarks do, and so
 filter learns the share that is new from how alike successive innovations are (Mehra 1970).
 """
 
+import math
 from functools import lru_cache
+from operator import mul
 
 import numpy as np
 
+from wam_ros.core.native import call
 from wam_ros.geometry.rigid import from_vector, to_vector
 
 _FADE_S = 0.05  # jolts of a hand, a wheel or a rotor last about this long
@@ -28,9 +31,9 @@ class VelocityFilter:
     def __init__(self) -> None:
         self._state = np.zeros((3, 6))
         self._covariance = np.diag(np.repeat([0.0, _UNKNOWN_SPEED**2, 0.0], 6))
-        self._jerk = np.full(2, _FIRST_JERK)  # its spectral density, in turning and in travel
-        self._fresh = np.ones(2)  # the share of a pose's variance that is new in each frame, likewise
-        self._last_slope = np.zeros((2, 3))
+        self._jerk = [_FIRST_JERK] * 2  # its spectral density, in turning and in travel
+        self._fresh = [1.0] * 2  # the share of a pose's variance that is new in each frame, likewise
+        self._last_slopes = [[0.0] * 3] * 2
         self._started = False
 
     def update(
@@ -39,37 +42,33 @@ class VelocityFilter:
         """Takes last_from_this and this pose's 6×6 covariance. Gives the twist and its covariance."""
         measured = to_vector(motion)
         measured[3:] = measured[3:] @ from_vector(measured / 2)[:3, :3]  # in the axes half way
-        fresh = np.sqrt(self._fresh).repeat(3)
-        covariance = covariance * np.outer(fresh, fresh)
+        fresh = np.array([math.sqrt(share) for share in self._fresh]).repeat(3)
+        covariance, slopes = np.ascontiguousarray(covariance * fresh * fresh[:, None]), np.empty((2, 3))
         if not self._started:
             self._covariance[:6, :6], self._started = covariance, True
-        step, noise = _model(round(seconds, 4))
-        state = (step @ self._state.ravel()).reshape(3, 6)
-        predicted = step @ self._covariance @ step.T + noise * np.tile(self._jerk.repeat(3), 3)
-
-        innovation, inverse = measured - state[0], np.linalg.inv(predicted[:6, :6] + covariance)
-        gain = predicted[:, :6] @ inverse
-        self._state = state + (gain @ innovation).reshape(3, 6)
-        self._state[0] -= measured
-        self._covariance = predicted - gain @ predicted[:6]
-        self._covariance = (self._covariance + self._covariance.T) / 2
-        spread = np.sqrt(inverse.diagonal().reshape(2, 3).sum(1, keepdims=True))
-        self._learn((inverse @ innovation).reshape(2, 3) / spread)
+        call(
+            "filter_velocity", self._state, self._covariance, _model(round(seconds, 4)), np.array(self._jerk),
+            measured, covariance, slopes,
+        )  # fmt: skip
+        for part, slope in enumerate(slopes.tolist()):
+            self._learn(part, slope)
         return self._state[1].copy(), self._covariance[6:12, 6:12].copy()
 
-    def _learn(self, slope: np.ndarray) -> None:
-        """`slope` is the likelihood's by the turn and by the travel, each with an expected square of one."""
-        last, self._last_slope = self._last_slope, slope
-        surprise = (slope**2).sum(1)
-        alike = 2 * (slope * last).sum(1) / (surprise + (last**2).sum(1) + 1e-12)
-        change = np.exp(_LEARNING * np.minimum(surprise - 1, _MOST_SURPRISE))
-        self._jerk = (self._jerk * change).clip(*_JERK_LIMITS)
-        self._fresh = (self._fresh * np.exp(-_LEARNING * alike)).clip(*_FRESH_LIMITS)
+    def _learn(self, part: int, slope: list[float]) -> None:
+        """`slope` is the likelihood's by the turn or by the travel, with an expected square of one."""
+        last = self._last_slopes[part]
+        surprise = math.hypot(*slope) ** 2
+        alike = 2 * sum(map(mul, slope, last)) / (surprise + math.hypot(*last) ** 2 + 1e-12)
+        jerk = self._jerk[part] * math.exp(_LEARNING * min(surprise - 1, _MOST_SURPRISE))
+        fresh = self._fresh[part] * math.exp(-_LEARNING * alike)
+        self._jerk[part] = min(max(jerk, _JERK_LIMITS[0]), _JERK_LIMITS[1])
+        self._fresh[part] = min(max(fresh, _FRESH_LIMITS[0]), _FRESH_LIMITS[1])
+        self._last_slopes[part] = slope
 
 
 @lru_cache(maxsize=256)
-def _model(seconds: float) -> tuple[np.ndarray, np.ndarray]:
-    """The state's transition, and its noise for a unit density of jerk."""
+def _model(seconds: float) -> np.ndarray:
+    """(2, 3, 3): one axis's transition, and its noise for a unit density of jerk."""
 
     def response(time: np.ndarray) -> np.ndarray:
         """Of the position, the velocity and the acceleration to a unit of acceleration, so long ago."""
@@ -78,4 +77,4 @@ def _model(seconds: float) -> tuple[np.ndarray, np.ndarray]:
 
     step = np.column_stack([(1, 0, 0), (seconds, 1, 0), response(np.array(seconds))])
     samples = response((np.arange(16) + 0.5) * seconds / 16)
-    return np.kron(step, np.eye(6)), np.kron(samples @ samples.T * seconds / 16, np.eye(6))
+    return np.array([step, samples @ samples.T * seconds / 16])

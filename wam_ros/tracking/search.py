@@ -1,0 +1,81 @@
+"""Which landmarks to look for in a frame, and where they are. The loops are in `kernels/track.c`."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from wam_ros.core.native import call
+from wam_ros.geometry.camera import packed
+from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
+from wam_ros.matching.polish import GUESS_SIGMA_PX
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.flow import follow
+from wam_ros.tracking.frame_pose import Sighted
+
+_MIN_CORRELATION = 0.8
+_MARGIN_PX = 8
+_SOURCES = 4  # the nearest keyframes, whose patches are followed
+_CELLS_A_POINT = 1.5
+_FOLLOWED = 3.0  # a landmark that the last frame found is worth this much more, so that errors change slowly
+_ESTABLISHED = 3.0  # likewise for one that two keyframes have seen in place
+
+
+def choose_patches(
+    local_map: LocalMap,
+    frame: CheckedFrame,
+    pose: np.ndarray,
+    view_changes: np.ndarray,
+    followed: Sighted,
+    count: int,
+) -> Patches:
+    """The nearest keyframes' best landmark in each part of the view from `pose`, in the local map's order."""
+    patches, changes = local_map.patches, view_changes.tolist()
+    furthest = sorted(changes)[:_SOURCES][-1]
+    appeal = np.array([(change <= furthest) / (0.3 + change) ** 2 for change in changes])
+    chosen = np.empty(len(patches), bool)
+    call(
+        "choose_patches", packed(frame.calibration), frame.mask, np.ascontiguousarray(pose), local_map.poses,
+        appeal, patches.landmark, patches.keyframe, patches.rays, patches.inverse_depth, patches.established,
+        patches.worth, followed.landmark, chosen, *frame.grey.shape, len(appeal), len(chosen), len(followed),
+        count, _MARGIN_PX, math.sqrt(_CELLS_A_POINT * count / frame.grey.size), _ESTABLISHED, _FOLLOWED,
+    )  # fmt: skip
+    return patches[chosen]
+
+
+def find_patches(
+    local_map: LocalMap,
+    patches: Patches,
+    frames: tuple[CheckedFrame, CheckedFrame],
+    poses: tuple[np.ndarray, np.ndarray],
+    followed: Sighted,
+) -> Sighted:
+    """In the second frame, which is expected at the second pose. `followed` were found in the first."""
+    (last, frame), count, lens = frames, len(patches), packed(frames[1].calibration)
+    places, maps = np.empty((2, count, 2), np.float32), np.empty((count, 2, 2), np.float32)
+    call(
+        "aim_patches", lens, frame.shrinking, *map(np.ascontiguousarray, poses), local_map.poses,
+        patches.landmark, patches.keyframe, patches.rays, patches.inverse_depth, followed.landmark,
+        followed.pixels, places, maps, len(local_map.poses), count, len(followed), PATCH_STEP_PX,
+    )  # fmt: skip
+    pixels = frame.from_small(follow(last.pyramid, frame.pyramid, *places)[0]).astype(np.float32)
+    quality, smooth = np.empty((count, 2), np.float32), frame.smooth
+    bounds = patches.keyframe.searchsorted(np.arange(len(local_map.images) + 1)).tolist()
+    for image, (start, stop) in zip(local_map.images, pairwise(bounds), strict=True):
+        if start < stop:
+            call(
+                "align", image, smooth, patches.pixels[start:], pixels[start:], maps[start:], quality[start:],
+                *image.shape, *smooth.shape, stop - start, GUESS_SIGMA_PX, 1,
+            )  # fmt: skip
+    found, seen = np.empty(count, bool), np.empty((2, count, 2))
+    call(
+        "judge_patches", lens, frame.mask, pixels, quality, found, seen, *smooth.shape, count,
+        _MARGIN_PX, _MIN_CORRELATION,
+    )  # fmt: skip
+    patches, (pixels, rays) = patches[found], seen.compress(found, axis=1)
+    measured = frame.depth is not None and frame.depth.is_measured
+    return Sighted(
+        patches.landmark, patches.keyframe, patches.pixels, patches.rays[:, 0].copy(),
+        patches.inverse_depth, patches.sigma, patches.sharp, patches.established,
+        pixels, rays, 1 / frame.depth_at(pixels) if measured else np.full(len(pixels), np.nan),
+    )  # fmt: skip
