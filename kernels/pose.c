@@ -6,12 +6,12 @@
 
 #include "bundle.h"
 #include "motion.h"
+#include "regions.h"
 
 #define CAUCHY_CHI2 6.0
 #define RIDGE 1e-6
 #define CONVERGED_CHI2 0.3
 #define NOISE_TOLERANCE 1.25
-#define CELLS 6
 
 typedef struct {
   long count, hosts;
@@ -126,16 +126,8 @@ static void straighten(double *pose) {
 
 static double correlation(const Problem *p, const Solution *s, const double *lower) {
   if (p->count <= DOF) return 1;
-  double low[2] = {INFINITY, INFINITY}, high[2] = {-INFINITY, -INFINITY}, sums[CELLS * CELLS][DOF] = {{0}}, scatter = 0;
-  for (long i = 0; i < p->count; i++)
-    for (int k = 0; k < 2; k++)
-      low[k] = fmin(low[k], p->measured[3 * i + k]), high[k] = fmax(high[k], p->measured[3 * i + k]);
-  for (long i = 0; i < p->count; i++) {
-    int cell = 0;
-    for (int k = 1; k >= 0; k--)
-      cell = cell * CELLS + (int)fmin(fmax((p->measured[3 * i + k] - low[k]) / (high[k] - low[k] + 1e-9) * CELLS, 0), CELLS - 1);
-    for (int j = 0; j < DOF; j++) sums[cell][j] += s->scores[DOF * i + j];
-  }
+  double sums[CELLS * CELLS][DOF], scatter = 0;
+  sum_regions(p->measured, 3, s->scores, *sums, p->count, DOF);
   int cells = 0;
   for (int cell = 0; cell < CELLS * CELLS; cell++) {
     double shift[DOF];
@@ -196,7 +188,7 @@ void wam_fit_pose(double *poses, double *skews, const int64_t *host, const doubl
   memcpy(poses + 16 * hosts, best->pose, sizeof best->pose), memcpy(skews + 3 * hosts, best->skew, sizeof best->skew);
   memcpy(noise, best->noise, sizeof best->noise);
   for (long i = 0; i < count; i++)
-    found[i] = best->inverse_depth[i], found[count + i] = hypot(best->errors[3 * i], best->errors[3 * i + 1]);
+    found[i] = best->inverse_depth[i], found[count + i] = sqrt(pow(best->errors[3 * i], 2) + pow(best->errors[3 * i + 1], 2));
   factorise(best->hessian, 0, lower);
   for (int i = 0; i < DOF; i++) {
     for (int j = 0; j < DOF; j++) covariance[DOF * i + j] = i == j;

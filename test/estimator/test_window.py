@@ -91,5 +91,5 @@ def test_wrong_observations_are_dropped_and_depths_are_handed_on():
     window, seen = slid(case, 6), case.observations
     assert len(window.observations) == pytest.approx(len(seen) * (1 - 0.05 * 0.7), rel=0.015)
     last = seen[seen.camera == 5]
-    depths = window.depths_in(5, last.landmark)
+    depths = window.depths_in({5: last.landmark})[5]
     assert np.median(np.abs(depths.value - last.inverse_depth)) < 1e-3 and depths.sharp.all()

@@ -19,6 +19,6 @@ def test_a_near_surface_is_not_taken_for_a_far_one(disparity):
         cv2.resize(128 + 35 * grain, (960, 400), interpolation=cv2.INTER_CUBIC).clip(0, 255).astype(np.uint8)
     )
     rig = StereoRig(LENS, LENS, make_pose(np.eye(3), (BASELINE_M, 0, 0)))
-    depth = StereoDepth(rig, wall[:, :640].copy(), wall[:, disparity:][:, :640].copy(), DepthConfig())
+    depth = StereoDepth(rig, wall[:, :640].copy(), wall[:, disparity:][:, :640].copy, DepthConfig())
     found = depth.at(rng.uniform((300, 20), (620, 380), (300, 2)))
     assert np.mean(np.abs(found * disparity / (LENS.fx * BASELINE_M) - 1) < 0.01) > 0.8

@@ -28,17 +28,21 @@ class FloorLeveller:
     ) -> None:
         self._graph, self._with_pictures, self._max_range_m = graph, with_pictures, max_range_m
         self._sizes: dict[int, int] = {}  # at the last look, by the map's anchor
+        self._images: dict[int, DepthImage | None] = {}  # of that look, of which the next needs many
 
     def forget(self, key: int) -> None:
         self._sizes.pop(key, None)
+        self._images.pop(key, None)
 
     def level(self, members: list[int], *, final: bool = False) -> None:
         if not final and len(members) < 2 * self._sizes.get(members[0], 0):
             return
         self._sizes[members[0]] = len(members)
         poses = {key: self._graph.poses[key] for key in members[:: -(-len(members) // _SAMPLED_KEYFRAMES)]}
-        floor = find_floor(
-            Scans(poses, lambda key: DepthImage.of(self._with_pictures(key)), self._max_range_m)
-        )
+        self._images = {
+            key: self._images[key] if key in self._images else DepthImage.of(self._with_pictures(key))
+            for key in poses
+        }
+        floor = find_floor(Scans(poses, self._images.__getitem__, self._max_range_m))
         if floor.is_level and floor.tilt_deg > _LEAST_TILT_DEG:
             self._graph.turn_map(members[0], floor.floor_from_map[:3, :3])

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         "matcher.device": args.device != "auto" and args.device,
     }
     config = config.with_values({name: value for name, value in given.items() if value})
-    source, figures = source_from_arguments(args.recording, args, config), dict[str, Any]()
+    source, figures = source_from_arguments(args.recording, args, config, defer_right=True), dict[str, Any]()
     # First, because a fault in its installation should not wait for our run.
     theirs = OrbSlam3(args.orbslam3, args.vocabulary).run(source) if args.orbslam3 else None
     figures["wam"] = run_ours(source, config).figures(source)

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     if any(args.load_map):
         given["map.load"] = args.load_map[0]
     config = config_from_arguments(args).with_values(given)
-    source = source_from_arguments(args.source, args, config)
+    source = source_from_arguments(args.source, args, config, defer_right=True)
     with _first_signal() as received:
         options = RunOptions(
             args.worker_delay,

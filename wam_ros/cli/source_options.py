@@ -100,7 +100,9 @@ def assigned_values(assignments: list[str]) -> dict[str, object]:
     return values
 
 
-def source_from_arguments(path: str | Path, args: argparse.Namespace, config: Config) -> Source:
+def source_from_arguments(
+    path: str | Path, args: argparse.Namespace, config: Config, *, defer_right: bool = False
+) -> Source:
     """The mode and the sensors are as the options say, else as --set or --config do, else all there is."""
     stated = {*assigned_values(args.set), *(_load(args.config)[1] if args.config else ())}
     topics = {role: topic for role in _TOPIC_FLAGS if (topic := getattr(args, f"topic:{role}", None))}
@@ -115,7 +117,9 @@ def source_from_arguments(path: str | Path, args: argparse.Namespace, config: Co
         asked[sensor] = asked[sensor] or config.values()[name]
         wanted[sensor] = not getattr(args, f"no_{sensor}") and bool(asked[sensor] or name not in stated)
     options = SourceOptions(mode, topics, args.ground_truth, args.fps, *args.frames)
-    options = replace(options, **wanted, mask_folder=args.masks if wanted["masks"] else None)
+    options = replace(
+        options, **wanted, defer_right=defer_right, mask_folder=args.masks if wanted["masks"] else None
+    )
     source = open_source(path, config, options)
     if source.topics:
         _log.info("topics: %s", ", ".join(f"{role} from {topic}" for role, topic in source.topics.items()))

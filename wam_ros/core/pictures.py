@@ -9,6 +9,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from wam_ros.core.events import Keyframe
+from wam_ros.core.native import call
 
 MAX_PIXELS = 64_000_000
 
@@ -20,8 +21,8 @@ def compress_image(image: np.ndarray) -> bytes:
 
 def compress_depth(depth_m: np.ndarray) -> bytes:
     """Depth that 16 bits of millimetres cannot hold becomes unknown."""
-    known = (depth_m > 0) & (depth_m < 65.535)
-    millimetres = cv2.multiply(depth_m, 1000.0, dtype=cv2.CV_16U) * known  # type: ignore[call-overload]
+    millimetres = np.empty(depth_m.shape, np.uint16)
+    call("to_millimetres", np.ascontiguousarray(depth_m, np.float32), millimetres, depth_m.size)
     return cv2.imencode(".png", millimetres)[1].tobytes()
 
 

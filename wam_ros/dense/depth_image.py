@@ -31,9 +31,10 @@ class DepthImage:
         intrinsics = {name: getattr(full, name) / stride for name in ("fx", "fy", "cx", "cy")}
         return cls(replace(full, width=thin.shape[1], height=thin.shape[0], **intrinsics), thin, stride)
 
-    def points(self, map_from_camera: np.ndarray, max_range_m: float) -> np.ndarray:
-        """(H, W, 3) in the map; NaN where the depth is unknown or too far."""
-        points = _rays(self.calibration) * np.where(self.depth_m > 0, self.depth_m, np.nan)[..., None]
+    def points(self, map_from_camera: np.ndarray, max_range_m: float, step: int = 1) -> np.ndarray:
+        """(H, W, 3) in the map, of every `step`th pixel; NaN where the depth is unknown or too far."""
+        rays, depth_m = _rays(self.calibration)[::step, ::step], self.depth_m[::step, ::step]
+        points = rays * np.where(depth_m > 0, depth_m, np.nan)[..., None]
         points[np.linalg.norm(points, axis=2) > max_range_m] = np.nan
         return points @ map_from_camera[:3, :3].T + map_from_camera[:3, 3]
 

@@ -78,7 +78,7 @@ def _surface_samples(scans: Scans) -> tuple[np.ndarray, np.ndarray]:
     """(N, 3) points in the map, and their unit normals, which face the camera."""
     rows = [np.zeros((0, 6))]
     for pose, image in scans:
-        points = image.points(pose, scans.max_range_m)[::_STEP, ::_STEP]
+        points = image.points(pose, scans.max_range_m, _STEP)
         normals = np.cross(points[2:, 1:-1] - points[:-2, 1:-1], points[1:-1, 2:] - points[1:-1, :-2])
         with np.errstate(invalid="ignore"):
             normals /= np.linalg.norm(normals, axis=2, keepdims=True)

@@ -15,8 +15,8 @@ from wam_ros.estimator.equations import DOF, NormalEquations
 from wam_ros.estimator.factors import Factor
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_evidence, skew_sigma
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
-from wam_ros.geometry.refinement import inflation, regions_of
-from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
+from wam_ros.geometry.refinement import inflation, region_sums
+from wam_ros.geometry.reprojection import InverseDepths, median, robust_sigma
 from wam_ros.geometry.rigid import from_vector
 
 OFFSET_SIGMA = 0.01  # as a share of the scene's typical inverse depth
@@ -55,7 +55,7 @@ class Solution:
 
     @property
     def ray_errors(self) -> np.ndarray:
-        return np.hypot(self.errors[:, 0], self.errors[:, 1])
+        return np.sqrt(self.errors[:, 0] ** 2 + self.errors[:, 1] ** 2)  # np.hypot takes ten times as long
 
 
 class Bundle:
@@ -152,8 +152,8 @@ class Bundle:
             own = np.flatnonzero((self._observations.camera == camera) & self._has_ray)
             if len(own) > DOF:
                 covariance = np.linalg.inv(solution.equations.block(self.place_of[camera]))
-                regions = regions_of(self._observations.ray[own])
-                factors.append(inflation(regions @ solution.scores[own], covariance, DOF))
+                sums = region_sums(self._observations.ray.take(own, 0), solution.scores.take(own, 0))
+                factors.append(inflation(sums, covariance, DOF))
         return sum(factors) / len(factors) if factors else 1.0
 
     def _measure_noise(self, solution: Solution, least: Noise, iteration: int) -> Noise:
@@ -166,8 +166,8 @@ class Bundle:
         absorbed = 1 - self._prior[:, 1] * solution.depths.sigma**2
         kept = max(1 - absorbed.sum() / max(2 * len(rays) + self._has_depth.sum(), 1), 0.5) ** 0.5
         if len(rays):
-            ray = max(_median(rays) / _MEDIAN_OF_TWO_AXES / kept, least.ray)
-        depths = solution.errors[self._has_depth & self._has_ray, 2]
+            ray = max(median(rays) / _MEDIAN_OF_TWO_AXES / kept, least.ray)
+        depths = solution.errors[:, 2][self._has_depth & self._has_ray]
         if len(depths := depths[np.isfinite(depths)]) >= 8:
             inverse_depth = max(robust_sigma(depths) / kept, least.inverse_depth)
         skew = noise.skew
@@ -200,7 +200,3 @@ def offset_shows(measured_inverse_depths: np.ndarray) -> bool:
     known = measured_inverse_depths[np.isfinite(measured_inverse_depths)]
     far, near = np.quantile(known, [0.05, 0.95]) if len(known) else (1.0, 1.0)
     return bool(near > _OFFSET_DEPTH_RANGE * far)
-
-
-def _median(values: np.ndarray) -> float:
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])

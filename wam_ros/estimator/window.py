@@ -4,7 +4,7 @@ What leaves it is marginalised into a prior (Sibley et al. 2010), so no pixel is
 keyframes that the camera sees again take part as anchors, whose poses are held.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +14,7 @@ from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, offset_shows
 from wam_ros.estimator.equations import DOF
 from wam_ros.estimator.factors import Between, Factor, Prior
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
-from wam_ros.geometry.camera import homogeneous
-from wam_ros.geometry.reprojection import InverseDepths, reproject
+from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
 from wam_ros.geometry.rigid import adjoint, invert, orthonormalised
 
 _ITERATIONS = 8
@@ -124,21 +123,25 @@ class SlidingWindow:
         covariance = jacobian @ self._covariance @ jacobian.T
         return (covariance + covariance.T) / 2
 
-    def depths_in(self, key: int, ids: np.ndarray) -> InverseDepths:
-        """Of the given landmarks in a keyframe, as last solved. Unknown for those that the window lacks."""
-        depths, rows = InverseDepths.unknown(len(ids)), rows_of(ids, self.landmarks.id[: len(self._sigmas)])
-        known, keys = rows >= 0, np.array(list(self.poses))
-        landmarks = self.landmarks[rows[known]]
-        relative = (invert(self.poses[key]) @ self._cameras(self.poses).pose)[
-            rows_of(landmarks.host, keys), :3
-        ]
-        rotated = np.einsum("nij,nj->ni", relative[:, :, :3], homogeneous(landmarks.ray))
-        view = reproject(rotated, relative[:, :, 3], landmarks.inverse_depth)
-        depths.value[known] = view.seen[:, 2]
-        depths.sigma[known] = np.where(
-            view.in_front, self._sigmas[rows[known]] * abs(view.by_depth[:, 2]), np.inf
-        )
-        return depths
+    def depths_in(self, wanted: Mapping[int, np.ndarray]) -> dict[int, InverseDepths]:
+        """Of the given landmarks in each keyframe, as last solved. Unknown for those that it lacks."""
+        landmarks, poses, found = self.landmarks, self._cameras(self.poses).pose, {}
+        hosts, ids = rows_of(landmarks.host, np.array(list(self.poses))), list(wanted.values())
+        all_rows = rows_of(np.concatenate(ids), landmarks.id[: len(self._sigmas)])
+        for key, rows in zip(wanted, np.split(all_rows, np.cumsum(list(map(len, ids)))), strict=False):
+            found[key] = depths = InverseDepths.unknown(len(rows))
+            rows = rows[known := rows >= 0]
+            view = reproject_rays(
+                invert(self.poses[key]) @ poses,
+                landmarks.ray.take(rows, 0),
+                landmarks.inverse_depth[rows],
+                hosts[rows],
+            )
+            depths.value[known] = view.seen[:, 2]
+            depths.sigma[known] = np.where(
+                view.in_front, self._sigmas[rows] * abs(view.by_depth[:, 2]), np.inf
+            )
+        return found
 
     def marginalise_oldest(self) -> None:
         """Takes out the oldest keyframe and the landmarks that it sees, and keeps what they said."""

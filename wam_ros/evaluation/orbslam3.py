@@ -127,7 +127,10 @@ def _feed(source: Source, origin_ns: int, pipe: IO[bytes]) -> float:
             waiting.append([(item.stamp_ns - origin_ns) / 1e9, *item.angular_velocity, *item.acceleration])
         elif isinstance(item, Frame):
             stamp_s, packet = (item.stamp_ns - origin_ns) / 1e9, io.BytesIO()
-            image, second = to_grey(item.image), item.depth_m if item.right is None else to_grey(item.right)
+            image, second = (
+                to_grey(item.image),
+                item.depth_m if item.right is None else to_grey(np.asarray(item.right)),
+            )
             before_s = time.thread_time()
             due = sum(row[0] <= stamp_s + _STAMP_SLACK_S for row in waiting)
             for array in (stamp_s, image, () if second is None else np.nan_to_num(second), waiting[:due]):

@@ -8,7 +8,7 @@ import numpy as np
 from wam_ros.core.events import UNKNOWN_VARIANCE, Scale
 from wam_ros.geometry import minimal
 from wam_ros.geometry.estimate import MIN_SIGMA_PX, Model, PoseEstimate
-from wam_ros.geometry.refinement import Views, inflation, refine, regions_of
+from wam_ros.geometry.refinement import Views, inflation, refine, region_sums
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays, robust_sigma
 from wam_ros.geometry.rigid import angle_deg, invert, make_pose
 
@@ -79,7 +79,7 @@ def rotation_only(
     variance = max(float(np.median(error[inliers] ** 2)) / np.log(4), (MIN_SIGMA_PX / focal_px) ** 2)
     independent = variance * np.linalg.inv(rows.T @ rows + 1e-9 * np.eye(3))
     weight = 1 / (variance + error[inliers] ** 2 / 12)
-    sums = regions_of(rays1[inliers]) @ np.einsum("n,ni,nij->nj", weight, residual, jacobian)
+    sums = region_sums(rays1[inliers], np.einsum("n,ni,nij->nj", weight, residual, jacobian))
     covariance = np.eye(6) * UNKNOWN_VARIANCE
     covariance[:3, :3] = independent * inflation(sums, independent, 3)
     unknown = InverseDepths.unknown(len(rays0))

@@ -5,14 +5,16 @@ gives an epipolar constraint, and everything between is weighed by its uncertain
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from wam_ros.core.native import call
 from wam_ros.geometry.reprojection import InverseDepths, median, reproject_rays
 from wam_ros.geometry.rigid import from_vector, invert
 
 _CAUCHY_CHI2 = 6.0
-_CELLS = 6  # a side of the grid within whose cells errors may be correlated
+_CELLS = 6  # a side of the grid within whose cells errors may be correlated, as in kernels/regions.h
 _LENGTH_VARIANCE = 100.0  # of a translation whose length is arbitrary
 
 
@@ -27,6 +29,12 @@ class Views:
 
     def __getitem__(self, index: np.ndarray) -> "Views":
         return Views(self.rays0[index], self.rays1[index], self.depths0[index], self.depths1[index])
+
+    @cached_property
+    def measurements(self) -> tuple[np.ndarray, np.ndarray]:
+        """(N, 3) as seen in view 1, and the (2, N) sigmas of both views' depths."""
+        measured = np.ascontiguousarray(np.column_stack([self.rays1, self.depths1.value]), float)
+        return measured, np.array([self.depths0.sigma, self.depths1.sigma], float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,24 +52,16 @@ class _Linearisation:
 
     def __init__(self, views: Views, pose: np.ndarray, inverse_depth: np.ndarray, ray_sigma: float) -> None:
         self.view = view = reproject_rays(invert(pose), views.rays0, inverse_depth)
-        weight = np.full(view.seen.shape, 1 / ray_sigma)
-        weight[:, 2] = 1 / views.depths1.sigma
-        weight *= view.in_front[:, None]
-        residual = (view.seen - np.column_stack([views.rays1, views.depths1.value])) * weight
-        by_depth, prior_weight = view.by_depth * weight, 1 / views.depths0.sigma
-        prior = (inverse_depth - views.depths0.value) * prior_weight
-
-        self.depth_information = np.einsum("ni,ni->n", by_depth, by_depth) + prior_weight**2
-        slope = np.einsum("ni,ni->n", by_depth, residual) + prior * prior_weight
-        self.depth_step = -slope / self.depth_information
-        self.residual = residual + by_depth * self.depth_step[:, None]
-        self.prior = prior + prior_weight * self.depth_step
-        self.chi2 = np.einsum("ni,ni->n", self.residual, self.residual) + self.prior**2
-
-        by_pose = view.by_pose() * weight[:, :, None]
-        self.coupling = (by_depth[:, None] @ by_pose)[:, 0]
-        self.gradients = (self.residual[:, None] @ by_pose)[:, 0]
-        self._by_pose = by_pose
+        count = len(inverse_depth)
+        scalars, sixes = np.empty((4, count)), np.empty((2, count, 6))
+        self.residual, self._by_pose = np.empty((count, 3)), np.empty((count, 3, 6))
+        call(
+            "eliminate_depths", view.seen, view.by_depth, view.in_front, *views.measurements,
+            inverse_depth - views.depths0.value, scalars, self.residual, self._by_pose, sixes,
+            count, ray_sigma,
+        )  # fmt: skip
+        self.depth_information, self.depth_step, self.prior, self.chi2 = scalars
+        self.coupling, self.gradients = sixes
 
     def each_information(self, weight: np.ndarray) -> np.ndarray:
         """(N, 36): the terms that `information` sums."""
@@ -101,11 +101,10 @@ def refine(
             break
 
     system = _Linearisation(views, pose, inverse_depth, ray_sigma)
-    regions = regions_of(views.rays1)
-    sums = regions @ (system.gradients * weight[:, None])
+    sums = region_sums(views.rays1, system.gradients * weight[:, None])
     if free_length:
         direction = _along_translation(pose)
-        shifts = _shifts_without(regions @ system.each_information(weight), sums, direction)
+        shifts = _shifts_without(region_sums(views.rays1, system.each_information(weight)), sums, direction)
         covariance = 0.85 * (covariance * inflation(sums, covariance, 5) + shifts.T @ shifts)  # they overlap
         covariance = covariance + _LENGTH_VARIANCE * np.outer(direction, direction)
     else:
@@ -138,11 +137,11 @@ def _inverse(information: np.ndarray, held: np.ndarray | None) -> np.ndarray:
     return basis.T @ np.linalg.inv(basis @ information @ basis.T) @ basis
 
 
-def regions_of(rays: np.ndarray) -> np.ndarray:
-    """(regions, N) of 0 and 1: which matches lie in each part of the image."""
-    low, span = rays.min(axis=0), np.ptp(rays, axis=0) + 1e-9
-    cell = ((rays - low) / span * _CELLS).astype(int).clip(0, _CELLS - 1) @ (1, _CELLS)
-    return (cell == np.arange(_CELLS**2)[:, None]).astype(float)
+def region_sums(rays: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Of the matches' (N, C) values, over each part of the image."""
+    sums = np.empty((_CELLS**2, values.shape[1]))
+    call("sum_regions", *(np.ascontiguousarray(each, float) for each in (rays, values)), sums, *values.shape)
+    return sums
 
 
 def inflation(sums: np.ndarray, covariance: np.ndarray, freedom: int) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_MIN_Z = 1e-3
+from wam_ros.core.native import call
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,23 +59,20 @@ class Reprojection:
         return np.ascontiguousarray(np.array(rows).transpose(2, 0, 1))
 
 
-def reproject(rotated: np.ndarray, translation: np.ndarray, inverse_depth: np.ndarray) -> Reprojection:
-    """`rotated` is R·(x, y, 1), (N, 3); `translation` is (3,) or (N, 3); both of second_from_first."""
-    scaled = rotated + translation * inverse_depth[:, None]
-    in_front = scaled[:, 2] > _MIN_Z
-    z = np.maximum(scaled[:, 2:], _MIN_Z)
-    scaled[:, 2] = inverse_depth
-    seen = scaled / z
-    numerator = np.array(translation)
-    numerator[..., 2] = 1.0
-    return Reprojection(seen, (numerator - seen * translation[..., 2:]) / z, in_front)
-
-
 def reproject_rays(
-    second_from_first: np.ndarray, rays: np.ndarray, inverse_depth: np.ndarray
+    second_from_first: np.ndarray,
+    rays: np.ndarray,
+    inverse_depth: np.ndarray,
+    which: np.ndarray | None = None,
 ) -> Reprojection:
-    rotated = rays @ second_from_first[:3, :2].T + second_from_first[:3, 2]
-    return reproject(rotated, second_from_first[:3, 3], inverse_depth)
+    """With (K, 4, 4) motions, `which` says the one that each ray takes."""
+    out, in_front = np.empty((2, len(rays), 3)), np.empty(len(rays), bool)
+    motions, rays, inverse_depth = (
+        np.ascontiguousarray(each, float) for each in (second_from_first, rays, inverse_depth)
+    )
+    assert inverse_depth.shape == in_front.shape
+    call("reproject", motions, which, rays, inverse_depth, out, in_front, len(rays))
+    return Reprojection(out[0], out[1], in_front)
 
 
 def robust_sigma(errors: np.ndarray) -> float:
@@ -85,6 +82,5 @@ def robust_sigma(errors: np.ndarray) -> float:
 
 def median(values: np.ndarray) -> float:
     """As np.median for values that hold no NaN, whose checks cost more than the work on a thousand."""
-    middle = (values.size - 1) // 2, values.size // 2
-    ordered = np.partition(values, middle, axis=None)
-    return float(ordered[middle[0]] + ordered[middle[1]]) / 2
+    ordered = np.partition(values, middle := values.size // 2, axis=None)  # two ranks at once are far slower
+    return float(ordered[middle] if values.size % 2 else (ordered[middle] + ordered[:middle].max()) / 2)

@@ -7,6 +7,7 @@ import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
+from wam_ros.core.native import call
 from wam_ros.geometry import camera
 
 _IMPLAUSIBLE_NEAREST_M = 150.0
@@ -18,10 +19,13 @@ def depth_in_metres(pixels: np.ndarray, unit_m: float = 0.0) -> np.ndarray:
     if pixels.ndim == 3 or pixels.dtype.itemsize == 1:
         kind = "a colour" if pixels.ndim == 3 else "an 8-bit"
         raise WamError(f"this is {kind} image, not depth: use the camera's 16UC1 or 32FC1 depth")
+    if pixels.dtype == np.uint16:
+        depth_m = np.empty(pixels.shape, np.float32)
+        call("to_metres", np.ascontiguousarray(pixels), depth_m, pixels.size, unit_m or 0.001)
+        return depth_m
     if pixels.dtype.kind != "f":
         depth_m = np.multiply(pixels, np.float32(unit_m or 0.001), dtype=np.float32)
-        if pixels.dtype != np.uint16 or pixels.max() == 65535:
-            depth_m[(pixels == 65535) | (pixels < 0)] = 0
+        depth_m[(pixels == 65535) | (pixels < 0)] = 0
         return depth_m
     depth_m = np.where(np.isfinite(pixels) & (pixels > 0), pixels, 0).astype(np.float32)
     sample = depth_m[::8, ::8]

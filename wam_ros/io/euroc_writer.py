@@ -67,7 +67,7 @@ def _cameras(frame: Frame) -> list[tuple[np.ndarray, Calibration, np.ndarray]]:
         place = np.eye(4) if each.first_from_camera is None else each.first_from_camera
         cameras.append((each.image, each.calibration, place))
         if each.right is not None and each.right_calibration and each.left_from_right is not None:
-            cameras.append((each.right, each.right_calibration, place @ each.left_from_right))
+            cameras.append((np.asarray(each.right), each.right_calibration, place @ each.left_from_right))
     return cameras
 
 

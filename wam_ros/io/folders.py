@@ -19,7 +19,7 @@ from wam_ros.io.depth import depth_in_metres
 from wam_ros.io.euroc_sensors import euroc_imu
 from wam_ros.io.faults import naming
 from wam_ros.io.folder_layouts import Layout, Stream, find_layouts, ground_truth, image_files
-from wam_ros.io.images import as_mask, read_pixels
+from wam_ros.io.images import as_mask, deferred_image, read_pixels
 from wam_ros.io.sample_order import interleaved, lead_for
 from wam_ros.io.source import Item, Source, SourceOptions, choose_mode
 
@@ -48,7 +48,7 @@ def open_folder(path: Path, settings: Config, options: SourceOptions) -> Source:
         yield from notices
         if layout.unlisted and not options.mode:
             yield Notice("unused:depth", f"{layout.unlisted} is not used: list its images in depth.txt")
-        items = _read(layout, others, images, masks, mode, config)
+        items = _read(layout, others, images, masks, mode, config, defer_right=options.defer_right)
         yield from interleaved(items, samples, lead_for(imu.time_offset_s if imu else 0.0))
 
     source = Source(path, layout.kind, mode, len(images), read, layout.left is not None, truth)
@@ -62,6 +62,8 @@ def _read(
     masks: dict[str, Path],
     mode: str,
     config: InputConfig,
+    *,
+    defer_right: bool,
 ) -> Iterator[Frame | Notice]:
     bit_depths, is_first = {each.frame_id: BitDepth() for each in (layout, *others)}, True
 
@@ -77,7 +79,9 @@ def _read(
         try:
             if not files:
                 raise WamError(f"{camera.frame_id}: it lists no images")
-            frame = _frame(camera, config, mode, stamp, (files[0], files[-1]), bit_depths[camera.frame_id])
+            frame = _frame(
+                camera, config, mode, stamp, (files[0], files[-1]), bit_depths[camera.frame_id], defer_right
+            )
             if file and file.stem in masks:
                 return replace(frame, mask=as_mask(read_pixels(masks[file.stem]), config.invert_masks))
             return frame if file else replace(frame, first_from_camera=camera.first_from_camera)
@@ -116,25 +120,34 @@ def _doubts(layout: Layout, config: InputConfig, frame: Frame) -> Iterator[Notic
 
 
 def _frame(
-    layout: Layout, config: InputConfig, mode: str, stamp: int, files: tuple[Path, Path], bit_depth: BitDepth
+    layout: Layout,
+    config: InputConfig,
+    mode: str,
+    stamp: int,
+    files: tuple[Path, Path],
+    bit_depth: BitDepth,
+    defer_right: bool,
 ) -> Frame:
-    def view(file: Path, camera: CameraInfo | None) -> tuple[np.ndarray, Calibration | None]:
-        pixels = read_pixels(file)
-        with naming(file):
-            return bit_depth.to_uint8(pixels), camera.calibration(
-                pixels.shape, config.rectified
-            ) if camera else None
+    def calibration(camera: CameraInfo | None, shape: tuple[int, ...]) -> Calibration | None:
+        return camera.calibration(shape, config.rectified) if camera else None
 
-    frame = Frame(stamp, *view(files[0], layout.left), layout.frame_id)
+    left = read_pixels(files[0])
+    with naming(files[0]):
+        frame = Frame(stamp, bit_depth.to_uint8(left), calibration(layout.left, left.shape), layout.frame_id)
     if mode == "rgbd":
         pixels = read_pixels(files[1])
         with naming(files[1]):
             unit_m = config.depth_unit_m or (layout.depth_unit_m if pixels.dtype.kind != "f" else 0.0)
             return replace(frame, depth_m=depth_in_metres(pixels, unit_m))
     if mode == "stereo":
-        right, calibration = view(files[1], layout.right)
-        pose = _left_from_right(layout, config)
-        return replace(frame, right=right, right_calibration=calibration, left_from_right=pose)
+        # Deeper pixels are reduced by what the stream has shown so far, and so in their turn.
+        right = deferred_image(files[1]) if defer_right and left.dtype == np.uint8 else read_pixels(files[1])
+        with naming(files[1]):
+            right = bit_depth.to_uint8(right) if isinstance(right, np.ndarray) else right
+            lens = calibration(layout.right, right.shape)
+        return replace(
+            frame, right=right, right_calibration=lens, left_from_right=_left_from_right(layout, config)
+        )
     return frame
 
 

@@ -9,11 +9,13 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.frame import DeferredImage
 from wam_ros.io.bit_depth import BitDepth
 from wam_ros.io.faults import naming
 
 MAX_PIXELS = 64_000_000
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_DAMAGED = "the image data is damaged or cut short"
 
 
 def read_image(path: str | Path) -> np.ndarray:
@@ -27,6 +29,17 @@ def read_pixels(path: str | Path) -> np.ndarray:
     """An image file at its own bit depth, H×W or H×W×3 RGB."""
     with naming(path):
         return decode_pixels(Path(path).read_bytes())
+
+
+def deferred_image(path: Path) -> DeferredImage:
+    """Reads the file now, and refuses one that is cut short or too large."""
+
+    def decode() -> np.ndarray:
+        with naming(path):
+            return BitDepth().to_uint8(decode_pixels(data))
+
+    with naming(path):
+        return DeferredImage(checked_shape(data := path.read_bytes()), decode)
 
 
 def write_image(path: str | Path, image: np.ndarray) -> None:
@@ -45,11 +58,20 @@ def encode_pixels(image: np.ndarray, suffix: str) -> bytes:
 
 def decode_pixels(data: bytes) -> np.ndarray:
     """The bytes of an image file at their own bit depth, H×W or H×W×3 RGB."""
-    check_size(*_size_from_header(data))
-    pixels = None if _is_cut(data) else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    checked_shape(data)
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
-        raise WamError("the image data is damaged or cut short")
+        raise WamError(_DAMAGED)
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels
+
+
+def checked_shape(data: bytes) -> tuple[int, int]:
+    """The height and the width, after the checks that need no decoding."""
+    (width, height), body = _header(data)
+    check_size(width, height)
+    if _is_cut(data, body):
+        raise WamError(_DAMAGED)
+    return height, width
 
 
 def as_mask(pixels: np.ndarray, inverted: bool) -> np.ndarray:
@@ -65,24 +87,25 @@ def check_size(width: int, height: int) -> None:
         raise WamError(f"the image is empty ({width}x{height}); check the camera driver")
 
 
-def _is_cut(data: bytes) -> bool:
+def _is_cut(data: bytes, body: int) -> bool:
     """libpng would print a line of its own, and OpenCV 4.5 would fill the rest of a JPEG with grey."""
     if data.startswith(b"\xff\xd8") and not data.endswith(bytes(8)):  # a webcam may pad instead of ending
-        # Pillow stops at the first scan, past any thumbnail with an end marker of its own.
-        with Image.open(io.BytesIO(data)) as image:
-            return data.find(b"\xff\xd9", image.fp.tell() if image.fp else 0) < 0
+        return data.rfind(b"\xff\xd9", body) < 0
     return data.startswith(b"\x89PNG") and data.rfind(b"IEND") < 0
 
 
-def _size_from_header(data: bytes) -> tuple[int, int]:
-    """OpenCV would allocate the whole image before telling its size."""
+def _header(data: bytes) -> tuple[tuple[int, int], int]:
+    """The size, which OpenCV would allocate the whole image to tell, and where the header ends.
+
+    Pillow stops at a JPEG's first scan, past any thumbnail with an end marker of its own.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            return Image.open(io.BytesIO(data)).size
+            return Image.open(file := io.BytesIO(data)).size, file.tell()
     except Image.DecompressionBombError as error:
         raise WamError("the image is above the limit of 64 megapixels; reduce its resolution") from error
     except UnidentifiedImageError as error:
         raise WamError("not an image in a known format (PNG, JPEG, TIFF, BMP, PPM or WebP)") from error
     except (OSError, ValueError) as error:
-        raise WamError("the image data is damaged or cut short") from error
+        raise WamError(_DAMAGED) from error

@@ -112,7 +112,7 @@ class SensorMessages:
             messages["mask"] = factory.image(header, frame.mask.astype(np.uint8))
         if frame.right is not None:
             header = factory.header(frame.stamp_ns, f"{frame.frame_id}_right")
-            messages["right/image"] = factory.image(header, frame.right)
+            messages["right/image"] = factory.image(header, np.asarray(frame.right))
             baseline_m = self._baseline_m(frame, header.frame_id)
             messages["right/camera_info"] = factory.camera_info(header, frame.right_calibration, baseline_m)
         return messages

@@ -35,6 +35,7 @@ class SourceOptions:
     wheels: bool = False
     masks: bool = False
     mask_folder: Path | None = None  # for a folder of images: a mask under each image's name
+    defer_right: bool = False  # whether a folder's right images may come as DeferredImage
 
 
 @dataclass(frozen=True)

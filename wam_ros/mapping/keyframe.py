@@ -69,15 +69,15 @@ class MapKeyframe:
     encoding: Encoding | None = None
     skew: np.ndarray = field(default_factory=lambda: np.zeros(3))  # of its rolling shutter
     expected_inverse_depth: float = FIRST_INVERSE_DEPTH  # until its features have depths
+    _measured: tuple[Features, float | None] | None = None  # the features, and their typical inverse depth
 
     @property
     def typical_inverse_depth(self) -> float:
-        sharp = self.features.inverse_depth[self.features.sharp]
-        return median(sharp) if len(sharp) >= _ENOUGH_DEPTHS else self.expected_inverse_depth
+        return self._measured_inverse_depth() or self.expected_inverse_depth
 
     @property
     def has_depths(self) -> bool:
-        return bool(self.features.sharp.sum() >= _ENOUGH_DEPTHS)
+        return self._measured_inverse_depth() is not None
 
     @property
     def nbytes(self) -> int:
@@ -101,3 +101,9 @@ class MapKeyframe:
     def cornerness(self) -> np.ndarray:
         """Shi and Tomasi's measure (1994), on the small image."""
         return cv2.cornerMinEigenVal(self.frame.small, 5)
+
+    def _measured_inverse_depth(self) -> float | None:
+        if self._measured is None or self._measured[0] is not self.features:
+            sharp = self.features.inverse_depth[self.features.sharp]
+            self._measured = self.features, median(sharp) if len(sharp) >= _ENOUGH_DEPTHS else None
+        return self._measured[1]

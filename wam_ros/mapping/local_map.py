@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from wam_ros.core.table import Table, best_in_each
 from wam_ros.geometry.camera import unproject
+from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.mapping.keyframe import MapKeyframe
 
@@ -107,18 +107,22 @@ def patches_of(keyframe: MapKeyframe, sites: Sites, cells: int) -> Patches:
     features, sharp = keyframe.features, keyframe.features.sharp
     worth = sites.strength * np.where(sharp, 1.0, _WITHOUT_DEPTH)
     best = np.flatnonzero(features.trusted & sites.usable)
-    best = best[best_in_each(keyframe.frame.cells(features.pixels[best], cells), worth[best])]
-    pixels, inverse_depth, sigma = features.pixels[best], features.inverse_depth[best], features.sigma[best]
+    best = best[best_in_each(keyframe.frame.cells(features.pixels.take(best, 0), cells), worth[best])]
+    pixels, inverse_depth, sigma = (
+        features.pixels.take(best, 0),
+        features.inverse_depth[best],
+        features.sigma[best],
+    )
 
     # A landmark without a depth is taken to be about as far as the nearest that have one.
     typical = keyframe.typical_inverse_depth
     guessed = ~sharp[best] & (sigma > _VAGUE * typical)
     inverse_depth[guessed] = sigma[guessed] = typical
     if keyframe.has_depths and guessed.any():
-        nearest = cKDTree(features.pixels[sharp], balanced_tree=False).query(pixels[guessed], k=3)[1]
-        inverse_depth[guessed] = np.sort(features.inverse_depth[sharp][nearest], axis=1)[:, 1]
+        rows = nearest(features.pixels.compress(sharp, 0), pixels.compress(guessed, 0), 3)[1]
+        inverse_depth[guessed] = np.sort(features.inverse_depth[sharp][rows], axis=1)[:, 1]
 
     return Patches(
-        features.landmark[best], np.zeros(len(best), np.int64), pixels, sites.rays[best],
+        features.landmark[best], np.zeros(len(best), np.int64), pixels, sites.rays.take(best, 0),
         inverse_depth, sigma, sharp[best], features.views[best] > 1, worth[best],
     )  # fmt: skip

@@ -143,11 +143,11 @@ class LocalMapper:
         outliers = window.optimise(_OUTLIER_TOLERANCES * tolerance_px / focal_px(newest.frame.calibration))
         for key in window.keyframes:
             graph.move(key, window.poses[key])
-        for key in window.poses:
-            if (keyframe := self._store.in_memory(key)) is None:
-                continue
+        held = {key: own for key in window.poses if (own := self._store.in_memory(key))} | {newest.id: newest}
+        solved = window.depths_in({key: keyframe.features.landmark for key, keyframe in held.items()})
+        for key, keyframe in held.items():
             features, scale = keyframe.features, scale_of(graph.poses[key])
-            depths, keyframe.skew = window.depths_in(key, features.landmark), window.skews[key]
+            depths, keyframe.skew = solved[key], window.skews[key]
             sigma = np.maximum(depths.sigma, _MIN_DEPTH_SIGMA * np.abs(depths.value))
             keyframe.features = replace(
                 features,

@@ -3,13 +3,13 @@
 import dataclasses
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from wam_ros.core.events import Scale
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.minimal import triangulate
 from wam_ros.geometry.monocular import monocular_pose
+from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
 from wam_ros.geometry.with_depth import MIN_DEPTHS, metric_pose, scaled_pose
 from wam_ros.mapping.pairs import Pair
@@ -82,11 +82,11 @@ def scale_between(pair: Pair, estimate: PoseEstimate) -> tuple[float, float] | N
     sharp = estimate.inliers & estimate.depths1.sharp
     if not len(own) or not sharp.any():
         return None
-    distance, nearest = cKDTree(own.pixels).query(pair.rows.points1[sharp])
+    distance, rows = (each[:, 0] for each in nearest(own.pixels, pair.rows.points1[sharp]))
     close = distance < 0.025 * np.sqrt(pair.keyframe1.frame.grey.size)
     if close.sum() < 2 * MIN_DEPTHS:
         return None
-    logs = np.log(own.depths.value[nearest] / estimate.depths1.value[sharp])[close]
+    logs = np.log(own.depths.value[rows] / estimate.depths1.value[sharp])[close]
     centre = float(np.median(logs))
     return float(np.exp(centre)), _DRIFT_PER_KEYFRAME**2 + (robust_sigma(logs - centre) / 3) ** 2
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from wam_ros.core.table import Table, best_in_each, rows_of
 from wam_ros.geometry.camera import homogeneous, unproject
+from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.matching.interface import Matches
@@ -90,9 +90,9 @@ def make_pair(
 
     fresh, confidence = np.arange(len(matches)), np.zeros(0, np.float32)
     if len(carried):
-        confidence = matches.confidence[cKDTree(matches.points0).query(carried.pixels)[1]]
+        confidence = matches.confidence[nearest(matches.points0, carried.pixels)[1][:, 0]]
         fresh = fresh[
-            cKDTree(carried.pixels).query(matches.points0)[0] > _SPACING * np.sqrt(frame0.grey.size)
+            nearest(carried.pixels, matches.points0)[0][:, 0] > _SPACING * np.sqrt(frame0.grey.size)
         ]
     fresh = fresh[np.argsort(-matches.confidence[fresh], kind="stable")]
     fresh = np.sort(fresh[: max(_MOST_MATCHES - len(carried), 300)])
@@ -114,9 +114,9 @@ def _beside(trails: np.ndarray, matches: Matches, size: float) -> np.ndarray:
     """
     starts, ends = trails[:, 0], trails[:, 1]
     warp = np.linalg.lstsq(homogeneous(starts), ends, rcond=None)[0]
-    distance, nearest = cKDTree(starts).query(matches.points0, k=3)
+    distance, rows = nearest(starts, matches.points0, 3)
     own = matches.points1 - homogeneous(matches.points0) @ warp
-    theirs = (ends - homogeneous(starts) @ warp)[nearest]
+    theirs = (ends - homogeneous(starts) @ warp)[rows]
     return (np.linalg.norm(own[:, None] - theirs, axis=2) < _ASTRAY * size + 0.5 * distance).any(axis=1)
 
 

@@ -73,7 +73,7 @@ class Replay(Slam):
                 recorder.begin_frame(frame.stamp_ns)
             frame = replace(frame, frame_id=self._locate_camera(frame.frame_id))
             self._sense_all()
-            self.track(frame)
+            self._track(frame)
             if recorder:
                 recorder.end_frame(frame.frame_id, self.frontend)
         self.maps = self.trajectories()

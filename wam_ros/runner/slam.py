@@ -97,7 +97,9 @@ class Slam:
 
         A frame that cannot be used gives None, and its cause is logged once. The arrays are copied.
         """
-        frame = copy.deepcopy(frame)
+        return self._track(copy.deepcopy(frame))
+
+    def _track(self, frame: Frame) -> np.ndarray | None:
         with self._timed("front end, a frame"):
             events = self.frontend.process(frame)
         poses = self._deliver(events)

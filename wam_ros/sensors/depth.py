@@ -70,6 +70,9 @@ def nearest_pixels(places: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarra
 
 
 def within(depth_m: np.ndarray, limits: DepthConfig) -> np.ndarray:
-    kept = depth_m.copy()  # np.where takes several times as long
-    np.copyto(kept, np.nan, where=(depth_m <= limits.min_m) | (depth_m > limits.max_m))
+    """NaN beyond the limits. An image of float32 stays so."""
+    if depth_m.dtype != np.float32:
+        return np.where((depth_m > limits.min_m) & (depth_m <= limits.max_m), depth_m, np.nan)
+    kept = np.empty(depth_m.shape, np.float32)
+    call("within", np.ascontiguousarray(depth_m), kept, kept.size, limits.min_m, limits.max_m)
     return kept

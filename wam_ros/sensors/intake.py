@@ -1,5 +1,6 @@
 """Checks each frame, so that the stages after it can trust what they get."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
-from wam_ros.core.frame import Frame
+from wam_ros.core.frame import DeferredImage, Frame
 from wam_ros.sensors.checked_frame import CheckedFrame, guessed_calibration
 from wam_ros.sensors.depth import DepthImage, DepthSource
 from wam_ros.sensors.stereo import StereoDepth, StereoRig
@@ -43,6 +44,7 @@ class Intake:
         self._stamp_ns: int | None = None
         self._camera: tuple[object, ...] | None = None
         self._stereo: StereoCheck | None = None
+        self._late: list[Notice] = []  # of deferred images
 
     def check(self, frame: Frame) -> Admission:
         if frame.stamp_ns == self._stamp_ns:
@@ -57,6 +59,7 @@ class Intake:
         except _RefusalError as refusal:
             return Admission(notices=(refusal.notice,))
 
+        notices += [self._late.pop() for _ in range(len(self._late))]
         said = len(notices)
         if self._stamp_ns is not None and frame.stamp_ns < self._stamp_ns:
             if frame.stamp_ns == 0:
@@ -88,7 +91,7 @@ class Intake:
             message = "no calibration, so no poses: publish camera_info or give a calibration file"
             notices.append(Notice("no_calibration", message, "camera_info"))
         elif calibration.size != (width, height):
-            notices.append(Notice("calibration_size", _size_mismatch(calibration, grey), "camera_info"))
+            notices.append(Notice("calibration_size", _size_mismatch(calibration, grey.shape), "camera_info"))
             calibration = None
         depth = self._depth(frame, grey, calibration) if calibration else None
         if depth and self._stereo:
@@ -120,10 +123,10 @@ class Intake:
             if frame.right is None or frame.right_calibration is None or frame.left_from_right is None:
                 message = "mode is stereo, but the frame lacks the right image, its calibration or its pose"
                 raise _RefusalError("no_right", message, "right")
-            right = _grey(frame.right, "right")
-            if frame.right_calibration.size != right.shape[::-1]:
+            right, shape = self._right_grey(frame.right), frame.right.shape[:2]
+            if frame.right_calibration.size != shape[::-1]:
                 raise _RefusalError(
-                    "calibration_size", _size_mismatch(frame.right_calibration, right), "right"
+                    "calibration_size", _size_mismatch(frame.right_calibration, shape), "right"
                 )
             stated = StereoGeometry(
                 calibration, frame.right_calibration, tuple(frame.left_from_right.ravel())
@@ -138,6 +141,23 @@ class Intake:
                 raise _RefusalError("baseline", str(error), "right") from error
             return StereoDepth(rig, grey, right, self.config.depth)
         return None
+
+    def _right_grey(self, right: np.ndarray | DeferredImage) -> Callable[[], np.ndarray]:
+        """A deferred image that proves damaged is black, which gives no depth, and the next frame says so."""
+        if not isinstance(right, DeferredImage):
+            _check_pixels(right, "right")
+            return lambda: _grey(right, "right")
+
+        def decoded() -> np.ndarray:
+            try:
+                return _grey(right.decode(), "right")
+            except WamError as error:
+                self._late.append(Notice("unusable", str(error), "right"))
+            except _RefusalError as refusal:
+                self._late.append(refusal.notice)
+            return np.zeros(right.shape, np.uint8)
+
+        return decoded
 
     def _mask_for(self, width: int, height: int) -> np.ndarray | None:
         if self._mask_source is not None and (self._mask is None or self._mask.shape != (height, width)):
@@ -162,7 +182,7 @@ def _rig(geometry: StereoGeometry) -> StereoRig:
     return StereoRig(geometry.left, geometry.right, geometry.left_from_right)
 
 
-def _grey(image: np.ndarray, stream: str) -> np.ndarray:
+def _check_pixels(image: np.ndarray, stream: str) -> None:
     if image.dtype != np.uint8 or image.shape[2:] not in ((), (3,)) or image.ndim < 2:
         raise _RefusalError(
             "pixels", f"expected 8-bit grey or RGB, not {image.dtype} of shape {image.shape}", stream
@@ -171,13 +191,17 @@ def _grey(image: np.ndarray, stream: str) -> np.ndarray:
     if min(height, width) < _MIN_SIDE or height * width > _MAX_PIXELS:
         message = f"the image is {width}x{height}: it must be from {_MIN_SIDE} pixels a side to 64 megapixels"
         raise _RefusalError("image_size", message, stream)
+
+
+def _grey(image: np.ndarray, stream: str) -> np.ndarray:
+    _check_pixels(image, stream)
     return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.ndim == 3 else np.ascontiguousarray(image)
 
 
-def _size_mismatch(calibration: Calibration, grey: np.ndarray) -> str:
+def _size_mismatch(calibration: Calibration, shape: tuple[int, ...]) -> str:
     return (
         f"the calibration is for {calibration.width}x{calibration.height}, but the image is "
-        f"{grey.shape[1]}x{grey.shape[0]}, so no poses: calibrate at this size"
+        f"{shape[1]}x{shape[0]}, so no poses: calibrate at this size"
     )
 
 

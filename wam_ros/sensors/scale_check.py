@@ -1,5 +1,6 @@
 """Checks the metres of a depth or stereo camera against the wheels and the accelerometer."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -38,7 +39,7 @@ class ScaleCheck:
             log, values = self._forces, sample.acceleration
         else:
             return
-        if abs(values).max() < _ABSURD:  # which NaN is not
+        if math.hypot(*values.tolist()) < _ABSURD:  # which NaN is not
             log.append((sample.stamp_ns, values))
 
     def add(self, event: Odometry, mounts: Mounts) -> None:
@@ -72,8 +73,13 @@ class ScaleCheck:
 
     def _ask_imu(self, camera_from_imu: np.ndarray, time_offset_s: float) -> None:
         """A second difference of positions is the acceleration under a triangular window."""
+        marks, offset_ns = np.array([mark.stamp_ns for mark in self._marks]), round(time_offset_s * 1e9)
+        while len(self._forces) > 1 and self._forces[1][0] - offset_ns <= self._marks[0].stamp_ns:
+            self._forces.popleft()
+        while self._frames[0].stamp_ns < self._marks[0].stamp_ns:
+            self._frames.popleft()
         stamps, forces = map(np.array, zip(*self._forces, strict=True))
-        stamps, marks = stamps - round(time_offset_s * 1e9), np.array([mark.stamp_ns for mark in self._marks])
+        stamps = stamps - offset_ns
         weights = np.interp(stamps - marks[0], marks - marks[0], [0, 1, 0])
         if stamps[0] > marks[0] or not weights.any():
             return

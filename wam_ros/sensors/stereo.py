@@ -1,6 +1,7 @@
 """Depth from a stereo pair: coarse disparity everywhere, refined to a fraction of a pixel where asked."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import cv2
@@ -10,7 +11,7 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import DepthConfig
 from wam_ros.core.errors import WamError
 from wam_ros.core.smoothing import smoothed
-from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
+from wam_ros.geometry.camera import focal_px, project, unproject
 from wam_ros.sensors.depth import nearest_pixels, within
 from wam_ros.sensors.disparity import refine_disparity, search_disparity
 
@@ -41,13 +42,17 @@ class StereoRig:
         upright = abs(x[0]) >= abs(x[1])
         size, centre = (left.size, (left.cx, left.cy)) if upright else (left.size[::-1], (left.cy, left.cx))
         self.rectified = Calibration(*size, focal, focal, *(centre - focal * axis[:2] / axis[2]))
-        rays = homogeneous(unproject(self.rectified, _grid(size))) @ self.rectified_from_left
-        self._maps = [_lookup(left, rays, size), _lookup(right, rays @ left_from_right[:3, :3], size)]
+        grid = _grid(size)
+        rays, left_from_rectified = unproject(self.rectified, grid), self.rectified_from_left.T
+        self._maps = [
+            _lookup(left, _turned(rays, left_from_rectified), grid, size),
+            _lookup(right, _turned(rays, left_from_right[:3, :3].T @ left_from_rectified), grid, size),
+        ]
         self.shrink = max(1.0, math.sqrt(left.width * left.height / _COARSE_PIXELS))
         # Whole factors are several times quicker to shrink by.
         self.shrink = math.ceil(self.shrink) if math.ceil(self.shrink) < 1.15 * self.shrink else self.shrink
         self.coarse_size = round(size[0] / self.shrink), round(size[1] / self.shrink)
-        pixels, left_z = self.to_rectified(_grid(left.size))
+        pixels, left_z = self.to_rectified(grid if upright else _grid(left.size))
         self.left_z = left_z.astype(np.float32).reshape(left.height, left.width)
         self.coarse_pixels = self.to_coarse(pixels).reshape(left.height, left.width, 2)  # of each left pixel
 
@@ -59,13 +64,15 @@ class StereoRig:
 
     def to_rectified(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Left pixels as rectified pixels, and the left camera's z for each unit of rectified z."""
-        rays = homogeneous(unproject(self.left, pixels)) @ self.rectified_from_left.T
-        return project(self.rectified, rays[:, :2] / rays[:, 2:]), 1 / rays[:, 2]
+        rays, (x, y, z) = unproject(self.left, pixels), self.rectified_from_left[2]
+        turned = _turned(rays, self.rectified_from_left)
+        return project(self.rectified, turned), 1 / (x * rays[:, 0] + y * rays[:, 1] + z)
 
     def to_coarse(self, rectified: np.ndarray) -> np.ndarray:
         """The nearest pixels of the coarse disparity image, in the form that cv2.remap is quickest with."""
-        places = (rectified + 0.5) * np.divide(self.coarse_size, self.rectified.size)
-        return np.floor(np.fmin(np.fmax(places, -1), 2**14)).astype(np.int16)
+        (across, down), (width, height) = self.coarse_size, self.rectified.size
+        places = ((rectified[:, 0] + 0.5) * (across / width), (rectified[:, 1] + 0.5) * (down / height))
+        return np.stack([np.floor(np.fmin(np.fmax(own, -1), 2**14)).astype(np.int16) for own in places], 1)
 
 
 class StereoDepth:
@@ -73,12 +80,14 @@ class StereoDepth:
 
     is_measured = False
 
-    def __init__(self, rig: StereoRig, left: np.ndarray, right: np.ndarray, limits: DepthConfig) -> None:
-        self._rig, self._raw, self._limits = rig, (left, right), limits
+    def __init__(
+        self, rig: StereoRig, left: np.ndarray, right: Callable[[], np.ndarray], limits: DepthConfig
+    ) -> None:
+        self._rig, self._left, self._right, self._limits = rig, left, right, limits
 
     @property
     def nbytes(self) -> int:
-        return 4 * self._raw[0].nbytes + 4 * _COARSE_PIXELS
+        return 4 * self._left.nbytes + 4 * _COARSE_PIXELS
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
         if not len(pixels):
@@ -100,7 +109,7 @@ class StereoDepth:
     @cached_property
     def _pair(self) -> tuple[np.ndarray, np.ndarray]:
         """Rectified, and smoothed for interpolation."""
-        left, right = map(smoothed, self._rig.rectify(*self._raw))
+        left, right = map(smoothed, self._rig.rectify(self._left, self._right()))
         return left, right
 
     @cached_property
@@ -144,12 +153,22 @@ class StereoDepth:
 
 
 def _grid(size: tuple[int, int]) -> np.ndarray:
-    return np.mgrid[: size[1], : size[0]][::-1].reshape(2, -1).T.astype(float)
+    grid = np.empty((size[1], size[0], 2))
+    grid[..., 0], grid[..., 1] = np.arange(size[0]), np.arange(size[1])[:, None]
+    return grid.reshape(-1, 2)
 
 
-def _lookup(camera: Calibration, rays: np.ndarray, size: tuple[int, int]) -> np.ndarray | None:
+def _turned(rays: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    turned = cv2.perspectiveTransform(rays[None], rotation)[0]
+    turned[np.isnan(rays[:, 0])] = np.nan
+    return turned
+
+
+def _lookup(
+    camera: Calibration, rays: np.ndarray, grid: np.ndarray, size: tuple[int, int]
+) -> np.ndarray | None:
     """Where each rectified pixel is in the camera's image; None if it is already there."""
-    pixels = project(camera, rays[:, :2] / rays[:, 2:])
-    if camera.size == size and np.abs(pixels - _grid(size)).max() < 1e-3:
+    pixels = project(camera, rays)
+    if camera.size == size and cv2.norm(pixels, grid, cv2.NORM_INF) < 1e-3:
         return None
     return pixels.astype(np.float32).reshape(size[1], size[0], 2)

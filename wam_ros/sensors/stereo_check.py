@@ -1,5 +1,6 @@
 """Checks a stereo calibration against the first pairs, and corrects it where they leave no doubt."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import cv2
@@ -45,13 +46,13 @@ class StereoCheck:
         problems = {"stereo_geometry": self._problem, "stereo_baseline": _baseline_doubt(self.stated)}
         return [Notice(key, problem, "right") for key, problem in problems.items() if problem]
 
-    def look(self, left: np.ndarray, right: np.ndarray) -> None:
+    def look(self, left: np.ndarray, right: Callable[[], np.ndarray]) -> None:
         """Takes each pair of grey images, and does no work once one has been conclusive."""
         self._frames += 1
         if self._settled or (self._frames > 3 and self._frames % _RETRY_EVERY):
             return
         shrink = max(1.0, float(np.sqrt(left.size / _WORKING_PIXELS)))
-        pixels, corners = _matches(left, right, shrink)
+        pixels, corners = _matches(left, right(), shrink)
         if len(pixels) >= _MIN_MATCHES:
             self._strangers = 0
             self._judge(pixels, _TOLERANCE_PX * shrink)
