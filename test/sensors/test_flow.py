@@ -1,16 +1,11 @@
 import cv2
 import numpy as np
 import pytest
+from builds import every_build  # noqa: F401
 from scipy.ndimage import map_coordinates
 
-from wam_ros.core import native
 from wam_ros.matching.polish import align
 from wam_ros.sensors.flow import follow, pyramid
-
-
-@pytest.fixture(params=native.supported_instructions(), autouse=True)
-def every_build(request, monkeypatch):
-    monkeypatch.setattr(native, "instructions", lambda: request.param)
 
 
 def texture(rng, shape=(150, 200)):

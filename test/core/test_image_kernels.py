@@ -1,0 +1,34 @@
+import cv2
+import numpy as np
+import pytest
+from builds import every_build  # noqa: F401
+
+from wam_ros.core.config import DepthConfig
+from wam_ros.core.pictures import compress_depth
+from wam_ros.core.smoothing import smoothed
+from wam_ros.io.depth import depth_in_metres
+from wam_ros.sensors.depth import within
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 67), (120, 161)])
+def test_smoothing_is_opencvs_gaussian(shape):
+    grey = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    grey[: shape[0] // 3] = 255
+    np.testing.assert_array_equal(smoothed(grey), cv2.GaussianBlur(grey, (3, 3), 0.6))
+
+
+def test_every_millimetre_survives_metres_and_compression():
+    counts = np.arange(65536, dtype=np.uint16).reshape(256, 256).T
+    metres = depth_in_metres(counts)
+    np.testing.assert_allclose(metres, np.where(counts == 65535, 0, counts / 1000), rtol=2e-7)
+    back = cv2.imdecode(np.frombuffer(compress_depth(metres), np.uint8), cv2.IMREAD_UNCHANGED)
+    np.testing.assert_array_equal(back, np.where(counts == 65535, 0, counts))
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_depths_that_are_no_lengths_or_out_of_range_are_unknown(kind):
+    metres = np.array([[np.nan, np.inf, -1, 0, 0.5, 0.75, 4, 4.25, 70]], kind)
+    kept = within(metres, DepthConfig(min_m=0.5, max_m=4.0))
+    np.testing.assert_array_equal(kept, [[*[np.nan] * 5, 0.75, 4, np.nan, np.nan]])
+    back = cv2.imdecode(np.frombuffer(compress_depth(metres), np.uint8), cv2.IMREAD_UNCHANGED)
+    assert back.tolist() == [[0, 0, 0, 0, 500, 750, 4000, 4250, 0]]
