@@ -6,16 +6,6 @@
 #define MOST_NEIGHBOURS 96
 #define EACH_SAMPLE for (long k = 0; k < PATCH; k += LANES)
 
-INLINE float weighted(const float *weight, const float *a, const float *b) {
-  vec sum = splat(0);
-  EACH_SAMPLE sum += AT(weight + k) * AT(a + k) * (b ? AT(b + k) : splat(1));
-  return vsum(sum);
-}
-
-INLINE void subtract(float *from, float constant, float factor, const float *other) {
-  EACH_SAMPLE AT(from + k) -= constant + factor * AT(other + k);
-}
-
 // Inverse compositional Lucas-Kanade on translation, blind to gain and offset. Along an edge the patch says
 // nothing, so a prior of standard deviation `trust` holds the point near its guess.
 // quality: the correlation, and the standard deviation in the worst direction without that prior.
@@ -23,26 +13,42 @@ static void align_one(Image first, Image second, const float *weight, const floa
                       const float *map, float trust, float *quality) {
   float rows[PATCH + 2 * ROW], dx[PATCH], dy[PATCH], seen[PATCH], *patch = rows + ROW;
   sample_upright(first, point0[0], point0[1], REACH + 1, REACH + 1, rows);
+  // Sums are taken about a grey level of the patch, which keeps float32 precise.
+  const float level = patch[ROW * REACH + REACH + 1];
+  enum { P, X, Y, PP, XP, YP, XX, XY, YY, SUMS };
+  vec parts[16] = {0};
   EACH_SAMPLE {
-    AT(dx + k) = 0.5f * (AT(patch + k + 1) - AT(patch + k - 1));
-    AT(dy + k) = 0.5f * (AT(patch + k + ROW) - AT(patch + k - ROW));
+    vec w = AT(weight + k), p = AT(patch + k) - level;
+    vec x = AT(dx + k) = 0.5f * (AT(patch + k + 1) - AT(patch + k - 1));
+    vec y = AT(dy + k) = 0.5f * (AT(patch + k + ROW) - AT(patch + k - ROW));
+    parts[P] += w * p, parts[X] += w * x, parts[Y] += w * y, parts[PP] += w * p * p, parts[XP] += w * x * p;
+    parts[YP] += w * y * p, parts[XX] += w * x * x, parts[XY] += w * x * y, parts[YY] += w * y * y;
   }
-  subtract(patch, weighted(weight, patch, 0), 0, patch);
-  float energy = weighted(weight, patch, patch) + 1e-2f;
-  subtract(dx, weighted(weight, dx, 0), weighted(weight, dx, patch) / energy, patch);
-  subtract(dy, weighted(weight, dy, 0), weighted(weight, dy, patch) / energy, patch);
-  float xx = weighted(weight, dx, dx), xy = weighted(weight, dx, dy), yy = weighted(weight, dy, dy);
-  float shift[2] = {0, 0}, noise = 0;
+  float s[16];
+  vtotals(parts, s, SUMS);
+  // The gradients lose their means, and what a change of gain would explain.
+  float spread = MAX(s[PP] - s[P] * s[P], 0), energy = spread + 1e-2f, xp = s[XP] - s[X] * s[P], yp = s[YP] - s[Y] * s[P];
+  float x_gain = xp / energy, y_gain = yp / energy, twice = energy + 1e-2f;
+  float xx = MAX(s[XX] - s[X] * s[X] - x_gain * x_gain * twice, 0), yy = MAX(s[YY] - s[Y] * s[Y] - y_gain * y_gain * twice, 0);
+  float xy = s[XY] - s[X] * s[Y] - x_gain * y_gain * twice, shift[2] = {0, 0}, noise = 0;
+  EACH_SAMPLE {
+    vec p = AT(patch + k) -= level + s[P];
+    AT(dx + k) -= s[X] + x_gain * p, AT(dy + k) -= s[Y] + y_gain * p;
+  }
   for (int iteration = 0; iteration < 8; iteration++) {
     sample_warped(second, point1[0], point1[1], map, REACH + 1, REACH, seen);
-    subtract(seen, weighted(weight, seen, 0), 0, seen);
-    float gain = sqrtf(energy / (weighted(weight, seen, seen) + 1e-2f));
-    quality[0] = gain * weighted(weight, seen, patch) / energy;
+    vec sum = {0}, squares = {0}, along[3] = {0};
+    EACH_SAMPLE {
+      vec own = AT(seen + k) - seen[ROW * REACH + REACH + 1], w = AT(weight + k) * own;
+      sum += w, squares += w * own, along[0] += w * AT(patch + k), along[1] += w * AT(dx + k), along[2] += w * AT(dy + k);
+    }
+    float mean = vsum(sum), gain = sqrtf(energy / (MAX(vsum(squares) - mean * mean, 0) + 1e-2f));
+    quality[0] = gain * vsum(along[0]) / energy;
     // Neighbouring residuals are alike: a patch holds about twenty independent ones.
     noise = (2 * energy * (1 - quality[0]) + 0.1f) / 20;
     float prior = noise / (trust * trust), a = xx + prior, c = yy + prior;
-    float bx = gain * weighted(weight, seen, dx) - prior * shift[0];
-    float by = gain * weighted(weight, seen, dy) - prior * shift[1];
+    float bx = gain * vsum(along[1]) - prior * shift[0];
+    float by = gain * vsum(along[2]) - prior * shift[1];
     float inverse = 1 / (a * c - xy * xy), x = inverse * (c * bx - xy * by), y = inverse * (a * by - xy * bx);
     float length = sqrtf(x * x + y * y), damping = MIN(1, 1.5f / length);
     x *= damping, y *= damping, shift[0] += x, shift[1] += y;
@@ -123,18 +129,18 @@ static float fit_affine(const Neighbours *n, int anchored, float *map, float *sh
   float agreeing = 0;
   for (int round = 0; round < 4; round++) {
     enum { W, X, Y, U, V, XX, XY, YY, UX, UY, VX, VY, AGREE, SUMS };
-    vec sums[SUMS] = {0};
+    vec sums[16] = {0};
     for (long k = 0; k < n->count; k += LANES) {
       vec x = AT(n->x + k), y = AT(n->y + k), u = AT(n->u + k), v = AT(n->v + k);
       vec a = u - map[0] * x - map[1] * y - shift[0], b = v - map[2] * x - map[3] * y - shift[1];
-      vec w = pick(lane_numbers() < (float)(n->count - k), 1 / (1 + (a * a + b * b) / tolerances[round]), splat(0));
+      vec w = pick(lane_numbers() < (float)(n->count - k), tolerances[round] / (tolerances[round] + a * a + b * b), splat(0));
       sums[AGREE] += pick(w > 0.5f, splat(1), splat(0));
       w *= w;
       vec terms[AGREE] = {splat(1), x, y, u, v, x * x, x * y, y * y, u * x, u * y, v * x, v * y};
       UNROLL for (int i = 0; i < AGREE; i++) sums[i] += w * terms[i];
     }
-    float s[SUMS];
-    UNROLL for (int i = 0; i < SUMS; i++) s[i] = vsum(sums[i]);
+    float s[16];
+    vtotals(sums, s, SUMS);
     float per = anchored ? 0 : 1 / (s[W] + 1e-6f), x = s[X] * per, y = s[Y] * per;
     const float stiffness = 0.02f;  // keeps the last map where neighbours lie on a line
     float xx = s[XX] - s[X] * x + stiffness, xy = s[XY] - s[X] * y, yy = s[YY] - s[Y] * y + stiffness;
@@ -154,17 +160,17 @@ static float fit_affine(const Neighbours *n, int anchored, float *map, float *sh
 // With `anchored`, query i is match i, and its map passes through it. out: [queries, 7]: map, flow, support.
 void wam_local_affines(const float *matches, const float *at, float *out, long padded, long queries,
                        double radius, long anchored, long threads) {
-  const float *x0 = matches, *y0 = x0 + padded, *x1 = y0 + padded, *y1 = x1 + padded, r = radius;
+  const float *x0 = matches, *y0 = x0 + padded, *x1 = y0 + padded, *y1 = x1 + padded, r = radius, per = 1 / r;
 #pragma omp parallel for num_threads(threads)
   for (long i = 0; i < queries; i++) {
     Neighbours n = {.count = 0};
     float x = at[2 * i], y = at[2 * i + 1], guess[2] = {x, y};
     for (long first = 0; first < padded && n.count < MOST_NEIGHBOURS; first += LANES) {
-      vec dx = (AT(x0 + first) - x) * (1 / r), dy = (AT(y0 + first) - y) * (1 / r), distance = dx * dx + dy * dy;
-      if (!any_above(splat(1), distance)) continue;
-      for (long lane = 0, j = first; lane < LANES; lane++, j++) {
-        n.x[n.count] = dx[lane], n.y[n.count] = dy[lane], n.u[n.count] = x1[j] / r, n.v[n.count] = y1[j] / r;
-        n.count += distance[lane] < 1 && !(anchored && i == j);
+      vec dx = (AT(x0 + first) - x) * per, dy = (AT(y0 + first) - y) * per, distance = dx * dx + dy * dy;
+      for (unsigned near = bits(distance < 1); near; near &= near - 1) {
+        long j = first + __builtin_ctz(near);
+        n.x[n.count] = (x0[j] - x) * per, n.y[n.count] = (y0[j] - y) * per, n.u[n.count] = x1[j] * per, n.v[n.count] = y1[j] * per;
+        n.count += !(anchored && i == j);
       }
     }
     float most = -1;
@@ -178,7 +184,7 @@ void wam_local_affines(const float *matches, const float *at, float *out, long p
       if (vsum(votes) > most) most = vsum(votes), guess[0] = u * r, guess[1] = v * r;
     }
     if (anchored) guess[0] = x1[i], guess[1] = y1[i];
-    for (long k = 0; k < n.count; k++) n.u[k] -= guess[0] / r, n.v[k] -= guess[1] / r;
+    for (long k = 0; k < n.count; k++) n.u[k] -= guess[0] * per, n.v[k] -= guess[1] * per;
     float map[4] = {1, 0, 0, 1}, shift[2] = {0, 0}, support = fit_affine(&n, anchored, map, shift);
     memcpy(out + 7 * i, map, sizeof map);
     out[7 * i + 4] = guess[0] + r * shift[0] - x, out[7 * i + 5] = guess[1] + r * shift[1] - y;

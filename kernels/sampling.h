@@ -21,43 +21,60 @@ INLINE vec widened(const uint8_t *bytes) {
 
 typedef int32_t unaligned_ivec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 
-// At places that lie in order along a line.
-INLINE vec along_line(Image image, vec u, vec v) {
-  u = vmin(vmax(u, splat(0)), splat(image.w - 1.001f)), v = vmin(vmax(v, splat(0)), splat(image.h - 1.001f));
-  ivec left = TO_INTEGERS(u), top = TO_INTEGERS(v), above = {0}, below = {0};  // a pixel, then its right neighbour
-  int32_t x0 = MIN(left[0], left[LANES - 1]), x1 = MAX(left[0], left[LANES - 1]);
-  int32_t y0 = MIN(top[0], top[LANES - 1]), y1 = MAX(top[0], top[LANES - 1]);
-  if (LANES > 4 && x1 - x0 < 4 * LANES && y1 - y0 < LANES / 2 &&
-      (y1 + 1) * image.w + x0 + 4 * LANES + 2 <= image.h * image.w) {
-    // Shuffling the few rows that the line crosses takes a quarter of the time of a load for each lane.
-    ivec offset = left - x0, word = (offset >> 2) + (offset & 2) * (LANES / 2), shift = (offset & 1) << 3;
-    const uint8_t *row = image.pixels + y0 * image.w + x0;
-    ivec upper = __builtin_shuffle(*(unaligned_ivec *)row, *(unaligned_ivec *)(row + 2), word);
-    for (int32_t y = y0; y <= y1; y++) {
-      row += image.w;
-      ivec lower = __builtin_shuffle(*(unaligned_ivec *)row, *(unaligned_ivec *)(row + 2), word), here = top == y;
-      above |= here & upper, below |= here & lower, upper = lower;
-    }
-    above >>= shift, below >>= shift;
-  } else {
-    ivec at = top * (int32_t)image.w + left;
-    UNROLL for (int i = 0; i < LANES; i++) {
-      uint16_t pairs[2];
-      memcpy(pairs, image.pixels + at[i], 2), memcpy(pairs + 1, image.pixels + at[i] + image.w, 2);
-      above[i] = pairs[0], below[i] = pairs[1];
-    }
-  }
-  vec a = TO_FLOATS(above & 255), b = TO_FLOATS(below & 255), right = u - TO_FLOATS(left);
+// above and below: each place's two pairs of pixels, the left one in the lowest byte.
+INLINE vec blended(ivec above, ivec below, vec right, vec down) {
+  vec a = TO_FLOATS(above & 255), b = TO_FLOATS(below & 255);
   a += right * (TO_FLOATS(above >> 8 & 255) - a), b += right * (TO_FLOATS(below >> 8 & 255) - b);
-  return a + (v - TO_FLOATS(top)) * (b - a);
+  return a + down * (b - a);
+}
+
+INLINE vec anywhere(Image image, vec u, vec v) {
+  u = vmin(vmax(u, splat(0)), splat(image.w - 1.001f)), v = vmin(vmax(v, splat(0)), splat(image.h - 1.001f));
+  ivec left = TO_INTEGERS(u), top = TO_INTEGERS(v), at = top * (int32_t)image.w + left, above = {0}, below = {0};
+  UNROLL for (int i = 0; i < LANES; i++) {
+    uint16_t pairs[2];
+    memcpy(pairs, image.pixels + at[i], 2), memcpy(pairs + 1, image.pixels + at[i] + image.w, 2);
+    above[i] = pairs[0], below[i] = pairs[1];
+  }
+  return blended(above, below, u - TO_FLOATS(left), v - TO_FLOATS(top));
+}
+
+// At places that are less than 4 * LANES right of a pixel and `rows` below it, and are counted from it.
+// Shuffling those few rows takes a quarter of the time of a load for each lane.
+INLINE vec nearby(const uint8_t *row, long w, vec u, vec v, const int rows) {
+  ivec left = TO_INTEGERS(u), top = TO_INTEGERS(v), word = (left >> 2) + (left & 2) * (LANES / 2), shift = (left & 1) << 3;
+#define PAIRS __builtin_shuffle(*(unaligned_ivec *)row, *(unaligned_ivec *)(row + 2), word)
+  ivec above = PAIRS;
+  row += w;
+  ivec below = PAIRS;
+  for (int32_t y = 1; y < rows; y++) {
+    ivec lower = top >= y;
+    row += w;
+    above = (lower & below) | (~lower & above), below = (lower & PAIRS) | (~lower & below);
+  }
+#undef PAIRS
+  return blended(above >> shift, below >> shift, u - TO_FLOATS(left), v - TO_FLOATS(top));
 }
 
 // At (x, y) + map * (column - middle, row), for rows -reach to reach. map is 2x2.
 INLINE void sample_warped(Image image, float x, float y, const float *map, int middle, int reach, float *out) {
+  const float a = map[0], b = map[1], c = map[2], d = map[3], slack = 1e-3f;
+  const float wide = fabsf(a) * ROW + fabsf(b) * reach + 1, high = fabsf(c) * ROW + fabsf(d) * reach + 1;
+  const float span = fabsf(c) * (LANES - 1) + slack;
+  const int near = LANES > 4 && fabsf(a) < 3.5f && span < LANES / 2 && x > wide && y > high &&
+                   x + wide < image.w - 1 && y + high + span + 3 < image.h && image.w > 4 * LANES + 2;
+  // Each lane's way from the least x and the least y of its vector.
+  const vec along = a * lane_numbers() - MIN(a * (LANES - 1), 0), down = c * lane_numbers() - MIN(c * (LANES - 1), 0);
   for (int row = -reach; row <= reach; row++)
-    for (int column = 0; column < ROW; column += LANES, out += LANES) {
-      vec across = lane_numbers() + (float)(column - middle);
-      AT(out) = along_line(image, x + map[0] * across + map[1] * row, y + map[2] * across + map[3] * row);
+    for (int column = -middle; column < ROW - middle; column += LANES, out += LANES) {
+      float u = x + a * column + b * row + MIN(a * (LANES - 1), 0), v = y + c * column + d * row + MIN(c * (LANES - 1), 0);
+      if (!near) {
+        AT(out) = anywhere(image, u + along, v + down);
+        continue;
+      }
+      const uint8_t *corner = image.pixels + (long)v * image.w + (long)u;
+      vec right = along + (u - (long)u), below = down + (v - (long)v);
+      AT(out) = span < 1 ? nearby(corner, image.w, right, below, 2) : nearby(corner, image.w, right, below, (int)span + 2);
     }
 }
 

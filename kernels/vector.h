@@ -50,7 +50,8 @@ INLINE vec vmax(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE vec vmin(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec vsqrt(vec x) { return _mm512_sqrt_ps(x); }
 INLINE float vsum(vec x) { return _mm512_reduce_add_ps(x); }
-INLINE int any(ivec mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
+INLINE unsigned bits(ivec mask) { return _mm512_movepi32_mask((__m512i)mask); }
+INLINE int any(ivec mask) { return bits(mask) != 0; }
 INLINE int any_above(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0; }
 #elif LANES == 8
 INLINE vec vmax(vec a, vec b) { return _mm256_max_ps(a, b); }
@@ -61,13 +62,15 @@ INLINE float vsum(vec x) {
   half += _mm_movehl_ps(half, half);
   return half[0] + half[1];
 }
-INLINE int any(ivec mask) { return _mm256_movemask_ps((__m256)mask) != 0; }
+INLINE unsigned bits(ivec mask) { return _mm256_movemask_ps((__m256)mask); }
+INLINE int any(ivec mask) { return bits(mask) != 0; }
 INLINE int any_above(vec a, vec b) { return any(a > b); }
 #elif defined(__aarch64__)
 INLINE vec vmax(vec a, vec b) { return (vec)vmaxnmq_f32((float32x4_t)a, (float32x4_t)b); }
 INLINE vec vmin(vec a, vec b) { return (vec)vminnmq_f32((float32x4_t)a, (float32x4_t)b); }
 INLINE vec vsqrt(vec x) { return (vec)vsqrtq_f32((float32x4_t)x); }
 INLINE float vsum(vec x) { return vaddvq_f32((float32x4_t)x); }
+INLINE unsigned bits(ivec mask) { return vaddvq_u32((uint32x4_t)(mask & (ivec){1, 2, 4, 8})); }
 INLINE int any(ivec mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
 INLINE int any_above(vec a, vec b) { return any(a > b); }
 #else
@@ -75,6 +78,7 @@ INLINE vec vmax(vec a, vec b) { return pick(a > b, a, b); }
 INLINE vec vmin(vec a, vec b) { return pick(a < b, a, b); }
 INLINE vec vsqrt(vec x) { return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
 INLINE float vsum(vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+INLINE unsigned bits(ivec mask) { return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8); }
 INLINE int any(ivec mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
 INLINE int any_above(vec a, vec b) { return any(a > b); }
 #endif
@@ -89,6 +93,11 @@ INLINE vec vsums(const vec *parts) {
       level[i] = __builtin_shuffle(level[2 * i], level[2 * i + 1], even) +
                  __builtin_shuffle(level[2 * i], level[2 * i + 1], even + 1);
   return level[0];
+}
+
+// totals[i] is the sum of parts[i]. Both have room for `count`, rounded up to a multiple of LANES.
+INLINE void vtotals(const vec *parts, float *totals, const int count) {
+  UNROLL for (int first = 0; first < count; first += LANES) AT(totals + first) = vsums(parts + first);
 }
 
 // 2^x for -125 < x < 127, to a relative error of 2e-7 (a minimax fit on [-0.5, 0.5]).

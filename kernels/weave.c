@@ -58,3 +58,8 @@ void wam_weave(const float *x, const float *taps, const float *conv_bias, const 
   }
   free(projected);
 }
+
+// Multiplies y by the SiLU of gate. count is a multiple of 16.
+void wam_gate(float *y, const float *gate, long count) {
+  for (long i = 0; i < count; i += LANES) AT(y + i) *= AT(gate + i) * vsigmoid(AT(gate + i));
+}

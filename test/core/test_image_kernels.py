@@ -7,6 +7,7 @@ from wam_ros.core.config import DepthConfig
 from wam_ros.core.pictures import compress_depth
 from wam_ros.core.smoothing import smoothed
 from wam_ros.io.depth import depth_in_metres
+from wam_ros.matching.preparation import resized
 from wam_ros.sensors.depth import within
 
 
@@ -32,3 +33,13 @@ def test_depths_that_are_no_lengths_or_out_of_range_are_unknown(kind):
     np.testing.assert_array_equal(kept, [[*[np.nan] * 5, 0.75, 4, np.nan, np.nan]])
     back = cv2.imdecode(np.frombuffer(compress_depth(metres), np.uint8), cv2.IMREAD_UNCHANGED)
     assert back.tolist() == [[0, 0, 0, 0, 500, 750, 4000, 4250, 0]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((480, 640), (448, 336)), ((97, 1001), (45, 40)), ((40, 90), (41, 40)), ((64, 64), (32, 32))],
+)
+def test_shrinking_is_opencvs_mean_over_the_area(shape, size):
+    grey = np.random.default_rng(1).integers(0, 256, shape, np.uint8)
+    exact = cv2.resize(grey.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+    assert np.abs(resized(grey, size, as_released=False)[..., 0] - exact).max() < 0.6

@@ -10,6 +10,7 @@ from room_recordings import K, stamp, truth, view
 from wam_ros.core.config import Config
 from wam_ros.core.events import Scale
 from wam_ros.geometry.rigid import angle_deg
+from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
 from wam_ros.matching.classical import SiftMatcher
 from wam_ros.runner.replay import Replay
@@ -245,3 +246,18 @@ def test_stereo_geometry_is_checked_against_the_images(tmp_path, options, words)
     )
     said = [notice.message for frame in source.frames() for notice in intake.check(frame).notices]
     assert len(said) == COUNT * bool(words) and all(words in message for message in said)
+
+
+def test_a_right_image_is_decoded_only_when_it_is_needed_and_damage_to_it_is_then_named(tmp_path):
+    root = room.write_kitti_folder(tmp_path, COUNT)
+    for file in sorted(root.glob("image_1/*"))[1:]:
+        data = bytearray(file.read_bytes())
+        data[200:300] = bytes(100)
+        file.write_bytes(data)
+    intake, source = Intake(Config(mode="stereo")), open_source(root, options=SourceOptions(defer_right=True))
+    frames = list(source.frames())
+    first, second, third = map(intake.check, frames[:3])
+    assert not (first.notices or second.notices or third.notices or first.frame.lacks_depth)
+    assert second.frame.lacks_depth
+    (notice,) = intake.check(frames[3]).notices
+    assert "000001.png" in notice.message and "damaged" in notice.message

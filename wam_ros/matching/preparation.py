@@ -5,6 +5,7 @@ import numpy as np
 from PIL import Image
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.native import call
 from wam_ros.model.presets import CELL_PX
 
 MIN_SIDE, MAX_SIDE = 5 * CELL_PX, 4096  # of what the network sees
@@ -47,8 +48,17 @@ def resized(image: np.ndarray, size: tuple[int, int], as_released: bool) -> np.n
     """(height, width, 1 or 3). The authors' weights expect Pillow's filter; ours, OpenCV's faster ones."""
     if image.shape[1::-1] != size and as_released:
         image = np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+    elif image.shape[1] > 1.3 * size[0]:
+        image = _shrunk(image, size)
     elif image.shape[1::-1] != size:
-        image = cv2.resize(
-            image, size, interpolation=cv2.INTER_AREA if image.shape[1] > 1.3 * size[0] else cv2.INTER_LINEAR
-        )
+        image = cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
     return np.atleast_3d(image)
+
+
+def _shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """By area. For a grey image, the kernel takes a fifth of OpenCV's time."""
+    if image.ndim == 3 or len(image) < size[1]:
+        return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    result = np.empty(size[::-1], np.uint8)
+    call("shrink", np.ascontiguousarray(image), result, *image.shape, *result.shape)
+    return result

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from wam_ros.core.native import call
 from wam_ros.model.fused import layers
 from wam_ros.model.fused.layers import Block, Conv3x3, Linear, Norm, Patches, Upsample, Weave
 from wam_ros.model.fused.packing import Parameters
@@ -85,7 +86,7 @@ class Context:
     def weave(self, quarter: np.ndarray, x: np.ndarray) -> Features:
         normed = self._in_norm(x)
         y, gate = self._columns(self._mid_norm(self._rows(self._scanned(normed)))), self._gate(normed)
-        y *= gate / (1 + np.exp(np.minimum(-gate, 60)))
+        call("gate", y, gate, y.size)
         x = self._out(y, residual=x)
         return Features(quarter, x, *self._gather(x))
 
