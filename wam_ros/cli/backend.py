@@ -5,8 +5,6 @@ import argparse
 from wam_ros.ros.installed import require_ros
 from wam_ros.ros.node_settings import backend_settings, listing
 
-_TURN_EVERY_S = 0.1  # of the executor. The back end updates its map only five times a second.
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
@@ -20,4 +18,4 @@ def run(args: argparse.Namespace) -> int:
     from wam_ros.ros.process import run_node
 
     # An update that was broken off could leave the map unfit to save.
-    return run_node(BackendNode, args.ros_args, finish_callback=True, turn_s=_TURN_EVERY_S)
+    return run_node(BackendNode, args.ros_args, finish_callback=True)

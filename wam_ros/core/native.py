@@ -44,6 +44,11 @@ def instructions() -> str:
     return chosen
 
 
+def address_of(array: np.ndarray) -> int:
+    """Of a contiguous, writable one."""
+    return ctypes.addressof(_start_of(array))
+
+
 def strided(tensor: Any) -> ctypes.c_void_p:
     """For a kernel that is told the strides, and so takes a tensor that is not contiguous."""
     return ctypes.c_void_p(tensor.data_ptr())

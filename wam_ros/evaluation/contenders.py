@@ -53,12 +53,13 @@ def create(name: str, device: torch.device, weights: str = "small") -> Contender
             thorough=False,
         )
     else:
-        # A step is a keyframe's, and the front end does not search hard pairs.
+        # A step is a keyframe's, so it runs as in the front end, which does not search hard pairs.
         matcher = Matcher(
             weights,
             str(device),
             None if name == "small-full" else "auto",
-            runtime=runtime,
+            threads=torch.get_num_threads(),
+            runtime="auto" if runtime == "torch" else runtime,
             thorough=False,
         )
     stages = matcher._engine.stopwatch.seconds if device.type == "cpu" else None

@@ -14,7 +14,7 @@ from wam_ros.model.presets import CELL_PX
 _NEIGHBOURHOOD_PX = 44.0
 _FIRM_SUPPORT = 9
 _SIMILARITY_TOLERANCE_PX = 24.0  # wide, since parallax is no error here
-MIN_SIMILAR = 12
+MIN_SIMILAR, _PLENTY = 12, 200
 _MAX_ROLL_DEG = 22.0
 _MAX_ZOOM = 1.5
 _WEAK = 80.0  # summed confidence
@@ -119,8 +119,9 @@ def fit_similarity(found: Rough) -> np.ndarray | None:
     """(2, 3), from image 0 to image 1, if enough matches agree on a plausible one."""
     if len(found) < MIN_SIMILAR:
         return None
+    some = found[:: max(1, len(found) // _PLENTY)]
     similarity, agree = cv2.estimateAffinePartial2D(
-        *found.sides, ransacReprojThreshold=_SIMILARITY_TOLERANCE_PX, maxIters=200
+        *some.sides, ransacReprojThreshold=_SIMILARITY_TOLERANCE_PX, maxIters=200
     )
     if similarity is None or agree.sum() < MIN_SIMILAR:
         return None

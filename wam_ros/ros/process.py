@@ -51,9 +51,7 @@ def ros_context(ros_args: list[str]) -> Iterator[None]:
         rclpy.shutdown()
 
 
-def run_node(
-    create: Callable[[], Any], ros_args: list[str], *, finish_callback: bool, turn_s: float = TURN_EVERY_S
-) -> int:
+def run_node(create: Callable[[], Any], ros_args: list[str], *, finish_callback: bool) -> int:
     """Spins a node that has `health` and `close()` until a signal asks it to end.
 
     Without `finish_callback` the signal also breaks off whatever the node is doing.
@@ -72,7 +70,7 @@ def run_node(
         node = create()
         gc.freeze()  # or each full collection would go through the libraries and a loaded map
         simulated = node.get_parameter("use_sim_time").value
-        spinner = Spinner(node, node.health.report, _SIMULATED_TURN_S if simulated else turn_s)
+        spinner = Spinner(node, node.health.report, _SIMULATED_TURN_S if simulated else TURN_EVERY_S)
         with suppress(KeyboardInterrupt):
             for number in _END_SIGNALS:
                 signal.signal(number, end)

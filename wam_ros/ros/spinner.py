@@ -2,7 +2,7 @@
 
 For every message, rclpy's executor waits twice on all that a node has: its services, timers and QoS events.
 That takes as long as tracking a frame. So the busy entities have a small wait set of their own, and the
-executor gets a turn for the rest twenty times a second.
+executor gets a turn for the rest about ten times a second.
 """
 
 import time
@@ -15,7 +15,7 @@ from rclpy.guard_condition import GuardCondition
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.subscription import Subscription
 
-TURN_EVERY_S = 0.05
+TURN_EVERY_S = 0.1
 
 
 class _HiddenFromExecutor(ReentrantCallbackGroup):

@@ -84,6 +84,7 @@ def soak(
             rewound_ns += 10**9 * (fault == "time jumps back") + 1  # the odd nanosecond keeps stamps unique
         frame = replace(frame, stamp_ns=frame.stamp_ns - rewound_ns)
         _publish(camera, frame, fault if index % fault_every < fault_frames else "", sent)
+        _await_odometry(rig, slam, 0.5 / fps)
         if slam.frontend.popen.poll() is not None:
             raise WamError(f"the front end ended after {index / fps:.0f} s: {slam.frontend.last_line}")
         if index * _WINDOWS // count > len(windows):
@@ -122,11 +123,22 @@ def _publish(camera: CameraPublisher, frame: Frame, fault: str, sent: dict[int, 
     camera.send(messages)
 
 
+def _await_odometry(rig: Rig, slam: LiveSlam, longest_s: float) -> None:
+    """Rendering the next frame at once would delay its arrival here, which would count as latency."""
+    heard, end = len(slam.seen.messages["odometry"]), time.monotonic() + longest_s
+    while len(slam.seen.messages["odometry"]) == heard and time.monotonic() < end:
+        rig.spin(0.002)
+
+
 class _Window:
-    """Latency over a stretch of the run, and memory at its end."""
+    """Latency over a stretch of the run, and memory at its end.
+
+    The camera's own share of a core, for much the same work in every stretch, shows a machine that slows down.
+    """
 
     def __init__(self, slam: LiveSlam, sent: dict[int, float]) -> None:
         self._slam, self._sent, self._first = slam, sent, len(slam.seen.messages["odometry"])
+        self._began_s = time.monotonic(), time.process_time()
 
     def summary(self) -> dict[str, float]:
         slam = self._slam
@@ -137,6 +149,9 @@ class _Window:
             "keyframes": len(slam.seen.messages["keyframes"]),
             "odometry_median_ms": median,
             "odometry_p95_ms": p95,
+            "camera_percent": 100
+            * (time.process_time() - self._began_s[1])
+            / (time.monotonic() - self._began_s[0]),
             "frontend_mb": slam.frontend.memory_mb,
             "backend_mb": slam.backend.memory_mb if slam.backend.popen.poll() is None else 0.0,
         }

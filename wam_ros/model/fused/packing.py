@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wam_ros.core.native import call
+from wam_ros.core.native import address_of, call
 
 _MOST_KEPT = 2**21  # floats
 _local = threading.local()
@@ -35,7 +35,7 @@ def floats(*shape: int) -> np.ndarray:
     """Aligned to a cache line, which the kernels' widest vectors fill."""
     count = math.prod(shape)
     memory = np.empty(count + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
+    start = -address_of(memory) % 64 // 4
     return memory[start : start + count].reshape(shape)
 
 
