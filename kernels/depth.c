@@ -52,7 +52,7 @@ void wam_settle_disparity(const uint8_t *left, const uint8_t *right, const float
   Image first = {left, height, width}, second = {right, height, width};
   for (long i = 0; i < count; i++) {
     float x = pixels[2 * i], y = pixels[2 * i + 1], *own = shift + 4 * i;
-    float wanted[PATCH], jacobian[4][PATCH], seen[PATCH], squared = 0;
+    float wanted[PATCH] ALIGNED, jacobian[4][PATCH] ALIGNED, seen[PATCH] ALIGNED, squared = 0;
     sample_upright(first, x, y, REACH, REACH, wanted);
     float contrast = centre(wanted);
     for (int down = 0; down <= (free > 3); down++) {

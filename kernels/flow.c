@@ -4,6 +4,7 @@
 #define REACH 5
 #define SIDE (2 * REACH + 1)
 #define MIDDLE (REACH + 1)  // a spare column on the left, for the gradient
+#define BORDER 16
 #define STEPS 10
 #define SETTLED_PX 0.1f
 #define LEAST_GRADIENT 0.1f  // squared grey levels a pixel, in the window's weakest direction
@@ -14,38 +15,58 @@ INLINE vec derivative(const float *at, int along, int across) {
   return (3 * sides + 10 * (AT(at + along) - AT(at - along))) * (1.f / 32);
 }
 
-INLINE int near_image(Image image, float x, float y) {
-  return x > -REACH && y > -REACH && x < image.w + REACH && y < image.h + REACH;
+INLINE int near_image(Image padded, float x, float y) {
+  return x > BORDER - REACH && y > BORDER - REACH && x < padded.w - BORDER + REACH && y < padded.h - BORDER + REACH;
+}
+
+// A copy with repeated edges, for the caller to free. On a small level most windows reach past the image, and
+// sampling those is slow.
+static Image padded_copy(const uint8_t *pixels, long h, long w) {
+  Image padded = {malloc((h + 2 * BORDER) * (w + 2 * BORDER)), h + 2 * BORDER, w + 2 * BORDER};
+  for (long y = 0; y < padded.h; y++) {
+    const uint8_t *from = pixels + MIN(MAX(y - BORDER, 0), h - 1) * w;
+    uint8_t *to = (uint8_t *)padded.pixels + y * padded.w;
+    memset(to, from[0], BORDER), memcpy(to + BORDER, from, w), memset(to + BORDER + w, from[w - 1], BORDER);
+  }
+  return padded;
 }
 
 // start and end: [count, 2], in pixels `shrink` times smaller than these images'. Moves `end` from its guess.
 // The first image is multiplied by `gain`. found: [count], whether the window has texture and stayed in the image.
 void wam_follow(const uint8_t *pixels0, const uint8_t *pixels1, const float *start, float *end, uint8_t *found,
                 long h0, long w0, long h1, long w1, long count, float shrink, float gain) {
-  Image first = {pixels0, h0, w0}, second = {pixels1, h1, w1};
-  float padded[ROW * (SIDE + 4)] = {0}, *patch = padded + 2 * ROW, dx[ROW * SIDE], dy[ROW * SIDE], seen[ROW * SIDE];
+  Image first = padded_copy(pixels0, h0, w0), second = padded_copy(pixels1, h1, w1);
+  float rows[ROW * (SIDE + 4)] ALIGNED = {0}, *patch = rows + 2 * ROW;
+  float dx[ROW * SIDE] ALIGNED, dy[ROW * SIDE] ALIGNED, seen[ROW * SIDE] ALIGNED;
   for (long i = 0; i < count; i++) {
-    float x = start[2 * i] / shrink, y = start[2 * i + 1] / shrink;
+    float x = start[2 * i] / shrink + BORDER, y = start[2 * i + 1] / shrink + BORDER;
     if (!(found[i] = near_image(first, x, y))) continue;
     sample_upright(first, x, y, MIDDLE, REACH + 1, patch - ROW);
+    vec sums[3] = {0};
     for (int k = 0; k < ROW * SIDE; k += LANES) {
       vec inside = pick(vabs(lane_numbers() + (float)(k % ROW - MIDDLE)) <= REACH, splat(gain), splat(0));
-      AT(dx + k) = inside * derivative(patch + k, 1, ROW), AT(dy + k) = inside * derivative(patch + k, ROW, 1);
+      vec by_x = AT(dx + k) = inside * derivative(patch + k, 1, ROW), by_y = AT(dy + k) = inside * derivative(patch + k, ROW, 1);
+      sums[0] += by_x * by_x, sums[1] += by_x * by_y, sums[2] += by_y * by_y;
     }
-    float xx = patch_dot(dx, dx, SIDE), xy = patch_dot(dx, dy, SIDE), yy = patch_dot(dy, dy, SIDE);
+    float xx = vsum(sums[0]), xy = vsum(sums[1]), yy = vsum(sums[2]);
     float weakest = (xx + yy - sqrtf((xx - yy) * (xx - yy) + 4 * xy * xy)) / 2, inverse = 1 / (xx * yy - xy * xy);
     if (!(found[i] = weakest > LEAST_GRADIENT * SIDE * SIDE)) continue;
     float last[2] = {0, 0};
-    x = end[2 * i] / shrink, y = end[2 * i + 1] / shrink;
+    x = end[2 * i] / shrink + BORDER, y = end[2 * i + 1] / shrink + BORDER;
     for (int step = 0; step < STEPS && (found[i] = near_image(second, x, y)); step++) {
       sample_upright(second, x, y, MIDDLE, REACH, seen);
-      for (int k = 0; k < ROW * SIDE; k += LANES) AT(seen + k) -= gain * AT(patch + k);
-      float bx = patch_dot(seen, dx, SIDE), by = patch_dot(seen, dy, SIDE);
+      sums[0] = sums[1] = splat(0);
+      for (int k = 0; k < ROW * SIDE; k += LANES) {
+        vec change = AT(seen + k) - gain * AT(patch + k);
+        sums[0] += change * AT(dx + k), sums[1] += change * AT(dy + k);
+      }
+      float bx = vsum(sums[0]), by = vsum(sums[1]);
       float u = inverse * (xy * by - yy * bx), v = inverse * (xy * bx - xx * by);
       int swings = step && fabsf(u + last[0]) < 0.01f && fabsf(v + last[1]) < 0.01f;
       x += swings ? u / 2 : u, y += swings ? v / 2 : v, last[0] = u, last[1] = v;
       if (swings || u * u + v * v <= SETTLED_PX * SETTLED_PX) break;
     }
-    end[2 * i] = x * shrink, end[2 * i + 1] = y * shrink;
+    end[2 * i] = (x - BORDER) * shrink, end[2 * i + 1] = (y - BORDER) * shrink;
   }
+  free((void *)first.pixels), free((void *)second.pixels);
 }

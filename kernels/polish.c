@@ -11,7 +11,7 @@
 // quality: the correlation, and the standard deviation in the worst direction without that prior.
 static void align_one(Image first, Image second, const float *weight, const float *point0, float *point1,
                       const float *map, float trust, float *quality) {
-  float rows[PATCH + 2 * ROW], dx[PATCH], dy[PATCH], seen[PATCH], *patch = rows + ROW;
+  float rows[PATCH + 2 * ROW] ALIGNED, dx[PATCH] ALIGNED, dy[PATCH] ALIGNED, seen[PATCH] ALIGNED, *patch = rows + ROW;
   sample_upright(first, point0[0], point0[1], REACH + 1, REACH + 1, rows);
   // Sums are taken about a grey level of the patch, which keeps float32 precise.
   const float level = patch[ROW * REACH + REACH + 1];
@@ -68,7 +68,7 @@ void wam_align(const uint8_t *pixels0, const uint8_t *pixels1, const float *poin
                const float *maps, float *quality, long h0, long w0, long h1, long w1, long count, double trust,
                long threads) {
   Image first = {pixels0, h0, w0}, second = {pixels1, h1, w1};
-  float weight[PATCH], total = 0;
+  float weight[PATCH] ALIGNED, total = 0;
   for (int k = 0; k < PATCH; k++) {
     int x = k % ROW - REACH - 1, y = k / ROW - REACH;
     total += weight[k] = abs(x) > REACH ? 0 : expf(-(float)(x * x + y * y) / (REACH * REACH));

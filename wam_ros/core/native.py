@@ -17,7 +17,7 @@ from wam_ros.core.right_of_way import give_way
 _VECTOR_BITS = {"baseline": 128, "avx2": 256, "avx512": 512}
 _SCALARS = {"long": ctypes.c_long, "int": ctypes.c_int, "double": ctypes.c_double, "float": ctypes.c_float}
 _ELEMENTS = {"float": ("float32",), "double": ("float64",), "uint8_t": ("uint8", "bool"), "long": ("int64",)}
-_start_of = (ctypes.c_char * 0).from_buffer
+_start_of: Callable[[Any], Any] = (ctypes.c_char * 0).from_buffer
 
 
 def _open(variant: str) -> ctypes.CDLL:

@@ -15,7 +15,7 @@ from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
 from wam_ros.io.bit_depth import BitDepth
 from wam_ros.io.calibration_files import configured_cameras
-from wam_ros.io.camera_info import CameraInfo, as_rectified, stereo_extrinsics
+from wam_ros.io.camera_info import CameraInfo, as_rectified, stereo_extrinsics, values_of
 from wam_ros.io.depth import depth_in_metres, register_depth, unit_doubt
 from wam_ros.io.image_messages import frame_name, message_pixels, stamp_ns
 from wam_ros.io.pairing import StampPairer
@@ -61,6 +61,9 @@ class FrameAssembler:
         from_files = zip(("camera_info", "right/camera_info"), lenses, strict=True)
         self._cameras = {role: camera for role, camera in from_files if camera is not None}
         self._from_files = set(self._cameras)
+        # Drivers repeat a calibration with every image. By role: its values, and what was made of them.
+        self._said: dict[str, tuple[object, ...]] = {}
+        self._checked: dict[str, tuple[CameraInfo, tuple[int, ...], Calibration, str | None]] = {}
         self._pairer: StampPairer[Any] = pairer or StampPairer(round(config.input.max_skew_ms * 1e6))
         self._held: deque[Exposure] = deque(maxlen=8)
         self._patient = True  # at first, frames wait for a camera_info that may be on its way
@@ -82,8 +85,8 @@ class FrameAssembler:
         """The cheap half of `add`: a driver that is behind can drop exposures before `decode`."""
         self._heard[role] += 1
         if role not in self._streams:
-            if role not in self._from_files:
-                self._cameras[role] = CameraInfo.from_message(message)
+            if role not in self._from_files and self._said.get(role) != (values := values_of(message)):
+                self._cameras[role], self._said[role] = CameraInfo.from_message(message), values
         elif codec := video_codec(message):
             if role not in self._decoders:
                 self._decoders[role] = VideoDecoder(codec)
@@ -172,14 +175,18 @@ class FrameAssembler:
     def _calibration(self, role: str, image: np.ndarray, notices: list[Notice]) -> Calibration | None:
         if role not in self._cameras:
             return None
-        try:
-            calibration = self._cameras[role].calibration(image.shape, self._rectified)
-        except WamError as error:
-            notices.append(_notice("unusable", role, str(error)))
-            return None
-        if doubt := self._cameras[role].doubt(image.shape, self._rectified):
-            notices.append(_notice("implausible", role, doubt))
-        return calibration
+        camera, checked = self._cameras[role], self._checked.get(role)
+        if checked is None or checked[:2] != (camera, image.shape):
+            try:
+                calibration = camera.calibration(image.shape, self._rectified)
+            except WamError as error:
+                notices.append(_notice("unusable", role, str(error)))
+                return None
+            checked = camera, image.shape, calibration, camera.doubt(image.shape, self._rectified)
+            self._checked[role] = checked
+        if checked[3]:
+            notices.append(_notice("implausible", role, checked[3]))
+        return checked[2]
 
     def _left_from_right(self, left: str, right: str) -> np.ndarray:
         pose = stereo_extrinsics(

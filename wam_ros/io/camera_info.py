@@ -35,10 +35,7 @@ class CameraInfo:
 
     @classmethod
     def from_message(cls, message: Any) -> "CameraInfo":
-        # ROS 1 names the matrices in upper case.
-        k, d, r, p = (
-            np.array(getattr(message, n if hasattr(message, n) else n.upper()), float) for n in "kdrp"
-        )
+        k, d, r, p = (np.array(values, float) for values in _matrices(message))
         roi = message.roi
         return cls(
             (message.width, message.height),
@@ -121,3 +118,15 @@ def as_rectified(left_from_right: np.ndarray) -> np.ndarray:
     step = left_from_right[:3, 3]
     axis = int(abs(step[1]) > abs(step[0]))
     return rigid.make_pose(np.eye(3), np.eye(3)[axis] * np.copysign(np.linalg.norm(step), step[axis]))
+
+
+def values_of(message: Any) -> tuple[object, ...]:
+    """All that `CameraInfo.from_message` reads, in a form that compares."""
+    roi, binning = message.roi, (message.binning_x, message.binning_y)
+    window = message.width, message.height, roi.x_offset, roi.y_offset, roi.width, roi.height
+    return window, binning, message.distortion_model, *map(tuple, _matrices(message))
+
+
+def _matrices(message: Any) -> list[Any]:
+    """K, D, R and P, which ROS 1 names in upper case."""
+    return [getattr(message, name) for name in ("kdrp" if hasattr(message, "k") else "KDRP")]

@@ -82,7 +82,7 @@ def encoding_of(message: Any) -> str:
 
 
 def message_pixels(message: Any) -> np.ndarray:
-    """A new H×W or H×W×3 RGB array, at the message's own bit depth."""
+    """An H×W or H×W×3 RGB array, at the message's own bit depth. It may share the message's memory."""
     if isinstance(message, VideoPicture):
         return _video_pixels(message)
     if hasattr(message, "encoding"):
@@ -122,7 +122,8 @@ def _raw_pixels(message: Any) -> np.ndarray:
     if channels == 2 and width % 2:
         raise WamError(f"{message.encoding} needs an even width, not {width}; check the camera driver")
     strides = (step, channels * stored.itemsize, stored.itemsize)
-    pixels = np.ndarray((height, width, channels), stored, data, strides=strides).astype(kind, order="C")
+    pixels = np.ndarray((height, width, channels), stored, data, strides=strides)
+    pixels = pixels.astype(kind, order="C", copy=not pixels.flags.carray)
     if conversion is not None:
         return cv2.cvtColor(pixels, conversion)
     if encoding_of(message)[0].isdigit() and channels > 1:  # OpenCV's types are in its order, BGR

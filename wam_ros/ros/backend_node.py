@@ -130,6 +130,7 @@ class BackendNode(Node):
             self._changed()
         if verdicts := self._backend.verdicts():
             self._verdicts.publish(verdicts_message(FACTORY, verdicts))
+        self._localisation.catch_up()
         self._transform.update(self._localiser)
         self._localisation.update()
         self._handover.update(self._backend, self._settings.config)

@@ -69,18 +69,8 @@ class LiveFrontend:
         self.publisher.config = config
 
     def deliver(self, events: list[Event]) -> None:
-        for event in (*events, *self._watch.hear(events)):
-            if isinstance(event, Notice):
-                (self.motion if event.stream in ("imu", "wheels") else self.camera).say(event)
-                continue
-            if isinstance(event, Revision):  # a pose that is out cannot be taken back
-                continue
-            self.publisher.publish(event)
-            if isinstance(event, Lost):
-                self._health.say("lost", _LOST)
-            elif isinstance(event, Odometry):
-                self._health.mend("lost")
-                self._note_latency(event.stamp_ns)
+        self._give_out(events)
+        self._give_out([*self._watch.hear(events)])  # afterwards, since its checks take a while
 
     def measure(self) -> dict[str, object]:
         """The diagnostics. Rates and the latency cover the time since the last call."""
@@ -106,6 +96,20 @@ class LiveFrontend:
             "keyframe_inliers": status.keyframe_inliers,
             **self.frontend.describe(),
         }
+
+    def _give_out(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Notice):
+                (self.motion if event.stream in ("imu", "wheels") else self.camera).say(event)
+                continue
+            if isinstance(event, Revision):  # a pose that is out cannot be taken back
+                continue
+            self.publisher.publish(event)
+            if isinstance(event, Lost):
+                self._health.say("lost", _LOST)
+            elif isinstance(event, Odometry):
+                self._health.mend("lost")
+                self._note_latency(event.stamp_ns)
 
     def _take(self, frame: Frame, arrived: float) -> None:
         self.motion.drain()

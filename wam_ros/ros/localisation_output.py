@@ -15,7 +15,7 @@ from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import BACKEND_INPUTS, BACKEND_TOPICS, FRONTEND_TOPICS
 from wam_ros.ros.map_transform import MapTransform
 from wam_ros.ros.messages import FACTORY, frame_pose
-from wam_ros.ros.spinner import busy_subscription
+from wam_ros.ros.spinner import BUSY, POLLED, busy_subscription, drain
 
 _WARNINGS = {
     LocalisationState.SEARCHING: "not localised: the camera has not been found in {map} yet",
@@ -33,10 +33,15 @@ class LocalisationOutput:
         self._clock = node.get_clock()
         self._heard_ns: int | None = None
         frames = FRONTEND_TOPICS["frame_pose"]
-        busy_subscription(node, frames.kind, "wam_frontend/frame_pose", self._hear, frames.qos)
+        self._frames = busy_subscription(node, frames.kind, "wam_frontend/frame_pose", self._hear, frames.qos)
         self._camera = ""
         self._suggestion: tuple[np.ndarray, np.ndarray] | None = None  # of the base, until a frame has come
         BACKEND_INPUTS["initialpose"].subscription(node, self._hear_suggestion)
+
+    def catch_up(self) -> None:
+        """Frames wake the node only while someone waits for their poses."""
+        self._frames.callback_group = BUSY if self._poses.get_subscription_count() else POLLED
+        drain(self._frames)
 
     def update(self) -> None:
         if self._suggestion and self._localiser.is_tracking:

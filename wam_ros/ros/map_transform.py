@@ -3,6 +3,7 @@
 import threading
 from bisect import bisect_right
 from collections import deque
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -15,11 +16,12 @@ from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import pose_from_message
 from wam_ros.ros.interfaces import TF
 from wam_ros.ros.messages import FACTORY, nanoseconds
-from wam_ros.ros.spinner import busy_subscription
+from wam_ros.ros.spinner import POLLED, busy_subscription, drain
 from wam_ros.ros.static_transforms import StaticTransforms
 
 _PERIOD_S = 0.05
 _HISTORY = 2000  # transforms: ten seconds of a fast filter's
+_QUEUE = 500  # messages of all of /tf's publishers, between two updates
 
 
 class MapTransform:
@@ -32,7 +34,9 @@ class MapTransform:
         self._base = ""  # the child of the odometry frame
         self._history: deque[tuple[int, Any]] = deque(maxlen=_HISTORY)
         self._latest: tuple[np.ndarray, bool] | None = None  # map_from_odom, and whether it is in metres
-        busy_subscription(node, TF.kind, TF.name, self._hear, TF.qos)
+        self._tf = busy_subscription(
+            node, TF.kind, TF.name, self._hear, replace(TF, depth=_QUEUE).qos, POLLED
+        )
         self._publisher = TF.publisher(node)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._broadcast, name="wam_map_tf", daemon=True)
@@ -40,6 +44,7 @@ class MapTransform:
 
     def update(self, localiser: Localiser) -> None:
         """Keeps to the last frame that /tf could place. Until then, the front end's odometry serves."""
+        drain(self._tf)
         localiser.update(self._by_tf)
         self._latest = (
             None if localiser.map_from_odom is None else (localiser.map_from_odom, localiser.metric)

@@ -29,14 +29,27 @@ class _HiddenFromExecutor(ReentrantCallbackGroup):
 BUSY, POLLED = _HiddenFromExecutor(), _HiddenFromExecutor()
 
 
-def busy_subscription(node: Any, kind: Any, name: str, receive: Callable[[Any], None], qos: Any) -> Any:
-    return node.create_subscription(kind, name, lambda message, _: receive(message), qos, callback_group=BUSY)
+def busy_subscription(
+    node: Any, kind: Any, name: str, receive: Callable[[Any], None], qos: Any, group: Any = BUSY
+) -> Any:
+    """Its `callback_group` may later be changed between BUSY and POLLED."""
+    return node.create_subscription(
+        kind, name, lambda message, _: receive(message), qos, callback_group=group
+    )
 
 
 def take(subscription: Any) -> tuple[Any, dict[str, Any]] | None:
     """A message that is already waiting, with its info."""
     with subscription.handle:
         return subscription.handle.take_message(subscription.msg_type, False)
+
+
+def drain(subscription: Any) -> None:
+    """Delivers what has queued up, which costs a fraction of being woken for each message."""
+    for _ in range(subscription.qos_profile.depth):
+        if (taken := take(subscription)) is None:
+            return
+        subscription.callback(*taken)
 
 
 class Spinner:

@@ -133,7 +133,7 @@ def _await_odometry(rig: Rig, slam: LiveSlam, longest_s: float) -> None:
 class _Window:
     """Latency over a stretch of the run, and memory at its end.
 
-    The camera's own share of a core, for much the same work in every stretch, shows a machine that slows down.
+    The camera does much the same work in every stretch, so its share of a core shows a machine's drift.
     """
 
     def __init__(self, slam: LiveSlam, sent: dict[int, float]) -> None:
