@@ -15,3 +15,13 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def libraries_frozen() -> Iterator[None]:
+    """Leaves all that exists by now out of its passes."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from wam_ros.core.collector import libraries_frozen
 from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Notice, RelativePose
 from wam_ros.core.frame import Frame
@@ -64,6 +65,7 @@ class Replay(Slam):
             self.source = with_lens(self.source, self.lens.calibration)
             self.hear(Notice("estimated_lens", describe_lens(self.lens), "calibration"))
 
+    @libraries_frozen()
     def run(self, frames: Iterable[Frame] | None = None, recorder: "Recorder | None" = None) -> None:
         """`frames` are those of `frames()`, which a caller may watch, alter or cut short."""
         self._recorder = recorder
