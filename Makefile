@@ -12,8 +12,10 @@ unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH RMW_IMPLEMENTATION _ROS_
 demo: $(INSTALLED)
 	$(BIN)/wam trial demo --out out/demo
 
+# The live nodes have to keep up with a camera, so their tests get the machine to themselves.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --ignore test/ros
+	$(BIN)/pytest test/ros
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -43,15 +43,21 @@ void wam_pack_linear(const float *weight, float *panels, long n, long k) {
   for (long j = 0; j < n; j += PANEL) pack_panel(weight, 1, k, k, n, j, panels);
 }
 
-void apply_linear(const Linear *layer, const float *x, const float *residual, float *y, long rows,
-                  long activation) {
+// x's rows are `x_row` apart. slope, if not null, gets the activation's derivative.
+static void multiply_packed(const Linear *layer, const float *x, long x_row, const float *residual, float *y, float *slope,
+                            long rows, long activation) {
   for (long j = 0, n = layer->n, k = layer->k; j < n; j += PANEL) {
     long width = MIN(PANEL, n - j);
     Product p = {.a = x, .b = layer->panels + j * k, .bias = shifted(layer->bias, j), .residual = shifted(residual, j),
-                 .c = y + j, .a_row = k, .a_k = 1, .b_k = width, .c_row = n, .segments = 1, .k = k,
-                 .activation = activation};
+                 .c = y + j, .slope = (float *)shifted(slope, j), .a_row = x_row, .a_k = 1, .b_k = width, .c_row = n,
+                 .segments = 1, .k = k, .activation = activation};
     multiply_panel(&p, 0, rows, width);
   }
+}
+
+void apply_linear(const Linear *layer, const float *x, const float *residual, float *y, long rows,
+                  long activation) {
+  multiply_packed(layer, x, layer->k, residual, y, 0, rows, activation);
 }
 
 void wam_linear(const float *x, const float *panels, const float *bias, const float *residual, float *y, long rows,
@@ -87,13 +93,8 @@ void wam_gemm(const float *a, const float *b, const float *bias, const float *re
     for (long j = 0; j < n; j += PANEL) pack_panel(b, b_k, b_n, k, n, j, panels);
 #pragma omp for schedule(static) nowait
     for (long row = 0; row < m; row += 48)
-      for (long j = 0; j < n; j += PANEL) {
-        long width = MIN(PANEL, n - j);
-        Product p = {.a = a, .b = panels + j * k, .bias = shifted(bias, j), .residual = shifted(residual, j),
-                     .c = c + j, .slope = (float *)shifted(slope, j), .a_row = a_row, .a_k = 1, .b_k = width,
-                     .c_row = n, .segments = 1, .k = k, .activation = activation};
-        multiply_panel(&p, row, MIN(m, row + 48), width);
-      }
+      multiply_packed(&(Linear){panels, bias, n, k}, a + row * a_row, a_row, shifted(residual, row * n), c + row * n,
+                      (float *)shifted(slope, row * n), MIN(48, m - row), activation);
   }
   free(panels);
 }

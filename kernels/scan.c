@@ -1,6 +1,6 @@
 // The selective scan, with softplus and the skip term fused. Channels are a multiple of 16.
 // u, step, y: [batch, length, channels]; decay: [states, channels]; b, c: [batch, length, states].
-#include "vector.h"
+#include "scan.h"
 
 // history ([batch, length, states, channels]) may be null; the backward pass needs it.
 void wam_scan(const float *u, const float *step, const float *decay, const float *b, const float *c,
@@ -15,15 +15,9 @@ void wam_scan(const float *u, const float *step, const float *decay, const float
       for (long t = sequence * length; t < (sequence + 1) * length; t++)
         for (long k = first; k < first + band; k += LANES) {
           vec input = AT(u + t * channels + k), delta = vsoftplus(AT(step + t * channels + k));
-          vec output = AT(skip + k) * input, drive = delta * input, exponent = delta * LOG2_E;
-          for (long n = 0; n < states; n++) {
-            float *own = state + n * band + k - first;
-            vec next = vexp2(exponent * AT(decay + n * channels + k)) * AT(own) + drive * b[t * states + n];
-            AT(own) = next;
-            output += next * c[t * states + n];
-            if (history) AT(history + (t * states + n) * channels + k) = next;
-          }
-          AT(y + t * channels + k) = output;
+          AT(y + t * channels + k) =
+              advance_states(state + k - first, band, decay + k, channels, states, delta * LOG2_E, delta * input, b + t * states,
+                             c + t * states, AT(skip + k) * input, history ? history + t * states * channels + k : 0);
         }
       free(state);
     }

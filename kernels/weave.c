@@ -1,5 +1,6 @@
 // One of WovenMamba's two passes on one image: convolution, projections, and the scan along its lines.
 #include "layers.h"
+#include "scan.h"
 
 typedef struct {
   const float *step_weight, *step_bias, *decay, *skip;  // [rank, channels], [channels], [states, channels], [channels]
@@ -13,13 +14,9 @@ INLINE void advance(const Scan *s, float *state, float *u, const float *projecte
   for (long k = first; k < first + band; k += LANES, state += LANES) {
     vec step = AT(s->step_bias + k) + extra_step;
     for (long r = 0; r < s->rank; r++) step += projected[r] * AT(s->step_weight + r * s->channels + k);
-    vec delta = vsoftplus(step), drive = delta * AT(u + k), output = AT(s->skip + k) * AT(u + k);
-    for (long n = 0; n < s->states; n++) {
-      vec next = vexp2(delta * AT(s->decay + n * s->channels + k)) * AT(state + n * band) + drive * b[n];
-      AT(state + n * band) = next;
-      output += next * c[n];
-    }
-    AT(u + k) = output;
+    vec delta = vsoftplus(step), input = AT(u + k);
+    AT(u + k) = advance_states(state, band, s->decay + k, s->channels, s->states, delta, delta * input, b, c,
+                               AT(s->skip + k) * input, 0);
   }
 }
 

@@ -1,5 +1,6 @@
 """The folder of a run's results, which may hold an earlier run's files and the user's own."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -36,7 +37,8 @@ def replace_earlier_run(out: Path, staging: Path) -> None:
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
     elif (out / "config.yaml").exists():
-        (out / "config.yaml").replace(out / "config.yaml.bak")
+        names = (f"config.yaml.bak{number or ''}" for number in itertools.count())
+        (out / "config.yaml").replace(next(out / name for name in names if not (out / name).exists()))
     for file in [file for file in staging.rglob("*") if file.is_file()]:
         target = out / file.relative_to(staging)
         target.parent.mkdir(exist_ok=True)
