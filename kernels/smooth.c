@@ -5,15 +5,15 @@
 #define SIDE 43  // of 256
 #define MIDDLE (256 - 2 * SIDE)
 
-// pixels and out: [h, w], each side at least 2.
+// pixels and out: [h, w].
 void wam_smooth(const uint8_t *pixels, uint8_t *out, long h, long w) {
   uint16_t *restrict sums = (uint16_t *)malloc((w + 2) * sizeof(uint16_t)) + 1;
   for (long y = 0; y < h; y++) {
-    const uint8_t *restrict above = pixels + labs(y - 1) * w, *restrict own = pixels + y * w;
-    const uint8_t *restrict below = pixels + (y + 1 < h ? y + 1 : y - 1) * w;
+    const uint8_t *restrict above = pixels + (y ? y - 1 : h > 1) * w, *restrict own = pixels + y * w;
+    const uint8_t *restrict below = pixels + (y + 1 < h ? y + 1 : y - (h > 1)) * w;
     uint8_t *restrict row = out + y * w;
     for (long x = 0; x < w; x++) sums[x] = SIDE * (above[x] + below[x]) + MIDDLE * own[x];
-    sums[-1] = sums[1], sums[w] = sums[w - 2];
+    sums[-1] = sums[w > 1], sums[w] = sums[w > 1 ? w - 2 : 0];
     // High and low bytes apart, so that all of it fits in 16 bits.
     for (long x = 0; x < w; x++) {
       uint16_t high = SIDE * ((sums[x - 1] >> 8) + (sums[x + 1] >> 8)) + MIDDLE * (sums[x] >> 8);

@@ -11,7 +11,7 @@ from wam_ros.matching.preparation import resized
 from wam_ros.sensors.depth import within
 
 
-@pytest.mark.parametrize("shape", [(2, 2), (3, 67), (120, 161)])
+@pytest.mark.parametrize("shape", [(1, 40), (40, 1), (2, 2), (3, 67), (120, 161)])
 def test_smoothing_is_opencvs_gaussian(shape):
     grey = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     grey[: shape[0] // 3] = 255

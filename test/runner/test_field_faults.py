@@ -257,7 +257,9 @@ def test_a_right_image_is_decoded_only_when_it_is_needed_and_damage_to_it_is_the
     intake, source = Intake(Config(mode="stereo")), open_source(root, options=SourceOptions(defer_right=True))
     frames = list(source.frames())
     first, second, third = map(intake.check, frames[:3])
-    assert not (first.notices or second.notices or third.notices or first.frame.lacks_depth)
+    assert not (
+        first.notices or second.notices or third.notices or first.frame.lacks_depth or intake.late_notices()
+    )
     assert second.frame.lacks_depth
-    (notice,) = intake.check(frames[3]).notices
+    (notice,) = intake.late_notices()
     assert "000001.png" in notice.message and "damaged" in notice.message

@@ -20,8 +20,10 @@ def collector_paused() -> Iterator[None]:
 @contextmanager
 def libraries_frozen() -> Iterator[None]:
     """Leaves all that exists by now out of its passes."""
+    was_frozen = gc.get_freeze_count()
     gc.freeze()
     try:
         yield
     finally:
-        gc.unfreeze()
+        if not was_frozen:
+            gc.unfreeze()

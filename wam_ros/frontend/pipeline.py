@@ -151,7 +151,7 @@ class Frontend:
             events += self._counted(self._odometry.step())
             self._track_ms = 1e3 * (time.perf_counter() - started)
             events += self._take(self._worker.collect())
-        return events
+        return [*events, *self._intake.late_notices()]
 
     def finish(self) -> list[Event]:
         """Waits for the worker, as at the end of a recording."""

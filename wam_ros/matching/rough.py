@@ -119,11 +119,11 @@ def fit_similarity(found: Rough) -> np.ndarray | None:
     """(2, 3), from image 0 to image 1, if enough matches agree on a plausible one."""
     if len(found) < MIN_SIMILAR:
         return None
-    some = found[:: max(1, len(found) // _PLENTY)]
+    some = found[:: (step := max(1, len(found) // _PLENTY))]
     similarity, agree = cv2.estimateAffinePartial2D(
         *some.sides, ransacReprojThreshold=_SIMILARITY_TOLERANCE_PX, maxIters=200
     )
-    if similarity is None or agree.sum() < MIN_SIMILAR:
+    if similarity is None or agree.sum() * step < MIN_SIMILAR:
         return None
     return similarity if 0.2 < math.hypot(*similarity[:, 0]) < 5 else None
 

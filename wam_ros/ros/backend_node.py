@@ -43,7 +43,7 @@ class BackendNode(Node):
         self._update_ms = 0.0
         self._counts: dict[str, int] = {}
         self.health = Health(self, self._measure)
-        self._views, self._transform = MapViews(self), MapTransform(self, config.ros)
+        self._views, self._transform = MapViews(self), MapTransform(self, self.health, config.ros)
         self._localiser = Localiser(self._backend)
         self._localisation = LocalisationOutput(self, self.health, self._localiser, self._transform)
         self._grid = GridView(self, self.health)

@@ -41,7 +41,7 @@ class LocalisationOutput:
     def catch_up(self) -> None:
         """Frames wake the node only while someone waits for their poses."""
         self._frames.callback_group = BUSY if self._poses.get_subscription_count() else POLLED
-        drain(self._frames)
+        drain(self._frames, self._health.report)
 
     def update(self) -> None:
         if self._suggestion and self._localiser.is_tracking:

@@ -14,6 +14,7 @@ from wam_ros.core.events import FramePose
 from wam_ros.core.ros_config import RosConfig
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import pose_from_message
+from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import TF
 from wam_ros.ros.messages import FACTORY, nanoseconds
 from wam_ros.ros.spinner import POLLED, busy_subscription, drain
@@ -27,8 +28,8 @@ _QUEUE = 500  # messages of all of /tf's publishers, between two updates
 class MapTransform:
     """It is published from a thread of its own, so that a long optimisation or a save does not age it."""
 
-    def __init__(self, node: Any, config: RosConfig) -> None:
-        self.config = config
+    def __init__(self, node: Any, health: Health, config: RosConfig) -> None:
+        self.config, self._health = config, health
         self._clock = node.get_clock()
         self._static = StaticTransforms(node)
         self._base = ""  # the child of the odometry frame
@@ -44,7 +45,7 @@ class MapTransform:
 
     def update(self, localiser: Localiser) -> None:
         """Keeps to the last frame that /tf could place. Until then, the front end's odometry serves."""
-        drain(self._tf)
+        drain(self._tf, self._health.report)
         localiser.update(self._by_tf)
         self._latest = (
             None if localiser.map_from_odom is None else (localiser.map_from_odom, localiser.metric)

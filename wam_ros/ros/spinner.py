@@ -44,12 +44,15 @@ def take(subscription: Any) -> tuple[Any, dict[str, Any]] | None:
         return subscription.handle.take_message(subscription.msg_type, False)
 
 
-def drain(subscription: Any) -> None:
+def drain(subscription: Any, report: Callable[[Exception], object]) -> None:
     """Delivers what has queued up, which costs a fraction of being woken for each message."""
     for _ in range(subscription.qos_profile.depth):
         if (taken := take(subscription)) is None:
             return
-        subscription.callback(*taken)
+        try:
+            subscription.callback(*taken)
+        except Exception as error:
+            report(error)
 
 
 class Spinner:

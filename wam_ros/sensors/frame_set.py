@@ -72,3 +72,6 @@ class RigIntake:
             if own.frame and own.frame.calibrated and admission.frame.calibrated:
                 cameras[other.frame_id] = Mounted(own.frame, place)
         return replace(admission, notices=tuple(notices), restart=restart), FrameSet(cameras)
+
+    def late_notices(self) -> list[Notice]:
+        return [notice for own in (self._first, *self._others.values()) for notice in own.late_notices()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import cv2
@@ -44,7 +44,7 @@ class Intake:
         self._stamp_ns: int | None = None
         self._camera: tuple[object, ...] | None = None
         self._stereo: StereoCheck | None = None
-        self._late: list[Notice] = []  # of deferred images
+        self._late: list[Notice] = []
 
     def check(self, frame: Frame) -> Admission:
         if frame.stamp_ns == self._stamp_ns:
@@ -59,7 +59,6 @@ class Intake:
         except _RefusalError as refusal:
             return Admission(notices=(refusal.notice,))
 
-        notices += [self._late.pop() for _ in range(len(self._late))]
         said = len(notices)
         if self._stamp_ns is not None and frame.stamp_ns < self._stamp_ns:
             if frame.stamp_ns == 0:
@@ -82,6 +81,10 @@ class Intake:
             notices.append(Notice("camera_changed", message, "camera_info"))
         self._stamp_ns, self._camera = frame.stamp_ns, camera
         return Admission(checked, tuple(notices), restart=len(notices) > said)
+
+    def late_notices(self) -> list[Notice]:
+        """Of the deferred images that have been decoded since the last call."""
+        return [self._late.pop() for _ in range(len(self._late))]
 
     def _prepare(self, frame: Frame, notices: list[Notice]) -> CheckedFrame:
         grey = _grey(frame.image, "image")
@@ -143,11 +146,12 @@ class Intake:
         return None
 
     def _right_grey(self, right: np.ndarray | DeferredImage) -> Callable[[], np.ndarray]:
-        """A deferred image that proves damaged is black, which gives no depth, and the next frame says so."""
+        """A deferred image that proves damaged is black, which gives no depth."""
         if not isinstance(right, DeferredImage):
             _check_pixels(right, "right")
             return lambda: _grey(right, "right")
 
+        @cache
         def decoded() -> np.ndarray:
             try:
                 return _grey(right.decode(), "right")

@@ -39,7 +39,7 @@ class ScaleCheck:
             log, values = self._forces, sample.acceleration
         else:
             return
-        if math.hypot(*values.tolist()) < _ABSURD:  # which NaN is not
+        if math.hypot(*values.ravel().tolist()) < _ABSURD:  # which NaN is not
             log.append((sample.stamp_ns, values))
 
     def add(self, event: Odometry, mounts: Mounts) -> None:

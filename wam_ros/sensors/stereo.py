@@ -109,7 +109,9 @@ class StereoDepth:
     @cached_property
     def _pair(self) -> tuple[np.ndarray, np.ndarray]:
         """Rectified, and smoothed for interpolation."""
-        left, right = map(smoothed, self._rig.rectify(self._left, self._right()))
+        grey = self._right()
+        self._right = lambda: grey  # lets go of the image as it came, which may be in colour
+        left, right = map(smoothed, self._rig.rectify(self._left, grey))
         return left, right
 
     @cached_property
