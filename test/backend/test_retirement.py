@@ -158,7 +158,7 @@ def test_the_front_end_forgets_a_retired_keyframe_and_leaves_a_whole_graph():
 
 
 def test_the_front_end_keeps_to_its_memory_and_its_disk():
-    settings = {"memory.max_mb": 32, "memory.max_disk_mb": 1}
+    settings = {"memory.max_mb": 32, "memory.max_disk_mb": 1, "keyframe.min_overlap": 0.85}
     with Frontend(configured(settings=settings), wam()) as frontend:
         events = [event for index in range(0, 60, 2) for event in frontend.process(frame(index))]
         stored = [event for event in frontend.graph(0, 1000)[0] if isinstance(event, Keyframe)]
