@@ -2,10 +2,9 @@
 // A landmark is a ray (x, y, 1) and an inverse depth in its host camera (Civera et al. 2008), so it has one
 // unknown, and eliminating it is a division. A camera moves by [rotation, translation], applied on the right.
 // Its other three unknowns are its skew: how far a rolling shutter turns it for each unit of a ray's y.
-#include <math.h>
-#include <stdlib.h>
-
 #include "bundle.h"
+
+#include "vector.h"
 
 #define MIN_Z 1e-3
 #define BEHIND_CHI2 1e4
@@ -87,23 +86,33 @@ typedef struct {
   double *blocks;  // [blocks, DOF, DOF]
 } Hessian;
 
-// The first eight of a camera's DOF unknowns.
-typedef double Head __attribute__((vector_size(8 * sizeof(double)), aligned(8), may_alias));
-#define HEAD(pointer) (*(Head *)(pointer))
+// The first eight of a camera's DOF unknowns, as PARTS vectors. Any wider than a register would live in memory.
+typedef double Part __attribute__((vector_size(sizeof(vec)), aligned(8), may_alias));
+#define PARTS (int)(8 * sizeof(double) / sizeof(Part))
+#define HEAD(pointer) ((Part *)(pointer))
+#define EACH_PART UNROLL for (int part = 0; part < PARTS; part++)
 
 // Adds weight[n] * a[n] * transpose(b[n]) for `rank` rows of DOF to the block of two free cameras, if that is on or
 // below the diagonal. A camera that is held has the place -1.
-static inline __attribute__((always_inline)) void add_outer(Hessian h, long first, long second, int rank,
-                                                            const double *weight, const double *a, const double *b) {
+INLINE void add_outer(Hessian h, long first, long second, const int rank, const double *weight, const double *a,
+                      const double *b) {
   if (second < 0 || first < second) return;
   double *block = h.blocks + (long)DOF * DOF * h.block_of[first * h.free + second], tail[3];
-  Head head[3];
-  for (int n = 0; n < rank; n++) head[n] = weight[n] * HEAD(b + DOF * n), tail[n] = weight[n] * b[DOF * n + 8];
+  Part head[3][PARTS];
+  UNROLL for (int n = 0; n < rank; n++) {
+    EACH_PART head[n][part] = weight[n] * HEAD(b + DOF * n)[part];
+    tail[n] = weight[n] * b[DOF * n + 8];
+  }
   for (int i = 0; i < DOF; i++, block += DOF) {
-    Head sum = HEAD(block);
+    Part sum[PARTS];
     double last = block[8];
-    for (int n = 0; n < rank; n++) sum += a[DOF * n + i] * head[n], last += a[DOF * n + i] * tail[n];
-    HEAD(block) = sum, block[8] = last;
+    EACH_PART sum[part] = HEAD(block)[part];
+    UNROLL for (int n = 0; n < rank; n++) {
+      EACH_PART sum[part] += a[DOF * n + i] * head[n][part];
+      last += a[DOF * n + i] * tail[n];
+    }
+    EACH_PART HEAD(block)[part] = sum[part];
+    block[8] = last;
   }
 }
 
@@ -116,9 +125,10 @@ static void mirror(Hessian h) {
     }
 }
 
-static inline void add_scaled(double *restrict vector, long place, double weight, const double *restrict a) {
+INLINE void add_scaled(double *restrict vector, long place, double weight, const double *restrict a) {
   if (place < 0) return;
-  HEAD(vector + DOF * place) += weight * HEAD(a), vector[DOF * place + 8] += weight * a[8];
+  EACH_PART HEAD(vector + DOF * place)[part] += weight * HEAD(a)[part];
+  vector[DOF * place + 8] += weight * a[8];
 }
 
 // First moves each inverse depth to its best value for these poses, so a caller needs no back-substitution.
