@@ -29,7 +29,7 @@ def compress_depth(depth_m: np.ndarray) -> bytes:
 
 
 def _png(pixels: np.ndarray) -> bytes:
-    """Of 16-bit grey. OpenCV's zlib takes three times as long as ISA-L, while a keyframe's pose waits."""
+    """Of 16-bit grey. OpenCV's zlib takes three times as long as ISA-L."""
     (height, width), rows = pixels.shape, pixels.byteswap().view(np.uint8)
     filtered = np.ones((height, 1 + 2 * width), np.uint8)  # filter 1: each byte less the last pixel's
     filtered[:, 1:] = rows

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -71,20 +72,11 @@ class Inserter:
         if matched and matched.estimate and not (job.tracked or moving):
             keyframe.frame = self._occlusion.once_matched(job, matched.estimate.camera0_from_camera1)
         self._store.add(keyframe)
-        fix, edges = None, list[Edge]()
-        if placed or job.carried:
-            fix, edges = self._extend_map(keyframe, job, matched)
-        else:
-            self._map.begin_segment(keyframe, job.odom_from_camera)
-        if not (fix and job.frame.calibrated) and matched:
-            edges = [messages.correspondences(matched.pair, np.zeros(len(matched.pair), bool))]
-        elif not job.frame.calibrated:
-            edges = []
-        self._previous, snapshot = (job.id, job.frame.stamp_ns), self._map.snapshot(job.id)
-        assert snapshot is not None
-        fix = fix and replace(fix, map_covariance=snapshot.covariances[0])
-        pictures = self._pictures(keyframe.frame)
-        return [*self._failures, Inserted(snapshot, fix, edges, *pictures, passing=moving > _PASSES_BY)]
+        with ThreadPoolExecutor(1) as helper:  # the keyframe's pose would wait for its pictures
+            pictures = helper.submit(self._pictures(keyframe.frame))
+            inserted = self._place(keyframe, job, matched, joins=bool(placed or job.carried))
+        image, depth = pictures.result()
+        return [*self._failures, replace(inserted, image=image, depth=depth, passing=moving > _PASSES_BY)]
 
     def attach(self, side: MapKeyframe, job: NewKeyframe) -> Attached:
         """Hangs the job's side view on its keyframe."""
@@ -96,18 +88,34 @@ class Inserter:
         self._map.add_beside(side, job.id, Measurement.of(pose))
         event = Keyframe(
             frame.stamp_ns, frame.frame_id, side.id, self._map.segment, frame.metric,
-            job.odom_from_camera @ place, frame.calibration, *self._pictures(frame),
+            job.odom_from_camera @ place, frame.calibration, *self._pictures(frame)(),
         )  # fmt: skip
         return Attached(event, [matches, pose])
 
-    def _pictures(self, frame: CheckedFrame) -> tuple[bytes, bytes]:
-        """The image and the depth for a keyframe's message. What is masked has no depth."""
+    def _place(
+        self, keyframe: MapKeyframe, job: NewKeyframe, matched: _Matched | None, *, joins: bool
+    ) -> Inserted:
+        fix, edges = None, list[Edge]()
+        if joins:
+            fix, edges = self._extend_map(keyframe, job, matched)
+        else:
+            self._map.begin_segment(keyframe, job.odom_from_camera)
+        if not (fix and job.frame.calibrated) and matched:
+            edges = [messages.correspondences(matched.pair, np.zeros(len(matched.pair), bool))]
+        elif not job.frame.calibrated:
+            edges = []
+        self._previous, snapshot = (job.id, job.frame.stamp_ns), self._map.snapshot(job.id)
+        assert snapshot is not None
+        return Inserted(snapshot, fix and replace(fix, map_covariance=snapshot.covariances[0]), edges)
+
+    def _pictures(self, frame: CheckedFrame) -> Callable[[], tuple[bytes, bytes]]:
+        """Compresses a keyframe's image and depth, on any thread. What is masked has no depth."""
         if not self._map.config.keyframe.images:
-            return b"", b""
+            return lambda: (b"", b"")
         if frame.depth is None:
-            return compress_image(frame.image), b""
+            return lambda: (compress_image(frame.image), b"")
         depth = frame.depth.image() if frame.mask is None else frame.depth.image() * (frame.mask > 0)
-        return compress_image(frame.image), compress_depth(depth)
+        return lambda: (compress_image(frame.image), compress_depth(depth))
 
     def _attempt(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> _Matched | None:
         try:
