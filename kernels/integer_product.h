@@ -4,7 +4,7 @@
 #include "tile.h"
 
 #define HAS_INTEGER_PRODUCT (LANES >= 8)
-#define INTEGER_ROWS (LANES == 16 ? 6 : 4)
+#define INTEGER_ROWS 6
 
 // x: [rows, k] to pairs: [rows, k / 2]. Returns the value of one unit.
 static float quantise(const float *x, int32_t *pairs, long rows, long k) {

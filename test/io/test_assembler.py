@@ -228,3 +228,13 @@ def test_a_cameras_own_frames_may_hang_side_by_side_on_tf():
     images = dict(image=image(frame="left"), right__image=image(frame="right"))
     (frame,) = feed(assembler("stereo", tree.lookup_cameras), **infos, **images)
     assert frame.left_from_right[:3, 3] == pytest.approx([0.1, 0, 0])
+
+
+def test_a_mount_that_is_published_again_replaces_the_one_looked_up_before():
+    tree = TransformTree()
+    for x in (0.1, 0.3):
+        tree.add(MESSAGES.tf("base_link", "camera", room.pose(translation=(x, 0, 0))))
+        for _ in range(3):
+            mount = tree.lookup("base_link", "camera")
+            assert mount[0, 3] == pytest.approx(x)
+            mount[:] = 0  # the caller's own

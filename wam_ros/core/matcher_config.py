@@ -19,5 +19,7 @@ class MatcherConfig:
     size: int = setting(0, "The longer side that WAM sees, in pixels; 0 takes the weight file's.", (0, 4096))
     polish: bool = setting(True, "Refine WAM's matches by photometric alignment.")
     threads: int = setting(
-        0, "CPU threads for WAM; 0 takes one for small, and up to four for other weights.", (0, 256)
+        0,
+        "CPU threads for WAM; 0 takes two for small (one offline), and up to four for other weights.",
+        (0, 256),
     )

@@ -18,10 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 def configured_matcher(options: MatcherConfig, live: bool) -> PairMatcher:
-    # A second thread would cost the small network more processor time than it saves in latency.
-    # For a larger one, a live node leaves one core to the tracker.
-    spare_cores = max(1, min((os.cpu_count() or 1) - 1, 4)) if live else None
-    threads = options.threads or (1 if options.weights == "small" else spare_cores)
+    threads = options.threads or _usual_threads(options.weights, live)
 
     def on(device: str) -> PairMatcher:
         # Most loop candidates are unrelated and must be cheap to refuse, and all matches weigh the same.
@@ -39,6 +36,14 @@ def configured_matcher(options: MatcherConfig, live: bool) -> PairMatcher:
 
     first = on(options.device)
     return first if first.describe()["device"] == "cpu" else _WithFallback(first, lambda: on("cpu"))
+
+
+def _usual_threads(weights: str, live: bool) -> int | None:
+    """A second thread costs small a little processor time, which is worth it only where a pose is awaited."""
+    if not live:
+        return 1 if weights == "small" else None
+    cores = len(os.sched_getaffinity(0))
+    return min(cores, 2) if weights == "small" else max(1, min(cores - 1, 4))  # one is left to the tracker
 
 
 @dataclass

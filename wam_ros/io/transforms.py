@@ -24,6 +24,7 @@ class TransformTree:
     def __init__(self, links: Mapping[tuple[str, str], np.ndarray] | None = None) -> None:
         self._parents = {child: (parent, pose) for (parent, child), pose in (links or {}).items()}
         self._repeated: dict[str, tuple[str, np.ndarray]] = {}
+        self._fixed: dict[tuple[str, str], np.ndarray] = {}  # a node asks for the same mounts at every frame
 
     @property
     def links(self) -> dict[tuple[str, str], np.ndarray]:
@@ -32,13 +33,17 @@ class TransformTree:
 
     def add(self, message: Any) -> None:
         self._parents.update(_links(message))
+        self._fixed.clear()
 
     def add_repeated(self, message: Any) -> None:
         """Takes a message from /tf, where ROS 1's static_transform_publisher and some drivers put a mount."""
         self._repeated.update(_links(message))
 
     def lookup(self, target: str, source: str) -> np.ndarray | None:
+        if (target, source) in self._fixed:
+            return self._fixed[target, source].copy()
         if (fixed := _through_ancestor(self._parents, target, source)) is not None:
+            self._fixed[target, source] = fixed.copy()
             return fixed
         return _ancestors(self._repeated | self._parents, source).get(target.lstrip("/"))
 
