@@ -19,8 +19,6 @@ INLINE vec widened(const uint8_t *bytes) {
 #endif
 }
 
-typedef int32_t unaligned_ivec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
-
 // above and below: each place's two pairs of pixels, the left one in the lowest byte.
 INLINE vec blended(ivec above, ivec below, vec right, vec down) {
   vec a = TO_FLOATS(above & 255), b = TO_FLOATS(below & 255);
@@ -39,21 +37,38 @@ INLINE vec anywhere(Image image, vec u, vec v) {
   return blended(above, below, u - TO_FLOATS(left), v - TO_FLOATS(top));
 }
 
-// At places that are less than 4 * LANES right of a pixel and `rows` below it, and are counted from it.
-// Shuffling those few rows takes a quarter of the time of a load for each lane.
+// Each lane's pixel of a row and the next one, in its two lowest bytes. A shuffle takes a quarter of the time of a
+// load for each lane, and reaches as far as a vector of places that are less than WIDEST_STEP apart.
+#if LANES == 16
+#define WIDEST_STEP 3.5f
+INLINE ivec pairs_at(const uint8_t *row, ivec left) {
+  ivec even = (ivec)_mm512_loadu_si512(row), odd = (ivec)_mm512_loadu_si512(row + 2);
+  return __builtin_shuffle(even, odd, (left >> 2) + (left & 2) * (LANES / 2)) >> ((left & 1) << 3);
+}
+#elif LANES == 8
+#define WIDEST_STEP 1.95f
+INLINE ivec pairs_at(const uint8_t *row, ivec left) {
+  __m256i bytes = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)row));
+  return (ivec)_mm256_shuffle_epi8(bytes, (__m256i)(left | (left + 1) << 8));
+}
+#elif defined(__aarch64__)
+#define WIDEST_STEP 3.5f
+INLINE ivec pairs_at(const uint8_t *row, ivec left) {
+  return (ivec)vqtbl1q_u8(vld1q_u8(row), (uint8x16_t)(left | (left + 1) << 8));
+}
+#else
+#define WIDEST_STEP 0.f  // SSE2 has no such shuffle
+INLINE ivec pairs_at(const uint8_t *row, ivec left) { __builtin_unreachable(); }
+#endif
+
+// At places that are within a shuffle's reach right of a pixel and `rows` below it, and are counted from it.
 INLINE vec nearby(const uint8_t *row, long w, vec u, vec v, const int rows) {
-  ivec left = TO_INTEGERS(u), top = TO_INTEGERS(v), word = (left >> 2) + (left & 2) * (LANES / 2), shift = (left & 1) << 3;
-#define PAIRS __builtin_shuffle(*(unaligned_ivec *)row, *(unaligned_ivec *)(row + 2), word)
-  ivec above = PAIRS;
-  row += w;
-  ivec below = PAIRS;
+  ivec left = TO_INTEGERS(u), top = TO_INTEGERS(v), above = pairs_at(row, left), below = pairs_at(row + w, left);
   for (int32_t y = 1; y < rows; y++) {
-    ivec lower = top >= y;
-    row += w;
-    above = (lower & below) | (~lower & above), below = (lower & PAIRS) | (~lower & below);
+    ivec lower = top >= y, next = pairs_at(row + (y + 1) * w, left);
+    above = (lower & below) | (~lower & above), below = (lower & next) | (~lower & below);
   }
-#undef PAIRS
-  return blended(above >> shift, below >> shift, u - TO_FLOATS(left), v - TO_FLOATS(top));
+  return blended(above, below, u - TO_FLOATS(left), v - TO_FLOATS(top));
 }
 
 // At (x, y) + map * (column - middle, row), for rows -reach to reach. map is 2x2.
@@ -61,7 +76,7 @@ INLINE void sample_warped(Image image, float x, float y, const float *map, int m
   const float a = map[0], b = map[1], c = map[2], d = map[3], slack = 1e-3f;
   const float wide = fabsf(a) * ROW + fabsf(b) * reach + 1, high = fabsf(c) * ROW + fabsf(d) * reach + 1;
   const float span = fabsf(c) * (LANES - 1) + slack;
-  const int near = LANES > 4 && fabsf(a) < 3.5f && span < LANES / 2 && x > wide && y > high &&
+  const int near = fabsf(a) < WIDEST_STEP && span < LANES / 2 && x > wide && y > high &&
                    x + wide < image.w - 1 && y + high + span + 3 < image.h && image.w > 4 * LANES + 2;
   // Each lane's way from the least x and the least y of its vector.
   const vec along = a * lane_numbers() - MIN(a * (LANES - 1), 0), down = c * lane_numbers() - MIN(c * (LANES - 1), 0);
@@ -74,7 +89,9 @@ INLINE void sample_warped(Image image, float x, float y, const float *map, int m
       }
       const uint8_t *corner = image.pixels + (long)v * image.w + (long)u;
       vec right = along + (u - (long)u), below = down + (v - (long)v);
-      AT(out) = span < 1 ? nearby(corner, image.w, right, below, 2) : nearby(corner, image.w, right, below, (int)span + 2);
+      AT(out) = c == 0    ? nearby(corner, image.w, right, below, 1)  // as between rectified images
+                : span < 1 ? nearby(corner, image.w, right, below, 2)
+                           : nearby(corner, image.w, right, below, (int)span + 2);
     }
 }
 

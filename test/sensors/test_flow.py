@@ -46,7 +46,11 @@ def test_flow_finds_nothing_on_a_bare_wall_or_outside_the_image():
     np.testing.assert_allclose(end[found], start[found], atol=0.01)
 
 
-@pytest.mark.parametrize(("degrees", "zoom"), [(0, 1), (4, 1), (-20, 0.7), (90, 1), (170, 1.2), (10, 5)])
+_TURNS = (0, 1), (4, 1), (-20, 0.7), (90, 1), (170, 1.2), (10, 5)
+_REACHES = (0, 1.94), (180, 1.94), (0, 2.2), (3, 3.45)  # about the largest zooms that a shuffle serves
+
+
+@pytest.mark.parametrize(("degrees", "zoom"), [*_TURNS, *_REACHES])
 def test_patches_are_aligned_under_any_map(degrees, zoom):
     """A row of samples crosses from one row of the image to sixteen, which takes both ways of reading it."""
     rng = np.random.default_rng(2)
