@@ -73,7 +73,7 @@ class Inserter:
             keyframe.frame = self._occlusion.once_matched(job, matched.estimate.camera0_from_camera1)
         self._store.add(keyframe)
         with ThreadPoolExecutor(1) as helper:  # the keyframe's pose would wait for its pictures
-            pictures = helper.submit(self._pictures(keyframe.frame))
+            pictures = helper.submit(_compressed, *self._pictures(keyframe.frame))
             inserted = self._place(keyframe, job, matched, joins=bool(placed or job.carried))
         image, depth = pictures.result()
         return [*self._failures, replace(inserted, image=image, depth=depth, passing=moving > _PASSES_BY)]
@@ -88,7 +88,7 @@ class Inserter:
         self._map.add_beside(side, job.id, Measurement.of(pose))
         event = Keyframe(
             frame.stamp_ns, frame.frame_id, side.id, self._map.segment, frame.metric,
-            job.odom_from_camera @ place, frame.calibration, *self._pictures(frame)(),
+            job.odom_from_camera @ place, frame.calibration, *_compressed(*self._pictures(frame)),
         )  # fmt: skip
         return Attached(event, [matches, pose])
 
@@ -108,14 +108,14 @@ class Inserter:
         assert snapshot is not None
         return Inserted(snapshot, fix and replace(fix, map_covariance=snapshot.covariances[0]), edges)
 
-    def _pictures(self, frame: CheckedFrame) -> Callable[[], tuple[bytes, bytes]]:
-        """Compresses a keyframe's image and depth, on any thread. What is masked has no depth."""
+    def _pictures(self, frame: CheckedFrame) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The image and the depth for a keyframe's message. What is masked has no depth."""
         if not self._map.config.keyframe.images:
-            return lambda: (b"", b"")
+            return None, None
         if frame.depth is None:
-            return lambda: (compress_image(frame.image), b"")
+            return frame.image, None
         depth = frame.depth.image() if frame.mask is None else frame.depth.image() * (frame.mask > 0)
-        return lambda: (compress_image(frame.image), compress_depth(depth))
+        return frame.image, depth
 
     def _attempt(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> _Matched | None:
         try:
@@ -243,6 +243,10 @@ class Inserter:
                 found = Matches(own.keyframe_pixels, own.pixels, np.ones(len(own)))
                 pairs.append(_kept_pixels(pair_of(source, keyframe, own.landmark, found)))
         return pairs
+
+
+def _compressed(image: np.ndarray | None, depth: np.ndarray | None) -> tuple[bytes, bytes]:
+    return b"" if image is None else compress_image(image), b"" if depth is None else compress_depth(depth)
 
 
 def _kept_pixels(pair: Pair) -> Pair:

@@ -184,9 +184,10 @@ class FrameAssembler:
                 return None
             checked = camera, image.shape, calibration, camera.doubt(image.shape, self._rectified)
             self._checked[role] = checked
-        if checked[3]:
-            notices.append(_notice("implausible", role, checked[3]))
-        return checked[2]
+        *_, calibration, doubt = checked
+        if doubt:
+            notices.append(_notice("implausible", role, doubt))
+        return calibration
 
     def _left_from_right(self, left: str, right: str) -> np.ndarray:
         pose = stereo_extrinsics(

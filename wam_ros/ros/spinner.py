@@ -49,10 +49,7 @@ def drain(subscription: Any, report: Callable[[Exception], object]) -> None:
     for _ in range(subscription.qos_profile.depth):
         if (taken := take(subscription)) is None:
             return
-        try:
-            subscription.callback(*taken)
-        except Exception as error:
-            report(error)
+        _guarded(report, subscription.callback, *taken)
 
 
 class Spinner:
@@ -88,7 +85,7 @@ class Spinner:
                 task = self._executor.wait_for_ready_callbacks(timeout_sec=0)[0]
             except TimeoutException:
                 return worked
-            self._guarded(_finish, task)
+            _guarded(self._report, _finish, task)
             worked |= task.done()  # a coroutine that waits is offered at every turn
 
     def _find_busy_entities(self) -> None:
@@ -112,16 +109,17 @@ class Spinner:
         wait_set.wait(int(timeout_s * 1e9))
         for index, guard in enumerate(self._guards):
             if wait_set.is_ready("guard_condition", index):
-                self._guarded(guard.callback)
+                _guarded(self._report, guard.callback)
         for index, subscription in enumerate(self._subscriptions):
             if wait_set.is_ready("subscription", index):
-                self._guarded(_deliver, subscription)
+                _guarded(self._report, _deliver, subscription)
 
-    def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
-        try:
-            work(*arguments)
-        except Exception as error:
-            self._report(error)
+
+def _guarded(report: Callable[[Exception], object], work: Callable[..., None], *arguments: Any) -> None:
+    try:
+        work(*arguments)
+    except Exception as error:
+        report(error)
 
 
 def _finish(task: Any) -> None:
