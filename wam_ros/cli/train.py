@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import cv2
+import numpy as np
 import torch
 
 from wam_ros.cli.options import non_negative_int, positive_float, positive_int
@@ -23,12 +24,13 @@ from wam_ros.training import loop, paper_recipe, small_recipe, validation
 from wam_ros.training.generated import GeneratedScenes
 from wam_ros.training.initial import fresh_network, load_convnext
 from wam_ros.training.megadepth import MegaDepthPairs, scene_files
+from wam_ros.training.photographs import photograph_textures
 from wam_ros.training.processes import joined, process_count, process_rank
 from wam_ros.training.recordings import source_pairs
 from wam_ros.training.tuning_recipe import tuning_recipe
 
 _SCENE_MINUTES, _TUNING_MINUTES = 120.0, 10.0
-_FISHEYE_SHARE = 0.1
+_FISHEYE_SHARE, _PARK_SHARE = 0.1, 0.25
 _REFINING_CHANGES = 1.5  # times the usual share of views under another light or in another season
 _log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=non_negative_int, default=0, help="of the weights and the data (default: 0)")
     add("--batch", type=positive_int, help="scenes or pairs in a step, over all processes")
     add("--textures", type=positive_int, default=1200, help="for the generated scenes (default: 1200)")
+    add("--photographs", type=Path, metavar="DIR", help="also make up to as many textures of these")
     add("--validation", type=positive_int, default=100, metavar="PAIRS", help="default: 100")
     add("--json", action="store_true", help="print the result as JSON")
     add = parser.add_argument_group("the network").add_argument
@@ -132,8 +135,12 @@ def _share(batch: int | None, usual: int) -> int:
 def _scenes(args: argparse.Namespace, device: torch.device) -> GeneratedScenes:
     _log.info("drawing %d textures", args.textures)
     textures, seed = make_textures(args.seed, args.textures), args.seed + 2**20 * process_rank()
+    if args.photographs:
+        textures = np.concatenate([textures, photograph_textures(args.photographs, args.seed, args.textures)])
     changes = _REFINING_CHANGES if args.refine else 1.0
-    return GeneratedScenes(textures, seed, device, changes=changes, fisheye_share=_FISHEYE_SHARE)
+    return GeneratedScenes(
+        textures, seed, device, changes=changes, fisheye_share=_FISHEYE_SHARE, park_share=_PARK_SHARE
+    )
 
 
 def _on_scenes(

@@ -125,6 +125,11 @@ def make_texture(rng: Generator) -> np.ndarray:
         soft = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.8, 4))
         image += rng.uniform(0.4, 1) * (soft - np.roll(soft, tuple(rng.integers(-3, 4, 2)), (0, 1)))
     image += log_uniform(rng, 1, 16) * _noise(rng, rng.uniform(0, 1))
+    return with_levels(image)
+
+
+def with_levels(image: np.ndarray) -> np.ndarray:
+    """A SIDE×SIDE image as a texture, whose mean is mid-grey."""
     levels = [(image - image.mean() + 128).clip(0, 255).astype(np.uint8)]
     while len(levels) < LEVELS:
         levels.append(cv2.resize(levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))

@@ -14,9 +14,11 @@ from wam_ros.scenes.appearance import changed_materials, random_lamp, random_lig
 from wam_ros.scenes.device_renderer import DeviceRenderer
 from wam_ros.scenes.layouts import STRUCTURE_FINISHES, Layout, random_layout
 from wam_ros.scenes.renderer import FAR_M, Intrinsics
+from wam_ros.scenes.solids import Shape, Solids
 from wam_ros.training import fisheye
 from wam_ros.training.batch import Batch
 from wam_ros.training.camera_faults import photograph
+from wam_ros.training.outdoors import Weather, park
 from wam_ros.training.viewpoints import Viewpoint, overlapping_viewpoints
 
 VIEWS = 3  # of each scene; they make three pairs for three encodings
@@ -25,11 +27,12 @@ _SUPERSAMPLING = 1.5
 _OTHER_LIGHT, _OTHER_SEASON = 0.25, 0.2  # shares of the views
 _THERMAL = 0.3  # of the views in another season
 _MOVED_FURNITURE = 0.08  # of the pieces, in another season
+_SNOW, _EVERGREEN = 0.6, 0.3  # of the parks in another season
 
 
-@functools.lru_cache(_POOL + 50)
-def _layout(seed: int, number: int) -> Layout:
-    return random_layout(np.random.default_rng([seed, number]))
+@functools.lru_cache(2 * (_POOL + 50))
+def _layout(seed: int, number: int, outdoors: bool) -> Layout:
+    return (park if outdoors else random_layout)(np.random.default_rng([seed, number]))
 
 
 def _two_thirds(image: Tensor) -> Tensor:
@@ -49,13 +52,14 @@ class GeneratedScenes:
         in_torch: bool = False,
         changes: float = 1.0,
         fisheye_share: float = 0.0,
+        park_share: float = 0.0,
     ) -> None:
         """A GPU always renders in torch; `in_torch` makes a CPU take that path too.
 
         `changes` multiplies the shares of views under another light and in another season.
-        `fisheye_share` of the scenes are seen through a fisheye lens.
+        `fisheye_share` of the scenes are seen through a fisheye lens, and `park_share` are parks.
         """
-        self._changes, self._fisheye_share = changes, fisheye_share
+        self._changes, self._fisheye_share, self._park_share = changes, fisheye_share, park_share
         self._textures, self.seed, self.device = textures, seed, device
         self._renderer = DeviceRenderer(textures, device) if in_torch or device.type != "cpu" else None
 
@@ -81,24 +85,30 @@ class GeneratedScenes:
     def _scene(
         self, rng: Generator, scenes_so_far: int, size: tuple[int, int], difficulty: float
     ) -> list[tuple[Viewpoint, float, Tensor, Tensor]]:
-        viewpoints = None
+        viewpoints, outdoors = None, bool(self._park_share) and rng.random() < self._park_share
         while viewpoints is None:
-            layout = _layout(self.seed, scenes_so_far // 8 + int(rng.integers(_POOL)))
+            layout = _layout(self.seed, scenes_so_far // 8 + int(rng.integers(_POOL)), outdoors)
             viewpoints = overlapping_viewpoints(rng, layout, size, VIEWS, difficulty)
         materials = random_materials(rng, layout, len(self._textures), difficulty * rng.uniform(0.05, 0.75))
         usual, views = random_light(rng, layout), []
         curvature = rng.uniform(0.4, 1) if self._fisheye_share and rng.random() < self._fisheye_share else 0.0
+        usual_weather = Weather.random(rng, winter=False) if outdoors else None
         for viewpoint in viewpoints:
             pose = viewpoint.world_from_camera
             light, surfaces, present = usual, materials, np.ones(len(materials), bool)
+            weather = usual_weather
             if rng.random() < _OTHER_LIGHT * difficulty * self._changes:
                 light = (random_lamp if rng.random() < 0.5 else random_light)(rng, layout)
+                weather = weather and Weather.random(rng, winter=False)
             if rng.random() < _OTHER_SEASON * difficulty * self._changes:
                 inverted_share = rng.random() if rng.random() < _THERMAL else 0.0
                 surfaces = changed_materials(rng, layout, materials, len(self._textures), inverted_share)
                 finishes = layout.solids.finishes
                 moved = rng.random(finishes.max() + 1) < _MOVED_FURNITURE
                 present = (finishes < STRUCTURE_FINISHES) | ~moved[finishes]
+                if weather:
+                    weather = Weather.random(rng, winter=rng.random() < _SNOW)
+                    present &= (layout.solids.shapes != Shape.ELLIPSOID) | (rng.random() < _EVERGREEN)
             scene = layout.solids.seen_from(pose)[present], surfaces[present], light.seen_from(pose)
             camera = viewpoint.intrinsics
             if bend := curvature * fisheye.strongest_bend(camera):
@@ -107,6 +117,10 @@ class GeneratedScenes:
                 )
             else:
                 brightness, depth = self._render(*scene, camera, size)
+                if weather:
+                    casting = Solids(*(column[present] for column in vars(layout.solids).values()))
+                    clear = brightness.cpu().numpy(), depth.cpu().numpy()
+                    brightness = torch.from_numpy(weather.on(*clear, casting, pose, camera)).to(self.device)
             views.append((viewpoint, bend, brightness, depth * (depth < FAR_M)))
         return views
 
