@@ -1,6 +1,8 @@
 """Pose graph optimisation with GTSAM, in SE(3) for metric keyframes and in Sim(3) for one camera's."""
 
+import math
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import Collection, Sequence
@@ -22,6 +24,8 @@ _HUBER_SIGMAS = 4.0
 _HELD_SIGMA = 1e-7
 # GTSAM holds Python's lock through a step. A larger one would delay map to odom, so another process takes it.
 _MOST_EDGES_HERE = 1000
+# That process's time limit. Both parts are tens of times what it needs, for a slow and busy computer.
+_START_S, _STEP_S_PER_EDGE = 30.0, 1e-3
 _LEAST_GAIN, _LEAST_GAIN_SHARE = 1e-2, 1e-3  # of the cost, for another step
 
 
@@ -42,6 +46,10 @@ class _Problem:
     priors: list[Prior]
     metric: bool
     iterations: int
+
+    @property
+    def limit_s(self) -> float:
+        return _START_S + _STEP_S_PER_EDGE * len(self.edges) * self.iterations
 
 
 def optimise(
@@ -79,14 +87,25 @@ def optimise(
 
 def serve() -> None:
     """The other process's side of `_solve_apart`."""
-    pickle.dump(_solve(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+    problem = pickle.load(sys.stdin.buffer)
+    signal.alarm(math.ceil(problem.limit_s))  # ends this process even if the one that waits has been killed
+    pickle.dump(_solve(problem), sys.stdout.buffer)
 
 
 def _solve_apart(problem: _Problem) -> np.ndarray:
     # Not multiprocessing, which would import the caller's main script again. A session of its own keeps
     # Ctrl-C away, after which the map is still to be saved.
     command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
-    done = subprocess.run(command, input=pickle.dumps(problem), capture_output=True, start_new_session=True)
+    try:
+        done = subprocess.run(
+            command, input=pickle.dumps(problem), capture_output=True, start_new_session=True,
+            timeout=problem.limit_s,
+        )  # fmt: skip
+    except subprocess.TimeoutExpired:
+        raise WamError(
+            f"the optimiser's process did not solve {len(problem.edges)} measurements in "
+            f"{problem.limit_s:.0f} s and was stopped, so the keyframes stay where they were"
+        ) from None
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise WamError(f"the optimiser's process failed: {cause or f'status {done.returncode}'}")
