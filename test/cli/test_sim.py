@@ -10,6 +10,7 @@ from wam_ros.cli.main import main
 from wam_ros.core.motion import ImuSample, WheelSample
 from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
+from wam_ros.scenes.paths import look_along
 from wam_ros.scenes.simulation import IMU, surround
 
 EVERYTHING = SourceOptions(imu=True, wheels=True, masks=True)
@@ -49,6 +50,24 @@ def test_it_follows_a_file_and_then_that_data_set_with_its_imu(tmp_path):
     np.testing.assert_array_equal(forces[1], forces[0][:131])
 
 
+def test_wheels_follow_a_tilted_camera_through_the_warehouse_but_not_into_the_air(tmp_path, capsys):
+    def write_path(climb_mps):
+        poses = (
+            look_along(np.array([0.1 * n, 0, 0.6 + 0.1 * n * climb_mps]), np.array([1, 0, -0.4]))
+            for n in range(12)
+        )
+        (tmp_path / "path.tum").write_text("".join(map(room.tum_line, range(10**9, 10**10, 10**8), poses)))
+        return "--warehouse", "--wheels", "--follow", str(tmp_path / "path.tum")
+
+    source = sim(tmp_path / "a", *write_path(0.0))
+    wheels = {item.stamp_ns: item.odom_from_base for item in source.read() if isinstance(item, WheelSample)}
+    np.testing.assert_allclose(wheels[2 * 10**9][:3, 3], (1.01, 0, 0), atol=0.02)
+    depth_m = np.nan_to_num(next(source.frames()).depth_m)
+    assert 5.5 < depth_m.max() <= 6 and (depth_m == 0).any()
+    assert main(["sim", "--out", str(tmp_path / "b"), *write_path(0.5)]) == 1
+    assert "lead off the floor" in capsys.readouterr().err
+
+
 def test_wam_run_uses_the_sensors_unless_told_not_to(tmp_path, capsys, caplog):
     source = sim(tmp_path / "a", "--seconds", 1.2, "--imu", "--wheels", "--size", "320x240")
     wheels = sum(isinstance(item, WheelSample) for item in source.read())
@@ -84,6 +103,10 @@ def test_wam_run_uses_the_sensors_unless_told_not_to(tmp_path, capsys, caplog):
         (["--seconds", "1", "--format", "euroc"], "--mode mono or stereo"),
         (["--seconds", "0.01"], "less than one frame"),
         (["--follow", "nowhere.tum"], "nowhere.tum"),
+        (["--seconds", "1", "--alike", "0"], "--alike needs --warehouse"),
+        (["--warehouse", "--alike", "70"], "from 0 to 1"),
+        (["--warehouse", "--lap", "5"], "40 to 400 m"),
+        (["--warehouse", "--depth-noise", "nan"], "--depth-noise is in metres"),
     ],
 )
 def test_bad_options_write_nothing(tmp_path, capsys, options, cause):

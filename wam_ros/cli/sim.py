@@ -2,9 +2,11 @@
 
 import argparse
 import logging
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from wam_ros.cli.options import image_size, non_negative_int, positive_float
 from wam_ros.cli.progress import progress
@@ -18,11 +20,13 @@ from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
 from wam_ros.io.trajectories import read_trajectory
 from wam_ros.ros.installed import require_ros
-from wam_ros.ros.simulated_camera import SimulatedRobot, circling, following
-from wam_ros.scenes.simulation import surround
+from wam_ros.ros.simulated_camera import SimulatedRobot, circling, following, touring
+from wam_ros.scenes.simulation import DepthSensor, surround
+from wam_ros.scenes.warehouse import LIGHTINGS, Warehouse
 
 _log = logging.getLogger(__name__)
 _MOST_PEOPLE = 50
+_MOST_DEPTH_NOISE_M = 0.1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1.0,
         help="the most that time runs, against real time (default: 1)",
     )
-    add("--speed", type=positive_float, default=0.5, metavar="M/S", help="default: 0.5")
+    add("--speed", type=positive_float, metavar="M/S", help="default: 0.5, and 1 in the warehouse")
     add("--turn", type=positive_float, default=30.0, metavar="DEG/S", help="default: 30, a lap in 12 s")
     add("--seconds", type=positive_float, help="simulated seconds to fly for (default: until Ctrl-C)")
-    add("--seed", type=non_negative_int, default=0, help="which room (default: 0)")
+    add("--seed", type=non_negative_int, default=0, help="which building (default: 0)")
     add("--wait", action="store_true", help="start once every camera topic has a subscriber")
     add(
         "--follow",
@@ -47,9 +51,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="instead of circling, follow a TUM file with z up, or a data set's ground truth",
     )
+    add = parser.add_argument_group("a warehouse instead of a room").add_argument
+    add("--warehouse", action="store_true", help="drive round its outer aisles, and up its ramp")
+    add(
+        "--alike",
+        type=float,
+        metavar="SHARE",
+        help="what two bays have in common, from 0 to 1 (default: 0.7)",
+    )
+    add("--floors", type=int, choices=[1, 2], help="default: 1")
+    add("--lap", type=positive_float, metavar="METRES", help="the length of a lap (default: 100)")
+    add("--laps", type=positive_float, help="default: 1.1")
+    add("--reverse", action="store_true", default=None, help="drive clockwise")
+    add("--lighting", choices=LIGHTINGS, help="default: day")
     add = parser.add_argument_group("further sensors, and people").add_argument
+    add("--depth-range", type=positive_float, metavar="METRES", help="default: 6 in the warehouse, else any")
+    add(
+        "--depth-noise",
+        type=float,
+        metavar="METRES",
+        help="at 1 m; it grows with the distance squared (default: 0.002 in the warehouse, else 0)",
+    )
     add("--imu", action="store_true", help="an IMU; with --follow, the data set's own if it has one")
-    add("--wheels", action="store_true", help="drive instead of flying, with wheel odometry")
+    add("--wheels", action="store_true", help="wheel odometry; in the room, drive instead of flying")
     add("--slip", action="store_true", help="the wheels spin for one second in every ten")
     add("--cameras", type=int, choices=range(1, MOST_CAMERAS + 1), default=1, help="front, rear, left, right")
     add(
@@ -67,15 +91,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check(args)
+    hall = Warehouse(args.seed, **_given(alike=args.alike, floors=args.floors, lap_m=args.lap))
     if args.follow:
-        robot, seconds = _follower(args)
+        robot, seconds = _follower(args, hall)
+    elif args.warehouse:
+        waypoints = hall.tour(**_given(laps=args.laps, reverse=args.reverse))
+        options = _given(speed_mps=args.speed, lighting=args.lighting, people=args.people)
+        path, seconds = touring(hall, args.mode, args.size, waypoints, **options)
+        robot, seconds = SimulatedRobot(path), args.seconds or seconds
     else:
         path = circling(
-            args.mode, args.size, args.seed, args.speed, args.turn, wheeled=args.wheels, people=args.people
+            args.mode,
+            args.size,
+            args.seed,
+            args.speed or 0.5,
+            args.turn,
+            wheeled=args.wheels,
+            people=args.people,
         )
         robot, seconds = SimulatedRobot(path), args.seconds
     simulation = replace(
-        robot.simulation, others=surround(args.cameras), cover_s=args.cover or 0.0, masks=args.masks
+        robot.simulation,
+        others=surround(args.cameras),
+        cover_s=args.cover or 0.0,
+        masks=args.masks,
+        depth=_depth(args),
     )
     robot = replace(
         robot, simulation=simulation, imu=args.imu, wheels=args.wheels, slip=args.slip, seed=args.seed
@@ -91,22 +131,40 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _depth(args: argparse.Namespace) -> DepthSensor | None:
+    given = _given(range_m=args.depth_range, noise_m=args.depth_noise)
+    if args.warehouse:
+        return DepthSensor(**given)
+    return replace(DepthSensor(math.inf, 0.0), **given) if given else None
+
+
 def _check(args: argparse.Namespace) -> None:
+    for name in ("alike", "floors", "lap", "laps", "reverse", "lighting"):
+        if getattr(args, name) is not None and not args.warehouse:
+            raise WamError(f"--{name} needs --warehouse")
+    if args.follow and (args.laps or args.reverse):
+        raise WamError("--follow gives the whole path, so leave out --laps and --reverse")
+    if not 0 <= (args.depth_noise or 0) <= _MOST_DEPTH_NOISE_M:
+        raise WamError(
+            f"--depth-noise is in metres, from 0 to {_MOST_DEPTH_NOISE_M:g}, not {args.depth_noise:g}"
+        )
     if args.slip and not args.wheels:
         raise WamError("--slip needs --wheels")
-    if args.wheels and args.follow:
-        raise WamError("--wheels drives its own circle, so it cannot --follow a path")
     if args.people > _MOST_PEOPLE:
-        raise WamError(f"--people {args.people}: the room holds {_MOST_PEOPLE} at most")
+        raise WamError(f"--people {args.people}: the building holds {_MOST_PEOPLE} at most")
     if args.format == "euroc" and (not args.out or args.mode == "rgbd" or args.wheels or args.masks):
         raise WamError("--format euroc needs --out and --mode mono or stereo, and holds no wheels or masks")
-    if args.out and not (args.seconds or args.follow):
-        raise WamError("--out needs --seconds, or a path to --follow")
+    if args.out and not (args.seconds or args.follow or args.warehouse):
+        raise WamError("--out needs --seconds, --warehouse, or a path to --follow")
     if args.out and args.out.exists() and (not args.out.is_dir() or any(args.out.iterdir())):
         raise WamError(f"{args.out}: it exists already; give --out a new folder")
 
 
-def _follower(args: argparse.Namespace) -> tuple[SimulatedRobot, float]:
+def _follower(args: argparse.Namespace, hall: Warehouse) -> tuple[SimulatedRobot, float]:
     """A data set also lends its camera's field of view."""
     focal_widths, real_imu = 0.8, None
     if args.follow.is_dir():
@@ -121,7 +179,12 @@ def _follower(args: argparse.Namespace) -> tuple[SimulatedRobot, float]:
     elif not (path := read_trajectory(args.follow)).stamped:
         raise WamError(f"{args.follow}: a KITTI file has no stamps; give the path as TUM")
     with naming(args.follow):
-        simulation = following(path, args.mode, args.size, args.seed, focal_widths, args.people)
+        world = hall.world(**_given(lighting=args.lighting)) if args.warehouse else None
+        simulation = following(
+            path, args.mode, args.size, args.seed, focal_widths, args.people, wheeled=args.wheels, world=world
+        )
+    if args.warehouse:
+        simulation = replace(simulation, people=hall.crowd(args.people))
     seconds = (path.stamps_ns.max() - path.stamps_ns.min()) / 1e9
     return SimulatedRobot(simulation, real_imu=real_imu), min(seconds, args.seconds or seconds)
 

@@ -13,10 +13,27 @@ class Light:
     position: np.ndarray  # (3,) in the world
     ambient: float  # the share of light that comes from everywhere
     reach_m: float  # the distance at which the rest has halved
+    carried: bool = False  # its position is in the camera's frame instead
 
     def seen_from(self, world_from_camera: np.ndarray) -> np.ndarray:
-        position = (self.position - world_from_camera[:3, 3]) @ world_from_camera[:3, :3]
+        position = self.position
+        if not self.carried:
+            position = (position - world_from_camera[:3, 3]) @ world_from_camera[:3, :3]
         return np.array([*position, self.ambient, self.reach_m], np.float32)
+
+
+@dataclass(frozen=True)
+class Lamps:
+    """Pools of light under a grid of lamps, one of which hangs over the origin."""
+
+    spacing_m: tuple[float, float]  # along x and y
+    darkest: float  # the share of the light that is left between them
+
+    def share_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        along, across = (
+            np.cos(at * np.float32(np.pi / gap)) ** 2 for at, gap in zip((x, y), self.spacing_m, strict=True)
+        )
+        return self.darkest + (1.2 - self.darkest) * along * (0.6 + 0.4 * across)
 
 
 def random_light(rng: Generator, layout: Layout) -> Light:

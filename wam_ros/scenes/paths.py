@@ -10,6 +10,7 @@ from wam_ros.geometry.rigid import from_quaternion, make_pose
 from wam_ros.scenes.solids import turn
 
 PoseFunction = Callable[[float], np.ndarray]  # seconds to a 4×4 pose in the world
+BASE_HEIGHT_M = 0.4  # of a wheeled robot's base_link above the floor
 
 
 def look_along(position: np.ndarray, direction: np.ndarray, roll_rad: float = 0.0) -> np.ndarray:
@@ -37,19 +38,25 @@ def loop_pose(time_s: float, speed_mps: float = 0.5, turn_dps: float = 30.0) -> 
 
 
 def drive_pose(time_s: float, speed_mps: float = 0.5, turn_dps: float = 30.0) -> np.ndarray:
-    """world_from_base of a wheeled robot on the same circle, 0.4 m above the floor.
+    """world_from_base of a wheeled robot on the same circle.
 
     It speeds up and slows down, since at a steady speed an IMU could not give one camera its scale.
     """
     angle, radius = np.radians(turn_dps) * time_s, speed_mps / np.radians(turn_dps)
     angle += 0.2 * np.sin(3 * angle)
-    return make_pose(turn(2, angle + np.pi / 2), (radius * np.cos(angle), radius * np.sin(angle), 0.4))
+    position = radius * np.cos(angle), radius * np.sin(angle), BASE_HEIGHT_M
+    return make_pose(turn(2, angle + np.pi / 2), position)
 
 
-def path_through(times_s: np.ndarray, poses: np.ndarray) -> PoseFunction:
-    """Passes through (N, 4, 4) poses at rising times, with continuous acceleration."""
+def path_through(times_s: np.ndarray, poses: np.ndarray, at_rest: bool = False) -> PoseFunction:
+    """Passes through (N, 4, 4) poses at rising times, with continuous acceleration.
+
+    With `at_rest` it has no speed at either end.
+    """
     xyzw = Rotation.from_matrix(poses[:, :3, :3]).as_quat()
     flips = np.einsum("ni,ni->n", xyzw[1:], xyzw[:-1]) < 0  # q and -q are one rotation
     xyzw[1:][np.cumsum(flips) % 2 == 1] *= -1
-    spline = CubicSpline(times_s, np.hstack([poses[:, :3, 3], xyzw]))
+    spline = CubicSpline(
+        times_s, np.hstack([poses[:, :3, 3], xyzw]), bc_type="clamped" if at_rest else "not-a-knot"
+    )
     return lambda time_s: from_quaternion(*np.split(spline(time_s), [3]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+import cv2
 import numpy as np
 
 from wam_ros.core.calibration import Calibration
@@ -21,6 +22,7 @@ BASE_FROM_CAMERA = look_along(np.array([0.1, 0.0, 0.2]), np.array([1.0, 0.0, 0.0
 IMU = ImuCalibration(make_pose(turn(2, np.pi / 2) @ BASE_FROM_CAMERA[:3, :3], (0.02, 0.06, 0.03)))
 START_NS = 10**9  # ROS reads a time of zero as "no clock yet"
 _LEFT_FROM_RIGHT = make_pose(np.eye(3), (0.12, 0.0, 0.0))
+_WINDOW_PX = 4
 _SIDES = {"rear": np.pi, "port": np.pi / 2, "starboard": -np.pi / 2}
 
 
@@ -55,6 +57,23 @@ def consumer_imu(
     )
 
 
+@dataclass(frozen=True)
+class DepthSensor:
+    """A depth camera that measures disparity, so that its error grows with the square of the distance."""
+
+    range_m: float = 6.0  # it gives no depth beyond this
+    noise_m: float = 0.002  # the standard deviation at 1 m, which is 7 cm at 6 m
+
+    def measured(self, depth_m: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Neighbouring pixels err together, as they do in a matching window."""
+        height, width = depth_m.shape
+        blocks = rng.standard_normal((height // _WINDOW_PX + 1, width // _WINDOW_PX + 1), np.float32)
+        # Bilinear interpolation leaves 2/3 of the standard deviation, on average.
+        errors = cv2.resize(blocks, (width, height)) * np.float32(1.5 * self.noise_m)
+        inverse = 1 / depth_m + errors
+        return 1 / np.where(inverse > 1 / self.range_m, inverse, np.float32("nan"))
+
+
 @dataclass(frozen=True, eq=False)
 class Simulation:
     world: World
@@ -66,13 +85,15 @@ class Simulation:
     people: tuple[Walker, ...] = ()
     masks: bool = False  # as a perfect segmenter would mask the people
     start_ns: int = START_NS
+    base_from_camera: np.ndarray = field(default_factory=BASE_FROM_CAMERA.copy)
+    depth: DepthSensor | None = None  # without one, depth is exact at any distance
 
     def shot(self, time_s: float) -> tuple[Frame, np.ndarray]:
         """The frame, and the true world_from_camera."""
         pose, world = self.world_from_camera(time_s), with_people(self.world, self.people, time_s)
         covered = int(time_s // self.cover_s) - 1 if self.cover_s else -1
         frames = [
-            replace(self._frame(world, time_s, pose @ place, number == covered), frame_id=name)
+            replace(self._frame(world, time_s, pose @ place, number, number == covered), frame_id=name)
             for number, (name, place) in enumerate({FRAME_ID: np.eye(4), **self.others}.items())
         ]
         others = (replace(frame, first_from_camera=self.others[frame.frame_id]) for frame in frames[1:])
@@ -85,11 +106,11 @@ class Simulation:
         return consumer_imu(self.world_from_camera, seconds, self.start_ns, seed)
 
     def wheels(self, seconds: float | None, seed: int = 0, slip: bool = False) -> Iterator[WheelSample]:
-        """Wheels at 50 Hz under BASE_FROM_CAMERA, which read distances 1% and turns 2% too large.
+        """Wheels at 50 Hz on base_link, which read distances 1% and turns 2% too large.
 
         With `slip`, they spin for one second in every ten of the first hour.
         """
-        camera_from_base = invert(BASE_FROM_CAMERA)
+        camera_from_base = invert(self.base_from_camera)
         return wheel_samples(
             lambda time_s: self.world_from_camera(time_s) @ camera_from_base,
             seconds,
@@ -101,7 +122,7 @@ class Simulation:
             seed=seed,
         )
 
-    def _frame(self, world: World, time_s: float, pose: np.ndarray, covered: bool) -> Frame:
+    def _frame(self, world: World, time_s: float, pose: np.ndarray, camera: int, covered: bool) -> Frame:
         lens = self.calibration
 
         def see(place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,4 +139,8 @@ class Simulation:
         if self.mode == "stereo":
             right = see(pose @ _LEFT_FROM_RIGHT)[0]
             return replace(frame, right=right, right_calibration=lens, left_from_right=_LEFT_FROM_RIGHT)
-        return replace(frame, depth_m=depth_m) if self.mode == "rgbd" else frame
+        if self.mode != "rgbd":
+            return frame
+        if self.depth:  # seeded so that a frame is the same in any order of rendering
+            depth_m = self.depth.measured(depth_m, np.random.default_rng([abs(frame.stamp_ns), camera]))
+        return replace(frame, depth_m=depth_m)

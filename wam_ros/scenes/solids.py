@@ -53,6 +53,9 @@ class Builder:
         self._finishes = 0
         self.move_to((0, 0, 0), 0)
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     def move_to(self, origin: Vector, yaw_rad: float) -> None:
         self._origin, self._rotation = np.array(origin, float), turn(2, yaw_rad)
 
@@ -71,6 +74,11 @@ class Builder:
         axes = self._rotation if rotation is None else self._rotation @ rotation
         placed = self._origin + self._rotation @ centre
         self._rows.append((axes.T, placed, half, shape, self.new_finish() if finish is None else finish))
+
+    def repeat(self, numbers: range, shift: Vector) -> None:
+        """Adds copies of earlier solids, shifted in the world."""
+        for axes, centre, half, shape, finish in self._rows[numbers.start : numbers.stop]:
+            self._rows.append((axes, centre + shift, half, shape, finish))
 
     def solids(self) -> Solids:
         return Solids(*(np.array(column) for column in zip(*self._rows, strict=True)))

@@ -1,4 +1,4 @@
-"""A furnished room that a simulated camera can fly through."""
+"""A furnished building that a simulated camera can fly through."""
 
 from dataclasses import dataclass, replace
 
@@ -7,13 +7,17 @@ import numpy as np
 from numpy.random import Generator
 
 from wam_ros.scenes import layouts, renderer
-from wam_ros.scenes.appearance import Light, random_materials
+from wam_ros.scenes.appearance import Lamps, Light, random_materials
 from wam_ros.scenes.renderer import Intrinsics
 from wam_ros.scenes.solids import Solids
 from wam_ros.scenes.textures import make_textures
 
-_TEXTURES = 24
+TEXTURES = 24
 _TEXTURE_SEEDS = 1_000_000  # apart from those that training uses
+
+
+def world_textures(seed: int) -> np.ndarray:
+    return make_textures(_TEXTURE_SEEDS + seed, TEXTURES)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class World:
     textures: np.ndarray
     tints: np.ndarray  # (N, 3) float32: each solid's colour at full brightness
     light: Light
+    lamps: Lamps | None = None
 
     @classmethod
     def room(cls, seed: int = 0, repeated: bool = False) -> "World":
@@ -60,12 +65,12 @@ class World:
     @classmethod
     def _furnished(cls, rng: Generator, layout: layouts.Layout, seed: int, repeated: bool = False) -> "World":
         finishes = layout.solids.finishes
-        materials = random_materials(rng, layout, _TEXTURES, plain_share=0.0)
+        materials = random_materials(rng, layout, TEXTURES, plain_share=0.0)
         if repeated:
             materials[finishes == 0, 4], materials[:, 10] = 256, 0  # texels a metre; no second layer
         tints = rng.uniform(190, 300, (finishes.max() + 1, 3)).astype(np.float32)[finishes]
         light = Light(np.array([0.4, -0.3, 2.2]), ambient=0.55, reach_m=5.0)
-        return cls(layout.solids, materials, make_textures(_TEXTURE_SEEDS + seed, _TEXTURES), tints, light)
+        return cls(layout.solids, materials, world_textures(seed), tints, light)
 
     def render(self, world_from_camera: np.ndarray, intrinsics: Intrinsics, size: tuple[int, int]) -> View:
         """`size` is (width, height). Each pixel's brightness is the mean of four rays."""
@@ -74,6 +79,12 @@ class World:
         brightness = renderer.shade(solids, self.materials, self.textures, light, *doubled)
         grey = cv2.resize(brightness, size, interpolation=cv2.INTER_AREA)
         depth, hit = renderer.cast(solids, intrinsics, size)
+        if self.lamps:
+            fx, fy, cx, cy = intrinsics
+            right = (np.arange(size[0], dtype=np.float32) - cx) / fx
+            down = (np.arange(size[1], dtype=np.float32)[:, None] - cy) / fy
+            rows = world_from_camera[:2].tolist()
+            grey *= self.lamps.share_at(*(depth * (a * right + b * down + c) + d for a, b, c, d in rows))
         colour = cv2.multiply(
             self.tints.take(hit, 0), cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB), dtype=cv2.CV_8U
         )
