@@ -39,15 +39,20 @@ class KeyframeGraph:
         return self._maps[first] is self._maps[second]
 
     def link(self, first: int, second: int, measurement: Measurement, *, move_first: bool = False) -> None:
-        """If this joins two maps, the second's moves to agree with it, or with `move_first` the first's."""
+        """If this joins two maps, the second's moves to agree with it, or with `move_first` the first's.
+
+        It replaces a link that the two keyframes have already.
+        """
         if not self.connected(first, second):
             change = self.poses[first] @ measurement.first_from_second @ np.linalg.inv(self.poses[second])
             stays, moves = (second, first) if move_first else (first, second)
             self.move_map(moves, np.linalg.inv(change) if move_first else change)
             self.merge(stays, moves)
+        if second not in self.neighbours[first]:
+            self.neighbours[first].append(second)
+            self.neighbours[second].append(first)
+        self.measurements.pop((second, first), None)
         self.measurements[first, second] = measurement
-        self.neighbours[first].append(second)
-        self.neighbours[second].append(first)
 
     def merge(self, first: int, second: int) -> None:
         """Before a link between two maps that are in one frame already. The first one's anchor leads."""
