@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 # A sourced system ROS must not mix with the ROS wheels in .venv.
 unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH RMW_IMPLEMENTATION _ROS_WHEELS_BOOTSTRAP_COMPLETE
 
-.PHONY: demo test lint install reference gpu
+.PHONY: demo test lint install reference gpu sanitize
 
 demo: $(INSTALLED)
 	$(BIN)/wam trial demo --out out/demo
@@ -26,6 +26,9 @@ gpu: $(INSTALLED)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
 	$(BIN)/pytest test/cuda
 	$(BIN)/wam bench --device cuda --sizes 640x480 832x832 --seconds 1
+
+sanitize: $(INSTALLED)
+	scripts/test-asan
 
 install: $(INSTALLED)
 

@@ -9,7 +9,7 @@ file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/*.c")
 set(prototypes "")
 foreach(source ${sources})
   file(READ ${source} text)
-  string(REGEX MATCHALL "void wam_[a-z0-9_]+\\([^)]*\\)" found "${text}")
+  string(REGEX MATCHALL "(void|int) wam_[a-z0-9_]+\\([^{;]*\\) {" found "${text}")
   list(APPEND prototypes ${found})
 endforeach()
 string(REPLACE "\n" " " prototypes "${prototypes}")
@@ -22,7 +22,8 @@ function(add_kernels variant)
   add_library(${target} MODULE ${sources})
   # No -ffast-math: it would undo the rounding trick in vexp2 and change the process's floating-point mode.
   target_compile_options(${target} PRIVATE
-    -O3 -std=gnu11 -Wall -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-strict-aliasing ${ARGN})
+    -O3 -std=gnu11 -Wall -Werror=return-type -ffp-contract=fast -fno-math-errno -fno-trapping-math
+    -fno-strict-aliasing ${ARGN})
   target_link_libraries(${target} PRIVATE OpenMP::OpenMP_C m)
   install(TARGETS ${target} LIBRARY DESTINATION "${WAM_KERNEL_DESTINATION}")
 endfunction()

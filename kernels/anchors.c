@@ -88,14 +88,18 @@ static void describe(const float *cells, const float *mean, const float *scale, 
   moments[3] = sums[4] / mass - twice * b * b, moments[4] = sums[5] / mass - twice * a * b, moments[5] = logf(mass);
 }
 
-// directions: [anchors, channels], divided by the temperature; positions: [8, 8, 2].
-// Gives pools [windows, anchors, 2 * channels], moments [windows, anchors, 6] and spread [windows, CELLS, anchors].
-void wam_gather_anchors(const float *x, const float *directions, const float *positions, float *pools,
-                        float *moments, float *spread, long h, long w, long channels, long anchors,
-                        double overlap_scale, double overlap_bias, long threads) {
+// The directions are divided by the temperature. Gives pools, moments and spread for each window.
+int wam_gather_anchors(const float *x /* [h, w, channels] */, const float *directions /* [anchors, channels] */,
+                       const float *positions /* [8, 8, 2] */,
+                       float *pools /* [(h - 1) / 4, (w - 1) / 4, anchors, 2 * channels] */,
+                       float *moments /* [(h - 1) / 4, (w - 1) / 4, anchors, 6] */,
+                       float *spread /* [(h - 1) / 4, (w - 1) / 4, 64, anchors] */, long h, long w, long channels,
+                       long anchors, double overlap_scale, double overlap_bias, long threads) {
   Shape s = {h, w, channels};
   long windows = windows_along(h) * windows_along(w);
-  float powers[MOMENTS * CELLS], *weights = floats(windows * CELLS);
+  float powers[MOMENTS * CELLS];
+  SCRATCH(float, weights, windows * CELLS);
+  SCRATCH(float, all_cells, threads * CELLS * channels);
   for (long i = 0; i < CELLS; i++) {
     const float *at = positions + 2 * (8 * row_in_window(i) + column_in_window(i));
     float own[MOMENTS] = {1, at[0], at[1], at[0] * at[0], at[1] * at[1], at[0] * at[1]};
@@ -103,8 +107,8 @@ void wam_gather_anchors(const float *x, const float *directions, const float *po
   }
 #pragma omp parallel num_threads(threads)
   {
-    float *cells = floats(CELLS * channels), valid[CELLS], entropy[CELLS], assignment[anchors * CELLS];
-    float mean[channels], scale[channels];
+    float *cells = all_cells + omp_get_thread_num() * CELLS * channels;
+    float valid[CELLS], entropy[CELLS], assignment[anchors * CELLS], mean[channels], scale[channels];
 #pragma omp for schedule(static)
     for (long window = 0; window < windows; window++) {
       centre_window(x, s, window, cells, valid, mean, scale);
@@ -116,7 +120,6 @@ void wam_gather_anchors(const float *x, const float *directions, const float *po
         for (long i = 0; i < CELLS; i++) spread[(window * CELLS + i) * anchors + k] = assignment[k * CELLS + i];
       }
     }
-    free(cells);
 #pragma omp for schedule(static) nowait
     for (long row = 0; row < h; row++)
       for (long column = 0; column < w; column++) {
@@ -127,12 +130,14 @@ void wam_gather_anchors(const float *x, const float *directions, const float *po
           for (long k = 0; k < anchors; k++) spread[places[p] * anchors + k] *= weights[places[p]] / MAX(total, 1e-6f);
       }
   }
-  free(weights);
+  return DONE;
 }
 
-// y = x + each cell's blend, by spread, of the updates [windows, anchors, channels].
-void wam_scatter_anchors(const float *x, const float *spread, const float *updates, float *y, long h, long w,
-                         long channels, long anchors, long threads) {
+// y = x + each cell's blend, by spread, of the updates.
+void wam_scatter_anchors(const float *x /* [h, w, channels] */,
+                         const float *spread /* [(h - 1) / 4, (w - 1) / 4, 64, anchors] */,
+                         const float *updates /* [(h - 1) / 4, (w - 1) / 4, anchors, channels] */,
+                         float *y /* [h, w, channels] */, long h, long w, long channels, long anchors, long threads) {
   Shape s = {h, w, channels};
 #pragma omp parallel for num_threads(threads)
   for (long row = 0; row < h; row++)

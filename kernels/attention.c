@@ -14,15 +14,17 @@ static void softmax(float *scores, long count, long padded, float scale) {
   for (long j = 0; j < padded; j += LANES) AT(scores + j) *= share;
 }
 
-// own: [m, anchors, 3, heads, depth] and other: [n, ...], the queries, keys and values.
-// heard: [m, anchors, heads, depth].
-void wam_attend(const float *own, const float *other, float *heard, long m, long n, long anchors, long heads,
-                long depth, long threads) {
+// own and other hold the queries, keys and values.
+int wam_attend(const float *own /* [m, anchors, 3, heads, depth] */,
+               const float *other /* [n, anchors, 3, heads, depth] */, float *heard /* [m, anchors, heads, depth] */,
+               long m, long n, long anchors, long heads, long depth, long threads) {
   const long width = heads * depth, stride = anchors * 3 * width, padded = (n + 15) / 16 * 16;
+  SCRATCH(float, all, threads * (depth + QUERIES) * padded);
 #pragma omp parallel for num_threads(threads)
   for (long group = 0; group < anchors * heads; group++) {
     const long anchor = group / heads, head = group % heads * depth, at = anchor * 3 * width + head;
-    float *keys = zeros(depth * padded), *scores = floats(QUERIES * padded);
+    float *keys = all + omp_get_thread_num() * (depth + QUERIES) * padded, *scores = keys + depth * padded;
+    memset(keys, 0, depth * padded * sizeof(float));
     for (long j = 0; j < n; j++)
       for (long c = 0; c < depth; c++) keys[c * padded + j] = other[j * stride + at + width + c];
     for (long first = 0; first < m; first += QUERIES) {
@@ -39,6 +41,6 @@ void wam_attend(const float *own, const float *other, float *heard, long m, long
         multiply_panel(&p, 0, count, MIN(PANEL, depth - c));
       }
     }
-    free(keys), free(scores);
   }
+  return DONE;
 }

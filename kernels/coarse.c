@@ -56,16 +56,19 @@ static void conclude(const Running *r, long lane, long step, long count, int has
   *index = indices[top], *probability = (has_rival ? MAX(best[top], 0) : 1) / total;
 }
 
-// a: [m, k]; b: [padded, k], where padded is n rounded up to a multiple of 64. index, probability: [m + n],
-// rows first. With a rival, probabilities under `threshold` may come out lower, with any index.
-void wam_best_partners(const float *a, const float *b, int64_t *index, float *probability, long m, long n, long k,
-                       long has_rival, double rival, double threshold, long threads) {
+// index and probability list the rows first.
+// With a rival, probabilities under `threshold` may come out lower, with any index.
+int wam_best_partners(const float *a /* [m, k] */, const float *b /* [(n + 63) / 64 * 64, k] */,
+                      int64_t *index /* [m + n] */, float *probability /* [m + n] */, long m, long n, long k,
+                      long has_rival, double rival, double threshold, long threads) {
   long padded = (n + 63) / 64 * 64, vectors = padded / LANES;
-  float *panels = floats(k * padded), *bias = floats(padded);
-  Running *all_columns = (Running *)floats(threads * 3 * padded);
+  SCRATCH(float, panels, k * padded);
+  SCRATCH(float, bias, padded);
+  SCRATCH(Running, all_columns, threads * vectors);
   // Weights with a rival are our own, and need not repeat the authors' numbers to the last bit.
   const int integers = HAS_INTEGER_PRODUCT && has_rival && k % 16 == 0, vnni = has_vnni();
-  int32_t *a_pairs = (int32_t *)zeros(integers * (m + BLOCK) * k / 2), *b_pairs = (int32_t *)floats(integers * padded * k / 2);
+  ZEROED(int32_t, a_pairs, integers * (m + BLOCK) * k / 2);
+  SCRATCH(int32_t, b_pairs, integers * padded * k / 2);
   const float unit = integers ? quantise(a, a_pairs, m, k) * quantise(b, b_pairs, padded, k) : 0;
   const long depth = integers ? k / 2 : k;
   const Running fresh = {.best = splat(LOWEST)};
@@ -99,13 +102,15 @@ void wam_best_partners(const float *a, const float *b, int64_t *index, float *pr
     for (long j = 0; j < n; j++)
       conclude(all_columns + j / LANES, j % LANES, 3 * padded, threads, has_rival, index + m + j, probability + m + j);
   }
-  free(panels), free(bias), free(all_columns), free(a_pairs), free(b_pairs);
+  return DONE;
 }
 
 // Where each of two matched cells lies among the other's 3x3 neighbours, by their softmax, in cells.
-// a: [rows, width0, k]; b: [rows, width1, k]; cells: [count, 2], off the borders; offsets: [count, 2, 2].
-void wam_cell_offsets(const float *a, const float *b, const int64_t *cells, float *offsets, long width0, long width1,
-                      long k, long count) {
+// a and b are maps that are width0 and width1 cells wide. The cells lie off their borders.
+void wam_cell_offsets(const float *a /* [highest(cells[:, 0]) + width0 + 2, k] */,
+                      const float *b /* [highest(cells[:, 1]) + width1 + 2, k] */,
+                      const int64_t *cells /* [count, 2] */, float *offsets /* [count, 2, 2] */, long width0,
+                      long width1, long k, long count) {
   for (long side = 0; side < 2; side++)
     for (long first = 0; first < count; first += LANES) {
       const float *own = side ? b : a, *other = side ? a : b;

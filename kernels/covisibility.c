@@ -4,7 +4,8 @@
 // poses: [count, 4, 4] and pose: [4, 4], world_from_camera. box: the least x and y of the view's rays, then the
 // greatest. It is sampled `side` times each way. out: [3, count], each keyframe's overlap, and the way from it
 // across and along its line of sight, in depths.
-void wam_view_change(const double *poses, const double *pose, const double *box, double *out, long count, long side,
+void wam_view_change(const double *poses /* [count, 4, 4] */, const double *pose /* [4, 4] */,
+                     const double *box /* [4] */, double *out /* [3, count] */, long count, long side,
                      double inverse_depth) {
   float low[2] = {box[0], box[1]}, step[2] = {(box[2] - box[0]) / side, (box[3] - box[1]) / side};
   for (long k = 0; k < count; k++) {

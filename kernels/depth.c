@@ -17,8 +17,9 @@ static inline double inverse_at(const float *depth, long width, long height, lon
 
 // places: [count, 2]. The inverse depth is interpolated. It is NaN where one that lies 2 pixels off differs from it
 // by more than the share `step`.
-void wam_depth_at(const float *depth, const double *places, double *metres, long width, long height, long count,
-                  double least, double most, double step) {
+void wam_depth_at(const float *depth /* [height, width] */, const double *places /* [count, 2] */,
+                  double *metres /* [count] */, long width, long height, long count, double least, double most,
+                  double step) {
   for (long i = 0; i < count; i++) {
     double x = MIN(MAX(places[2 * i], -9), width + 9), y = MIN(MAX(places[2 * i + 1], -9), height + 9), smooth = 0;
     long column = lrint(x), row = lrint(y), left = floor(x), top = floor(y), on_edge = 0;
@@ -46,9 +47,10 @@ INLINE float centre(float *values) {
 // Lucas-Kanade on slanted patches. shift: [count, 4], the disparity, its two slopes and the row's shift, of which the
 // first `free` are moved. prior: [4], added to their information. quality: [count, 2], the patches' correlation and
 // the sigma of the shift `judged`.
-void wam_settle_disparity(const uint8_t *left, const uint8_t *right, const float *pixels, const float *prior,
-                          float *shift, float *quality, long width, long height, long count, long free, long steps,
-                          long judged) {
+void wam_settle_disparity(const uint8_t *left /* [height, width] */, const uint8_t *right /* [height, width] */,
+                          const float *pixels /* [count, 2] */, const float *prior /* [free] */,
+                          float *shift /* [count, 4] */, float *quality /* [count, 2] */, long width, long height,
+                          long count, long free, long steps, long judged) {
   Image first = {left, height, width}, second = {right, height, width};
   for (long i = 0; i < count; i++) {
     float x = pixels[2 * i], y = pixels[2 * i + 1], *own = shift + 4 * i;

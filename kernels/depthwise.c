@@ -47,8 +47,9 @@ void depthwise_row(const float *x, const float *taps, const float *bias, float *
     convolve_row(x, taps, bias, y, s, row, silu, 7);
 }
 
-void wam_depthwise(const float *x, const float *weight, const float *bias, float *y, long images, long h,
-                   long w, long channels, long size, long threads) {
+void wam_depthwise(const float *x /* [images, h, w, channels] */, const float *weight /* [size, size, channels] */,
+                   const float *bias /* [channels] or null */, float *y /* [images, h, w, channels] */, long images,
+                   long h, long w, long channels, long size, long threads) {
   Shape s = {h, w, channels};
 #pragma omp parallel for num_threads(threads)
   for (long line = 0; line < images * h; line++)
@@ -69,8 +70,10 @@ INLINE void correlate_row(const float *x, const float *gradient, float *taps, Sh
   UNROLL for (int j = 0; j < size; j++) AT(taps + j * s.channels) += sum[j];
 }
 
-void wam_depthwise_weight_gradient(const float *x, const float *gradient, float *weight_gradient, long images,
-                                   long h, long w, long channels, long size, long threads) {
+void wam_depthwise_weight_gradient(const float *x /* [images, h, w, channels] */,
+                                   const float *gradient /* [images, h, w, channels] */,
+                                   float *weight_gradient /* [size, size, channels] */, long images, long h, long w,
+                                   long channels, long size, long threads) {
   Shape s = {h, w, channels};
 #pragma omp parallel num_threads(threads)
   for (long line = 0; line < images * h; line++)

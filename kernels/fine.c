@@ -83,14 +83,19 @@ INLINE void load_window(const float *map, long width, long cell, long channels, 
   }
 }
 
-// maps: [rows, width, channels]; cells: [count, 2]. parameters: the mixer's, layer by layer in their
-// order of definition, then in_proj. Gives pair [count, 2], probability [count] and chosen [count, 2, channels].
-void wam_fine_matching(const float *map0, const float *map1, const int64_t *cells, const float *parameters,
-                       int64_t *pair, float *probability, float *chosen, long width0, long width1, long count,
-                       long channels, long layers, double scale, long threads) {
+// parameters: the mixer's, layer by layer in their order of definition, then in_proj. Gives pair, probability and chosen.
+int wam_fine_matching(const float *map0 /* [highest(cells[:, 0]) / (width0 / 4) * 4 + 3, width0, channels] */,
+                      const float *map1 /* [highest(cells[:, 1]) / (width1 / 4) * 4 + 3, width1, channels] */,
+                      const int64_t *cells /* [count, 2] */,
+                      const float *parameters /* [layers * (2 * 51 * 50 + 2 * channels * (channels + 2)) + channels * channels] */,
+                      int64_t *pair /* [count, 2] */, float *probability /* [count] */,
+                      float *chosen /* [count, 2, channels] */, long width0, long width1, long count, long channels,
+                      long layers, double scale, long threads) {
+  const long room = 2 * BOTH * channels + TOKENS * TOKENS;
+  SCRATCH(vec, all_tokens, threads * room);
 #pragma omp parallel num_threads(threads)
   {
-    vec *tokens = (vec *)floats((2 * BOTH * channels + TOKENS * TOKENS) * LANES), *hidden = tokens + BOTH * channels;
+    vec *tokens = all_tokens + omp_get_thread_num() * room, *hidden = tokens + BOTH * channels;
 #pragma omp for schedule(dynamic)
     for (long first = 0; first < count; first += LANES) {
       for (long lane = 0; lane < LANES; lane++) {
@@ -111,6 +116,6 @@ void wam_fine_matching(const float *map0, const float *map1, const int64_t *cell
         }
       }
     }
-    free(tokens);
   }
+  return DONE;
 }

@@ -19,13 +19,13 @@ INLINE int near_image(Image padded, float x, float y) {
   return x > BORDER - REACH && y > BORDER - REACH && x < padded.w - BORDER + REACH && y < padded.h - BORDER + REACH;
 }
 
-// A copy with repeated edges, for the caller to free. On a small level most windows reach past the image, and
+// A copy with repeated edges, in `room`. On a small level most windows reach past the image, and
 // sampling those is slow.
-static Image padded_copy(const uint8_t *pixels, long h, long w) {
-  Image padded = {malloc((h + 2 * BORDER) * (w + 2 * BORDER)), h + 2 * BORDER, w + 2 * BORDER};
+static Image padded_copy(const uint8_t *pixels, long h, long w, uint8_t *room) {
+  Image padded = {room, h + 2 * BORDER, w + 2 * BORDER};
   for (long y = 0; y < padded.h; y++) {
     const uint8_t *from = pixels + MIN(MAX(y - BORDER, 0), h - 1) * w;
-    uint8_t *to = (uint8_t *)padded.pixels + y * padded.w;
+    uint8_t *to = room + y * padded.w;
     memset(to, from[0], BORDER), memcpy(to + BORDER, from, w), memset(to + BORDER + w, from[w - 1], BORDER);
   }
   return padded;
@@ -33,9 +33,12 @@ static Image padded_copy(const uint8_t *pixels, long h, long w) {
 
 // start and end: [count, 2], in pixels `shrink` times smaller than these images'. Moves `end` from its guess.
 // The first image is multiplied by `gain`. found: [count], whether the window has texture and stayed in the image.
-void wam_follow(const uint8_t *pixels0, const uint8_t *pixels1, const float *start, float *end, uint8_t *found,
-                long h0, long w0, long h1, long w1, long count, float shrink, float gain) {
-  Image first = padded_copy(pixels0, h0, w0), second = padded_copy(pixels1, h1, w1);
+int wam_follow(const uint8_t *pixels0 /* [h0, w0] */, const uint8_t *pixels1 /* [h1, w1] */,
+               const float *start /* [count, 2] */, float *end /* [count, 2] */, uint8_t *found /* [count] */, long h0,
+               long w0, long h1, long w1, long count, float shrink, float gain) {
+  SCRATCH(uint8_t, room0, (h0 + 2 * BORDER) * (w0 + 2 * BORDER));
+  SCRATCH(uint8_t, room1, (h1 + 2 * BORDER) * (w1 + 2 * BORDER));
+  Image first = padded_copy(pixels0, h0, w0, room0), second = padded_copy(pixels1, h1, w1, room1);
   float rows[ROW * (SIDE + 4)] ALIGNED = {0}, *patch = rows + 2 * ROW;
   float dx[ROW * SIDE] ALIGNED, dy[ROW * SIDE] ALIGNED, seen[ROW * SIDE] ALIGNED;
   for (long i = 0; i < count; i++) {
@@ -68,5 +71,5 @@ void wam_follow(const uint8_t *pixels0, const uint8_t *pixels1, const float *sta
     }
     end[2 * i] = (x - BORDER) * shrink, end[2 * i + 1] = (y - BORDER) * shrink;
   }
-  free((void *)first.pixels), free((void *)second.pixels);
+  return DONE;
 }

@@ -38,8 +38,7 @@ void pack_panel(const float *b, long b_k, long b_n, long k, long n, long first, 
 
 INLINE const float *shifted(const float *base, long by) { return base ? base + by : 0; }
 
-// weight: [n, k].
-void wam_pack_linear(const float *weight, float *panels, long n, long k) {
+void wam_pack_linear(const float *weight /* [n, k] */, float *panels /* [n, k] */, long n, long k) {
   for (long j = 0; j < n; j += PANEL) pack_panel(weight, 1, k, k, n, j, panels);
 }
 
@@ -60,8 +59,9 @@ void apply_linear(const Linear *layer, const float *x, const float *residual, fl
   multiply_packed(layer, x, layer->k, residual, y, 0, rows, activation);
 }
 
-void wam_linear(const float *x, const float *panels, const float *bias, const float *residual, float *y, long rows,
-                long n, long k, long activation, long threads) {
+void wam_linear(const float *x /* [rows, k] */, const float *panels /* [n, k] */, const float *bias /* [n] or null */,
+                const float *residual /* [rows, n] or null */, float *y /* [rows, n] */, long rows, long n, long k,
+                long activation, long threads) {
   const Linear layer = {panels, bias, n, k};
 #pragma omp parallel for num_threads(threads) schedule(static)
   for (long row = 0; row < rows; row += 48)
@@ -69,8 +69,9 @@ void wam_linear(const float *x, const float *panels, const float *bias, const fl
 }
 
 // A convolution whose stride is its size, from x [h * size, w * size, channels] to y [h, w, n].
-void wam_patches(const float *x, const float *panels, const float *bias, float *y, long h, long w, long size,
-                 long channels, long n, long threads) {
+void wam_patches(const float *x /* [h * size, w * size, channels] */,
+                 const float *panels /* [n, size, size, channels] */, const float *bias /* [n] */,
+                 float *y /* [h, w, n] */, long h, long w, long size, long channels, long n, long threads) {
   const long run = size * channels;
 #pragma omp parallel for num_threads(threads) schedule(static)
   for (long row = 0; row < h; row++)
@@ -84,9 +85,11 @@ void wam_patches(const float *x, const float *panels, const float *bias, float *
 }
 
 // c[m, n] = activation(a[m, k] b[k, n] + bias + residual), for any strides of b.
-void wam_gemm(const float *a, const float *b, const float *bias, const float *residual, float *c, float *slope,
-              long m, long n, long k, long a_row, long b_k, long b_n, long activation, long threads) {
-  float *panels = floats(k * n);
+int wam_gemm(const float *a /* [(m - 1) * a_row + k] */, const float *b /* [(k - 1) * b_k + (n - 1) * b_n + 1] */,
+             const float *bias /* [n] or null */, const float *residual /* [m, n] or null */, float *c /* [m, n] */,
+             float *slope /* [m, n] or null */, long m, long n, long k, long a_row, long b_k, long b_n, long activation,
+             long threads) {
+  SCRATCH(float, panels, k * n);
 #pragma omp parallel num_threads(threads)
   {
 #pragma omp for
@@ -96,12 +99,12 @@ void wam_gemm(const float *a, const float *b, const float *bias, const float *re
       multiply_packed(&(Linear){panels, bias, n, k}, a + row * a_row, a_row, shifted(residual, row * n), c + row * n,
                       (float *)shifted(slope, row * n), MIN(48, m - row), activation);
   }
-  free(panels);
+  return DONE;
 }
 
 // c[m, n] += a[k, m]^T b[k, n]: the gradient of a weight, where k is long.
-void wam_gemm_transposed(const float *a, const float *b, float *c, long m, long n, long k, long a_k,
-                         long threads) {
+void wam_gemm_transposed(const float *a /* [(k - 1) * a_k + m] */, const float *b /* [k, n] */, float *c /* [m, n] */,
+                         long m, long n, long k, long a_k, long threads) {
 #pragma omp parallel num_threads(threads)
   for (long first = 0; first < k; first += 64)
 #pragma omp for schedule(static) collapse(2) nowait
@@ -123,11 +126,13 @@ static void convolve_row(Product p, long w, long channels, long width) {
   multiply_panel(&p, 0, 1, width);
 }
 
-// x: [images, h, w, channels], zero outside; weight: [3, 3, channels, n].
-void wam_conv3x3(const float *x, const float *weight, const float *bias, float *y, float *slope, long images,
-                 long h, long w, long channels, long n, long activation, long threads) {
+// x is taken to be zero outside.
+int wam_conv3x3(const float *x /* [images, h, w, channels] */, const float *weight /* [3, 3, channels, n] */,
+                const float *bias /* [n] or null */, float *y /* [images, h, w, n] */,
+                float *slope /* [images, h, w, n] or null */, long images, long h, long w, long channels, long n,
+                long activation, long threads) {
   long k = 9 * channels;
-  float *panels = floats(k * n);
+  SCRATCH(float, panels, k * n);
 #pragma omp parallel num_threads(threads)
   {
 #pragma omp for
@@ -145,12 +150,14 @@ void wam_conv3x3(const float *x, const float *weight, const float *bias, float *
         convolve_row(p, w, channels, width);
       }
   }
-  free(panels);
+  return DONE;
 }
 
-// padded: [images, h + 2, w + 2, channels]; gradient: [images, h, w, n]; adds to weight_gradient.
-void wam_conv3x3_weight_gradient(const float *padded, const float *gradient, float *weight_gradient,
-                                 long images, long h, long w, long channels, long n, long threads) {
+// Adds to weight_gradient.
+void wam_conv3x3_weight_gradient(const float *padded /* [images, h + 2, w + 2, channels] */,
+                                 const float *gradient /* [images, h, w, n] */,
+                                 float *weight_gradient /* [3, 3, channels, n] */, long images, long h, long w,
+                                 long channels, long n, long threads) {
 #pragma omp parallel num_threads(threads)
   for (long line = 0; line < images * h; line++)
 #pragma omp for schedule(static) collapse(2) nowait

@@ -27,5 +27,3 @@ void normalise_rows(const float *x, const float *weight, const float *bias, floa
 
 // Adds each channel's sum and sum of squares to sums: [2, channels].
 void add_channel_sums(const float *x, float *sums, long rows, long channels);
-
-INLINE float *zeros(long count) { return memset(floats(count), 0, count * sizeof(float)); }

@@ -5,7 +5,8 @@
 
 // points: [count, 2]; queries: [wanted, 2]. rows and distances: [wanted, k], nearest first, with k up to MOST.
 // Each lane holds another query.
-void wam_nearest(const float *points, const float *queries, int64_t *rows, double *distances, long count, long wanted,
+void wam_nearest(const float *points /* [count, 2] */, const float *queries /* [wanted, 2] */,
+                 int64_t *rows /* [wanted, k] */, double *distances /* [wanted, k] */, long count, long wanted,
                  long k) {
   for (long first = 0; first < wanted; first += LANES) {
     vec x = {0}, y = {0}, squared[MOST];

@@ -43,8 +43,9 @@ void normalise_rows(const float *x, const float *weight, const float *bias, floa
   }
 }
 
-void wam_norm(const float *x, const float *weight, const float *bias, float *y, float *moments, long rows,
-              long channels, double epsilon, long threads) {
+void wam_norm(const float *x /* [rows, channels] */, const float *weight /* [channels] or null */,
+              const float *bias /* [channels] or null */, float *y /* [rows, channels] */,
+              float *moments /* [rows, 2] or null */, long rows, long channels, double epsilon, long threads) {
 #pragma omp parallel for num_threads(threads)
   for (long row = 0; row < rows; row += 32)
     normalise_rows(x + row * channels, weight, bias, y + row * channels, moments ? moments + 2 * row : 0,
@@ -52,8 +53,10 @@ void wam_norm(const float *x, const float *weight, const float *bias, float *y, 
 }
 
 // Adds to parameter_gradients: [2, channels], the weight's and the bias's.
-void wam_norm_backward(const float *x, const float *weight, const float *moments, const float *gradient,
-                       float *x_gradient, float *parameter_gradients, long rows, long channels, long centred) {
+void wam_norm_backward(const float *x /* [rows, channels] */, const float *weight /* [channels] */,
+                       const float *moments /* [rows, 2] */, const float *gradient /* [rows, channels] */,
+                       float *x_gradient /* [rows, channels] */, float *parameter_gradients /* [2, channels] */,
+                       long rows, long channels, long centred) {
   for (long row = 0; row < rows; row++, x += channels, gradient += channels, x_gradient += channels) {
     float mean = moments[2 * row], scale = moments[2 * row + 1];
     vec sum = splat(0), along = splat(0);
@@ -84,11 +87,12 @@ void add_channel_sums(const float *x, float *sums, long rows, long channels) {
     }
 }
 
-void wam_channel_sums(const float *x, float *sums, long rows, long channels, long threads) {
-  float *partial = zeros(threads * 2 * channels);
+int wam_channel_sums(const float *x /* [rows, channels] */, float *sums /* [2, channels] */, long rows, long channels,
+                     long threads) {
+  ZEROED(float, partial, threads * 2 * channels);
 #pragma omp parallel for num_threads(threads)
   for (long row = 0; row < rows; row += 32)
     add_channel_sums(x + row * channels, partial + omp_get_thread_num() * 2 * channels, MIN(32, rows - row), channels);
   for (long i = 0; i < threads * 2 * channels; i++) sums[i % (2 * channels)] += partial[i];
-  free(partial);
+  return DONE;
 }

@@ -64,9 +64,10 @@ INLINE int within(Image image, const float *point, float margin) {
 }
 
 // Moves points1 in place. maps: [count, 2, 2]; quality: [count, 2], as zero and infinity near an image's edge.
-void wam_align(const uint8_t *pixels0, const uint8_t *pixels1, const float *points0, float *points1,
-               const float *maps, float *quality, long h0, long w0, long h1, long w1, long count, double trust,
-               long threads) {
+void wam_align(const uint8_t *pixels0 /* [h0, w0] */, const uint8_t *pixels1 /* [h1, w1] */,
+               const float *points0 /* [count, 2] */, float *points1 /* [count, 2] */,
+               const float *maps /* [count, 2, 2] */, float *quality /* [count, 2] */, long h0, long w0, long h1,
+               long w1, long count, double trust, long threads) {
   Image first = {pixels0, h0, w0}, second = {pixels1, h1, w1};
   float weight[PATCH] ALIGNED, total = 0;
   for (int k = 0; k < PATCH; k++) {
@@ -84,7 +85,8 @@ void wam_align(const uint8_t *pixels0, const uint8_t *pixels1, const float *poin
 
 // Moves each point, in place, to the best corner among the 5x5 pixels around it: that with the largest smaller
 // eigenvalue of its 3x3 neighbours' gradients (Shi and Tomasi, 1994). Each lane holds another point.
-void wam_best_corners(const uint8_t *pixels, int32_t *points, long h, long w, long count) {
+void wam_best_corners(const uint8_t *pixels /* [h, w] */, int32_t *points /* [count, 2] */, long h, long w,
+                      long count) {
   for (long first = 0; first < count; first += LANES) {
     vec grey[9][9], xx[7][7], xy[7][7], yy[7][7], best = splat(-1);
     for (long lane = 0; lane < LANES; lane++) {
@@ -158,8 +160,9 @@ static float fit_affine(const Neighbours *n, int anchored, float *map, float *sh
 
 // matches: x0, y0, x1 and y1 as four rows of `padded` floats, a multiple of 16; the padding lies far away.
 // With `anchored`, query i is match i, and its map passes through it. out: [queries, 7]: map, flow, support.
-void wam_local_affines(const float *matches, const float *at, float *out, long padded, long queries,
-                       double radius, long anchored, long threads) {
+void wam_local_affines(const float *matches /* [4, padded] */, const float *at /* [queries, 2] */,
+                       float *out /* [queries, 7] */, long padded, long queries, double radius, long anchored,
+                       long threads) {
   const float *x0 = matches, *y0 = x0 + padded, *x1 = y0 + padded, *y1 = x1 + padded, r = radius, per = 1 / r;
 #pragma omp parallel for num_threads(threads)
   for (long i = 0; i < queries; i++) {

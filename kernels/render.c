@@ -30,6 +30,9 @@ typedef struct {
   float position[3], ambient, reach_m;  // in the camera's frame
 } Light;
 
+_Static_assert(sizeof(Solid) == 64 && sizeof(Material) == 64 && sizeof(Pinhole) == 16 && sizeof(Light) == 20,
+               "the prototypes below give these sizes in bytes");
+
 INLINE float dot(const float *a, const float *b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
 
 // The ray through (x, y, 1), in the frame where the solid is a unit shape.
@@ -84,7 +87,8 @@ static int image_bounds(const Solid *s, Pinhole k, long w, long h, long *bounds)
 }
 
 // Each pixel's depth (FAR where nothing is hit) and the index of its solid (-1 there).
-void wam_cast(const Solid *solids, const Pinhole *camera, float *depth, int32_t *hit, long count, long w, long h) {
+void wam_cast(const Solid *solids /* [count, 64] */, const Pinhole *camera /* [16] */, float *depth /* [h, w] */,
+              int32_t *hit /* [h, w] */, long count, long w, long h) {
   Pinhole k = *camera;
   for (long i = 0; i < w * h; i++) depth[i] = FAR, hit[i] = -1;
   for (int32_t index = 0; index < count; index++) {
@@ -165,8 +169,10 @@ INLINE vec shade(const Solid *s, const Material *m, const uint8_t *textures, con
 }
 
 // Brightness, about 0 to 1, of the pixels that wam_cast resolved.
-void wam_shade(const Solid *solids, const Material *materials, const uint8_t *textures, const Light *light,
-               const Pinhole *camera, const float *depth, const int32_t *hit, float *image, long w, long h) {
+void wam_shade(const Solid *solids /* [highest(hit) + 1, 64] */, const Material *materials /* [highest(hit) + 1, 64] */,
+               const uint8_t *textures /* [highest(materials[:, 2::7]) + 1, 349526] */, const Light *light /* [20] */,
+               const Pinhole *camera /* [16] */, const float *depth /* [h, w] */, const int32_t *hit /* [h, w] */,
+               float *image /* [h, w] */, long w, long h) {
   Pinhole k = *camera;
   for (long row = 0; row < h; row++)
     for (long column = 0; column < w; column += LANES) {

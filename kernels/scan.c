@@ -1,17 +1,19 @@
 // The selective scan, with softplus and the skip term fused. Channels are a multiple of 16.
-// u, step, y: [batch, length, channels]; decay: [states, channels]; b, c: [batch, length, states].
 #include "scan.h"
 
-// history ([batch, length, states, channels]) may be null; the backward pass needs it.
-void wam_scan(const float *u, const float *step, const float *decay, const float *b, const float *c,
-              const float *skip, float *y, float *history, long batch, long length, long channels, long states,
-              long threads) {
+// The backward pass needs the history.
+int wam_scan(const float *u /* [batch, length, channels] */, const float *step /* [batch, length, channels] */,
+             const float *decay /* [states, channels] */, const float *b /* [batch, length, states] */,
+             const float *c /* [batch, length, states] */, const float *skip /* [channels] */,
+             float *y /* [batch, length, channels] */, float *history /* [batch, length, states, channels] or null */,
+             long batch, long length, long channels, long states, long threads) {
   // A task walks a band of channels through time, so that independent recurrences hide each other's latency.
   long band = channels % (16 * threads) ? channels : channels / threads;
+  SCRATCH(float, all_states, threads * states * band);
 #pragma omp parallel for num_threads(threads) collapse(2)
   for (long sequence = 0; sequence < batch; sequence++)
     for (long first = 0; first < channels; first += band) {
-      float *state = memset(floats(states * band), 0, states * band * sizeof(float));
+      float *state = memset(all_states + omp_get_thread_num() * states * band, 0, states * band * sizeof(float));
       for (long t = sequence * length; t < (sequence + 1) * length; t++)
         for (long k = first; k < first + band; k += LANES) {
           vec input = AT(u + t * channels + k), delta = vsoftplus(AT(step + t * channels + k));
@@ -19,19 +21,26 @@ void wam_scan(const float *u, const float *step, const float *decay, const float
               advance_states(state + k - first, band, decay + k, channels, states, delta * LOG2_E, delta * input, b + t * states,
                              c + t * states, AT(skip + k) * input, history ? history + t * states * channels + k : 0);
         }
-      free(state);
     }
+  return DONE;
 }
 
-// decay_gradient ([batch, states, channels]) and skip_gradient ([batch, channels]) start at zero.
-void wam_scan_backward(const float *u, const float *step, const float *decay, const float *b, const float *c,
-                       const float *skip, const float *history, const float *gradient, float *u_gradient,
-                       float *step_gradient, float *decay_gradient, float *b_gradient, float *c_gradient,
-                       float *skip_gradient, long batch, long length, long channels, long states,
-                       long threads) {
+// decay_gradient and skip_gradient start at zero.
+int wam_scan_backward(const float *u /* [batch, length, channels] */, const float *step /* [batch, length, channels] */,
+                      const float *decay /* [states, channels] */, const float *b /* [batch, length, states] */,
+                      const float *c /* [batch, length, states] */, const float *skip /* [channels] */,
+                      const float *history /* [batch, length, states, channels] */,
+                      const float *gradient /* [batch, length, channels] */,
+                      float *u_gradient /* [batch, length, channels] */,
+                      float *step_gradient /* [batch, length, channels] */,
+                      float *decay_gradient /* [batch, states, channels] */,
+                      float *b_gradient /* [batch, length, states] */, float *c_gradient /* [batch, length, states] */,
+                      float *skip_gradient /* [batch, channels] */, long batch, long length, long channels, long states,
+                      long threads) {
+  ZEROED(float, all_carried, batch * states * channels);
 #pragma omp parallel for num_threads(threads)
   for (long sequence = 0; sequence < batch; sequence++) {
-    float *carried = calloc(states * channels, sizeof(float));
+    float *carried = all_carried + sequence * states * channels;
     for (long t = (sequence + 1) * length - 1; t >= sequence * length; t--) {
       vec to_b[states], to_c[states];
       for (long n = 0; n < states; n++) to_b[n] = to_c[n] = splat(0);
@@ -61,6 +70,6 @@ void wam_scan_backward(const float *u, const float *step, const float *decay, co
         c_gradient[t * states + n] = vsum(to_c[n]);
       }
     }
-    free(carried);
   }
+  return DONE;
 }

@@ -133,11 +133,12 @@ static void choose_row(int16_t *const paths[3], long stride, int16_t *out, long 
   }
 }
 
-// left, right and out: [h, w], with w over 2. count: the disparities to try, a multiple of 16.
+// w is over 2. count: the disparities to try, a multiple of 16.
 // out is in sixteenths of a pixel, and -1 where unknown.
-void wam_semi_global(const uint8_t *left, const uint8_t *right, int16_t *out, long h, long w, long count) {
+int wam_semi_global(const uint8_t *left /* [h, w] */, const uint8_t *right /* [h, w] */, int16_t *out /* [h, w] */,
+                    long h, long w, long count) {
   long wide = w + count, stride = count + DEPTH, plane = w * count, path = (w + 2) * stride + DEPTH;
-  int16_t *all = calloc((SIDE + 1) * plane + 4 * path + (w + SIDE) * DEPTH + 12 * wide + w, sizeof(int16_t));
+  ZEROED(int16_t, all, (SIDE + 1) * plane + 4 * path + (w + SIDE) * DEPTH + 12 * wide + w);
   int16_t *total = all + SIDE * plane, *buffers = total + plane, *own = buffers + 4 * path;
   int16_t *described = own + (w + SIDE) * DEPTH, *least_above = described + 12 * wide, *paths[4];
   for (int k = 0; k < 4; k++) {  // from the left, from the right, from above, and the row before's from above
@@ -158,5 +159,5 @@ void wam_semi_global(const uint8_t *left, const uint8_t *right, int16_t *out, lo
     }
     choose_row(paths, stride, out + y * w, w, count);
   }
-  free(all);
+  return DONE;
 }

@@ -9,13 +9,16 @@ static long shares_of(long index, long size, long smaller, long taps, float *sha
   return first;
 }
 
-// pixels: [h, w]; out: [new_h, new_w], which is no larger either way.
-void wam_shrink(const uint8_t *pixels, uint8_t *out, long h, long w, long new_h, long new_w) {
+// The new image is no larger either way.
+int wam_shrink(const uint8_t *pixels /* [h, w] */, uint8_t *out /* [new_h, new_w] */, long h, long w, long new_h,
+               long new_w) {
   long down = MIN((h + new_h - 1) / new_h + 1, h), across = MIN((w + new_w - 1) / new_w + 1, w);
   long padded = (new_w + LANES - 1) / LANES * LANES;
-  float *restrict line = calloc(w + 4 * LANES, sizeof(float)), *weights = floats(across * padded), *shares = floats(down);
-  float *restrict sums = floats(padded);
-  int32_t *firsts = malloc(padded * sizeof(int32_t));
+  ZEROED(float, line, w + 4 * LANES);
+  SCRATCH(float, weights, across * padded);
+  SCRATCH(float, shares, down);
+  SCRATCH(float, sums, padded);
+  SCRATCH(int32_t, firsts, padded);
   for (long x = 0; x < padded; x++) firsts[x] = shares_of(MIN(x, new_w - 1), w, new_w, across, weights + x, padded);
   for (long y = 0; y < new_h; y++) {
     const uint8_t *row = pixels + w * shares_of(y, h, new_h, down, shares, 1);
@@ -36,5 +39,5 @@ void wam_shrink(const uint8_t *pixels, uint8_t *out, long h, long w, long new_h,
     }
     for (long x = 0; x < new_w; x++) out[y * new_w + x] = (int32_t)sums[x];
   }
-  free(line), free(weights), free(shares), free(sums), free(firsts);
+  return DONE;
 }

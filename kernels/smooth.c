@@ -1,13 +1,12 @@
 // A Gaussian blur of 0.6 pixels over 3x3, mirrored at the edges, as OpenCV's is to the last bit.
-#include <stdint.h>
-#include <stdlib.h>
+#include "scratch.h"
 
 #define SIDE 43  // of 256
 #define MIDDLE (256 - 2 * SIDE)
 
-// pixels and out: [h, w].
-void wam_smooth(const uint8_t *pixels, uint8_t *out, long h, long w) {
-  uint16_t *restrict sums = (uint16_t *)malloc((w + 2) * sizeof(uint16_t)) + 1;
+int wam_smooth(const uint8_t *pixels /* [h, w] */, uint8_t *out /* [h, w] */, long h, long w) {
+  SCRATCH(uint16_t, room, w + 2);
+  uint16_t *restrict sums = room + 1;
   for (long y = 0; y < h; y++) {
     const uint8_t *restrict above = pixels + (y ? y - 1 : h > 1) * w, *restrict own = pixels + y * w;
     const uint8_t *restrict below = pixels + (y + 1 < h ? y + 1 : y - (h > 1)) * w;
@@ -21,5 +20,5 @@ void wam_smooth(const uint8_t *pixels, uint8_t *out, long h, long w) {
       row[x] = (uint16_t)(high + (low >> 8) + 128) >> 8;
     }
   }
-  free(sums - 1);
+  return DONE;
 }

@@ -6,8 +6,10 @@
 
 // motions: [.., 4, 4] second_from_first, of which point i takes `which`[i], or the first if that is null.
 // out: [2, count, 3], seen and by_depth.
-void wam_reproject(const double *motions, const int64_t *which, const double *rays, const double *inverse_depth,
-                   double *out, uint8_t *in_front, long count) {
+void wam_reproject(const double *motions /* [1 if which is None else highest(which) + 1, 4, 4] */,
+                   const int64_t *which /* [count] or null */, const double *rays /* [count, 2] */,
+                   const double *inverse_depth /* [count] */, double *out /* [2, count, 3] */,
+                   uint8_t *in_front /* [count] */, long count) {
   for (long i = 0; i < count; i++)
     in_front[i] = reproject(motions + (which ? 16 * which[i] : 0), rays + 2 * i, inverse_depth[i], out + 3 * i, out + 3 * (count + i));
 }
@@ -17,9 +19,12 @@ void wam_reproject(const double *motions, const int64_t *which, const double *ra
 // distance from its measurement. Each point's depth is solved for and eliminated.
 // scalars: [4, count], the depth's information, its step, the prior's residual and chi2. residuals: [count, 3].
 // by_pose: [count, 3, 6], weighted. sixes: [2, count, 6], the coupling of pose and depth, and the gradient.
-void wam_eliminate_depths(const double *all_seen, const double *all_by_depth, const uint8_t *in_front,
-                          const double *measured, const double *sigmas, const double *astray, double *scalars,
-                          double *residuals, double *by_pose, double *sixes, long count, double ray_sigma) {
+void wam_eliminate_depths(const double *all_seen /* [count, 3] */, const double *all_by_depth /* [count, 3] */,
+                          const uint8_t *in_front /* [count] */, const double *measured /* [count, 3] */,
+                          const double *sigmas /* [2, count] */, const double *astray /* [count] */,
+                          double *scalars /* [4, count] */, double *residuals /* [count, 3] */,
+                          double *by_pose /* [count, 3, 6] */, double *sixes /* [2, count, 6] */, long count,
+                          double ray_sigma) {
   for (long i = 0; i < count; i++) {
     const double *seen = all_seen + 3 * i, u = seen[0], v = seen[1], q = seen[2], prior_weight = 1 / sigmas[i];
     const double rows[3][6] = {{u * v, -1 - u * u, v, -q, 0, q * u}, {1 + v * v, -u * v, -u, 0, -q, q * v}, {q * v, -q * u, 0, 0, 0, q * q}};
@@ -40,6 +45,7 @@ void wam_eliminate_depths(const double *all_seen, const double *all_by_depth, co
   }
 }
 
-void wam_sum_regions(const double *rays, const double *values, double *sums, long count, long width) {
+void wam_sum_regions(const double *rays /* [count, 2] */, const double *values /* [count, width] */,
+                     double *sums /* [6, 6, width] */, long count, long width) {
   sum_regions(rays, 2, values, sums, count, width);
 }

@@ -1,17 +1,21 @@
 // The fine map's upsampling on one image: separable convolution, pixel shuffle, group normalisation and GELU.
 #include "layers.h"
 
-// x: [h, w, inputs] -> y: [2h, 2w, outputs]. upper and lower make the two rows that one of x becomes.
-void wam_upsample(const float *x, const float *taps, const float *upper, const float *lower, const float *norm,
-                  const float *norm_bias, float *y, long h, long w, long inputs, long outputs, long groups,
-                  double epsilon, long threads) {
+// upper and lower make the two rows that one of x becomes.
+int wam_upsample(const float *x /* [h, w, inputs] */, const float *taps /* [3, 3, inputs] */,
+                 const float *upper /* [2 * outputs, inputs] */, const float *lower /* [2 * outputs, inputs] */,
+                 const float *norm /* [outputs] */, const float *norm_bias /* [outputs] */,
+                 float *y /* [2 * h, 2 * w, outputs] */, long h, long w, long inputs, long outputs, long groups,
+                 double epsilon, long threads) {
   Shape s = {h, w, inputs};
   const Linear halves[2] = {{upper, 0, 2 * outputs, inputs}, {lower, 0, 2 * outputs, inputs}};
-  float *sums = zeros(h * 2 * outputs), scale[outputs], shift[outputs];
+  ZEROED(float, sums, h * 2 * outputs);
+  SCRATCH(float, lines, threads * w * inputs);
+  float scale[outputs], shift[outputs];
   const long band = 4 * w * outputs, members = outputs / groups;
 #pragma omp parallel num_threads(threads)
   {
-    float *line = floats(w * inputs);
+    float *line = lines + omp_get_thread_num() * w * inputs;
 #pragma omp for schedule(static)
     for (long row = 0; row < h; row++) {
       depthwise_row(x, taps, 0, line, s, row, 3, 0);
@@ -19,7 +23,6 @@ void wam_upsample(const float *x, const float *taps, const float *upper, const f
         apply_linear(halves + half, line, 0, y + row * band + half * band / 2, w, IDENTITY);
       add_channel_sums(y + row * band, sums + row * 2 * outputs, 4 * w, outputs);
     }
-    free(line);
 #pragma omp single
     for (long first = 0; first < outputs; first += members) {
       double sum = 0, squares = 0, count = 4.0 * h * w * members;
@@ -35,5 +38,5 @@ void wam_upsample(const float *x, const float *taps, const float *upper, const f
       for (float *pixel = y + row * band; pixel < y + (row + 1) * band; pixel += outputs)
         for (long c = 0; c < outputs; c += LANES) AT(pixel + c) = vgelu(AT(pixel + c) * AT(scale + c) + AT(shift + c));
   }
-  free(sums);
+  return DONE;
 }

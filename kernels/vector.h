@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "scratch.h"
+
 #if defined(__AVX512F__)
 #include <immintrin.h>
 #define LANES 16
@@ -34,7 +36,6 @@ typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 #define LOG2_E 1.44269504f
 #define ROUNDER 12582912.f  // 1.5 * 2^23: adding it leaves a float's nearest integer in the low bits
 
-INLINE float *floats(long count) { return aligned_alloc(64, (count * sizeof(float) + 127) / 64 * 64); }
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec pick(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 INLINE vec vabs(vec x) { return (vec)((ivec)x & 0x7fffffff); }

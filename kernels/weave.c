@@ -20,18 +20,23 @@ INLINE void advance(const Scan *s, float *state, float *u, const float *projecte
   }
 }
 
-// x, y: [h, w, channels]. A separator, with no input and a longer step, ends each row or, if `vertical`, column.
+// A separator, with no input and a longer step, ends each row or, if `vertical`, column.
 // The weights are laid out as in Scan, and decay is a logarithm to base 2.
-void wam_weave(const float *x, const float *taps, const float *conv_bias, const float *projection,
-               const float *step_weight, const float *step_bias, const float *decay, const float *skip, float *y,
-               long h, long w, long channels, long rank, long states, long vertical, double separator_step,
-               long threads) {
+int wam_weave(const float *x /* [h, w, channels] */, const float *taps /* [3, 3, channels] */,
+              const float *conv_bias /* [channels] */,
+              const float *projection /* [(rank + 2 * states + 15) / 16 * 16, channels] */,
+              const float *step_weight /* [rank, channels] */, const float *step_bias /* [channels] */,
+              const float *decay /* [states, channels] */, const float *skip /* [channels] */,
+              float *y /* [h, w, channels] */, long h, long w, long channels, long rank, long states, long vertical,
+              double separator_step, long threads) {
   Shape shape = {h, w, channels};
   const Linear project = {projection, 0, (rank + 2 * states + 15) / 16 * 16, channels};
   const Scan scan = {step_weight, step_bias, decay, skip, channels, rank, states};
-  float *projected = floats(h * w * project.n);
+  SCRATCH(float, projected, h * w * project.n);
   const long band = channels % (16 * threads) ? channels : channels / threads;
   const long lines = vertical ? w : h, length = vertical ? h : w, along = vertical ? w : 1, across = vertical ? 1 : w;
+  const long longest = MAX(channels, project.n), room = states * band + longest;
+  ZEROED(float, bands, channels / band * room);
 #pragma omp parallel num_threads(threads)
   {
 #pragma omp for schedule(static)
@@ -41,7 +46,7 @@ void wam_weave(const float *x, const float *taps, const float *conv_bias, const 
     }
 #pragma omp for schedule(static) nowait
     for (long first = 0; first < channels; first += band) {
-      float *state = zeros(states * band), *nothing = zeros(MAX(channels, project.n));
+      float *state = bands + first / band * room, *nothing = state + states * band;
       for (long line = 0; line < lines; line++) {
         for (long t = 0, cell = line * across; t < length; t++, cell += along) {
           for (long k = first; k < first + band; k += 16) __builtin_prefetch(y + (cell + 4 * along) * channels + k, 1);
@@ -50,13 +55,12 @@ void wam_weave(const float *x, const float *taps, const float *conv_bias, const 
         }
         advance(&scan, state, nothing, nothing, separator_step, first, band);  // its output is zero too
       }
-      free(state), free(nothing);
     }
   }
-  free(projected);
+  return DONE;
 }
 
 // Multiplies y by the SiLU of gate. count is a multiple of 16.
-void wam_gate(float *y, const float *gate, long count) {
+void wam_gate(float *y /* [count] */, const float *gate /* [count] */, long count) {
   for (long i = 0; i < count; i += LANES) AT(y + i) *= AT(gate + i) * vsigmoid(AT(gate + i));
 }

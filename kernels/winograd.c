@@ -37,8 +37,7 @@ static void pack_weights(const float *weight, long n, long k, long first, float 
   }
 }
 
-// panels: [POINTS, k, n].
-void wam_pack_winograd(const float *weight, float *panels, long n, long k) {
+void wam_pack_winograd(const float *weight /* [n, k, 3, 3] */, float *panels /* [36, k, n] */, long n, long k) {
   for (long j = 0; j < n; j += LANES) pack_weights(weight, n, k, j, panels);
 }
 
@@ -77,14 +76,17 @@ static void store_tile(const float *points, long apart, const float *bias, long 
   }
 }
 
-// Convolves x0 [h, w, channels0] and x1 [h, w, channels1] as if they were joined, to y [h, w, n].
-void wam_winograd(const float *x0, const float *x1, const float *panels, const float *bias, float *y, long h, long w,
-                  long channels0, long channels1, long n, long gelu, long threads) {
+// Convolves x0 and x1 as if they were joined.
+int wam_winograd(const float *x0 /* [h, w, channels0] */, const float *x1 /* [h, w, channels1] */,
+                 const float *panels /* [36, channels0 + channels1, n] */, const float *bias /* [n] or null */,
+                 float *y /* [h, w, n] */, long h, long w, long channels0, long channels1, long n, long gelu,
+                 long threads) {
   const long k = channels0 + channels1, columns = (w + 3) / 4, tiles = (h + 3) / 4 * columns;
   const long in_apart = BATCH * k + 16, out_apart = BATCH * n + 16;  // the spare line spreads them over the cache's sets
+  SCRATCH(float, all, threads * POINTS * (in_apart + out_apart));
 #pragma omp parallel num_threads(threads)
   {
-    float *in = floats(POINTS * in_apart), *out = floats(POINTS * out_apart);
+    float *in = all + omp_get_thread_num() * POINTS * (in_apart + out_apart), *out = in + POINTS * in_apart;
 #pragma omp for schedule(static) nowait
     for (long first = 0; first < tiles; first += BATCH) {
       long count = MIN(BATCH, tiles - first);
@@ -98,6 +100,6 @@ void wam_winograd(const float *x0, const float *x1, const float *panels, const f
       for (long t = 0; t < count; t++)
         store_tile(out + t * n, out_apart, bias, gelu, y, (Shape){h, w, n}, (first + t) / columns * 4, (first + t) % columns * 4);
     }
-    free(in), free(out);
   }
+  return DONE;
 }

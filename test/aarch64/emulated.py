@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from wam_ros.core import native
-from wam_ros.model import cpu_ops
 
 MOST = 40  # as in server.c
 SYSROOT = "/usr/aarch64-linux-gnu"
@@ -35,11 +34,11 @@ class Emulator:
     def call(self, name, kinds, arguments):
         reals, values, buffer_of, buffers = [], [], [], {}
         for kind, argument in zip(kinds, arguments, strict=True):
-            if kind is ctypes.c_double:
+            if kind == "double":
                 reals.append(argument)
-            elif kind is ctypes.c_float:  # in the low half of a double's register
+            elif kind == "float":  # in the low half of a double's register
                 reals += struct.unpack("d", struct.pack("f4x", argument))
-            elif argument is None or isinstance(kind, type):
+            elif argument is None or kind != "pointer":
                 values.append(int(argument or 0))
                 buffer_of.append(-1)
             else:
@@ -72,18 +71,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    emulator, usual, patch = (
-        Emulator(config.getoption("aarch64_build")),
-        native._function,
-        pytest.MonkeyPatch(),
-    )
+    emulator, patch = Emulator(config.getoption("aarch64_build")), pytest.MonkeyPatch()
 
     def function(variant, name):
-        kinds = usual(variant, name)[1]
-        return lambda *arguments: emulator.call(name, kinds, arguments), [lambda x: x] * len(kinds)
+        kinds = ["pointer" if each.pointer else each.kind for each in native.prototypes(variant)[name][1]]
+        return lambda *arguments: emulator.call(name, kinds, arguments), lambda *given: given, len(kinds)
 
     patch.setattr(native, "_function", function)
     patch.setattr(native, "supported_instructions", lambda: ["baseline"])
-    patch.setattr(cpu_ops, "strided", lambda tensor: tensor)
     config.add_cleanup(emulator.server.communicate)
     config.add_cleanup(lambda: print(f"{emulator.calls} kernel calls ran on aarch64"))

@@ -12,18 +12,17 @@ import numpy as np
 
 import wam_ros
 from wam_ros.core.errors import WamError
+from wam_ros.core.prototypes import Parameter, converter, parameters, start_of
 from wam_ros.core.right_of_way import give_way
 
 _VECTOR_BITS = {"baseline": 128, "avx2": 256, "avx512": 512}
-_SCALARS = {"long": ctypes.c_long, "int": ctypes.c_int, "double": ctypes.c_double, "float": ctypes.c_float}
-_ELEMENTS = {"float": ("float32",), "double": ("float64",), "uint8_t": ("uint8", "bool"), "long": ("int64",)}
-_start_of: Callable[[Any], Any] = (ctypes.c_char * 0).from_buffer
 
 
 def _open(variant: str) -> ctypes.CDLL:
     name = f"libwam_kernels_{variant}.so"
-    for folder in wam_ros.__path__:
-        if (path := Path(folder, "core", "lib", name)).exists():
+    other = os.environ.get("WAM_KERNELS")  # `make sanitize` names its own build
+    for folder in [Path(other)] if other else [Path(each, "core", "lib") for each in wam_ros.__path__]:
+        if (path := folder / name).exists():
             return ctypes.CDLL(str(path))
     raise WamError(f"{name} is missing: install the package with pip or colcon, which compiles it")
 
@@ -46,65 +45,41 @@ def instructions() -> str:
 
 def address_of(array: np.ndarray) -> int:
     """Of a contiguous, writable one."""
-    return ctypes.addressof(_start_of(array))
+    return ctypes.addressof(start_of(array))
 
 
-def strided(tensor: Any) -> ctypes.c_void_p:
-    """For a kernel that is told the strides, and so takes a tensor that is not contiguous."""
-    return ctypes.c_void_p(tensor.data_ptr())
-
-
-@functools.cache
-def _element_name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def _pointer(kernel: str, declaration: str, kind: str) -> Callable[[Any], Any]:
-    """Takes an array or a tensor to its address. The elements of a structure are not checked."""
-    allowed = _ELEMENTS.get(kind, (kind[:-2],) if kind.endswith("_t") else None)
-    usual = tuple(map(np.dtype, allowed or ()))
-
-    def address(array: Any) -> Any:
-        is_numpy = isinstance(array, np.ndarray)
-        if is_numpy and array.dtype in usual and array.flags.carray:
-            return _start_of(array)  # a third of what `array.ctypes` costs, but only for a writable one
-        if array is None or isinstance(array, ctypes.c_void_p):
-            return array
-        whole = array.flags.c_contiguous if is_numpy else array.is_cpu and array.is_contiguous()
-        if not whole or (allowed and _element_name(array.dtype) not in allowed):
-            fault = array.dtype if whole else "data that is not contiguous in the host's memory"
-            raise TypeError(f"kernel {kernel} takes {declaration}, not {fault}")
-        return ctypes.c_void_p(array.ctypes.data if is_numpy else array.data_ptr())
-
-    return address
+def strided(tensor: Any) -> Any:
+    """The memory from a tensor's first element to its last, for a kernel that is told the strides."""
+    span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.as_strided((span,), (1,))
 
 
 @functools.cache
-def _function(variant: str, name: str) -> tuple[Any, list[Callable[[Any], Any]]]:
-    """The kernel, and what checks and converts each of its arguments."""
-    library = _open(variant)
-    known = (
-        ctypes.c_char_p.in_dll(library, "wam_prototypes").value if hasattr(library, "wam_prototypes") else b""
-    )
-    if not (prototype := re.search(rf"wam_{name}\(([^)]*)\)", (known or b"").decode())):
+def prototypes(variant: str) -> dict[str, tuple[str, list[Parameter]]]:
+    """Each kernel's return type and parameters, by its name."""
+    text = ctypes.c_char_p.in_dll(_open(variant), "wam_prototypes").value or b""
+    found = re.findall(r"(void|int) wam_(\w+)\((?!void\))([^;]*)\)", text.decode())
+    return {name: (returned, parameters(" ".join(listed.split()))) for returned, name, listed in found}
+
+
+@functools.cache
+def _function(variant: str, name: str) -> tuple[Any, Callable[..., tuple[Any, ...]], int]:
+    """The kernel, what checks and converts its arguments, and their number."""
+    if name not in prototypes(variant):
         raise WamError(
             f"the compiled kernels are older than the code, and lack {name}: install the package again"
         )
-    converters: list[Callable[[Any], Any]] = []
-    for declaration in map(str.strip, prototype[1].split(",")):
-        kind = declaration.removeprefix("const ").split()[0]
-        is_pointer = "*" in declaration or "[" in declaration
-        converters.append(_pointer(name, declaration, kind) if is_pointer else _SCALARS[kind])
-    return getattr(library, f"wam_{name}"), converters
+    returned, declared = prototypes(variant)[name]
+    function = getattr(_open(variant), f"wam_{name}")
+    function.restype = ctypes.c_int if returned == "int" else None
+    return function, converter(name, declared), len(declared)
 
 
 def call(name: str, *arguments: Any) -> None:
-    """Runs `void wam_<name>` without the GIL, after checking the arguments against its C prototype.
-
-    An array or tensor is passed as the address of its first element: the caller answers for its size.
-    """
-    function, converters = _function(instructions(), name)
-    if len(arguments) != len(converters):
-        raise TypeError(f"kernel {name} takes {len(converters)} arguments, not {len(arguments)}")
-    function(*[convert(argument) for convert, argument in zip(converters, arguments, strict=True)])
+    """Runs `wam_<name>` without the GIL, after checking the arguments as `prototypes.py` describes."""
+    function, convert, count = _function(instructions(), name)
+    if len(arguments) != count:
+        raise TypeError(f"kernel {name} takes {count} arguments, not {len(arguments)}")
+    if function(*convert(*arguments)):
+        raise MemoryError(f"kernel {name} ran out of memory")
     give_way()
