@@ -1,34 +1,51 @@
-"""Procedural grey textures, each stored with its mip levels."""
+"""Procedural grey textures, each stored with its mip levels.
 
-import string
+A seed gives the same pixels with any OpenCV. Its fonts, its clipping of lines and its floating-point filters
+differ between releases and processors, so it only draws shapes that lie inside the canvas, and averages bytes.
+"""
+
+import functools
 from collections.abc import Callable
 
 import cv2
 import numpy as np
 from numpy.random import Generator
+from scipy import ndimage
 
 SIDE, LEVELS = 512, 9
 TEXTURE_BYTES = sum((SIDE >> level) ** 2 for level in range(LEVELS)) + 2  # the renderer reads texels in pairs
-_LETTERS = np.array(list(string.ascii_letters + string.digits + "    "))
+_LETTERS, _SPACES = 62, 4  # how many of each an invented alphabet has
+_CORNERS = np.array([(-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5), (0.5, 0.5)])
+_MARGIN = 512  # round a canvas, for the parts of shapes that reach beyond it
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
 
 
+def _doubled(rows: np.ndarray) -> np.ndarray:
+    """Twice as many, on a cubic B-spline (Burt and Adelson's EXPAND)."""
+    padded = np.concatenate([rows[1:2], rows, rows[-1:]])
+    on, between = (padded[:-2] + 6 * rows + padded[2:]) / 8, (rows + padded[2:]) / 2
+    return np.stack([on, between], 1).reshape(2 * len(rows), -1)
+
+
 def _noise(rng: Generator, roughness: float) -> np.ndarray:
     """Unit-variance noise whose amplitude falls by 2^-roughness with each finer octave."""
     field = rng.standard_normal((4, 4), np.float32)
     while len(field) < SIDE:
-        field = cv2.pyrUp(field) * 2**roughness
+        field = _doubled(_doubled(field.T).T.copy()) * np.float32(2**roughness)
         field += rng.standard_normal(field.shape, np.float32)
-    return (field - field.mean()) / field.std()
+    exact = field.astype(float)
+    exact -= exact.mean()
+    exact /= np.sqrt(np.square(exact).mean())
+    return exact
 
 
 def _scatter(rng: Generator, canvas: np.ndarray, count: int, smallest: float) -> np.ndarray:
     """Paints shapes whose sizes follow a power law, the largest first."""
     kinds = rng.choice(["box", "box", "disc", "polygon", "stroke", "frame", "curve"], rng.integers(1, 4))
-    upright = rng.random() < 0.55
+    upright, canvas = rng.random() < 0.55, np.pad(canvas, _MARGIN)
     for size in np.sort(np.minimum(smallest * (1 + rng.pareto(1.6, count)), 160))[::-1]:
         kind, shade = kinds[rng.integers(len(kinds))], (float(rng.integers(256)),)
         x, y = rng.uniform(0, SIDE, 2)
@@ -36,27 +53,21 @@ def _scatter(rng: Generator, canvas: np.ndarray, count: int, smallest: float) ->
         extent = (
             (10 * size, rng.uniform(0.5, 3)) if kind == "stroke" else (2 * size * stretch, 2 * size / stretch)
         )
-        box = ((x, y), extent, float(angle))
         if kind == "disc":
-            cv2.ellipse(canvas, box, shade, -1, cv2.LINE_AA)
+            cv2.ellipse(canvas, ((x + _MARGIN, y + _MARGIN), extent, float(angle)), shade, -1, cv2.LINE_AA)
             continue
-        outline = cv2.boxPoints(box)
+        cosine, sine = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+        outline = (x, y) + _CORNERS * extent @ np.array([[cosine, sine], [-sine, cosine]])
         if kind == "polygon":
             outline = rng.normal((x, y), size, (rng.integers(3, 7), 2))
         elif kind == "curve":
             outline = np.array([x, y]) + np.cumsum(np.cumsum(rng.normal(0, size / 8, (14, 2)), 0), 0)
+        points = (outline.astype(np.int32) + _MARGIN).clip(8, len(canvas) - 8)
         if kind in ("frame", "curve"):
-            cv2.polylines(
-                canvas,
-                [outline.astype(np.int32)],
-                kind == "frame",
-                shade,
-                int(rng.integers(1, 5)),
-                cv2.LINE_AA,
-            )
+            cv2.polylines(canvas, [points], kind == "frame", shade, int(rng.integers(1, 5)), cv2.LINE_AA)
         else:
-            cv2.fillPoly(canvas, [outline.astype(np.int32)], shade, cv2.LINE_AA)
-    return canvas
+            cv2.fillPoly(canvas, [points], shade, cv2.LINE_AA)
+    return canvas[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 
 
 def _ground(rng: Generator) -> np.ndarray:
@@ -71,17 +82,27 @@ def _marks(rng: Generator) -> np.ndarray:
     return _scatter(rng, _ground(rng), int(log_uniform(rng, 6, 80)), log_uniform(rng, 3, 22))
 
 
+@functools.cache
+def _glyph(font: int, letter: int) -> np.ndarray:
+    """One stroke through a lattice of 3×3 points, in pixels from the left end of the base line."""
+    rng = np.random.default_rng([font, letter])
+    spots = rng.permutation(9)[: rng.integers(4, 7)]
+    return np.stack([spots % 3 * 5.5, spots // 3 * -rng.choice([7.5, 10.0])], 1)
+
+
 def _print(rng: Generator) -> np.ndarray:
-    page, y = _marks(rng), 0
+    page, y = np.pad(_marks(rng), _MARGIN), 0
     while y < SIDE:
         scale, ink = log_uniform(rng, 0.4, 2.2), (float(rng.choice([10, 40, 245])),)
         left, font = int(rng.integers(200)), int(rng.integers(5))
         for _ in range(rng.integers(1, 6)):
             y += int(30 * scale)
-            words = "".join(rng.choice(_LETTERS, rng.integers(3, 30)))
-            cv2.putText(page, words, (left, y), font, scale, ink, int(1 + scale), cv2.LINE_AA)
+            for place, letter in enumerate(rng.choice(_LETTERS + _SPACES, rng.integers(3, 30))):
+                if letter < _LETTERS and (x := left + 16 * scale * place) < SIDE:
+                    stroke = (scale * _glyph(font, letter) + (x, y)).astype(np.int32) + _MARGIN
+                    cv2.polylines(page, [stroke], False, ink, int(0.5 + 3 * scale), cv2.LINE_AA)
         y += int(rng.integers(70))
-    return page
+    return page[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 
 
 def _tiles(rng: Generator) -> np.ndarray:
@@ -105,7 +126,10 @@ def _natural(rng: Generator) -> np.ndarray:
     elif style < 0.4:
         field = 1.3 * np.sin(field * rng.uniform(1, 4))
     elif style < 0.6:
-        field = cv2.resize(field[: rng.integers(25, 160)], (SIDE, SIDE))
+        rows = rng.integers(25, 160)
+        at = ((np.arange(SIDE) + 0.5) * rows / SIDE - 0.5).clip(0, rows - 1)
+        above = at.astype(int)
+        field = field[above] + (at - above)[:, None] * (field[above + 1] - field[above])
     return (128 + 45 * field).clip(0, 255)
 
 
@@ -115,14 +139,14 @@ _SHARES = [0.27, 0.2, 0.08, 0.18, 0.27]
 
 def make_texture(rng: Generator) -> np.ndarray:
     """(TEXTURE_BYTES,) uint8: every level, finest first."""
-    image = _STYLES[rng.choice(len(_STYLES), p=_SHARES)](rng).astype(np.float32)
+    image = _STYLES[rng.choice(len(_STYLES), p=_SHARES)](rng).astype(float)
     if rng.random() < 0.25:  # crumpled
-        y, x = np.indices((SIDE, SIDE), np.float32)
+        y, x = np.indices((SIDE, SIDE))
         reach = log_uniform(rng, 1, 12)
         x, y = x + reach * _noise(rng, 1.3), y + reach * _noise(rng, 1.3)
-        image = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+        image = ndimage.map_coordinates(image, (y, x), order=1, mode="grid-wrap")
     if rng.random() < 0.3:  # in relief, lit from one side
-        soft = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.8, 4))
+        soft = ndimage.gaussian_filter(image, rng.uniform(0.8, 4), mode="mirror")
         image += rng.uniform(0.4, 1) * (soft - np.roll(soft, tuple(rng.integers(-3, 4, 2)), (0, 1)))
     image += log_uniform(rng, 1, 16) * _noise(rng, rng.uniform(0, 1))
     return with_levels(image)

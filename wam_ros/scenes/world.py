@@ -1,5 +1,6 @@
 """A furnished building that a simulated camera can fly through."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import cv2
@@ -16,6 +17,7 @@ TEXTURES = 24
 _TEXTURE_SEEDS = 1_000_000  # apart from those that training uses
 
 
+@functools.lru_cache(maxsize=4)
 def world_textures(seed: int) -> np.ndarray:
     return make_textures(_TEXTURE_SEEDS + seed, TEXTURES)
 
