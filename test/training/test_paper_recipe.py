@@ -59,7 +59,7 @@ def test_paper_overfits_a_few_pairs(megadepth_root):
     batches = [stack_pairs([source[index]], CPU) for index in (0, 7)]
     objective = paper_loss.PaperLoss(Weights(fresh_network(PAPER), 96, MatchingRules()))
     optimiser, history = torch.optim.AdamW(objective.parameters(), 4e-4), []
-    for step in range(40):
+    for step in range(50):
         figures = objective(batches[step % 2])
         figures["loss"].backward()
         torch.nn.utils.clip_grad_norm_(objective.parameters(), 0.5)

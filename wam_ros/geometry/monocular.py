@@ -16,6 +16,7 @@ _EXPLAINED = 0.85  # of the general model's inliers, for a simpler model to be p
 _MIN_PARALLAX_PX = 1.0
 _FAINT_SIGMAS, _MOST_DOUBT = 6.5, 10.0
 _SAME_POSE_DEG = 10.0  # between two directions of travel
+_SHARED_PX = 0.003  # the error that all of a pair's matches have in common, measured in six generated rooms
 
 
 def monocular_pose(
@@ -81,7 +82,8 @@ def rotation_only(
     weight = 1 / (variance + error[inliers] ** 2 / 12)
     sums = region_sums(rays1[inliers], np.einsum("n,ni,nij->nj", weight, residual, jacobian))
     covariance = np.eye(6) * UNKNOWN_VARIANCE
-    covariance[:3, :3] = independent * inflation(sums, independent, 3)
+    shared = inliers.sum() * (_SHARED_PX / focal_px) ** 2 / variance  # no number of matches averages it out
+    covariance[:3, :3] = independent * (inflation(sums, independent, 3) + shared)
     unknown = InverseDepths.unknown(len(rays0))
     return PoseEstimate(pose, covariance, Scale.ROTATION_ONLY, "rotation", inliers, unknown, unknown)
 

@@ -1,7 +1,7 @@
 """Procedural grey textures, each stored with its mip levels.
 
 A seed gives the same pixels with any OpenCV. Its fonts, its clipping of lines and its floating-point filters
-differ between releases and processors, so it only draws shapes that lie inside the canvas, and averages bytes.
+differ between releases and processors, so it only draws shapes inside a canvas, and averages bytes.
 """
 
 import functools
