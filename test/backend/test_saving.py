@@ -139,3 +139,44 @@ def test_the_first_days_frame_outlasts_a_join_with_a_larger_part(tmp_path, local
     np.testing.assert_equal(saved[1], monday[1])
     if localise_only:
         np.testing.assert_equal(saved, tuesday.poses)
+
+
+@pytest.mark.parametrize("how", ["saved", "kept"])
+def test_a_map_that_has_changed_since_it_was_loaded_is_not_replaced(tmp_path, how):
+    path, beside = tmp_path / "a.wam", tmp_path / "a.conflict1.wam"
+    session(walk(range(1, 4)), {"map.save": str(path)})
+    with Backend(configured(settings={"map.load": str(path)})) as stale:
+        session(walk(range(10, 14)), {"map.load": str(path), "map.save": str(path)})
+        theirs = {file: file.read_bytes() for file in tmp_path.glob("a.wam*")}
+        for key in (20, 30):
+            stale.add(walk([key])[0])
+            if how == "kept":
+                stale.keep_saved(str(path))
+                assert key in MapFile(beside).poses and beside.name in stale.storage_warning()
+            with pytest.raises(WamError, match=f"another program has changed.*{beside}"):
+                stale.save(path)
+    assert {file: file.read_bytes() for file in tmp_path.glob("a.wam*")} == theirs
+    assert sorted(MapFile(beside).poses) == [1, 2, 3, 20, 30]
+
+
+def test_a_map_that_is_copied_over_the_growing_one_is_not_written_into(tmp_path):
+    path, other = tmp_path / "a.wam", tmp_path / "other.wam"
+    session(walk(range(10, 40)), {"map.save": str(other)})
+    with Backend(configured()) as backend:
+        for event in walk(range(1, 4)):
+            backend.add(event)
+            backend.keep_saved(str(path))
+            if isinstance(event, Keyframe) and event.id == 2:
+                shutil.copy(other, path)
+    assert path.read_bytes() == other.read_bytes()
+    assert sorted(MapFile(tmp_path / "a.conflict1.wam").poses) == [1, 2, 3]
+
+
+def test_a_backup_that_the_user_made_is_kept(tmp_path):
+    path = str(tmp_path / "a.wam")
+    session(walk(range(1, 3)), {"map.save": path})
+    shutil.copy(path, f"{path}.bak")
+    for first in (10, 20, 30):
+        session(walk([first]), {"map.load": path, "map.save": path})
+    kept = {file.name: len(MapFile(file).poses) for file in tmp_path.glob("a.wam*")}
+    assert kept == {"a.wam": 5, "a.wam.bak": 4, "a.wam.bak.1.bak": 2}

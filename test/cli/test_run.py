@@ -201,7 +201,9 @@ def test_a_new_run_replaces_the_old_one_and_nothing_else(out, tmp_path, capsys):
     source = room.write_kitti_folder(tmp_path / "kitti", 3)
     assert run(source, folder, "--no-backend", "--json") == 0
     assert json.loads(capsys.readouterr().out) == report(folder)
-    names = "config.yaml odometry.tum report.html report.json room.map trajectory.png trajectory.tum"
+    names = (
+        ".wam_written config.yaml odometry.tum report.html report.json room.map trajectory.png trajectory.tum"
+    )
     assert sorted(file.name for file in folder.iterdir()) == names.split()
 
     earlier = (folder / "trajectory.tum").read_bytes()
@@ -215,13 +217,13 @@ def test_a_new_run_replaces_the_old_one_and_nothing_else(out, tmp_path, capsys):
 
 def test_a_users_own_files_outlast_runs_into_their_folder(lap, tmp_path):
     (tmp_path / "config.yaml").write_text("mine: true\n")
-    (tmp_path / "config.yaml.bak").write_text("older")
+    (tmp_path / "config.yaml.1.bak").write_text("older")
     (tmp_path / "graph.g2o").write_text("from before")
     assert run(lap, tmp_path, "--frames", ":3", "--export", "grid") == 0
     (tmp_path / "cloud.ply").write_text("from between")
     assert run(lap, tmp_path, "--frames", ":3") == 0
-    kept = [(tmp_path / name).read_text() for name in ("config.yaml.bak1", "graph.g2o", "cloud.ply")]
-    assert (tmp_path / "config.yaml.bak").read_text() == "older"
+    kept = [(tmp_path / name).read_text() for name in ("config.yaml.2.bak", "graph.g2o", "cloud.ply")]
+    assert (tmp_path / "config.yaml.1.bak").read_text() == "older"
     assert kept == ["mine: true\n", "from before", "from between"] and not list(tmp_path.glob("grid.*"))
 
 

@@ -17,6 +17,7 @@ import pytest
 
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Correspondences, Keyframe, RelativePose
+from wam_ros.core.ledger import LEDGER
 from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.formats.map_database import MAP_VERSION
 from wam_ros.formats.map_file import MapFile
@@ -51,7 +52,7 @@ def save(path, *keys, **options):
 
 
 def names(folder):
-    return sorted(file.name for file in folder.iterdir())
+    return sorted(file.name for file in folder.iterdir() if file.name != LEDGER)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import collections
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -97,6 +98,20 @@ def test_tensorrt_comes_first_for_a_fixed_size_and_a_missing_gpu_is_named(fixed,
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: names[2:])
     with pytest.raises(WamError, match="no CUDA provider"):
         choose_providers("cuda", graphs, False)
+
+
+def test_tensorrt_never_finds_the_engine_of_other_weights(fixed, monkeypatch):
+    from wam_ros.matching.onnx_engine import choose_providers
+
+    names = [f"{n}ExecutionProvider" for n in ("Tensorrt", "CUDA", "CPU")]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: names)
+    graphs = onnx_files.read_graphs(fixed)
+    others = [replace(graphs, models={**graphs.models, stage: b"retrained"}) for stage in graphs.models]
+    caches = [
+        choose_providers("auto", own, False)[0][1]["trt_engine_cache_path"]
+        for own in (graphs, onnx_files.read_graphs(fixed), *others)
+    ]
+    assert caches[0] == caches[1] and len(set(caches)) == 4
 
 
 @pytest.mark.parametrize("name", ["settings.json", "pair.onnx"])

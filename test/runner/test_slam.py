@@ -1,8 +1,15 @@
+import gc
+import sys
+import tracemalloc
+
+import cv2
 import numpy as np
 import pytest
 import room_recordings as room
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from wam_ros import Calibration, Frame, ImuCalibration, ImuSample, Slam, WamError, WheelSample
+from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import invert
 from wam_ros.scenes import loop_pose
 from wam_ros.scenes.motion_sensors import imu_samples
@@ -64,3 +71,96 @@ def test_bad_input_is_named(caplog):
             slam.sense(WheelSample(0, np.eye(4)))
         assert slam.track(Frame(0, room.view(0).image, CAMERA)) is None
     assert "depth" in caplog.text
+
+
+IMAGE, DEPTH = np.zeros((240, 320), np.uint8), np.ones((240, 320), np.float32)
+
+
+@pytest.fixture(scope="module")
+def idle():
+    settings = {**SIFT, "wheels.enabled": True}
+    with Slam("rgbd", settings, base_from_camera=np.eye(4), imu=ImuCalibration(np.eye(4))) as slam:
+        yield slam
+
+
+@pytest.mark.parametrize(
+    ("method", "argument", "name"),
+    [
+        ("track", IMAGE, "frame must"),
+        ("track", Frame(1, None, CAMERA), "frame.image"),
+        ("track", Frame(1.5, IMAGE, CAMERA), "frame.stamp_ns"),
+        ("track", Frame(10**30, IMAGE, CAMERA), "frame.stamp_ns"),
+        ("track", Frame(1, IMAGE, CAMERA.matrix), "frame.calibration"),
+        ("track", Frame(1, IMAGE, CAMERA, DEPTH), "frame.frame_id"),
+        ("track", Frame(1, IMAGE, CAMERA, depth_m="depth.png"), "frame.depth_m"),
+        ("track", Frame(1, IMAGE, CAMERA, left_from_right=np.eye(4)[:3]), r"left_from_right.*\(3, 4\)"),
+        ("track", Frame(1, IMAGE, CAMERA, others=(Frame(1, None, CAMERA),)), r"others\[0\].image"),
+        ("sense", None, "sample must"),
+        ("sense", ImuSample(0.5, np.zeros(3), np.ones(3)), "sample.stamp_ns"),
+        ("sense", ImuSample(1, np.zeros(4), np.ones(3)), "sample.angular_velocity"),
+        ("sense", WheelSample(1, np.eye(4)[:3]), "sample.odom_from_base"),
+        ("save_map", None, "path"),
+        ("export", 3, "path"),
+    ],
+)
+def test_a_wrong_argument_is_named(idle, method, argument, name):
+    with pytest.raises(WamError, match=name):
+        getattr(idle, method)(argument)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"settings": "settings.yaml"},
+        {"base_from_camera": np.diag([1.0, 1, -1, 1])},
+        {"base_from_camera": room.truth(3).T},
+        {"imu": np.eye(4)},
+        {"matcher": "orb"},
+        {"worker_delay": -1},
+    ],
+)
+def test_a_wrong_option_is_named(wrong):
+    with pytest.raises(WamError, match=next(iter(wrong))):
+        Slam("rgbd", **wrong)
+
+
+def test_a_closed_slam_still_gives_its_odometry_and_takes_no_frame():
+    with Slam("rgbd", SIFT) as slam:
+        list(track(slam, range(2)))
+    assert len(slam.odometry()) == 2
+    with pytest.raises(WamError, match="closed"):
+        list(track(slam, [2]))
+
+
+def test_thread_pools_are_limited_only_while_slam_works(monkeypatch):
+    def threads():
+        return cv2.getNumThreads(), {
+            own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"
+        }
+
+    for name in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+        monkeypatch.delenv(name, raising=False)
+    inside, usual = [], cv2.getNumThreads()
+    monkeypatch.setattr(Frontend, "process", lambda *_: inside.append(threads()) or [])
+    cv2.setNumThreads(3)
+    with threadpool_limits(2, "blas"), Slam("rgbd", SIFT) as slam:
+        list(track(slam, [0]))
+        after = threads()
+    cv2.setNumThreads(usual)
+    assert inside == [(1, {1})] and after[0] == 3 and 2 in after[1]
+
+
+def test_frames_of_a_camera_that_stands_still_take_no_memory_and_all_come_back():
+    view, sizes = room.view(0), []
+    with Slam("rgbd", SIFT) as slam:
+        for index in range(64 * 5):
+            if index == 64:
+                tracemalloc.start()
+            slam.track(Frame(room.stamp(index), view.image, CAMERA, depth_m=view.depth_m))
+            if index in (64 * 3 - 1, 64 * 5 - 1):
+                sys._clear_type_cache()  # which fills with names, up to a few thousand
+                gc.collect()
+                sizes.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+        assert slam.odometry().stamps_ns.tolist() == list(map(room.stamp, range(64 * 5)))
+    assert (sizes[1] - sizes[0]) / 128 < 100  # bytes a frame, which is 10 MiB an hour at 30 Hz

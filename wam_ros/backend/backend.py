@@ -326,7 +326,7 @@ class Backend:
             )
         self.update()
         before, outlines = self._archive.count, self._archive.adopt(saved)
-        self._saver.note_loaded(path, range(before, self._archive.count))
+        self._saver.note_loaded(saved, range(before, self._archive.count))
         self._pose_graph.fix_frames(saved.anchors)
         for outline in outlines:
             if isinstance(outline, Keyframe):

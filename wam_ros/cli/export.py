@@ -6,6 +6,7 @@ from pathlib import Path
 from wam_ros.cli.source_options import assigned_values
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
+from wam_ros.core.outputs import Failures, is_among
 from wam_ros.exports.colmap import check_colmap_folder, export_colmap
 from wam_ros.exports.files import EXPORT_SUFFIXES, check_export_name, export_map
 
@@ -27,16 +28,17 @@ def run(args: argparse.Namespace) -> int:
 
     config = Config().with_values({**assigned_values(args.set), "map.load": str(args.map), "map.save": ""})
     for file in args.files:
-        if file.resolve() == args.map.resolve():
+        if is_among(file, [args.map]):
             raise WamError(f"{file}: this is the map itself; choose another name")
         if args.format == "dense" and file.suffix.lower() != ".ply":
             raise WamError(f"{file}: --format dense writes a .ply file")
         (check_colmap_folder if args.format == "colmap" else check_export_name)(file)
-    with Backend(config) as backend:
+    with Backend(config) as backend, Failures() as failures:
         for file in args.files:
-            if args.format == "colmap":
-                written = export_colmap(backend, file)
-            else:
-                written = export_map(backend, file, config.grid, dense=args.format == "dense")
-            print(*written, sep="\n")
+            with failures.kept():
+                if args.format == "colmap":
+                    written = export_colmap(backend, file)
+                else:
+                    written = export_map(backend, file, config.grid, dense=args.format == "dense")
+                print(*written, sep="\n")
     return 0

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import wam_ros
 from wam_ros.core.errors import WamError
+from wam_ros.core.thread_pools import limit_whole_process
 
 COMMANDS = {
     "match": "match two images and draw the matches",
@@ -42,11 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     split = words.index("--ros-args") if name in ROS_COMMANDS and "--ros-args" in words else len(words)
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would add lines of its own to an error
     if name in _SLAM_COMMANDS or (name == "bench" and any(word.startswith("--recording") for word in words)):
-        # Threads that spin while they wait would take the cores that the robot's other programs need, and
-        # the matrices and images are too small for more than one. Libraries read these when they load.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+        limit_whole_process()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wam_ros").setLevel(logging.INFO)
     try:

@@ -10,10 +10,11 @@ import numpy as np
 from wam_ros.cli.options import positive_int
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Scale
+from wam_ros.core.outputs import Failures, check_inputs, writing
 from wam_ros.geometry import rigid
 from wam_ros.geometry.two_view import PoseEstimate, estimate_pose
 from wam_ros.io.calibration_files import read_calibration
-from wam_ros.io.images import read_image, write_image
+from wam_ros.io.images import check_image_name, read_image, write_image
 from wam_ros.io.match_picture import draw_matches
 from wam_ros.matching import create_matcher
 from wam_ros.matching.interface import MIN_EVIDENCE
@@ -71,9 +72,11 @@ def run(args: argparse.Namespace) -> int:
     matches = matcher(image0, image1)
     pose = estimate_pose(matches.points0, matches.points1, lenses[0], lenses[1]) if lenses else None
     inliers = pose.inliers if pose else None
-    write_image(args.out, draw_matches(image0, image1, matches.points0, matches.points1, inliers))
-    if args.anchors or args.receptive_field:
-        _draw_insides(args, image0, image1)
+    with Failures() as failures:
+        with failures.kept():
+            _save(args.out, draw_matches(image0, image1, matches.points0, matches.points1, inliers))
+        if args.anchors or args.receptive_field:
+            _draw_insides(args, image0, image1, failures)
     if args.json:
         numbers = {name: getattr(matches, name) for name in ("points0", "points1", "confidence")}
         arrays = {name: values.astype(float).round(3).tolist() for name, values in numbers.items()}
@@ -89,12 +92,19 @@ def _check(args: argparse.Namespace) -> None:
         raise WamError("--calibration1 needs --calibration for the first image")
     if (args.anchors or args.receptive_field) and args.matcher != "wam":
         raise WamError(f"--anchors and --receptive-field show the inside of WAM, not of {args.matcher}")
-    for path in (args.out, args.anchors, args.receptive_field):
-        if path and path.resolve() in [image.resolve() for image in args.images]:
-            raise WamError(f"{path}: the picture would replace an image that is being matched")
+    inputs = *args.images, args.calibration, args.calibration1, args.weights
+    check_inputs((args.out, args.anchors, args.receptive_field), inputs)
 
 
-def _draw_insides(args: argparse.Namespace, image0: np.ndarray, image1: np.ndarray) -> None:
+def _save(path: Path, picture: np.ndarray) -> None:
+    check_image_name(path)
+    with writing(path) as partial:
+        write_image(partial, picture)
+
+
+def _draw_insides(
+    args: argparse.Namespace, image0: np.ndarray, image1: np.ndarray, failures: Failures
+) -> None:
     from wam_ros.matching import insight
     from wam_ros.model.weight_files import load_weights
     from wam_ros.model.weight_sources import locate_weights
@@ -102,10 +112,11 @@ def _draw_insides(args: argparse.Namespace, image0: np.ndarray, image1: np.ndarr
     weights, none = load_weights(locate_weights(args.weights)), np.zeros((0, 2))
     if args.anchors:
         left, right = (insight.draw_anchors(weights, image, args.size) for image in (image0, image1))
-        write_image(args.anchors, draw_matches(left, right, none, none))
+        with failures.kept():
+            _save(args.anchors, draw_matches(left, right, none, none))
     if args.receptive_field:
         left, right = insight.draw_receptive_field(weights, (image0, image1), args.size)
-        write_image(args.receptive_field, draw_matches(left, right, none, none))
+        _save(args.receptive_field, draw_matches(left, right, none, none))
 
 
 def _figures(pose: PoseEstimate | None) -> dict[str, Any] | None:

@@ -73,6 +73,7 @@ def run(args: argparse.Namespace) -> int:
             tuple(args.export),
             lambda frames: progress(frames, source.mode, "frame", source.frame_count or None),
             lambda: bool(received),
+            (args.config, args.ground_truth),
         )
         figures = run_slam(source, config, args.out, options)
     print(json.dumps(figures, indent=1) if args.json else _summary(figures, args.out))

@@ -3,7 +3,6 @@
 import argparse
 import logging
 import math
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,8 @@ from wam_ros.cli.progress import progress
 from wam_ros.core.errors import WamError
 from wam_ros.core.input_config import MOST_CAMERAS
 from wam_ros.core.motion import ImuSample
+from wam_ros.core.outputs import naming_output
+from wam_ros.core.staging import staging_folder
 from wam_ros.io.euroc_writer import write_euroc
 from wam_ros.io.faults import naming
 from wam_ros.io.robot_bag import write_robot_bag
@@ -198,8 +199,8 @@ def _write(robot: SimulatedRobot, args: argparse.Namespace, seconds: float) -> N
         progress(robot.simulation.shots(args.fps, seconds), "rendering", "frame", count)
     )
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as scratch:
-        folder = Path(scratch, out.name)
+    with naming_output(args.out), staging_folder(out.parent) as scratch:
+        folder = scratch / out.name
         if args.format == "euroc":
             write_euroc(folder, shots, robot.description.imu)
         else:

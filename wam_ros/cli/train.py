@@ -15,6 +15,7 @@ import torch
 from wam_ros.cli.options import non_negative_int, positive_float, positive_int
 from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
 from wam_ros.core.errors import WamError
+from wam_ros.core.outputs import check_inputs
 from wam_ros.matching.preparation import MAX_SIDE, MIN_SIDE
 from wam_ros.model.presets import ABLATIONS, PRESETS, MatchingRules, preset_named
 from wam_ros.model.weight_files import Weights, load_weights, save_weights
@@ -98,6 +99,9 @@ def _start(args: argparse.Namespace) -> Weights:
         raise WamError("--average takes the mean of the result and given --weights")
     if args.average and locate_weights(args.weights).resolve().parent == args.out.resolve():
         raise WamError("--average needs --weights to outlast the run: choose another --out")
+    check_inputs(
+        (args.out / f"{name}.safetensors" for name in ("last", "best")), [args.weights, args.convnext]
+    )
     torch.manual_seed(args.seed)
     if args.weights or args.recording:
         if args.preset or args.without or args.convnext:

@@ -8,6 +8,7 @@ from typing import Any
 from wam_ros.cli.options import image_size, positive_float
 from wam_ros.cli.source_options import assigned_values
 from wam_ros.core.config import Config
+from wam_ros.core.outputs import write_text
 from wam_ros.evaluation.tables import markdown_table
 from wam_ros.ros.installed import require_ros
 
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         raise_private_network()
     with open_rig(args.out / "logs") as rig:
         report = _measure(rig, args, parameters)
-    (args.out / "report.json").write_text(json.dumps(report, indent=2) + "\n")
+    write_text(args.out / "report.json", json.dumps(report, indent=2) + "\n")
     print(json.dumps(report, indent=2) if args.json else _tables(report))
     return 0
 

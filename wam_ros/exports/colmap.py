@@ -8,9 +8,10 @@ import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
+from wam_ros.core.outputs import naming_output
 from wam_ros.core.pictures import keyframe_image
+from wam_ros.core.staging import STAGING_PREFIX, staging_folder
 from wam_ros.exports.tracks import join_tracks
-from wam_ros.formats.staging import STAGING_PREFIX, staging_folder
 from wam_ros.geometry.camera import is_pinhole
 from wam_ros.geometry.rigid import invert, to_quaternion
 
@@ -33,8 +34,9 @@ def export_colmap(backend: "Backend", folder: Path) -> list[Path]:
     parts = [keys for keys in calibrated if keys]
     if not parts:
         raise WamError(f"{folder}: not written, since the map has no calibrated keyframe")
-    folder.mkdir(parents=True, exist_ok=True)
-    with staging_folder(folder) as staging:
+    with naming_output(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with naming_output(folder), staging_folder(folder) as staging:
         for number, keys in enumerate(parts):
             _write_model(backend, keys, Path(staging, "images"), Path(staging, f"sparse/{number}"))
         for name in ("images", "sparse"):

@@ -5,14 +5,13 @@ Parts of the map that no loop joins have frames of their own, so each gets a fil
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wam_ros.core.errors import WamError
 from wam_ros.core.grid_config import GridConfig
+from wam_ros.core.outputs import Failures, writing, writing_together
 from wam_ros.dense.cloud import dense_cloud
 from wam_ros.dense.occupancy import occupancy_grid
 from wam_ros.exports.g2o import write_g2o
@@ -29,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 EXPORT_SUFFIXES = (".tum", ".kitti", ".g2o", ".ply", ".yaml")
 _ROWS_OF_NUMBERS = rb"(#.*\n)*[-+.\deE\s]*\Z"
-# How a file of each kind begins. An export replaces no other.
+# How a file of each kind begins. A file of another kind is not even backed up: its name was a mistake.
 _BEGINNINGS = {
     ".tum": _ROWS_OF_NUMBERS,
     ".kitti": _ROWS_OF_NUMBERS,
@@ -60,21 +59,24 @@ def export_map(backend: "Backend", path: Path, grid: GridConfig, *, dense: bool 
         check_export_name(file)
     if not parts:
         raise WamError(f"{path}: not written, since the map is empty")
-    path.parent.mkdir(parents=True, exist_ok=True)
     written = []
-    for file, keys in zip(files, parts, strict=True):
-        if _export_part(backend, keys, file, grid, dense):
-            written.append(file)
-            continue
-        reason = f"{file}: not written, since no keyframe has depth within {grid.max_range_m:g} m"
-        if file == path:
-            raise WamError(f"{reason}: it takes an RGB-D or stereo map, and grid.max_range_m sets the range")
-        _log.warning("warning: %s", reason)
+    with Failures() as failures:
+        for file, keys in zip(files, parts, strict=True):
+            reason = f"{file}: not written, since no keyframe has depth within {grid.max_range_m:g} m"
+            with failures.kept():
+                if _export_part(backend, keys, file, grid, dense):
+                    written.append(file)
+                elif file == path:
+                    raise WamError(
+                        f"{reason}: it takes an RGB-D or stereo map, and grid.max_range_m sets the range"
+                    )
+                else:
+                    _log.warning("warning: %s", reason)
     return written
 
 
-def export_trajectory(trajectory: Trajectory, path: Path) -> None:
-    with _replacing(path) as partial:
+def export_trajectory(trajectory: Trajectory, path: Path) -> list[Path]:
+    with writing(path) as partial:
         if path.suffix.lower() != ".kitti":
             write_tum(partial, trajectory)
         elif len(trajectory):  # KITTI's world is the first camera
@@ -82,6 +84,7 @@ def export_trajectory(trajectory: Trajectory, path: Path) -> None:
             write_kitti(partial, replace(trajectory, poses=poses))
         else:
             write_kitti(partial, trajectory)
+    return [path]
 
 
 def _export_part(backend: "Backend", keys: list[int], path: Path, config: GridConfig, dense: bool) -> bool:
@@ -93,7 +96,7 @@ def _export_part(backend: "Backend", keys: list[int], path: Path, config: GridCo
         if grid.caveat:
             _log.warning("warning: %s: %s", path, grid.caveat)
         image_path = path.with_suffix(".pgm")
-        with _replacing(path) as description, _replacing(image_path) as image:
+        with writing_together([path, image_path]) as (description, image):
             image.write_bytes(grid_image(grid))
             description.write_text(grid_description(grid, image_path.name), "utf-8")
     elif suffix == ".ply":
@@ -104,10 +107,10 @@ def _export_part(backend: "Backend", keys: list[int], path: Path, config: GridCo
                 return False
         else:
             positions, colours = backend.point_cloud(_SPARSE_POINTS, keys)
-        with _replacing(path) as partial:
+        with writing(path) as partial:
             write_ply(partial, positions, colours)
     elif suffix == ".g2o":
-        with _replacing(path) as partial:
+        with writing(path) as partial:
             write_g2o(partial, backend, keys)
     else:
         poses = ((backend.keyframe(key).stamp_ns, backend.pose(key)) for key in keys)
@@ -121,17 +124,3 @@ def _is_export(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(4096)
     return not start or bool(re.match(_BEGINNINGS[path.suffix.lower()], start))
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Gives a hidden file, which takes the place of `path` once it is whole."""
-    target = path.resolve()
-    partial = target.with_name(f".{target.name}.partial")
-    try:
-        yield partial
-        partial.replace(target)
-    except OSError as error:
-        raise WamError(f"{path}: cannot write it: {error.strerror}") from error
-    finally:
-        partial.unlink(missing_ok=True)

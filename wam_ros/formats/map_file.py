@@ -49,7 +49,7 @@ class MapFile:
     def __init__(self, path: str | Path, *, thoroughly: bool = False) -> None:
         self.path = path
         with collector_paused(), _reading(path) as stored:
-            self._identity = Path(path).expanduser().stat()
+            self.identity = Path(path).expanduser().stat()
             self.version, layout = stored.version, stored.layout
             # map_from_camera, with the keyframe's scale in its rotation block.
             self.poses, self.rejected = dict(layout.poses), set(layout.rejected)
@@ -73,14 +73,14 @@ class MapFile:
         A back end may be extending the map. The keyframes that it has added since the opening are left out.
         """
         with _reading(self.path) as stored:
-            _check_same(self.path, self._identity)
+            _check_same(self.path, self.identity)
             for event in map(decode_event, stored.records):
                 if all(key in self.poses for key in named_by(event)):
                     check_event(event)
                     yield event
 
     def records(self) -> "MapRecords":
-        return MapRecords(self.path, self._identity)
+        return MapRecords(self.path, self.identity)
 
 
 class MapRecords:

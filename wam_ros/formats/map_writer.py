@@ -1,7 +1,6 @@
 """Puts a map on disk so that no failure, at any moment, loses it or the file that it replaces."""
 
 import fcntl
-import itertools
 import logging
 import os
 import sqlite3
@@ -11,15 +10,28 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.ledger import claim
+from wam_ros.core.outputs import backup_names, make_room
 from wam_ros.formats.map_database import MapDatabase, connect, is_map_database
 from wam_ros.formats.map_layout import MapLayout
 from wam_ros.formats.map_zip import is_zipped_map
 
 _log = logging.getLogger(__name__)
 
+FileState = tuple[int, int, int]
+
 
 def map_target(path: str | Path) -> Path:
     return Path(path).expanduser().resolve()
+
+
+def state_of(file: Path | os.stat_result) -> FileState | None:
+    """Differs once the file has been written to or replaced. None if there is no file."""
+    try:
+        found = file.stat() if isinstance(file, Path) else file
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def check_map_target(path: str | Path) -> None:
@@ -56,13 +68,13 @@ class MapWriter:
             stack.callback(_remove_database, self._partial)
             _remove_database(self._partial)  # a killed writer's
             self._partial.touch()
-            self._identity = self._partial.stat()
+            self.state = state_of(self._partial)  # as this writer left the file
             self._cleanup = stack.pop_all()
 
     @property
     def displaced(self) -> bool:
-        """Whether someone has removed or replaced the file, so that only a new writer can save the map."""
-        return not (self._file.exists() and os.path.samestat(self._file.stat(), self._identity))
+        """Whether someone has removed or changed the file, so that only a new writer can save the map."""
+        return state_of(self._file) != self.state
 
     def write(self, records: Iterable[bytes], layout: MapLayout | None, *, wait: bool = True) -> bool:
         """Adds the records. With a layout, which must place every keyframe, the map is then safe at its path.
@@ -70,10 +82,13 @@ class MapWriter:
         Without `wait`, returns False and does nothing if another process is reading the map.
         """
         with _saving(self._path):
-            with closing(connect(self._file)) as database:
-                if self.placed and not wait and _is_busy(database):
-                    return False
-                self._database.write(database, records, layout)
+            try:
+                with closing(connect(self._file)) as database:
+                    if self.placed and not wait and _is_busy(database):
+                        return False
+                    self._database.write(database, records, layout)
+            finally:
+                self.state = state_of(self._file)
             if layout is not None and not self.placed:
                 self._place()
         return True
@@ -116,15 +131,16 @@ class MapWriter:
             with closing(connect(self.target)) as database:
                 database.execute("PRAGMA user_version")  # the first read undoes a killed transaction
         backup = Path(f"{self.target}.bak")
-        if self._continues and (not backup.exists() or is_map_database(backup) or is_zipped_map(backup)):
-            backup.unlink(missing_ok=True)
+        if self._continues:
+            make_room([backup])
         else:
-            names = (Path(f"{self.target}.{number}.bak") for number in itertools.count(1))
-            backup = next(name for name in names if not name.exists())
+            (backup,) = backup_names([self.target])
         try:
             os.link(self.target, backup)  # so that the path is never without a map
         except OSError:  # FAT has no links
             self.target.rename(backup)
+        if self._continues:
+            claim([backup])
         _log.info("the map that was at %s is kept as %s", self._path, backup.name)
 
 

@@ -42,12 +42,15 @@ def deferred_image(path: Path) -> DeferredImage:
         return DeferredImage(checked_shape(data := path.read_bytes()), decode)
 
 
+def check_image_name(path: str | Path) -> None:
+    if Path(path).suffix.lower() not in IMAGE_SUFFIXES:
+        raise WamError(f"{path}: not an image file name; end it in .png or .jpg")
+
+
 def write_image(path: str | Path, image: np.ndarray) -> None:
     """Writes grey or RGB pixels in the format that the suffix names."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in IMAGE_SUFFIXES:
-        raise WamError(f"{path}: not an image file name; end it in .png or .jpg")
-    Path(path).write_bytes(encode_pixels(image, suffix))
+    check_image_name(path)
+    Path(path).write_bytes(encode_pixels(image, Path(path).suffix.lower()))
 
 
 def encode_pixels(image: np.ndarray, suffix: str) -> bytes:

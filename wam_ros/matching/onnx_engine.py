@@ -39,7 +39,9 @@ def choose_providers(device: str, graphs: Graphs, half: bool) -> list[tuple[str,
         raise WamError(f"device {device!r}: this ONNX Runtime has no CUDA provider; install onnxruntime-gpu")
     providers: list[tuple[str, dict[str, Any]]] = [(_CUDA, gpu), (_CPU, {})]
     if _TENSORRT in available and graphs.only_size and graphs.folder:
-        cache = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(graphs.folder / "tensorrt")}
+        # ONNX Runtime names an engine by the graph's node names alone, though the weights are built into it.
+        folder = graphs.folder / f"tensorrt-{graphs.digest}"
+        cache = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
         providers.insert(0, (_TENSORRT, {**gpu, **cache, "trt_fp16_enable": half}))
     return providers
 

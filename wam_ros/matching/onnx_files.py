@@ -1,12 +1,14 @@
 """The folder that `wam onnx` writes: three graphs, and the settings that go with them."""
 
 import contextlib
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.outputs import make_room, writing_together
 from wam_ros.model.presets import MatchingRules
 
 FORMAT, VERSION = "wam_ros.onnx", 1
@@ -24,6 +26,11 @@ class Graphs:
     rules: MatchingRules
     folder: Path | None = None  # where they were read from
 
+    @property
+    def digest(self) -> str:
+        """Of the graphs, which hold the weights."""
+        return hashlib.sha256(b"".join(self.models[stage] for stage in STAGES)).hexdigest()[:16]
+
 
 @contextlib.contextmanager
 def needing(*packages: str) -> Iterator[None]:
@@ -36,16 +43,16 @@ def needing(*packages: str) -> Iterator[None]:
 
 
 def write_graphs(graphs: Graphs, folder: Path) -> None:
-    """The settings come last, so a folder that a kill left half written is refused."""
-    folder.mkdir(parents=True, exist_ok=True)
     settings, path = asdict(graphs), folder / _SETTINGS
     if path.exists() and FORMAT not in path.read_text("utf-8", "replace"):
         raise WamError(f"{path}: another program's file would be replaced; choose another folder")
-    path.unlink(missing_ok=True)
-    for stage, model in settings.pop("models").items():
-        (folder / f"{stage}.onnx").write_bytes(model)
     del settings["folder"]
-    path.write_text(json.dumps({"format": FORMAT, "version": VERSION, **settings}, indent=1), "utf-8")
+    contents = {folder / f"{stage}.onnx": model for stage, model in settings.pop("models").items()}
+    contents[path] = json.dumps({"format": FORMAT, "version": VERSION, **settings}, indent=1).encode()
+    with writing_together(list(contents)) as partials:
+        for partial, content in zip(partials, contents.values(), strict=True):
+            partial.write_bytes(content)
+        make_room(list(contents))  # so that a kill leaves a folder that is refused, and never a mixed one
 
 
 def read_graphs(folder: Path) -> Graphs:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.outputs import writing
 from wam_ros.model.network import WovenAnchorMatcher
 from wam_ros.model.presets import PAPER, MatchingRules, Preset
 from wam_ros.model.weight_arrays import FORMAT, VERSION, read_arrays
@@ -33,9 +34,8 @@ def save_weights(weights: Weights, path: Path) -> None:
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "settings": json.dumps(settings)}
     tensors = {key: value.cpu().contiguous() for key, value in weights.network.state_dict().items()}
-    partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(safetensors.torch.save(tensors, metadata))
-    partial.replace(path)
+    with writing(path) as partial:
+        partial.write_bytes(safetensors.torch.save(tensors, metadata))
 
 
 def load_weights(path: Path) -> Weights:

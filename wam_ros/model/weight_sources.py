@@ -3,13 +3,14 @@
 import http.client
 import logging
 import os
-import tempfile
 import urllib.request
 from pathlib import Path
 
 from tqdm import tqdm
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.outputs import place
+from wam_ros.core.staging import staging_folder
 from wam_ros.model.weight_arrays import BUNDLED
 from wam_ros.model.weight_files import load_weights
 
@@ -34,7 +35,7 @@ def _download(url: str, path: Path) -> None:
     advice = f"try again, or fetch it elsewhere and save it as {path}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        with staging_folder(path.parent) as folder:
             partial = Path(folder, path.name)
             with urllib.request.urlopen(url, timeout=30) as response, partial.open("wb") as file:
                 with tqdm(
@@ -45,7 +46,7 @@ def _download(url: str, path: Path) -> None:
                 if response.length:
                     raise http.client.HTTPException(f"the connection closed {response.length} bytes early")
             load_weights(partial)
-            partial.replace(path)
+            place({path: partial})
     except WamError as error:
         raise WamError(f"{url}: what it sent is not the checkpoint; {advice}") from error
     except (OSError, ValueError, http.client.HTTPException) as error:

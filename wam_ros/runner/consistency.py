@@ -1,6 +1,6 @@
 """Odometry's velocity against the truth, and whether its claimed uncertainty matches its real error."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from wam_ros.runner.trajectory_errors import compare
 _HALF_SPAN_NS = 25_000_000  # the true velocity is a central difference over twice this
 
 
-def consistency(odometry: Sequence[Odometry], truth: Trajectory, scale: float) -> dict[str, float | None]:
+def consistency(odometry: Iterable[Odometry], truth: Trajectory, scale: float) -> dict[str, float | None]:
     """Over the longest segment, with its first pose aligned, since that is where its covariance begins.
 
     Errors and sigmas are root mean squares of 3D lengths. `scale` turns odometry's units into metres.
     """
+    odometry = list(odometry)
     segments, counts = np.unique([event.segment for event in odometry], return_counts=True)
     events = [event for event in odometry if event.segment == segments[counts.argmax()]]
     known = [(event, pose) for event in events if (pose := truth.at(event.stamp_ns)) is not None]

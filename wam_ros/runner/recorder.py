@@ -43,6 +43,13 @@ class Recorder:
         self._localiser: Localiser | None = None
         self._viewed_keyframes = 0
         self._fixed_frames: set[str] = set()
+        self._failure: OSError | None = None
+
+    def close(self) -> None:
+        """Raises what ended the recording, which went on without it."""
+        with self._bag:
+            if self._failure:
+                raise self._failure
 
     def begin_frame(self, stamp_ns: int) -> None:
         self._now_ns += max(stamp_ns - (self._stamp_ns or 0), 0)
@@ -123,4 +130,8 @@ class Recorder:
             self._write("/tf", self._factory.tf(dated_ns, link))
 
     def _write(self, topic: str, message: Any, *, latched: bool = False) -> None:
-        self._bag.write(topic, self._now_ns, message, latched=latched)
+        try:
+            if not self._failure:
+                self._bag.write(topic, self._now_ns, message, latched=latched)
+        except OSError as error:
+            self._failure = error

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,7 @@ class Replay(Slam):
         }
         super().__init__(source.mode, config.values() | used, imu=source.imu, **options)
         self.source = source
+        self.times_ms: defaultdict[str, list[float]] = defaultdict(list)  # by stage
         self.stamps_ns: list[int] = []  # of every frame read
         self.relative_poses: list[RelativePose] = []
         self.notices: dict[str, str] = {}  # the first of each kind
@@ -65,11 +67,15 @@ class Replay(Slam):
             self.source = with_lens(self.source, self.lens.calibration)
             self.hear(Notice("estimated_lens", describe_lens(self.lens), "calibration"))
 
-    @libraries_frozen()
-    def run(self, frames: Iterable[Frame] | None = None, recorder: "Recorder | None" = None) -> None:
+    def run(self, frames: Iterable[Frame] | None = None) -> None:
         """`frames` are those of `frames()`, which a caller may watch, alter or cut short."""
+        self.feed(self.frames() if frames is None else frames)
+        self.finish()
+
+    @libraries_frozen()
+    def feed(self, frames: Iterable[Frame], recorder: "Recorder | None" = None) -> None:
         self._recorder = recorder
-        for frame in self.frames() if frames is None else frames:
+        for frame in frames:
             self.stamps_ns.append(frame.stamp_ns)
             if recorder:
                 recorder.begin_frame(frame.stamp_ns)
@@ -78,11 +84,18 @@ class Replay(Slam):
             self._track(frame)
             if recorder:
                 recorder.end_frame(frame.frame_id, self.frontend)
-        self.maps = self.trajectories()
+
+    @libraries_frozen()
+    def finish(self) -> None:
+        """If the final adjustment fails, `maps` holds the paths as they stood, and its error is raised."""
+        try:
+            self._optimise()
+        finally:
+            self.maps = self._paths()
         for notice in self._watch.finish():
             self.hear(notice)
-        if recorder and self.backend is not None:
-            recorder.map_changed(self.backend, final=True)
+        if self._recorder and self.backend is not None:
+            self._recorder.map_changed(self.backend, final=True)
 
     def frames(self) -> Iterator[Frame]:
         """The source's frames. Its samples are kept for `run`, and what it says is noted."""
@@ -107,6 +120,12 @@ class Replay(Slam):
             _log.warning("warning: %s", line)
         if self._recorder:
             self._recorder.say(notice.key, line)
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.times_ms[stage].append(1e3 * (time.perf_counter() - started))
 
     def _sense_all(self) -> None:
         if self._samples:

@@ -3,19 +3,23 @@
 import importlib
 import itertools
 import json
+import os
+import shutil
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.frame import Frame
+from wam_ros.core.outputs import Failures, naming_output
+from wam_ros.core.staging import staging_folder
 from wam_ros.exports.files import check_export_name, export_map, export_trajectory
 from wam_ros.formats.map_writer import map_target
-from wam_ros.formats.staging import staging_folder
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.source import Source
@@ -26,7 +30,7 @@ from wam_ros.runner.plots import map_figure, trajectory_figure
 from wam_ros.runner.recorder import Recorder
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.report import Report, make_report
-from wam_ros.runner.result_folder import BAG, may_be_written, replace_earlier_run
+from wam_ros.runner.result_folder import BAG, ResultFolder
 from wam_ros.runner.samples import sample_matches
 from wam_ros.runner.unknown_lens import LENS_FILE, write_calibration
 
@@ -41,6 +45,7 @@ class RunOptions:
     exports: tuple[str, ...] = ()  # keys of EXPORTS
     watch: Callable[[Iterable[Frame]], Iterable[Frame]] = iter  # wraps the frames, as a progress bar does
     interrupted: Callable[[], bool] = bool  # asked before each frame; the frames so far are still written
+    inputs: tuple[str | Path | None, ...] = ()  # files that were read for it, besides those of its settings
 
 
 def run_slam(
@@ -52,37 +57,64 @@ def run_slam(
 ) -> dict[str, Any]:
     """Writes the run's files into `out`, and returns the content of report.json.
 
-    An earlier run's files there are replaced only when this one has a result.
+    An earlier run's files there are replaced only when this one has a result. Whatever fails after the first
+    frame, all that can still be written is written before the error is raised.
     """
     options, config = options or RunOptions(), replace(config, mode=source.mode)
-    _check(source, config, out, options)
-    with ExitStack() as stack:
+    with Failures() as failures, ExitStack() as stack:
+        folder = ResultFolder(
+            out, [source.path, *options.inputs, *_files_of(config)], config.map.save, failures
+        )
+        _check(source, config, out, options)
         system = dict(matcher=matcher, backend=options.backend, worker_delay=options.worker_delay)
         replay = stack.enter_context(Replay(source, config, **system))
         if not source.calibrated and not options.mcap:
             frames = itertools.takewhile(lambda _: not options.interrupted(), source.frames())
             replay.calibrate(frames, matcher or configured_matcher(config.matcher, live=False))
-        out.mkdir(parents=True, exist_ok=True)
-        staging = stack.enter_context(staging_folder(out))
+        with naming_output(out):
+            out.mkdir(parents=True, exist_ok=True)
+            staged_bag = stack.enter_context(staging_folder(out)) / BAG
+            recorder = Recorder(BagWriter(staged_bag), config.ros) if options.mcap else None
         started = time.perf_counter()
-        with ExitStack() as recording:
-            bag = recording.enter_context(BagWriter(staging / BAG)) if options.mcap else None
+        with failures.kept():
             frames = itertools.takewhile(lambda _: not options.interrupted(), options.watch(replay.frames()))
-            replay.run(frames, Recorder(bag, config.ros) if bag else None)
-        report = make_report(replay, time.perf_counter() - started, options.interrupted())
+            replay.feed(frames, recorder)
+        cut_short = options.interrupted() or bool(failures.errors)
+        with failures.kept():
+            replay.finish()
+        recorded = False
+        if recorder:
+            with failures.kept(), naming_output(out / BAG):
+                recorder.close()
+                recorded = True
+            if not recorded:
+                shutil.rmtree(staged_bag)  # which may be what has filled the disk
+        report = make_report(replay, time.perf_counter() - started, cut_short)
         if not any(report.maps) and not (options.mcap and report.figures["keyframes"]):
+            if failures.errors:
+                raise failures.errors[0]
             raise WamError(f"{source.path}: {_why_nothing(replay)}")
-        try:  # the map comes first, and a failure of either does not cost the other
-            if config.map.save:
+        if config.map.save:
+            with failures.kept():
                 replay.save_map(config.map.save)
-        finally:
-            _write(staging, replay, report, options)
-            replace_earlier_run(out, staging)
+        _write(folder, replay, report, options)
+        if recorded:
+            folder.add_bag(staged_bag)
+        folder.remove_earlier_run()
     if config.map.localise_only and not report.maps[0] and not options.interrupted():
         raise WamError(
             f"{source.path}: no frame was localised in {config.map.load}; see {out / 'report.html'}"
         )
     return report.figures
+
+
+def _files_of(config: Config) -> list[str]:
+    """Any setting that is text may name a file."""
+    return [
+        value
+        for value in config.values().values()
+        if isinstance(value, str) and os.path.isfile(os.path.expanduser(value))
+    ]
 
 
 def _check(source: Source, config: Config, out: Path, options: RunOptions) -> None:
@@ -92,8 +124,6 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
             f"{source.path}: no calibration, and only one camera's is estimated: pass --calibration FILE "
             "(or --mcap to record the correspondences alone)"
         )
-    if out.exists() and not out.is_dir():
-        raise WamError(f"{out}: --out names a folder, and this is a file")
     if source.kind == "images" and out.resolve() == source.path.resolve():
         raise WamError(
             f"{out}: trajectory.png would become a frame of this image folder; choose another --out"
@@ -111,10 +141,6 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
         check_export_name(out / EXPORTS[name])
     if config.map.save and map_target(config.map.save) == out.resolve():
         raise WamError(f"{config.map.save}: a map is saved as a file, and this is a folder")
-    for given in filter(None, (config.map.save, config.map.load, str(source.path))):
-        file, folder = map_target(given), out.resolve()
-        if file.is_relative_to(folder) and may_be_written(file.relative_to(folder).as_posix()):
-            raise WamError(f"{given}: the run's results would replace it; choose another --out")
 
 
 def _why_nothing(replay: Replay) -> str:
@@ -124,24 +150,28 @@ def _why_nothing(replay: Replay) -> str:
     return f"{outcome}: {replay.notices[commonest[0][0]]}" if commonest else outcome
 
 
-def _write(folder: Path, replay: Replay, report: Report, options: RunOptions) -> None:
-    write_tum(folder / "trajectory.tum", report.maps[0])
-    write_tum(folder / "odometry.tum", report.odometry)
-    if replay.lens:
-        write_calibration(folder / LENS_FILE, replay.lens.calibration)
-    for number, path in enumerate(report.maps[1:], 1):
-        (folder / "segments").mkdir(exist_ok=True)
-        write_tum(folder / f"segments/{number}.tum", path)
+def _write(folder: ResultFolder, replay: Replay, report: Report, options: RunOptions) -> None:
+    """The most needed come first, in case the disk is nearly full."""
+    # Left in, map.save would make a later run with this file overwrite the map.
+    settings, backend = replay.config.with_values({"map.save": ""}).to_yaml(), replay.backend
+    paths = {"trajectory.tum": report.maps[0], "odometry.tum": report.odometry}
+    paths |= {f"segments/{number}.tum": path for number, path in enumerate(report.maps[1:], 1)}
+    for name, path in paths.items():
+        folder.write(name, partial(write_tum, trajectory=path))
+    folder.write_text("report.json", lambda: json.dumps(report.figures, indent=1) + "\n")
+    folder.write_text("config.yaml", lambda: settings)
+    if lens := replay.lens:
+        folder.write(LENS_FILE, lambda file: write_calibration(file, lens.calibration))
     for name in options.exports:
         if name == "kitti":
-            export_trajectory(report.maps[0], folder / EXPORTS[name])
-        elif replay.backend is not None:
-            export_map(replay.backend, folder / EXPORTS[name], replay.config.grid)
-    # Left in, map.save would make a later run with this file overwrite the map.
-    settings, figure = replay.config.with_values({"map.save": ""}).to_yaml(), trajectory_figure(report)
-    figure.savefig(folder / "trajectory.png", dpi=130)
-    plan = None if replay.backend is None else map_figure(replay.backend, replay.config.grid)
-    html = render_html(report, figure, plan, sample_matches(replay), settings)
-    (folder / "config.yaml").write_text(settings, "utf-8")
-    (folder / "report.json").write_text(json.dumps(report.figures, indent=1) + "\n", "utf-8")
-    (folder / "report.html").write_text(html, "utf-8", "replace")
+            folder.add(partial(export_trajectory, report.maps[0], folder.path / EXPORTS[name]))
+        elif backend is not None:
+            folder.add(partial(export_map, backend, folder.path / EXPORTS[name], replay.config.grid))
+    figure = cache(lambda: trajectory_figure(report))
+    folder.write("trajectory.png", lambda file: figure().savefig(file, dpi=130))
+
+    def html() -> str:
+        plan = None if backend is None else map_figure(backend, replay.config.grid)
+        return render_html(report, figure(), plan, sample_matches(replay), settings)
+
+    folder.write_text("report.html", html)

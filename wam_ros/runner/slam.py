@@ -1,11 +1,10 @@
 """The whole system for a Python program: frames and samples in, poses and maps out."""
 
-import copy
 import logging
-import time
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,13 +16,15 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import Alignment, Event, GraphEvent, Notice, Odometry, Revision, Scale
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import ImuCalibration, ImuSample, MotionSample, Mounts, WheelSample
+from wam_ros.core.thread_pools import SingleThreaded, loading_passive_openmp
 from wam_ros.exports.files import export_map
-from wam_ros.formats.event_checks import is_pose
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.imu_files import configured_imu
 from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.matching.interface import PairMatcher
+from wam_ros.runner import arguments
+from wam_ros.runner.frame_log import FrameLog
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
@@ -56,24 +57,37 @@ class Slam:
         backend: bool = True,
         worker_delay: int = 0,
     ) -> None:
-        config = Config().with_values({**(settings or {}), "mode": mode})
-        if imu is None and config.imu.calibration and (settings or {}).get("imu.enabled", True):
+        given = arguments.of_type({} if settings is None else settings, Mapping, "settings")  # type: ignore[type-abstract]
+        values = {str(name): os.fspath(own) if isinstance(own, Path) else own for name, own in given.items()}
+        config = Config().with_values({**values, "mode": mode})
+        arguments.amount(worker_delay, "worker_delay")
+        if matcher is not None and not all(
+            hasattr(matcher, name) for name in ("encode", "match", "describe")
+        ):
+            raise WamError(
+                f"matcher must be a Matcher, not {type(matcher).__name__}: a name goes in matcher.name"
+            )
+        if imu is None and config.imu.calibration and values.get("imu.enabled", True):
             imu = configured_imu(config).calibration()
         self.config = config = config.with_values({"imu.enabled": imu is not None})
         self.robot = RobotFrames(config.ros.base_frame)
-        self.times_ms: defaultdict[str, list[float]] = defaultdict(list)  # by stage
-        self.posed: list[Odometry] = []  # as they came out
+        self.posed = FrameLog(config.memory.directory)
         self._revisions: dict[tuple[int, int], np.ndarray] = {}  # by keyframe and stamp
         self._warned: set[str] = set()
         self._unsaved = False
         self._given: tuple[np.ndarray, np.ndarray] | None = None  # a pose and its covariance, not yet taken
-        self._mounts = _checked(Mounts(base_from_camera, imu))
-        with ExitStack() as stack:
+        self._mounts = Mounts(
+            None if base_from_camera is None else arguments.pose(base_from_camera, "base_from_camera"),
+            None if imu is None else arguments.imu(imu),
+        )
+        with loading_passive_openmp(), ExitStack() as stack:
             self.backend = stack.enter_context(self._open_backend()) if backend else None
-            self.frontend = stack.enter_context(Frontend(config, matcher, worker_delay=worker_delay))
+            self._single_threaded = SingleThreaded()
+            with self._single_threaded:
+                self.frontend = stack.enter_context(Frontend(config, matcher, worker_delay=worker_delay))
             self._mount(self._mounts.base_from_camera)
             stack.callback(self._save_at_end)
-            self._cleanup = stack.pop_all()
+            self._cleanup, self._closed = stack.pop_all(), False
 
     def __enter__(self) -> "Slam":
         return self
@@ -83,21 +97,25 @@ class Slam:
 
     def sense(self, sample: MotionSample) -> None:
         """Takes a sample of the IMU or the wheels. Give those up to 50 ms past a frame before that frame."""
+        self._check_open()
+        sample = arguments.sample(sample)
         if isinstance(sample, ImuSample) and self._mounts.imu is None:
             raise WamError("an ImuSample needs the IMU's mount: pass imu=ImuCalibration(...) to Slam")
         if isinstance(sample, WheelSample) and not (
             self.config.wheels.enabled and self.robot.mount is not None
         ):
             raise WamError('a WheelSample needs base_from_camera, and the setting {"wheels.enabled": True}')
-        if events := self.frontend.sense(_own_copy(sample)):
+        if events := self.frontend.sense(sample):
             self._deliver(events)
 
     def track(self, frame: Frame) -> np.ndarray | None:
         """The 4×4 pose of the optical frame in the map, or None while that is not known.
 
         A frame that cannot be used gives None, and its cause is logged once. The arrays are copied.
+        A field of the wrong type or shape raises WamError.
         """
-        return self._track(copy.deepcopy(frame))
+        with self._working():
+            return self._track(arguments.frame(frame))
 
     def _track(self, frame: Frame) -> np.ndarray | None:
         with self._timed("front end, a frame"):
@@ -107,9 +125,7 @@ class Slam:
             poses[frame.stamp_ns] = given
         # Saving begins with the first pose, so that a run without a result leaves the map as it was.
         if self.backend is not None and self.config.map.save and self.posed:
-            self.backend.keep_saved(self.config.map.save)
-            if "storage" not in self._warned and (warning := self.backend.storage_warning()):
-                self.hear(Notice("storage", warning, "map"))
+            self._keep_saved(self.backend)
         return poses.get(frame.stamp_ns)
 
     def set_pose(self, map_from_camera: np.ndarray, sigma_m: float = 0.5, sigma_deg: float = 15.0) -> None:
@@ -121,10 +137,9 @@ class Slam:
             raise WamError("a pose can be given only in a loaded map: set map.load")
         if self.config.mode == "mono" and not (self.config.imu.enabled or self.config.wheels.enabled):
             raise WamError("a pose is in metres, which one camera has only with an IMU or wheels")
-        if not (0 <= sigma_m < np.inf and 0 <= sigma_deg < np.inf):
-            raise WamError("sigma_m and sigma_deg must be finite and not negative")
+        sigma_m, sigma_deg = arguments.amount(sigma_m, "sigma_m"), arguments.amount(sigma_deg, "sigma_deg")
         covariance = np.diag(np.repeat([np.radians(sigma_deg), sigma_m], 3) ** 2)
-        self._given = _checked_pose(map_from_camera, "map_from_camera"), covariance
+        self._given = arguments.pose(map_from_camera, "map_from_camera"), covariance
         self._take_given_pose()
 
     def odometry(self) -> Trajectory:
@@ -136,29 +151,22 @@ class Slam:
 
         The loaded map's part comes first, even if no frame lies in it, or else the longest.
         """
-        self._deliver(self.frontend.finish())
-        if self.backend is None:
-            segments = defaultdict(list)
-            for event in self.posed:
-                segments[event.segment].append(event)
-            return sorted(map(self._in_odom, segments.values()), key=len, reverse=True)
-        with self._timed("back end, the final adjustment"):
-            self.backend.finish()
-        self._unsaved = bool(self.posed)
-        return [
-            Trajectory.from_poses(path) for path in self.backend.trajectories(map(self._revised, self.posed))
-        ]
+        with self._working():
+            self._optimise()
+            return self._paths()
 
     def save_map(self, path: str | Path) -> None:
-        self._unsaved &= str(path) != self.config.map.save
-        self._map().save(path)
+        self._check_open()
+        self._save(arguments.path(path, "path"))
 
     def export(self, path: str | Path) -> list[Path]:
         """As `wam export`: the suffix chooses the format. Returns a file for each connected part."""
-        return export_map(self._map(), Path(path).expanduser(), self.config.grid)
+        with self._working():
+            return export_map(self._map(), arguments.path(path, "path").expanduser(), self.config.grid)
 
     def close(self) -> None:
         """Saves the map to `map.save`, if that is set."""
+        self._closed = True
         self._cleanup.close()
 
     def hear(self, notice: Notice) -> None:
@@ -172,6 +180,44 @@ class Slam:
 
     def _map_changed(self, backend: "Backend") -> None:
         """For a subclass: the back end has taken new keyframes or loops."""
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise WamError("this Slam has been closed: use it inside its `with` block")
+
+    def _working(self) -> SingleThreaded:
+        self._check_open()
+        return self._single_threaded
+
+    def _save(self, path: Path) -> None:
+        self._unsaved &= path != Path(self.config.map.save)
+        self._map().save(path)
+
+    def _optimise(self) -> None:
+        self._deliver(self.frontend.finish())
+        if self.backend is not None:
+            self._unsaved = bool(self.posed)
+            with self._timed("back end, the final adjustment"):
+                self.backend.finish()
+
+    def _paths(self) -> list[Trajectory]:
+        if self.backend is None:
+            segments = defaultdict(list)
+            for event in self.posed:
+                segments[event.segment].append(event)
+            return sorted(map(self._in_odom, segments.values()), key=len, reverse=True)
+        return [
+            Trajectory.from_poses(path) for path in self.backend.trajectories(map(self._revised, self.posed))
+        ]
+
+    def _keep_saved(self, backend: "Backend") -> None:
+        """A failure costs no frame. It is tried again, and the last save raises it if it lasts."""
+        try:
+            backend.keep_saved(self.config.map.save)
+        except WamError as error:
+            self.hear(Notice("saving", str(error), "map"))
+        if "storage" not in self._warned and (warning := backend.storage_warning()):
+            self.hear(Notice("storage", warning, "map"))
 
     def _open_backend(self) -> "Backend":
         from wam_ros.backend.backend import Backend  # not above, since this package loads without GTSAM
@@ -205,7 +251,7 @@ class Slam:
 
     def _save_at_end(self) -> None:
         if self.config.map.save and self._unsaved and self.backend is not None and len(self.backend):
-            self.save_map(self.config.map.save)
+            self._save(Path(self.config.map.save))
 
     def _deliver(self, events: list[Event]) -> dict[int, np.ndarray]:
         """Passes the front end's events on. Returns the poses in the map that they give, by stamp."""
@@ -238,38 +284,12 @@ class Slam:
         better = self._revisions.get((event.keyframe, event.stamp_ns))
         return event if better is None else replace(event, keyframe_from_camera=better)
 
-    def _in_odom(self, events: list[Odometry]) -> Trajectory:
+    def _in_odom(self, events: Iterable[Odometry]) -> Trajectory:
         return Trajectory.from_poses(
             (event.stamp_ns, self.robot.in_odom(event.odom_from_camera, event.scale == Scale.METRIC))
             for event in events
         )
 
-    @contextmanager
-    def _timed(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.times_ms[stage].append(1e3 * (time.perf_counter() - started))
-
-
-def _checked_pose(values: np.ndarray, name: str) -> np.ndarray:
-    if not is_pose(matrix := np.array(values, float)):
-        raise WamError(f"{name} must be a 4×4 rigid pose")
-    return matrix
-
-
-def _checked(mounts: Mounts) -> Mounts:
-    base, imu = mounts.base_from_camera, mounts.imu
-    return Mounts(
-        None if base is None else _checked_pose(base, "base_from_camera"),
-        imu and replace(imu, imu_from_camera=_checked_pose(imu.imu_from_camera, "imu_from_camera")),
-    )
-
-
-def _own_copy(sample: MotionSample) -> MotionSample:
-    """Drivers reuse their buffers, and give lists as often as arrays."""
-    if isinstance(sample, WheelSample):
-        return WheelSample(int(sample.stamp_ns), np.array(sample.odom_from_base, float))
-    halves = sample.angular_velocity, sample.acceleration
-    return ImuSample(
-        int(sample.stamp_ns), *(None if half is None else np.array(half, float) for half in halves)
-    )
+    def _timed(self, stage: str) -> AbstractContextManager[None]:
+        """For a subclass: surrounds each stage of the work."""
+        return nullcontext()

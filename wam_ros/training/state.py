@@ -8,6 +8,7 @@ import torch
 from torch.optim import Optimizer
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.outputs import writing
 from wam_ros.training.objective import Objective
 
 VERSION = 1
@@ -30,9 +31,8 @@ def save_state(folder: Path, objective: Objective, optimisers: list[Optimizer], 
         "objective": objective.state_dict(),
         "optimisers": [optimiser.state_dict() for optimiser in optimisers],
     }
-    partial = folder / f"{_NAME}.partial"
-    torch.save(state, partial)
-    partial.replace(folder / _NAME)
+    with writing(folder / _NAME) as partial:
+        torch.save(state, partial)
 
 
 def restore_state(folder: Path, objective: Objective, optimisers: list[Optimizer]) -> Progress:

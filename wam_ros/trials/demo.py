@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.ledger import claim
+from wam_ros.core.outputs import make_room
 from wam_ros.io.trajectories import Trajectory, nearest_stamps
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
 from wam_ros.runner.trajectory_errors import compare
@@ -23,7 +25,7 @@ def demo(
 ) -> Report:
     _log.info("starting wam_frontend and wam_backend")
     parameters, saved = {"mode": "rgbd", "use_sim_time": True, **parameters}, out.resolve() / "demo.wam"
-    saved.unlink(missing_ok=True)  # or each demo would leave a backup
+    make_room([saved])  # or each demo would leave a backup
     slam = LiveSlam(
         rig, {**parameters, "map.save": str(saved)}, "ground_truth", "correspondences", "cloud", "map"
     )
@@ -35,6 +37,7 @@ def demo(
     rig.spin(2.0)  # for the optimised cloud and grid
     for node in (slam.frontend, slam.backend):
         node.interrupt()
+    claim([saved])
     mapped = {name: list(messages) for name, messages in slam.seen.messages.items()}
 
     _log.info("new nodes load the map, and the camera comes back on a wider circle")

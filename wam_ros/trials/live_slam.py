@@ -10,8 +10,9 @@ from std_srvs.srv import Trigger
 
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind
+from wam_ros.exports.files import export_trajectory
 from wam_ros.io.image_messages import stamp_ns
-from wam_ros.io.trajectories import Trajectory, read_trajectory, write_tum
+from wam_ros.io.trajectories import Trajectory, read_trajectory
 from wam_ros.ros.messages import frame_pose
 from wam_ros.runner.trajectory_errors import compare
 from wam_ros.srv import MapFile
@@ -73,7 +74,7 @@ class LiveSlam:
             "odometry": odometry,
             "ground_truth": truth,
         }.items():
-            write_tum(out / f"{name}.tum", trajectory)
+            export_trajectory(trajectory, out / f"{name}.tum")
         final = compare(optimised, truth).summary()
         report: Report = {
             "matcher": self.seen.values("wam_frontend")["matcher"],

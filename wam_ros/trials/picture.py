@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from wam_ros.core.events import Correspondences, Keyframe, Kind, RelativePose
+from wam_ros.core.outputs import writing
 from wam_ros.core.pictures import keyframe_image
 from wam_ros.geometry.rigid import transform
 from wam_ros.io.match_picture import draw_matches
@@ -61,7 +62,8 @@ def draw_trial(
         _draw_loop(axes["loop"], seen, loops[0])
     if visit:
         _draw_visit(axes["grid"], seen, optimised, visit)
-    figure.savefig(path, dpi=100)
+    with writing(path) as partial:
+        figure.savefig(partial, dpi=100)
 
 
 def _draw_visit(axes: Any, seen: Observer, mapping: Trajectory, visit: Visit) -> None:

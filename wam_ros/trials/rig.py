@@ -20,6 +20,8 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from wam_ros.core.errors import WamError
+from wam_ros.core.ledger import claim
+from wam_ros.core.outputs import make_room
 from wam_ros.core.process_memory import peak_memory_bytes
 from wam_ros.core.share import share_directory
 
@@ -88,7 +90,10 @@ class Rig:
 
     def run(self, name: str, command: Sequence[str], **options: Any) -> Process:
         self._started += 1
-        process = Process(command, self._logs / f"{self._started}-{name}.log", **options)
+        log = self._logs / f"{self._started}-{name}.log"
+        make_room([log])
+        self._cleanup.callback(claim, [log])  # once the process has ended
+        process = Process(command, log, **options)
         self._cleanup.callback(process.interrupt)
         return process
 

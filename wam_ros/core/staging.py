@@ -17,7 +17,8 @@ def staging_folder(parent: Path) -> Iterator[Path]:
     for left in parent.glob(f"{STAGING_PREFIX}????????"):
         with suppress(OSError), _opened(left) as folder:
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(left)
+            if any(left.iterdir()):  # an empty one may be about to be locked
+                shutil.rmtree(left)
     with (
         tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=parent) as name,
         _opened(Path(name)) as folder,

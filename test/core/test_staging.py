@@ -1,4 +1,4 @@
-from wam_ros.formats.staging import staging_folder
+from wam_ros.core.staging import staging_folder
 
 
 def test_a_killed_process_leaves_no_folder_for_long_and_a_live_one_keeps_its_own(tmp_path):

@@ -1,0 +1,41 @@
+"""Every frame's odometry, in a scratch file, so that hours of frames cost no memory."""
+
+import pickle
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Odometry
+from wam_ros.formats.scratch import Scratch
+
+_BATCH = 64  # frames that are stored together
+
+
+class FrameLog:
+    """In the order in which they came. It can still be read after its `Slam` has been closed."""
+
+    def __init__(self, directory: str) -> None:
+        self._scratch = Scratch(directory)
+        self._recent: list[Odometry] = []
+        self._batches = self._count = 0
+        weakref.finalize(self, self._scratch.close)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Odometry]:
+        for number in range(self._batches):
+            yield from pickle.loads(self._scratch.get(number) or b"")
+        yield from self._recent
+
+    def append(self, event: Odometry) -> None:
+        self._recent.append(event)
+        self._count += 1
+        if len(self._recent) % _BATCH == 0:
+            with suppress(
+                WamError
+            ):  # on a full disk they stay in memory, and the keyframes' store tells of it
+                self._scratch.put(self._batches, pickle.dumps(self._recent[:_BATCH]))
+                self._batches += 1
+                del self._recent[:_BATCH]
