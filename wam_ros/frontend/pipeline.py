@@ -170,9 +170,11 @@ class Frontend:
         return self.poll()
 
     def close(self) -> None:
-        self._worker.close()
-        self._mapper.close()
-        self._store.close()
+        def release() -> None:
+            self._mapper.close()
+            self._store.close()
+
+        self._worker.close(release)
 
     def configure(self, config: Config) -> None:
         """Takes the settings that may change at run time."""

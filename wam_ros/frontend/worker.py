@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
+from wam_ros.core.errors import WamError
 from wam_ros.frontend.jobs import Failed, Job, NewKeyframe, Refused, Result
 from wam_ros.frontend.mapper import Mapper
 
@@ -28,7 +29,8 @@ class Worker(Protocol):
 
     def run(self, errand: Errand[T]) -> "Future[T]": ...
 
-    def close(self) -> None: ...
+    def close(self, release: Callable[[], None]) -> None:
+        """Calls `release` once no job can run any more, which may be after this has returned."""
 
 
 class DelayedWorker:
@@ -74,8 +76,9 @@ class DelayedWorker:
             pass
         return future
 
-    def close(self) -> None:
+    def close(self, release: Callable[[], None]) -> None:
         self._jobs.clear()
+        release()
 
 
 class ThreadWorker:
@@ -86,6 +89,7 @@ class ThreadWorker:
         self._results: deque[Result] = deque()
         self._changed = threading.Condition()
         self._busy = self._closing = False
+        self._release: Callable[[], None] = lambda: None
         self._thread = threading.Thread(target=self._serve, name="wam_keyframes", daemon=True)
         self._thread.start()
 
@@ -106,13 +110,17 @@ class ThreadWorker:
     def run(self, errand: Errand[T]) -> "Future[T]":
         future: Future[T] = Future()
         with self._changed:
-            self._errands.append((errand, future))
-            self._changed.notify_all()
+            if self._closing:
+                _refuse(future)
+            else:
+                self._errands.append((errand, future))
+                self._changed.notify_all()
         return future
 
-    def close(self) -> None:
+    def close(self, release: Callable[[], None]) -> None:
+        """A step cannot be broken off, and with large weights it takes longer than a node may take to end."""
         with self._changed:
-            self._closing = True
+            self._closing, self._release = True, release
             self._changed.notify_all()
         self._thread.join(_STOP_WAIT_S)
 
@@ -122,21 +130,31 @@ class ThreadWorker:
                 self._busy = False
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._closing or self._jobs or self._errands)
+                if self._closing:
+                    break
                 job, self._busy = self._jobs.popleft() if self._jobs else None, True
-            if self._closing:
-                return
             if job is not None:
                 self._work(job)
             elif not _step(*self._errands[0]):
                 self._errands.popleft()
+        while self._errands:
+            _refuse(self._errands.popleft()[1])
+        self._release()
 
     def _work(self, job: Job) -> None:
         for results in _guarded(self._mapper, job, lambda: _has_keyframe(self._jobs.copy())):
-            if self._closing:
-                return
-            self._results.extend(results)
-            if results and self._on_ready:
-                self._on_ready()
+            with (
+                self._changed
+            ):  # so that whatever `on_ready` wakes may be destroyed once `close` has returned
+                if self._closing:
+                    return
+                self._results.extend(results)
+                if results and self._on_ready:
+                    self._on_ready()
+
+
+def _refuse(future: "Future[Any]") -> None:
+    future.set_exception(WamError("the front end is shutting down"))
 
 
 def _has_keyframe(jobs: deque[Job]) -> bool:
