@@ -34,7 +34,7 @@ class Floor:
 
 def find_floor(scans: Scans) -> Floor:
     chosen = list(scans.poses)[:: max(1, len(scans.poses) // _SAMPLED_KEYFRAMES)]
-    points, normals = _surface_samples(replace(scans, poses={key: scans.poses[key] for key in chosen}))
+    points, normals = surface_samples(replace(scans, poses={key: scans.poses[key] for key in chosen}))
     up = np.array([0.0, 0.0, 1.0])
     for cone_deg in _CONES_DEG:  # mean shift
         level = normals @ up > np.cos(np.radians(cone_deg))
@@ -74,7 +74,7 @@ def _levelling(up: np.ndarray, height_m: float) -> np.ndarray:
     return from_quaternion(np.array([0, 0, -height_m]), np.array([up[1], -up[0], 0, 1 + up[2]]))
 
 
-def _surface_samples(scans: Scans) -> tuple[np.ndarray, np.ndarray]:
+def surface_samples(scans: Scans) -> tuple[np.ndarray, np.ndarray]:
     """(N, 3) points in the map, and their unit normals, which face the camera."""
     rows = [np.zeros((0, 6))]
     for pose, image in scans:

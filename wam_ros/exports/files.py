@@ -1,6 +1,7 @@
 """A map in other programs' formats, chosen by the file's suffix.
 
-Parts of the map that no loop joins have frames of their own, so each gets a file of its own.
+Parts of the map that no loop joins have frames of their own, so each gets a file of its own. So does the
+grid of each floor.
 """
 
 import logging
@@ -13,7 +14,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.grid_config import GridConfig
 from wam_ros.core.outputs import Failures, writing, writing_together
 from wam_ros.dense.cloud import dense_cloud
-from wam_ros.dense.occupancy import occupancy_grid
+from wam_ros.dense.occupancy import OccupancyGrid, occupancy_grids
 from wam_ros.exports.g2o import write_g2o
 from wam_ros.exports.nav2_map import grid_description, grid_image
 from wam_ros.exports.ply import write_ply
@@ -64,8 +65,8 @@ def export_map(backend: "Backend", path: Path, grid: GridConfig, *, dense: bool 
         for file, keys in zip(files, parts, strict=True):
             reason = f"{file}: not written, since no keyframe has depth within {grid.max_range_m:g} m"
             with failures.kept():
-                if _export_part(backend, keys, file, grid, dense):
-                    written.append(file)
+                if own := _export_part(backend, keys, file, grid, dense):
+                    written += own
                 elif file == path:
                     raise WamError(
                         f"{reason}: it takes an RGB-D or stereo map, and grid.max_range_m sets the range"
@@ -87,24 +88,19 @@ def export_trajectory(trajectory: Trajectory, path: Path) -> list[Path]:
     return [path]
 
 
-def _export_part(backend: "Backend", keys: list[int], path: Path, config: GridConfig, dense: bool) -> bool:
-    """False if the format needs depth that the part lacks."""
+def _export_part(
+    backend: "Backend", keys: list[int], path: Path, config: GridConfig, dense: bool
+) -> list[Path]:
+    """The files written: none if the format needs depth that the part lacks."""
     suffix = path.suffix.lower()
     if suffix == ".yaml":
-        if (grid := occupancy_grid(scans_of(backend, keys, config.max_range_m), config)) is None:
-            return False
-        if grid.caveat:
-            _log.warning("warning: %s: %s", path, grid.caveat)
-        image_path = path.with_suffix(".pgm")
-        with writing_together([path, image_path]) as (description, image):
-            image.write_bytes(grid_image(grid))
-            description.write_text(grid_description(grid, image_path.name), "utf-8")
-    elif suffix == ".ply":
+        return _export_grids(occupancy_grids(scans_of(backend, keys, config.max_range_m), config), path)
+    if suffix == ".ply":
         if dense:
             scans = scans_of(backend, keys, config.max_range_m, _DENSE_SIDE)
             positions, colours = dense_cloud(scans, lambda key: keyframe_picture(backend, key))
             if not len(positions):
-                return False
+                return []
         else:
             positions, colours = backend.point_cloud(_SPARSE_POINTS, keys)
         with writing(path) as partial:
@@ -115,7 +111,23 @@ def _export_part(backend: "Backend", keys: list[int], path: Path, config: GridCo
     else:
         poses = ((backend.keyframe(key).stamp_ns, backend.pose(key)) for key in keys)
         export_trajectory(Trajectory.from_poses(poses), path)
-    return True
+    return [path]
+
+
+def _export_grids(grids: list[OccupancyGrid], path: Path) -> list[Path]:
+    """The lowest floor goes to `path`, and those over it to NAME.floor2.yaml and so on."""
+    higher = (path.with_name(f"{path.stem}.floor{n}{path.suffix}") for n in range(2, len(grids) + 1))
+    files = [path, *higher][: len(grids)]
+    for file in files:
+        check_export_name(file)
+    for file, grid in zip(files, grids, strict=True):
+        if grid.caveat:
+            _log.warning("warning: %s: %s", file, grid.caveat)
+        image_path = file.with_suffix(".pgm")
+        with writing_together([file, image_path]) as (description, image):
+            image.write_bytes(grid_image(grid))
+            description.write_text(grid_description(grid, image_path.name), "utf-8")
+    return files
 
 
 def _is_export(path: Path) -> bool:

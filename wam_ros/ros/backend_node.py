@@ -135,7 +135,9 @@ class BackendNode(Node):
         self._localisation.update()
         self._handover.update(self._backend, self._settings.config)
         self._views.publish(self._backend, self._settings.config.ros)
-        self._grid.publish(self._backend, self._settings.config)
+        latest = self._backend.latest if self._localiser.map_from_odom is not None else None
+        camera = None if latest is None else self._backend.pose(latest)[:3, 3]
+        self._grid.publish(self._backend, self._settings.config, camera)
 
     def _changed(self) -> None:
         self._grid.invalidate()
