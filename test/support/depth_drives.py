@@ -55,8 +55,9 @@ def up_the_ramp():
 
 
 def cells_at(grid, xs, ys):
+    """A row for each y. Beyond the grid, all is unknown."""
     rows, columns = (
-        ((np.ravel(v) - o) / grid.resolution_m).astype(int)
-        for v, o in zip((ys, xs), grid.origin_m[::-1], strict=True)
+        (np.floor((np.ravel(at) - origin) / grid.resolution_m).astype(int) + 1).clip(0, size + 1)
+        for at, origin, size in zip((ys, xs), grid.origin_m[::-1], grid.cells.shape, strict=True)
     )
-    return grid.cells[np.ix_(rows, columns)]
+    return np.pad(grid.cells, 1, constant_values=-1)[np.ix_(rows, columns)]
