@@ -27,6 +27,7 @@
   <exec_depend>rosidl_default_runtime</exec_depend>
   <exec_depend>std_srvs</exec_depend>
   <exec_depend>tf2_msgs</exec_depend>
+  <exec_depend>tf2_ros_py</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
   <!-- Python libraries come from pip, so that a vendor's torch and OpenCV stay: see docs/install.md. -->
 

@@ -1,5 +1,7 @@
 <?xml version="1.0"?>
-<!-- Fast DDS with room for images in shared memory, and UDP for other machines. See docs/cameras.md. -->
+<!-- Fast DDS with room for images in shared memory. See docs/cameras.md.
+     It names no network transport, and leaves those to Fast DDS's built-in ones. ROS_LOCALHOST_ONLY=1 switches
+     only the built-in ones off, so any that is named here would stay open to the network. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
     <transport_descriptor>
@@ -7,17 +9,12 @@
       <type>SHM</type>
       <segment_size>16777216</segment_size>
     </transport_descriptor>
-    <transport_descriptor>
-      <transport_id>network</transport_id>
-      <type>UDPv4</type>
-    </transport_descriptor>
   </transport_descriptors>
   <participant profile_name="wam_robot" is_default_profile="true">
     <rtps>
-      <useBuiltinTransports>false</useBuiltinTransports>
+      <useBuiltinTransports>true</useBuiltinTransports>
       <userTransports>
         <transport_id>large_shared_memory</transport_id>
-        <transport_id>network</transport_id>
       </userTransports>
     </rtps>
   </participant>

@@ -5,7 +5,7 @@ from launch.actions import AppendEnvironmentVariable, DeclareLaunchArgument
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, include, require, slam
+from wam_ros.ros.launching import TF_REMAPPINGS, config_file, include, require, slam
 from wam_ros.ros.rover import sensor_mounts
 
 
@@ -29,12 +29,14 @@ def generate_launch_description() -> LaunchDescription:
                 package="ros_gz_bridge",
                 executable="parameter_bridge",
                 parameters=[{"config_file": config_file("gazebo/bridge.yaml")}],
+                remappings=TF_REMAPPINGS,
             ),
             *(
                 Node(
                     package="tf2_ros",
                     executable="static_transform_publisher",
                     arguments=[word for option in mount for word in option],
+                    remappings=TF_REMAPPINGS,
                 )
                 for mount in mounts
             ),

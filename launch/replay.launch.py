@@ -5,7 +5,7 @@ from launch.actions import DeclareLaunchArgument, Shutdown
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import slam
+from wam_ros.ros.launching import TF_REMAPPINGS, slam
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -22,6 +22,7 @@ def generate_launch_description() -> LaunchDescription:
                 executable="play",
                 namespace=LaunchConfiguration("namespace"),
                 arguments=[source, "--mode", mode, "--rate", rate, "--clock", "--wait"],
+                remappings=TF_REMAPPINGS,
                 output="screen",
                 on_exit=lambda event, _: Shutdown(reason="no source") if event.returncode == 1 else None,
             ),

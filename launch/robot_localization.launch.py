@@ -4,7 +4,7 @@ from launch import LaunchDescription
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, require, slam
+from wam_ros.ros.launching import TF_REMAPPINGS, config_file, require, slam
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -21,6 +21,7 @@ def generate_launch_description() -> LaunchDescription:
                 "use_sim_time": LaunchConfiguration("use_sim_time"),
             },
         ],
+        remappings=TF_REMAPPINGS,
         output="screen",
     )
     return LaunchDescription([require("robot_localization"), *slam(config, base_frame="base_link"), ekf])

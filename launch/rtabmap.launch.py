@@ -4,7 +4,7 @@ from launch import LaunchDescription
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import config_file, require, slam
+from wam_ros.ros.launching import TF_REMAPPINGS, config_file, require, slam
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -25,6 +25,7 @@ def generate_launch_description() -> LaunchDescription:
             ("rgb/image", LaunchConfiguration("image")),
             ("rgb/camera_info", LaunchConfiguration("camera_info")),
             ("depth/image", LaunchConfiguration("depth")),
+            *TF_REMAPPINGS,
         ],
         output="screen",
     )

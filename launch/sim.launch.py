@@ -6,7 +6,7 @@ from launch import LaunchDescription
 from launch.actions import OpaqueFunction
 from launch_ros.actions import Node
 
-from wam_ros.ros.launching import slam
+from wam_ros.ros.launching import TF_REMAPPINGS, slam
 
 
 def _simulator(context: Any) -> list[Node]:
@@ -19,6 +19,7 @@ def _simulator(context: Any) -> list[Node]:
             executable="sim",
             namespace=given["namespace"] or None,
             arguments=arguments,
+            remappings=TF_REMAPPINGS,
             output="screen",
         )
     ]

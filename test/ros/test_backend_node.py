@@ -3,6 +3,7 @@
 import re
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from wam_ros.io.image_messages import stamp_ns
 from wam_ros.io.trajectories import read_trajectory
 from wam_ros.io.transforms import pose_from_message
 from wam_ros.msg import Localisation, RelativePose
-from wam_ros.ros.interfaces import BACKEND_INPUTS, TF
+from wam_ros.ros.interfaces import BACKEND_INPUTS, TF, TF_STATIC
 from wam_ros.ros.messages import FACTORY, read_pose
 from wam_ros.ros.simulated_camera import BASE_FROM_CAMERA
 from wam_ros.scenes import World
@@ -236,6 +237,26 @@ def test_the_robot_is_placed_again_after_either_node_restarts(rig):
     last = bench.step(13)
     assert np.linalg.norm(read_pose(last.pose.pose)[:3, 3]) < 0.01
     bench.wait(lambda: placed_rightly(13), "the new front end to find the robot in the old one's map")
+
+
+def test_a_robot_with_two_children_of_odom_and_its_own_tf_is_placed(rig):
+    """As a TurtleBot 4 in a namespace. Its wheels' odometry began 3.6 m and 46° from the camera's."""
+    own_tf = "-r", "/tf:=tf", "-r", "/tf_static:=tf_static"
+    bench = Bench(rig, parameters={"ros.publish_odom_tf": False}, ros_args=own_tf, mounted=False)
+    wheels, mounts = (replace(topic, name=topic.name[1:]).publisher(bench.node) for topic in (TF, TF_STATIC))
+    mounts.publish(FACTORY.tf(0, {(bench.base, bench.frame_id): BASE_FROM_CAMERA}))
+    bench.node.create_subscription(TF.kind, "tf", bench.seen.messages["tf"].append, TF.qos)
+    bench.start("backend")
+    bench.connect().wait(lambda: wheels.get_subscription_count() >= 2, "the back end to listen")
+    bench.status("wam_backend")
+    for index in LAP[:10]:
+        by_wheels = from_vector(np.array([0, 0, 0.8, 3.0, -2.0, 0])) @ true_motion(0, index)
+        for child in (bench.base, "base_footprint"):
+            wheels.publish(FACTORY.tf(bench.now_ns + 10**8, {(bench.odom, child): by_wheels}))
+        bench.step(index)
+    catch_up(bench)
+    assert_close(map_from_odom(bench)[0] @ by_wheels, true_motion(0, index), 0.06, 1.5)
+    assert not rig.node.count_publishers("/tf") and not rig.node.count_subscribers("/tf_static")
 
 
 def test_initialpose_places_a_robot_that_sees_nothing_of_the_map(rig):

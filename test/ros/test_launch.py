@@ -6,6 +6,7 @@ import pytest
 from rcl_interfaces.srv import GetParameters
 
 from wam_ros.core.share import share_directory
+from wam_ros.ros.interfaces import TF
 from wam_ros.trials.observer import Observer
 
 pytest.importorskip("launch_ros", reason="only a system ROS has launch_ros")
@@ -72,6 +73,21 @@ def test_a_source_reaches_the_back_end_in_a_namespace(rig, tmp_path, name):
     )
     rig.wait(lambda: any(len(path.poses) > 1 for path in seen.messages["path"]), "a path", process)
     assert process.interrupt() == 0 and "Traceback" not in process.log
+
+
+@pytest.mark.parametrize("name", ["sim", "replay"])
+def test_tf_can_be_kept_in_the_namespace(rig, tmp_path, name):
+    from room_recordings import write_tum_folder
+
+    source, children = write_tum_folder(tmp_path / "room", range(12)), set()
+    rig.node.create_subscription(
+        TF.kind, "/rover/tf", lambda m: children.update(link.child_frame_id for link in m.transforms), TF.qos
+    )
+    words = "rviz:=false", "namespace:=rover", "namespace_tf:=true", "mode:=rgbd", f"source:={source}"
+    process = launch(rig, name, tmp_path, *words)
+    rig.wait(lambda: "odom" in children and len(children) > 1, "both nodes' transforms", process)
+    for topic in ("/tf", "/tf_static"):
+        assert not rig.node.count_publishers(topic) and not rig.node.count_subscribers(topic)
 
 
 def test_a_replay_of_nothing_ends(rig, tmp_path):

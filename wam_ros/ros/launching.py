@@ -15,7 +15,7 @@ from launch.actions import (
 from launch.conditions import IfCondition
 from launch.logging import get_logger
 from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
-from launch_ros.actions import Node
+from launch_ros.actions import Node, SetRemap
 from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import FindPackageShare
 from launch_ros.utilities import make_namespace_absolute, prefix_namespace
@@ -52,7 +52,12 @@ _SENSORS = ("imu", "wheels", "masks")
 _SWITCHES = {
     "backend": ("true", "start wam_backend"),
     "rviz": ("false", "start RViz"),
+    "namespace_tf": ("false", "use tf and tf_static in the namespace, as Nav2 does there"),
 }
+_TF_TOPICS = ("/tf", "/tf_static")
+# For each node that a launch file starts after `slam`. The names are absolute, since a driver has a
+# namespace of its own.
+TF_REMAPPINGS = [(topic, [LaunchConfiguration("wam_tf_prefix", default=""), topic]) for topic in _TF_TOPICS]
 
 
 def config_file(name: str) -> str:
@@ -98,7 +103,13 @@ def require(*packages: str, condition: Any = None) -> Any:
 def include(package: str, file: str, **arguments: Any) -> Any:
     """Another package's launch file, which sees our environment, but only the arguments given here."""
     path = PathJoinSubstitution([FindPackageShare(package), "launch", file])
-    return GroupAction([ResetLaunchConfigurations(arguments), IncludeLaunchDescription(path)])
+
+    def group(context: Any) -> list[Any]:
+        prefix = context.launch_configurations.get("wam_tf_prefix")
+        remaps = [SetRemap(topic, prefix + topic) for topic in _TF_TOPICS if prefix]
+        return [GroupAction([ResetLaunchConfigurations(arguments), *remaps, IncludeLaunchDescription(path)])]
+
+    return OpaqueFunction(function=group)
 
 
 def with_driver(package: str, action: Any, nodes: list[Any]) -> list[Any]:
@@ -124,6 +135,7 @@ def realsense_driver(config: str, nodes: Sequence[Any] = ()) -> list[Any]:
         namespace="camera",
         name="camera",
         parameters=[config_file(config), {"enable_gyro": imu, "enable_accel": imu, "enable_motion": imu}],
+        remappings=TF_REMAPPINGS,
     )
     switch = DeclareLaunchArgument("imu", default_value="false", description="start the camera's IMU")
     return with_driver("realsense2_camera", camera, list(nodes) or [switch])  # the nodes bring their own
@@ -141,12 +153,14 @@ def _nodes(context: Any, configs: tuple[str, ...], defaults: dict[str, str]) -> 
         for node in values
     )
     common = dict(namespace=given["namespace"] or None, output="screen")
-    remappings = [(topic, given[argument]) for topic, argument in _TOPICS.items()]
     # A mistyped switch must fail here: once a node has started, launch would leave it running.
     is_on = {name: IfCondition(given[name]).evaluate(context) for name in _SWITCHES}
+    given["wam_tf_prefix"] = _namespace(given) if is_on["namespace_tf"] else ""
+    inputs = [*((topic, given[argument]) for topic, argument in _TOPICS.items()), *TF_REMAPPINGS]
     nodes = [
-        Node(package="wam_ros", executable="frontend", parameters=[frontend], remappings=remappings, **common)
+        Node(package="wam_ros", executable="frontend", parameters=[frontend], remappings=inputs, **common)
     ]
+    common["remappings"] = TF_REMAPPINGS
     if is_on["backend"]:
         nodes.append(Node(package="wam_ros", executable="backend", parameters=[backend], **common))
     if not is_on["rviz"]:
@@ -173,13 +187,16 @@ def _parameters(context: Any, configs: tuple[str, ...], defaults: dict[str, str]
             values[_OVERRIDES[name][0]] = IfCondition(arguments[name]).evaluate(context)
         return "/**", values
 
-    namespace = make_namespace_absolute(
-        prefix_namespace(given.get("ros_namespace"), given["namespace"] or None)
-    )
-    names = [f"{(namespace or '').rstrip('/')}/{node}" for node in NODES]
+    names = [f"{_namespace(given)}/{node}" for node in NODES]
     shipped = [part for config in configs for part in read_sections(Path(config_file(config)))]
     own = _own_sections(Path(given["params_file"]).expanduser(), names) if given["params_file"] else []
     return [node_values([*shipped, section(defaults), *own, section(given)], name) for name in names]
+
+
+def _namespace(given: dict[str, str]) -> str:
+    """The nodes', absolute and without a slash at its end."""
+    joined = prefix_namespace(given.get("ros_namespace"), given["namespace"] or None)
+    return (make_namespace_absolute(joined) or "").rstrip("/")
 
 
 def _own_sections(path: Path, nodes: list[str]) -> list[Section]:

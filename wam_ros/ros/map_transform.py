@@ -1,10 +1,9 @@
 """map to odom, against the odometry that is on /tf, whoever publishes it (REP 105)."""
 
 import threading
-from bisect import bisect_right
-from collections import deque
+import time
+from collections.abc import Iterator
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,16 @@ import numpy as np
 from wam_ros.backend.localisation import Localiser
 from wam_ros.core.events import FramePose
 from wam_ros.core.ros_config import RosConfig
-from wam_ros.io.trajectories import Trajectory
-from wam_ros.io.transforms import pose_from_message
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import TF
 from wam_ros.ros.messages import FACTORY, nanoseconds
 from wam_ros.ros.spinner import POLLED, busy_subscription, drain
 from wam_ros.ros.static_transforms import StaticTransforms
+from wam_ros.ros.transform_buffers import transform_buffer
 
 _PERIOD_S = 0.05
-_HISTORY = 2000  # transforms: ten seconds of a fast filter's
+_JUMP_NS = 10**9  # a link that goes back by more has a new clock, as when a bag loops; tf2 uses the same
+_PATIENCE_S = 5.0  # for the latched mounts
 _QUEUE = 500  # messages of all of /tf's publishers, between two updates
 
 
@@ -31,9 +30,12 @@ class MapTransform:
     def __init__(self, node: Any, health: Health, config: RosConfig) -> None:
         self.config, self._health = config, health
         self._clock = node.get_clock()
-        self._static = StaticTransforms(node)
-        self._base = ""  # the child of the odometry frame
-        self._history: deque[tuple[int, Any]] = deque(maxlen=_HISTORY)
+        self._buffer = transform_buffer()
+        self._static = StaticTransforms(node, lambda link: self._buffer.add(link, static=True))
+        # The odometry frame's children, of which a Create 3 has two, each with its latest stamp.
+        self._carried: dict[str, int] = {}
+        self._has_whole_chain = self._has_placed = False
+        self._unplaced: tuple[str, float] | None = None  # a camera that /tf has never placed, and since when
         self._latest: tuple[np.ndarray, bool] | None = None  # map_from_odom, and whether it is in metres
         self._tf = busy_subscription(
             node, TF.kind, TF.name, self._hear, replace(TF, depth=_QUEUE).qos, POLLED
@@ -44,38 +46,67 @@ class MapTransform:
         self._thread.start()
 
     def update(self, localiser: Localiser) -> None:
-        """Keeps to the last frame that /tf could place. Until then, the front end's odometry serves."""
+        """Keeps to the last frame that /tf could place. While /tf has no odometry, the front end's serves."""
         drain(self._tf, self._health.report)
         localiser.update(self._by_tf)
-        self._latest = (
-            None if localiser.map_from_odom is None else (localiser.map_from_odom, localiser.metric)
-        )
+        known = None if self._unplaced else localiser.map_from_odom
+        self._latest = None if known is None else (known, localiser.metric)
+        if (
+            self._unplaced
+            and time.monotonic() - self._unplaced[1] > _PATIENCE_S
+            and self.config.publish_map_tf
+        ):
+            odom, camera = self.config.odom_frame, self._unplaced[0]
+            self._health.say(
+                "odometry_tf",
+                f"{self.config.map_frame} to {odom} is not published, since /tf does not lead from "
+                f"{odom!r} to {camera!r} at the images' stamps: publish the camera's mount on "
+                f"{' or '.join(sorted(self._carried))}, and stamp the odometry by the camera's clock",
+            )
 
     def base_from(self, camera: str) -> np.ndarray | None:
-        return self._static.lookup(self._base or self.config.base_frame, camera)
+        return next((mount for _, mount in self._mounts(camera)), None)
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
 
+    def _mounts(self, camera: str) -> Iterator[tuple[str, np.ndarray]]:
+        """The camera's pose in each frame that odometry moves and that it is fixed to, ours first."""
+        base = self.config.base_frame
+        for name in (*sorted(self._carried, key=lambda name: name != base), base):
+            if (mount := self._static.lookup(name, camera)) is not None:
+                yield name, mount
+
     def _hear(self, message: Any) -> None:
+        odom = self.config.odom_frame.lstrip("/")
         for link in message.transforms:
-            if link.header.frame_id == self.config.odom_frame:
-                stamp_ns = nanoseconds(link.header.stamp)
-                if link.child_frame_id != self._base or (self._history and stamp_ns < self._history[-1][0]):
-                    self._base = link.child_frame_id
-                    self._history.clear()
-                self._history.append((stamp_ns, link.transform))
+            child, stamp_ns = link.child_frame_id.lstrip("/"), nanoseconds(link.header.stamp)
+            if child == odom:  # our own
+                continue
+            if link.header.frame_id.lstrip("/") == odom:
+                if stamp_ns < self._carried.get(child, stamp_ns) - _JUMP_NS:
+                    self._buffer.clear()
+                self._carried[child] = stamp_ns
+            self._buffer.add(link, static=False)
 
     def _by_tf(self, frame: FramePose) -> np.ndarray | None:
-        at = bisect_right(self._history, frame.stamp_ns, key=itemgetter(0))
-        near = [self._history[index] for index in (at - 1, at) if 0 <= index < len(self._history)]
-        poses = [(stamp, pose_from_message(link.translation, link.rotation)) for stamp, link in near]
-        around = Trajectory.from_poses((stamp, pose) for stamp, pose in poses if pose is not None)
-        if (odom_from_base := around.at(frame.stamp_ns)) is None:
+        if not self._carried:
             return None
-        base_from_camera = self._static.lookup(self._base, frame.frame_id)
-        return None if base_from_camera is None else odom_from_base @ base_from_camera
+        pose = self._buffer.lookup(self.config.odom_frame, frame.frame_id, frame.stamp_ns)
+        self._has_whole_chain |= pose is not None
+        if not self._has_whole_chain:  # some drivers put a fixed mount on /tf once, or without a stamp
+            pose = self._by_latest_mount(frame)
+        self._has_placed |= pose is not None
+        since_s = self._unplaced[1] if self._unplaced else time.monotonic()
+        self._unplaced = None if self._has_placed else (frame.frame_id, since_s)
+        return pose
+
+    def _by_latest_mount(self, frame: FramePose) -> np.ndarray | None:
+        for base, mount in self._mounts(frame.frame_id):
+            if (pose := self._buffer.lookup(self.config.odom_frame, base, frame.stamp_ns)) is not None:
+                return pose @ mount
+        return None
 
     def _broadcast(self) -> None:
         published_ns, made_of, message = None, None, None

@@ -1,6 +1,7 @@
 """/tf_static, as it arrives; and /tf, once /tf_static has been found wanting."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ _TF_PATIENCE_S = 1.5  # a mount on /tf is repeated at 1 Hz or more
 
 
 class StaticTransforms(TransformTree):
-    def __init__(self, node: Any) -> None:
+    def __init__(self, node: Any, on_link: Callable[[Any], None] = lambda _: None) -> None:
+        """`on_link` is given each TransformStamped of /tf_static too."""
         super().__init__()
+        self._on_link = on_link
         self._node, self._heard = node, 0
         self._first_asked: float | None = None
         self._topic = TF_STATIC.subscription(node, self._hear).topic_name
@@ -41,3 +44,5 @@ class StaticTransforms(TransformTree):
     def _hear(self, message: Any) -> None:
         self._heard += 1
         self.add(message)
+        for link in message.transforms:
+            self._on_link(link)
