@@ -4,6 +4,7 @@
 // Its other three unknowns are its skew: how far a rolling shutter turns it for each unit of a ray's y.
 #include "bundle.h"
 
+#include "scratch.h"
 #include "vector.h"
 
 #define MIN_Z 1e-3
@@ -134,20 +135,25 @@ INLINE void add_scaled(double *restrict vector, long place, double weight, const
 // First moves each inverse depth to its best value for these poses, so a caller needs no back-substitution.
 // The unknowns are DOF for each free camera, and then the offset of measured inverse depths.
 //
-// poses: [cameras, 4, 4] world_from_camera. skews: [cameras, 3]. place_of: [cameras], among the free ones, or -1.
+// poses are world_from_camera, and place_of is each one's place among the free cameras, or -1.
 // A landmark has host, ray [2], prior [mean, inverse variance], inverse_depth and information. Its observations
 // are those from first[landmark] up to the next one's. Each has camera, measured [x, y, inverse depth], weight
 // [the ray's and the depth's inverse variances], errors [3] (infinite behind the camera) and scores [DOF], which
 // is its share of its own camera's gradient. blocks, offset_row, gradient and cost are added to.
-void wam_bundle_equations(const double *poses, const double *skews, const int64_t *place_of, const int64_t *host,
-                          const double *ray, const double *prior, double *inverse_depth, double *information, const int64_t *first,
-                          const int64_t *camera, const double *measured, const double *weight, double *errors,
-                          double *scores, const int32_t *block_of, double *blocks, double *offset_row,
-                          double *gradient, double *cost, long landmarks, long free_count, double offset,
-                          double cauchy) {
+int wam_bundle_equations(
+    const double *poses /* [cameras, 4, 4] */, const double *skews /* [cameras, 3] */,
+    const int64_t *place_of /* [cameras] */, const int64_t *host /* [landmarks] below cameras */,
+    const double *ray /* [landmarks, 2] */, const double *prior /* [landmarks, 2] */,
+    double *inverse_depth /* [landmarks] */, double *information /* [landmarks] */,
+    const int64_t *first /* [landmarks + 1] below seen + 1 */, const int64_t *camera /* [seen] below cameras */,
+    const double *measured /* [seen, 3] */, const double *weight /* [seen, 2] */, double *errors /* [seen, 3] */,
+    double *scores /* [seen, 9] */, const int32_t *block_of /* [free_count, free_count] */,
+    double *blocks /* [highest(block_of) + 1, 9, 9] */, double *offset_row /* [9 * free_count + 1] */,
+    double *gradient /* [9 * free_count + 1] */, double *cost /* [1] */, long cameras, long landmarks, long seen,
+    long free_count, double offset, double cauchy) {
   long longest = 1, last = DOF * free_count;
   for (long p = 0; p < landmarks; p++) longest = first[p + 1] - first[p] > longest ? first[p + 1] - first[p] : longest;
-  Residual *residuals = malloc(longest * sizeof(Residual));
+  SCRATCH(Residual, residuals, longest);
   Hessian hessian = {block_of, free_count, blocks};
   for (long p = 0; p < landmarks; p++) {
     long begin = first[p], count = first[p + 1] - begin, own = place_of[host[p]];
@@ -220,5 +226,5 @@ void wam_bundle_equations(const double *poses, const double *skews, const int64_
     }
   }
   mirror(hessian);
-  free(residuals);
+  return DONE;
 }

@@ -7,6 +7,7 @@
 #include "bundle.h"
 #include "motion.h"
 #include "regions.h"
+#include "scratch.h"
 
 #define CAUCHY_CHI2 6.0
 #define RIDGE 1e-6
@@ -26,7 +27,7 @@ typedef struct {
   double *inverse_depth, *information, *errors, *scores;
 } Solution;
 
-static void linearise(const Problem *p, Solution *s) {
+static int linearise(const Problem *p, Solution *s) {
   double offset_row[DOF + 1] = {0}, by_skew = 1 / (p->skew_sigma * p->skew_sigma);
   int32_t block_of = 0;
   memcpy(p->poses + 16 * p->hosts, s->pose, sizeof s->pose), memcpy(p->skews + 3 * p->hosts, s->skew, sizeof s->skew);
@@ -35,13 +36,15 @@ static void linearise(const Problem *p, Solution *s) {
     p->weight[2 * i] = 1 / (s->noise[0] * s->noise[0]);
     p->weight[2 * i + 1] = isfinite(p->depth[i]) ? p->depth_share / (s->noise[1] * s->noise[1]) : 0;
   }
-  wam_bundle_equations(p->poses, p->skews, p->place_of, p->host, p->ray, p->prior, s->inverse_depth, s->information,
-                       p->first, p->camera, p->measured, p->weight, s->errors, s->scores, &block_of, s->hessian,
-                       offset_row, s->gradient, &s->cost, p->count, 1, p->offset, CAUCHY_CHI2);
+  int failed = wam_bundle_equations(
+      p->poses, p->skews, p->place_of, p->host, p->ray, p->prior, s->inverse_depth, s->information, p->first, p->camera,
+      p->measured, p->weight, s->errors, s->scores, &block_of, s->hessian, offset_row, s->gradient, &s->cost,
+      p->hosts + 1, p->count, p->count, 1, p->offset, CAUCHY_CHI2);
   for (int j = 0; j < 3; j++) {
     s->hessian[(6 + j) * (DOF + 1)] += by_skew, s->gradient[6 + j] += by_skew * s->skew[j];
     s->cost += by_skew * s->skew[j] * s->skew[j];
   }
+  return failed;
 }
 
 // Hoare's selection: the value that sorting would put at `rank`.
@@ -146,11 +149,15 @@ static double correlation(const Problem *p, const Solution *s, const double *low
 // noise: the ray's, the depth's and the skew's sigmas, then the least for the first two. It measures those two.
 // found: [2, count], each landmark's inverse depth and its ray's error. covariance: [DOF, DOF], then the
 // correlation factor.
-void wam_fit_pose(double *poses, double *skews, const int64_t *host, const double *ray, const double *mean,
-                  const double *sigma, const double *seen, const double *depth, double *noise, double *found,
-                  double *covariance, long count, long hosts, long iterations, double offset, double depth_share) {
-  double *numbers = malloc((36 * count + 1) * sizeof(double)), *scratch = numbers + 7 * count;
-  int64_t *indices = malloc((2 * count + hosts + 2) * sizeof(int64_t));
+int wam_fit_pose(double *poses /* [hosts + 1, 4, 4] */, double *skews /* [hosts + 1, 3] */,
+                 const int64_t *host /* [count] below hosts */, const double *ray /* [count, 2] */,
+                 const double *mean /* [count] */, const double *sigma /* [count] */, const double *seen /* [count, 2] */,
+                 const double *depth /* [count] */, double *noise /* [5] */, double *found /* [2, count] */,
+                 double *covariance /* [9 * 9 + 1] */, long count, long hosts, long iterations, double offset,
+                 double depth_share) {
+  SCRATCH(double, numbers, 36 * count + 1);
+  SCRATCH(int64_t, indices, 2 * count + hosts + 2);
+  double *scratch = numbers + 7 * count;
   Problem p = {count, hosts, poses, skews, numbers, numbers + 2 * count, numbers + 5 * count, offset, depth_share,
                noise[2], indices, indices + hosts + 1, indices + hosts + count + 2, host, ray, depth};
   Solution pair[2], *best = pair, *tried = pair + 1;
@@ -170,16 +177,16 @@ void wam_fit_pose(double *poses, double *skews, const int64_t *host, const doubl
   memcpy(best->noise, noise, sizeof best->noise);
 
   double damping = 1e-6, lower[DOF * DOF];
-  linearise(&p, best);
+  if (linearise(&p, best)) return OUT_OF_MEMORY;
   for (long iteration = 0; iteration < iterations; iteration++) {
-    if (measure_noise(&p, best, noise + 3, scratch)) linearise(&p, best);
+    if (measure_noise(&p, best, noise + 3, scratch) && linearise(&p, best)) return OUT_OF_MEMORY;
     double step[DOF], gain = 0;
     for (int j = 0; j < DOF; j++) step[j] = -best->gradient[j];
     factorise(best->hessian, damping, lower), solve(lower, step);
     for (int j = 0; j < DOF; j++) gain -= step[j] * best->gradient[j];
     if (!(gain >= CONVERGED_CHI2)) break;
     move(best, step, tried), memcpy(tried->inverse_depth, best->inverse_depth, count * sizeof(double));
-    linearise(&p, tried);
+    if (linearise(&p, tried)) return OUT_OF_MEMORY;
     if (tried->cost < best->cost) {
       Solution *worse = best;
       best = tried, tried = worse, damping = fmax(damping / 10, 1e-9);
@@ -199,5 +206,5 @@ void wam_fit_pose(double *poses, double *skews, const int64_t *host, const doubl
     solve(lower, covariance + DOF * i);
   }
   covariance[DOF * DOF] = correlation(&p, best, lower);
-  free(numbers), free(indices);
+  return DONE;
 }

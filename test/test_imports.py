@@ -17,7 +17,6 @@ LAYERS = [
     {"runner"},
     {"exports"},
     {"frontend", "backend", "io", "scenes"},
-    {"fusion"},
     {"tracking", "loops", "dense"},
     {"mapping"},
     {"estimator"},

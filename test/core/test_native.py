@@ -12,11 +12,7 @@ from wam_ros.core import native
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 DECLARED = native.prototypes(native.instructions())
-# These take no sizes yet.
-UNSIZED = {"bundle.c", "pose.c", "inertial.c", "kalman.c"}
-SOURCES = [
-    path for path in sorted(KERNELS.glob("*.[ch]")) if path.name not in {"scratch.h", "bundle.h", *UNSIZED}
-]
+SOURCES = [path for path in sorted(KERNELS.glob("*.[ch]")) if path.name not in {"scratch.h", "bundle.h"}]
 
 
 def distances(**changed):

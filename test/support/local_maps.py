@@ -7,6 +7,7 @@ from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.sensors.intake import Intake
+from wam_ros.sensors.motion_sensors import MotionSensors
 
 
 def checked(poses, scene=None, mode="rgbd", change=lambda frame: frame):
@@ -17,7 +18,7 @@ def checked(poses, scene=None, mode="rgbd", change=lambda frame: frame):
 def map_of(frame, mode="rgbd"):
     """The local map of one keyframe at the origin."""
     store, keyframe = KeyframeStore(configured(mode), wam().encode), MapKeyframe(1, frame)
-    mapper = LocalMapper(configured(mode), store)
+    mapper = LocalMapper(configured(mode), store, MotionSensors())
     store.add(keyframe)
     mapper.begin_segment(keyframe, np.eye(4))
     snapshot = mapper.snapshot(1)

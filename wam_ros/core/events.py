@@ -131,6 +131,12 @@ class Alignment:
 
 
 @dataclass(frozen=True, eq=False)
+class Estimated:
+    value: np.ndarray
+    sigma: np.ndarray  # for a 4×4 pose, six of them: radians about the camera's axes, then metres along them
+
+
+@dataclass(frozen=True, eq=False)
 class FramePose:
     """What a back end needs of a tracked frame to place it."""
 

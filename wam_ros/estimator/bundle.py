@@ -133,7 +133,7 @@ class Bundle:
             self.place_of, landmarks.host, landmarks.ray, self._prior, inverse_depth, information,
             self._first, self._observations.camera, self._measured, weights, errors, scores,
             self._block_of, equations.blocks, equations.offset_row, equations.gradient, equations.cost,
-            len(landmarks), len(self._free), float(offset), _CAUCHY_CHI2,
+            len(cameras), len(landmarks), count, len(self._free), float(offset), _CAUCHY_CHI2,
         )  # fmt: skip
         equations.add_skew_prior(self.place_of[self._free], cameras.skew[self._free], noise.skew**-2)
         for factor in self._factors:

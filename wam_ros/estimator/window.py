@@ -11,12 +11,16 @@ import numpy as np
 
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, offset_shows
-from wam_ros.estimator.equations import DOF
-from wam_ros.estimator.factors import Between, Factor, Prior
+from wam_ros.estimator.equations import DOF, NormalEquations
+from wam_ros.estimator.factors import Prior
+from wam_ros.estimator.motion_state import stated_calibration
+from wam_ros.estimator.nodes import NodeChain
+from wam_ros.estimator.quadratic import Quadratic, Values, with_pose
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
 from wam_ros.geometry.rigid import adjoint, invert, orthonormalised
 
+_OFFSET = "offset"  # the depths', among the variables
 _ITERATIONS = 8
 _HELD_SIGMA, _HELD_SCALE_SIGMA = 1e-7, 1e-4
 _IMPLAUSIBLE_SIGMAS = 8.0  # from its prior: a wrong match that lies on its epipolar line
@@ -27,8 +31,18 @@ ASSUMED_DEPTH_NOISE, _MIN_DEPTH_NOISE = 0.01, 2e-4  # as shares of the typical i
 class SlidingWindow:
     """Hosts and cameras in its tables are keyframe ids, and an observation's landmark is a landmark's id."""
 
-    def __init__(self, focal_px: float, typical_inverse_depth: float, depth_share: float = 1.0) -> None:
-        self._depth_share = depth_share
+    def __init__(
+        self,
+        focal_px: float,
+        typical_inverse_depth: float,
+        depth_share: float = 1.0,
+        chain: NodeChain | None = None,
+    ) -> None:
+        """The `chain` of nodes outlasts the keyframes of an earlier window."""
+        self._depth_share, self._chain = (
+            depth_share,
+            NodeChain(stated_calibration(None)) if chain is None else chain,
+        )
         self.keyframes: list[int] = []  # those that may move, oldest first
         self.poses: dict[int, np.ndarray] = {}  # world_from_camera, of the anchors too
         self.skews: dict[int, np.ndarray] = {}
@@ -36,18 +50,20 @@ class SlidingWindow:
         self.noise = Noise(0.5 / focal_px, ASSUMED_DEPTH_NOISE * typical_inverse_depth)
         self.offset = 0.0  # a measured inverse depth less the true one
         self._least_noise = Noise(_MIN_SIGMA_PX / focal_px, _MIN_DEPTH_NOISE * typical_inverse_depth)
-        self._prior = Prior.on_offset(OFFSET_SIGMA * typical_inverse_depth)
-        self._motions: list[Between] = []  # by an IMU or wheels
+        self._chain.forget_keyframes()
+        information = np.full((1, 1), (OFFSET_SIGMA * typical_inverse_depth) ** -2)
+        self._chain.prior += Quadratic.around(self.values([]), information)
+        self._correlation = (
+            1.0  # how far the bundle, which takes errors as independent, overrates its information
+        )
         self._sigmas = np.zeros(0)  # of the landmarks, as last solved
         self._covariance = np.zeros((0, 0))  # of the keyframes' unknowns, as last solved
 
     def add_first_keyframe(self, key: int, pose: np.ndarray) -> None:
         """Its pose defines the frame, and its skew is still to be found."""
         self.add_keyframe(key, pose)
-        information = np.diag([*[_HELD_SIGMA**-2] * 6, 0, 0, 0, self._prior.hessian[-1, -1]])
-        self._prior = Prior(
-            np.array([key]), self._cameras([key]), self.offset, information, np.zeros(DOF + 1)
-        )
+        information = np.diag([*[_HELD_SIGMA**-2] * 6, 0, 0, 0, 0])
+        self._chain.prior += Quadratic.around(self.values([key]), information)
 
     def hold_scale(self, first: int, second: int) -> None:
         """Fixes the present distance between two keyframes. One camera's unit is otherwise free."""
@@ -58,13 +74,14 @@ class SlidingWindow:
                 sign * baseline @ self.poses[key][:3, :3] / (baseline @ baseline)
             )
         row = np.append(row, 0.0) / _HELD_SCALE_SIGMA
-        cameras = self._cameras(self.keyframes)
-        hessian, gradient, _ = self._prior.linearise(self._cameras(self._prior.cameras.tolist()), self.offset)
-        known = np.append(np.arange(len(gradient) - 1), -1)  # the prior's keyframes are the oldest
-        prior = Prior(np.array(self.keyframes), cameras, self.offset, np.outer(row, row), np.zeros(len(row)))
-        prior.hessian[np.ix_(known, known)] += hessian
-        prior.gradient[known] += gradient
-        self._prior = prior
+        self._chain.prior += Quadratic.around(self.values(), np.outer(row, row))
+
+    def values(self, keys: Collection[int] | None = None) -> Values:
+        """Of these keyframes or all, and then of the depths' offset: the bundle's unknowns, in its order."""
+        keys = self.keyframes if keys is None else keys
+        return {key: with_pose(self.poses[key], self.skews[key]) for key in keys} | {
+            _OFFSET: np.array([self.offset])
+        }
 
     def add_keyframe(self, key: int, pose: np.ndarray) -> None:
         self.keyframes.append(key)
@@ -73,12 +90,6 @@ class SlidingWindow:
     def add_anchor(self, key: int, pose: np.ndarray, skew: np.ndarray) -> None:
         if key not in self.poses:
             self.poses[key], self.skews[key] = pose, skew
-
-    def add_motion(
-        self, first: int, second: int, first_from_second: np.ndarray, covariance: np.ndarray
-    ) -> None:
-        """What an IMU or wheels measured between two of its keyframes."""
-        self._motions.append(Between(np.array([first, second]), first_from_second, np.linalg.inv(covariance)))
 
     def add_landmarks(self, landmarks: Landmarks) -> None:
         self.landmarks = Landmarks.joined([self.landmarks, landmarks])
@@ -89,10 +100,8 @@ class SlidingWindow:
     def optimise(self, max_ray_error: float) -> Observations:
         """Drops and returns the observations that lie further than `max_ray_error` from their landmarks."""
         self.observations = self.observations[np.argsort(self._landmark_rows(), kind="stable")]
-        bundle, observations = (
-            self._bundle(self.landmarks, self.observations, self._motions),
-            self.observations,
-        )
+        rest, observations = self._chain.on_keyframes(self.values()), self.observations
+        bundle = self._bundle(self.landmarks, observations, rest)
         solution = bundle.solve(
             self._cameras(self.poses), self.noise, _ITERATIONS, least_noise=self._least_noise,
             offset=self.offset, free_offset=offset_shows(observations.inverse_depth),
@@ -101,7 +110,12 @@ class SlidingWindow:
         self.landmarks = replace(self.landmarks, inverse_depth=solution.depths.value)
         self.poses = dict(zip(self.poses, map(orthonormalised, solution.cameras.pose), strict=True))
         self.skews = dict(zip(self.poses, solution.cameras.skew, strict=True))
-        self._covariance = bundle.correlation(solution) * solution.equations.covariance()
+        if self._chain:
+            landmarks = self._quadratic(solution.equations)
+            landmarks.absorb(rest, -1.0)
+            self._chain.take_landmarks(landmarks)
+        self._correlation = bundle.correlation(solution)
+        self._covariance = self._correlation * solution.equations.covariance()
         astray = (
             np.abs(solution.depths.value - self.landmarks.prior_mean)
             > _IMPLAUSIBLE_SIGMAS * self.landmarks.prior_sigma
@@ -153,10 +167,7 @@ class SlidingWindow:
         leaving |= ~moving  # only anchors see these
         order = np.argsort(rows, kind="stable")
         landmarks, observations = self.landmarks[leaving], self.observations[order[leaving[rows[order]]]]
-        bundle = self._bundle(
-            landmarks, observations, [each for each in self._motions if oldest in each.cameras]
-        )
-        self._motions = [each for each in self._motions if oldest not in each.cameras]
+        bundle = self._bundle(landmarks, observations)
         equations = bundle.linearise(
             self._cameras(self.poses), self.offset, self.noise, landmarks.inverse_depth
         ).equations
@@ -164,18 +175,8 @@ class SlidingWindow:
         # The keyframes that stay get their skews' prior anew in every solve.
         staying = np.arange(1, len(self.keyframes))
         equations.add_skew_prior(staying, self._cameras(self.keyframes[1:]).skew, -(self.noise.skew**-2))
-
-        # The Schur complement. Free keyframes keep their order, so the oldest has the first unknowns.
-        hessian, gradient = equations.dense(), equations.gradient
-        gain = hessian[DOF:, :DOF] @ np.linalg.inv(equations.block(0))
+        self._chain.marginalise_keyframe(oldest, self._quadratic(equations))
         self.keyframes.pop(0)
-        hessian, gradient = (
-            hessian[DOF:, DOF:] - gain @ hessian[:DOF, DOF:],
-            gradient[DOF:] - gain @ gradient[:DOF],
-        )
-        self._prior = Prior(
-            np.array(self.keyframes, int), self._cameras(self.keyframes), self.offset, hessian, gradient
-        )
 
         self._sigmas = self._sigmas[~leaving[: len(self._sigmas)]]
         self.landmarks, self.observations = self.landmarks[~leaving], self.observations[~leaving[rows]]
@@ -190,10 +191,27 @@ class SlidingWindow:
         self.landmarks, self.observations = Landmarks.none(), Observations.none()
         self.poses, self.skews, self._sigmas = {}, {}, np.zeros(0)
 
-    def _bundle(self, landmarks: Landmarks, observations: Observations, motions: list[Between]) -> Bundle:
-        keys = np.array(list(self.poses), np.int64)
-        factors: list[Factor] = [replace(self._prior, cameras=rows_of(self._prior.cameras, keys))]
-        factors += [replace(each, cameras=rows_of(each.cameras, keys)) for each in motions]
+    def _quadratic(self, equations: NormalEquations) -> Quadratic:
+        return Quadratic(
+            self.values(), equations.dense() / self._correlation, equations.gradient / self._correlation
+        )
+
+    def _bundle(
+        self, landmarks: Landmarks, observations: Observations, rest: Quadratic | None = None
+    ) -> Bundle:
+        """`rest` is what all else says, around the present values."""
+        keys, factors = np.array(list(self.poses), np.int64), []
+        if rest:
+            own, weight = rows_of(np.array(self.keyframes), keys), self._correlation
+            factors.append(
+                Prior(
+                    own,
+                    self._cameras(self.keyframes),
+                    self.offset,
+                    weight * rest.hessian,
+                    weight * rest.gradient,
+                )
+            )
         return Bundle(
             replace(landmarks, host=rows_of(landmarks.host, keys)),
             replace(

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wam_ros.frontend.jobs import NewKeyframe, Placed
-from wam_ros.fusion.fuser import LONGEST_DOUBT_S
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.movers import Earlier
 from wam_ros.tracking.keyframe_policy import KeyframePolicy
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried
+from wam_ros.tracking.prediction import LONGEST_DOUBT_S
 from wam_ros.tracking.recent import RecentFrames
 from wam_ros.tracking.tracker import Tracker
 
@@ -26,15 +26,10 @@ class Drafter:
     recent: RecentFrames
     policy: KeyframePolicy
 
-    def completed(
-        self, job: NewKeyframe, carried: Carried | None, since: tuple[int, Carried] | None, *, posed: bool
-    ) -> NewKeyframe:
+    def completed(self, job: NewKeyframe, carried: Carried | None, *, posed: bool) -> NewKeyframe:
         """With what an IMU or wheels say of its frame, and an earlier frame by which to tell what moves."""
         carried = carried and self.lead.carried(carried)
-        job = replace(
-            job, since_keyframe=since and (since[0], self.lead.motion(since[1])),
-            earlier=self._earlier(job, carried, posed),
-        )  # fmt: skip
+        job = replace(job, earlier=self._earlier(job, carried, posed))
         job = self._with_carried(job, carried) if carried and not job.tracked else job
         return replace(job, placed=self._placed(job, posed))
 

@@ -10,6 +10,7 @@ import numpy as np
 from wam_ros.core.events import Correspondences, Keyframe, Kind, Notice, RelativePose, Scale
 from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.core.table import rows_of
+from wam_ros.estimator.motion_state import Moment, Sighting
 from wam_ros.frontend.jobs import Attached, Failed, Inserted, NewKeyframe, Refused, Result
 from wam_ros.frontend.occlusion import Occlusion
 from wam_ros.frontend.plausibility import agrees_with_carried, agrees_with_tracker, trails_of
@@ -100,13 +101,15 @@ class Inserter:
             fix, edges = self._extend_map(keyframe, job, matched)
         else:
             self._map.begin_segment(keyframe, job.odom_from_camera)
+            self._map.motion.begin(_moment(keyframe, job, None, Scale.METRIC, keeps_units=False))
         if not (fix and job.frame.calibrated) and matched:
             edges = [messages.correspondences(matched.pair, np.zeros(len(matched.pair), bool))]
         elif not job.frame.calibrated:
             edges = []
         self._previous, snapshot = (job.id, job.frame.stamp_ns), self._map.snapshot(job.id)
         assert snapshot is not None
-        return Inserted(snapshot, fix and replace(fix, map_covariance=snapshot.covariances[0]), edges)
+        fix = fix and replace(fix, map_covariance=snapshot.covariances[0])
+        return Inserted(snapshot, fix, edges, self._map.motion.solve())
 
     def _pictures(self, frame: CheckedFrame) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The image and the depth for a keyframe's message. What is masked has no depth."""
@@ -159,9 +162,11 @@ class Inserter:
             assert job.carried is not None
             local.add_keyframe(keyframe, job.reference, job.carried.pose)
             scale = Scale.METRIC if keyframe.frame.metric else Scale.RELATIVE
-        if job.since_keyframe and job.since_keyframe[0] in local.window.keyframes:
-            last, way = job.since_keyframe
-            local.window.add_motion(last, job.id, way.pose, way.covariance)
+        seen = tracked or estimate or (job.carried if job.is_seen else None)
+        moment = _moment(
+            keyframe, job, seen.covariance if seen else None, scale, keeps_units=bool(tracked or estimate)
+        )
+        local.motion.add(moment, local.window.values())
         pairs, tolerance_px = self._observe(keyframe, job, matched)
 
         has_depths = any(pair.keyframe0.has_depths for pair in pairs.values())
@@ -243,6 +248,17 @@ class Inserter:
                 found = Matches(own.keyframe_pixels, own.pixels, np.ones(len(own)))
                 pairs.append(_kept_pixels(pair_of(source, keyframe, own.landmark, found)))
         return pairs
+
+
+def _moment(
+    keyframe: MapKeyframe, job: NewKeyframe, covariance: np.ndarray | None, scale: Scale, *, keeps_units: bool
+) -> Moment:
+    """Without a `covariance`, no camera measured the way to the keyframe."""
+    inverse_depth = job.tracked.inverse_depth if job.tracked else keyframe.typical_inverse_depth
+    own = np.zeros((6, 6)) if covariance is None else covariance
+    sighting = Sighting.of(job.id, np.eye(4), own, inverse_depth, scale, job.first_from_camera)
+    sighting = replace(sighting, linked=covariance is not None, keeps_units=keeps_units)
+    return Moment(job.frame.stamp_ns, job.frame.metric, sighting)
 
 
 def _compressed(image: np.ndarray | None, depth: np.ndarray | None) -> tuple[bytes, bytes]:

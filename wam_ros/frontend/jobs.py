@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wam_ros.core.events import Correspondences, Keyframe, LoopVerdict, Notice, RelativePose
+from wam_ros.core.events import Correspondences, Keyframe, LoopVerdict, Notice, RelativePose, Revision
+from wam_ros.estimator.motion import Footing
+from wam_ros.estimator.motion_state import Moment
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.mapping.movers import Earlier
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -35,11 +37,10 @@ class NewKeyframe:
     tracked: Tracked | None  # None: the tracker lost it, and the matcher must bridge the gap
     odom_from_camera: np.ndarray  # where odometry stands, and so where a new segment would begin
     carried: Carried | None = None  # its pose in `reference` by an IMU or wheels, for when it is not tracked
+    is_seen: bool = False  # another camera of the rig measured that pose
     only_if_matched: bool = False  # otherwise that pose stands in for a match
-    steady: np.ndarray = field(
-        default_factory=lambda: np.zeros(0, np.int64)
-    )  # landmarks that may overrule it
-    since_keyframe: tuple[int, Carried] | None = None  # its pose in the last keyframe, by those sensors alone
+    first_from_camera: np.ndarray = field(default_factory=lambda: np.eye(4))  # in a rig, and in metres
+    steady: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # landmarks that overrule it
     vouched: bool = False  # an IMU or wheels agree with `tracked`
     earlier: Earlier | None = None  # by which to tell what moves
     placed: tuple[Placed, ...] = ()  # the last few frames that have a pose, oldest first
@@ -65,6 +66,7 @@ class Inserted:
     local_map: LocalMap
     fix: Fix | None
     edges: list[Correspondences | RelativePose]
+    footing: Footing
     image: bytes = b""
     depth: bytes = b""
     passing: bool = False  # something that moves hides much of the view
@@ -104,5 +106,5 @@ class Failed:
         return cls(Notice("worker", f"matching a keyframe failed ({cause}): carrying on"))
 
 
-Job = NewKeyframe | Recentre | SearchAgain | LoopVerdict
-Result = Inserted | Refused | Attached | Revisited | LocalMap | Failed
+Job = NewKeyframe | Recentre | SearchAgain | LoopVerdict | Moment | Revision
+Result = Inserted | Refused | Attached | Revisited | LocalMap | Footing | Failed

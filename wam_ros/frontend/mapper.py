@@ -8,7 +8,17 @@ import numpy as np
 from wam_ros.core.collector import collector_paused
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Alignment, Correspondences, Keyframe, Kind, LoopVerdict, Notice, RelativePose
+from wam_ros.core.events import (
+    Alignment,
+    Correspondences,
+    Keyframe,
+    Kind,
+    LoopVerdict,
+    Notice,
+    RelativePose,
+    Revision,
+)
+from wam_ros.estimator.motion_state import Moment
 from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.map_writer import map_target
 from wam_ros.formats.place_cache import PlaceCache
@@ -24,14 +34,17 @@ from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.pairs import make_pair
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import PairMatcher
+from wam_ros.sensors.motion_sensors import MotionSensors
 
 
 class Mapper:
     """All of its state belongs to the worker, unless a method says otherwise."""
 
-    def __init__(self, config: Config, matcher: PairMatcher, store: KeyframeStore) -> None:
+    def __init__(
+        self, config: Config, matcher: PairMatcher, store: KeyframeStore, sensors: MotionSensors | None = None
+    ) -> None:
         self._match, self._store = KeyframeMatcher(matcher, store), store
-        self._map = LocalMapper(config, store)
+        self._map = LocalMapper(config, store, MotionSensors() if sensors is None else sensors)
         self._inserter = Inserter(self._map, store, self._match)
         self._loops = LoopCloser(self._map, store, self._match)
 
@@ -49,6 +62,11 @@ class Mapper:
             if job.keyframe0 == job.keyframe1:  # it is retired
                 self._match.ups.pop(job.keyframe0, None)
             yield self._loops.hear(job)
+        elif isinstance(job, Moment):
+            self._map.motion.add(job)
+            yield [self._map.motion.solve()]
+        elif isinstance(job, Revision):
+            self._map.motion.revise(job)
         elif isinstance(job, Recentre):
             yield self._loops.recentre(job.keyframe)
         elif isinstance(job, SearchAgain):

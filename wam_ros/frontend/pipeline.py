@@ -15,6 +15,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import (
     Alignment,
     Correspondences,
+    Estimated,
     Event,
     GraphEvent,
     Keyframe,
@@ -29,6 +30,7 @@ from wam_ros.core.events import (
 )
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import ImuSample, MotionSample, Mounts
+from wam_ros.estimator.motion import Footing
 from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.frontend.drawing import draw_tracking
@@ -51,6 +53,7 @@ from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import PairMatcher
 from wam_ros.sensors.frame_set import FrameSet, RigIntake
 from wam_ros.sensors.intake import Intake
+from wam_ros.sensors.motion_sensors import MotionSensors
 
 _COUNTS = (
     "frames",
@@ -87,13 +90,15 @@ class Frontend:
         saved = MapFile(config.map.load) if config.map.load else None
         self._matcher = matcher or configured_matcher(config.matcher, live)
         self._store = KeyframeStore(config, self._matcher.encode)
-        self._mapper = Mapper(config, self._matcher, self._store)
+        self._sensors = MotionSensors(planar=config.wheels.planar)
+        self.calibration: dict[str, Estimated] = {}  # the latest estimate of each part
+        self._mapper = Mapper(config, self._matcher, self._store, self._sensors)
         self._worker: Worker = (
             ThreadWorker(self._mapper, on_ready) if live else DelayedWorker(self._mapper, worker_delay)
         )
         # A random start keeps ids apart across restarts and robots, even where the clock starts from zero.
         first_id = ((1 + secrets.randbelow(1 << 24)) << 22) + 1 if live else 1
-        self._live, self._odometry = live, VisualOdometry(config, first_id, self._submit)
+        self._live, self._odometry = live, VisualOdometry(config, self._sensors, first_id, self._submit)
         self._latest: FrameSet | None = None
         self._state, self._counts = TrackingState.WAITING, Counter[str]()
         self._keyframe_inliers = 0
@@ -129,7 +134,7 @@ class Frontend:
 
         Bad input gives a Notice, never an exception.
         """
-        notices = self._odometry.fuser.sensors.add(sample)
+        notices = self._sensors.add(sample)
         if (
             extrapolate
             and self._odometry.config.imu.odometry
@@ -141,7 +146,7 @@ class Frontend:
 
     def mount(self, mounts: Mounts) -> None:
         """Says where the sensors sit. Call it before the first frame, and again if that changes."""
-        self._odometry.fuser.mount(mounts)
+        self._sensors.mounts = mounts
 
     def poll(self) -> list[Event]:
         """Takes what the worker has finished, and tracks the frames that were waiting for it."""
@@ -268,6 +273,7 @@ class Frontend:
         for result in results:
             if isinstance(result, Inserted):
                 self._keyframe_ms = 1e3 * (time.perf_counter() - self._keyframe_asked_s)
+                self.calibration |= result.footing.calibration
                 self._keyframe_inliers = result.fix.inliers if result.fix else 0
                 events += self._recorded([*self._odometry.take_keyframe(result), *result.edges])
             elif isinstance(result, Attached):
@@ -281,6 +287,9 @@ class Frontend:
             elif isinstance(result, Failed):
                 self._counts["worker_errors"] += 1
                 events.append(result.notice)
+            elif isinstance(result, Footing):
+                self.calibration |= result.calibration
+                self._odometry.take_footing(result)
             else:
                 self._odometry.take_map(result)
         return self._counted(events)

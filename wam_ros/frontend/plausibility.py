@@ -3,7 +3,7 @@
 import numpy as np
 
 from wam_ros.core.events import Scale
-from wam_ros.fusion.state import CONTRADICTS_CHI2
+from wam_ros.estimator.forecast import CONTRADICTS_CHI2
 from wam_ros.geometry.camera import project, unproject
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.reprojection import reproject_rays

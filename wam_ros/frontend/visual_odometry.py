@@ -8,22 +8,25 @@ import numpy as np
 from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Lost, Notice, Odometry, Scale
 from wam_ros.core.motion import ImuSample
+from wam_ros.estimator.motion import Footing
+from wam_ros.estimator.motion_state import Sighting
 from wam_ros.frontend.backlog import Backlog
 from wam_ros.frontend.drafts import Drafter
 from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Refused
+from wam_ros.frontend.output import Output
 from wam_ros.frontend.requests import Purpose, Request, Requests
 from wam_ros.frontend.vanished import Vanished
-from wam_ros.fusion.fuser import Fuser
-from wam_ros.fusion.output import Output
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
+from wam_ros.sensors.motion_sensors import MotionSensors
 from wam_ros.tracking.first_frames import FirstFrames
 from wam_ros.tracking.keyframe_policy import KeyframePolicy
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried, Fix, Odometer
+from wam_ros.tracking.prediction import Predictor, sighting_of
 from wam_ros.tracking.recent import RecentFrames
 from wam_ros.tracking.tracker import Tracked, Tracker
 
@@ -36,16 +39,18 @@ class VisualOdometry:
     """While the worker has a keyframe, frames are tracked against the map as it was. A frame that cannot be
     is taken over by another camera, carried by an IMU or wheels, or placed by the matcher."""
 
-    def __init__(self, config: Config, first_id: int, submit: Callable[[Job], None]) -> None:
+    def __init__(
+        self, config: Config, sensors: MotionSensors, first_id: int, submit: Callable[[Job], None]
+    ) -> None:
         self.config, self.requests = config, Requests(first_id, submit)
-        self.backlog, self.fuser = Backlog(), Fuser(planar=config.wheels.planar)
-        self._output = Output(self.fuser)
+        self.backlog, self._predictor, self._submit = Backlog(), Predictor(sensors, submit), submit
+        self._output = Output(self._predictor)
         self.tracked: Tracked | None = None  # the latest frame
         self._tracker: Tracker | None = None  # None between segments
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
         self.lead, self._recent = Lead(), RecentFrames()
         self._vanished = Vanished()
-        self._stalled = self._bridged = False
+        self._stalled = self._bridged = self._coasted = False
         self._stretch = self._reference = 0
 
     @property
@@ -89,6 +94,13 @@ class VisualOdometry:
                 )
                 return
 
+    def take_footing(self, footing: Footing) -> None:
+        if self._tracker is None:
+            return
+        self._predictor.take_footing(footing, self._tracker.map)
+        if self.config.mode == "mono" and np.isfinite(footing.log_units_sigma):
+            self.lead = self.lead.in_units(footing.units)
+
     def take_keyframe(self, inserted: Inserted) -> list[Event]:
         """The keyframe's own event, after its frame's pose if that was waiting."""
         request, self._stalled = self.requests.answered(), False
@@ -111,6 +123,7 @@ class VisualOdometry:
             tracker.take_map(local_map, np.eye(4))
             tracker.jump_to(frame)
             events = self._go_on_from(request, inserted.fix, local_map)
+        self.take_footing(inserted.footing)
         if inserted.passing:
             self._policy.saw_passer_by(frame)
         self._reference = self.requests.centre = job.id
@@ -134,7 +147,10 @@ class VisualOdometry:
         if request.purpose is not Purpose.PLACE:
             return [refused.notice]
         return self.give(
-            [refused.notice, self._coast(request.frames, self.fuser.carried(request.frames.first))]
+            [
+                refused.notice,
+                self._coast(request.frames, self._predictor.carried(request.frames.first, self.lead)),
+            ]
         )
 
     def finish(self) -> list[Event]:
@@ -147,8 +163,8 @@ class VisualOdometry:
         frame, tracked, carried, successor = self.lead.frame(frames), None, None, None
         if tracker:
             tracker.config, limits = self.config, self.config.keyframe
-            tracked = self.fuser.track(tracker, frame, self.lead) if frame else None
-            carried = self.fuser.carried(frames.first)
+            tracked = self._predictor.track(tracker, frame, self.lead) if frame else None
+            carried = self._predictor.carried(frames.first, self.lead)
             vouched = self._vouches(carried)
             if frame and tracked and not self._policy.is_unsure(frame, tracked, limits, vouched=vouched):
                 return self.give(self._follow(tracker, frames, frame, tracked, carried))
@@ -157,7 +173,7 @@ class VisualOdometry:
         if not tracked and not successor:
             if frame is None or frame.is_blank:
                 return self.give([_BLANK, self._pass_over(frames, carried)])
-            if self._can_wait(tracker, frame, carried):
+            if self._predictor.is_frozen or self._can_wait(tracker, frame, carried):
                 return self.give([self._pass_over(frames, carried)])
         if busy:
             self._stalled = True
@@ -182,9 +198,12 @@ class VisualOdometry:
         self.backlog.pop()
         tracker.accept(frame, tracked)
         self.tracked, self._reference, self._bridged = tracked, tracked.reference, False
-        fix = Fix.against(tracker.map, tracked.reference, tracked.pose, tracked.covariance, tracked.scale)
-        fix = self.lead.first_fix(replace(fix, inliers=len(tracked.inliers)))
-        odometry = self._advance(frames, self.fuser.fuse(frames.first, fix, tracker.map))
+        sighting = sighting_of(tracked, self.lead)
+        pose = self._predictor.fuse(frame, tracked.pose, sighting, self.lead)
+        fix = Fix.against(tracker.map, tracked.reference, pose, tracked.covariance, tracked.scale)
+        odometry = self._advance(
+            frames, self.lead.first_fix(replace(fix, inliers=len(tracked.inliers))), carried
+        )
         wanted = self._policy.wants_keyframe(
             frame, tracked, self.config.keyframe, vouched=self._vouches(carried)
         )
@@ -196,6 +215,7 @@ class VisualOdometry:
             self._ask(Purpose.MAP, frames, frame, tracked, carried)
         else:
             self._first_frames.note(frame, tracked)
+            self._predictor.note(frame, sighting)
             self.requests.recentre(self._reference)
         return [odometry, *self._revisions(_REVISIONS_A_FRAME)] if frame.calibrated else []
 
@@ -217,9 +237,9 @@ class VisualOdometry:
     def _coast(self, frames: FrameSet, carried: Carried | None) -> Event:
         """For a frame that the camera cannot place. It is lost, unless the other sensors carry it."""
         self.tracked, first, tracker = None, frames.first, self._tracker
-        self.fuser.pass_over(first)
         if carried is None or tracker is None:
             return Lost(first.stamp_ns, first.frame_id)
+        self._predictor.coast(first, self.lead)
         self._reference = tracker.nearest(self.lead.pose(carried.pose))[0]
         self.requests.recentre(self._reference)
         scale = Scale.METRIC if first.metric else Scale.RELATIVE
@@ -233,12 +253,8 @@ class VisualOdometry:
         began = replace(
             self._odometer.begin(first, job.id), keyframe_from_camera=self.lead.first_pose(np.eye(4))
         )
-        self.fuser.restart()
-        self.fuser.fuse(
-            first,
-            Fix.against(local_map, job.id, began.odom_from_camera, began.covariance, began.scale),
-            local_map,
-        )
+        self._predictor.restart()
+        self._predictor.note_keyframe(first)
         self._recent.clear()
         self._recent.add(request.frames, began.odom_from_camera, began.covariance)
         # After a failed bridge, the pose that the segment begins at is no measurement.
@@ -246,25 +262,38 @@ class VisualOdometry:
 
     def _go_on_from(self, request: Request, fix: Fix, local_map: LocalMap) -> list[Event]:
         """From a keyframe whose pose the matcher gave, or else the other sensors or cameras."""
-        job, first, fix = request.job, request.frames.first, self.lead.first_fix(fix)
-        unmatched = job.carried is not None and not job.tracked and not fix.inliers
         if request.purpose is Purpose.HAND_OVER:
-            self.fuser.mark_keyframe(job.id, first, new_scale=unmatched)
             self._recent.clear()
             return []
-        if unmatched:
-            self.fuser.pass_over(first, anchor=True)
-        else:
-            fix = self.fuser.fuse(first, fix, local_map)
-        self.fuser.mark_keyframe(job.id, first, new_scale=unmatched)
-        return [self._advance(request.frames, fix)]
+        first = request.frames.first
+        carried = self._predictor.carried(first, self.lead)
+        if fix.inliers or request.job.tracked:
+            seen = Sighting.of(
+                fix.keyframe,
+                np.eye(4),
+                fix.own_covariance,
+                local_map.typical_inverse_depth,
+                fix.scale,
+                self.lead.mount,
+            )
+            self._predictor.fuse(first, fix.pose, seen, self.lead)  # for the twist
+        self._predictor.note_keyframe(first)
+        return [self._advance(request.frames, self.lead.first_fix(fix), carried)]
 
-    def _advance(self, frames: FrameSet, fix: Fix) -> Odometry:
+    def _advance(self, frames: FrameSet, fix: Fix, carried: Carried | None = None) -> Odometry:
+        """What a carried pose had drifted by when the camera sees again is a correction, and no motion."""
+        if carried and self._coasted:
+            self._odometer.correct(fix.pose @ invert(carried.pose))
+        self._coasted = carried is None and not fix.inliers
         self._recent.add(frames, fix.pose, fix.own_covariance)
-        return self._odometer.advance(frames.first, fix)
+        return self._odometer.advance(
+            frames.first, fix, self._tracker.inverse_depth if self._tracker else 1.0
+        )
 
     def _revisions(self, most: int) -> list[Event]:
         revisions = self._first_frames.revise(self._tracker.map, most) if self._tracker else []
+        for revision in revisions if self._predictor.sensors else ():
+            self._submit(revision)
         return [self.lead.first_revision(revision) for revision in revisions]
 
     def _ask(
@@ -277,14 +306,16 @@ class VisualOdometry:
     ) -> None:
         tracker, lead, key = self._tracker, self.lead, self.requests.next_id
         reference = tracked.reference if tracked else self._reference if tracker else None
-        job = NewKeyframe(key, frame, reference, tracked, lead.pose(self._odometer.published))
+        job = NewKeyframe(
+            key, frame, reference, tracked, lead.pose(self._odometer.published), first_from_camera=lead.mount
+        )
         if tracker:
             job = Drafter(tracker, lead, self._recent, self._policy).completed(
-                replace(job, vouched=self._vouches(carried)), carried, self.fuser.since_keyframe(frame),
+                replace(job, vouched=self._vouches(carried)), carried,
                 posed=purpose is Purpose.MAP,
             )  # fmt: skip
         if purpose is Purpose.MAP:
-            self.fuser.mark_keyframe(key, frame)
+            self._predictor.note_keyframe(frame)
         self._policy.asked_for_keyframe(frame)
         self.requests.ask(job, purpose, frames)
 
@@ -305,7 +336,7 @@ class VisualOdometry:
         If it has only just been uncovered, the waiting frame itself does, where the motion so far puts it.
         """
         assert self._recent.latest is not None
-        (frames, placed), state, purpose = self._recent.latest, self.fuser.state, Purpose.HAND_OVER
+        (frames, placed), footing, purpose = self._recent.latest, self._predictor.footing, Purpose.HAND_OVER
         known: Carried | None = placed
         if not frames.seeing(name):
             frames, known, purpose = (
@@ -315,16 +346,16 @@ class VisualOdometry:
             )
             self.backlog.pop()
         self.lead = lead = Lead.named(
-            name, frames, 1.0 if frames.first.metric else state.units if state else 0.0
+            name, frames, 1.0 if frames.first.metric else footing.units * np.isfinite(footing.log_units_sigma)
         )
         self._first_frames = FirstFrames()
         frame, start = frames.cameras[name].frame, lead.pose(self._odometer.published)
-        job = NewKeyframe(self.requests.next_id, frame, None, None, start)
+        job = NewKeyframe(self.requests.next_id, frame, None, None, start, first_from_camera=lead.mount)
         job = Drafter(tracker, lead, self._recent, self._policy).handed_over(job, placed, known)
-        self.requests.ask(job, purpose, frames)
+        self.requests.ask(replace(job, is_seen=purpose is Purpose.HAND_OVER), purpose, frames)
 
     def _correct(self, tracker: Tracker, local_map: LocalMap, correction: np.ndarray) -> None:
         tracker.take_map(local_map, correction)
         self._odometer.correct(correction)
         self._recent.correct(correction)
-        self.fuser.take_map(local_map, correction)
+        self._predictor.take_map(local_map, correction)

@@ -13,13 +13,16 @@ class RobotFrames:
     """The odometry frame is where the base stood at the first pose; without a base, the camera, z up.
 
     `mount` is base_from_camera for the optical frame, or None while it is unknown.
+
+    With `expects_metres`, an IMU or wheels will give one camera its scale. The lever arm then counts from the
+    first pose, and so adds no step later.
     """
 
-    def __init__(self, base_frame: str) -> None:
+    def __init__(self, base_frame: str, *, expects_metres: bool = False) -> None:
         self.mount: np.ndarray | None = None
         self.base_frame = base_frame
         self._origin: np.ndarray | None = None
-        self._began_metric = False
+        self._expects_metres = self._began_metric = expects_metres
         self._origin_base = ""  # the frame whose first pose it is
         self._segment: int | None = None
 
@@ -46,7 +49,7 @@ class RobotFrames:
 
     def odometry(self, event: Odometry) -> Odometry:
         """The same measurement for the base, which then stands in `frame_id` and `odom_from_camera`."""
-        metric = event.scale == Scale.METRIC
+        metric = event.scale == Scale.METRIC or self._expects_metres
         odom_from_camera = self.in_odom(event.odom_from_camera, metric)
         mount = self._scaled_mount(metric)
         if mount is None:
@@ -68,7 +71,8 @@ class RobotFrames:
         # A mount that comes late moves the origin to where an early one would have put it.
         if self._origin is None or (self.mount is not None and self._origin_base != self.base_frame):
             self._origin_base = self.child_frame("")
-            self._origin, self._began_metric = BODY_FROM_OPTICAL if self.mount is None else self.mount, metric
+            self._origin = BODY_FROM_OPTICAL if self.mount is None else self.mount
+            self._began_metric = metric or self._expects_metres
         # One camera's first keyframes are in its own units, even where an IMU or wheels make odometry metric.
         origin = self._origin if metric or self._began_metric else make_pose(self._origin[:3, :3], (0, 0, 0))
         return origin @ start_from_camera

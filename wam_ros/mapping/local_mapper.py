@@ -14,6 +14,7 @@ import numpy as np
 from wam_ros.core.config import Config
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE
+from wam_ros.estimator.motion import MotionEstimator
 from wam_ros.estimator.tables import Landmarks, Observations
 from wam_ros.estimator.window import ASSUMED_DEPTH_NOISE, SlidingWindow
 from wam_ros.geometry.camera import focal_px
@@ -27,6 +28,7 @@ from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.local_map import LocalMap, Patches, Sites, local_map, patches_of, sites_of
 from wam_ros.mapping.pairs import Pair
 from wam_ros.mapping.store import KeyframeStore
+from wam_ros.sensors.motion_sensors import MotionSensors
 
 _NEIGHBOURHOOD = 60  # keyframes that are laid out around the camera
 _LOCAL_KEYFRAMES = 10  # the nearest of those, which the tracker gets
@@ -45,9 +47,10 @@ _MOVED = 1e-6
 
 
 class LocalMapper:
-    def __init__(self, config: Config, store: KeyframeStore) -> None:
+    def __init__(self, config: Config, store: KeyframeStore, sensors: MotionSensors) -> None:
         self.config, self._store = config, store
         self.graph = KeyframeGraph()  # its poses are odom_from_camera
+        self.motion = MotionEstimator(sensors, lambda key: self.graph.poses.get(key))
         self.window = SlidingWindow(1.0, 1.0)  # replaced when a segment begins
         self.segment, self._has_unit = 0, True
         self._covariances: dict[int, np.ndarray] = {}
@@ -64,7 +67,7 @@ class LocalMapper:
     def restart_window(self, keyframe: MapKeyframe) -> None:
         share = DEPTH_CAMERA_SHARE if self.config.mode == "rgbd" else 1.0
         self.window = SlidingWindow(
-            focal_px(keyframe.frame.calibration), keyframe.typical_inverse_depth, share
+            focal_px(keyframe.frame.calibration), keyframe.typical_inverse_depth, share, self.motion.chain
         )
         self.window.add_first_keyframe(keyframe.id, self.graph.poses[keyframe.id])
         self._has_unit = keyframe.frame.metric

@@ -26,7 +26,9 @@ class EventPublisher:
     def __init__(self, node: Any, health: Health, config: Config, static: StaticTransforms) -> None:
         self.config = config
         self._node, self._health, self._static = node, health, static
-        self._robot = RobotFrames(config.ros.base_frame)
+        self._robot = RobotFrames(
+            config.ros.base_frame, expects_metres=config.imu.enabled or config.wheels.enabled
+        )
         self._publishers = {name: topic.publisher(node) for name, topic in FRONTEND_TOPICS.items()}
         self._optical_frames: dict[tuple[str, str], np.ndarray] = {}
 

@@ -70,7 +70,9 @@ class Slam:
         if imu is None and config.imu.calibration and values.get("imu.enabled", True):
             imu = configured_imu(config).calibration()
         self.config = config = config.with_values({"imu.enabled": imu is not None})
-        self.robot = RobotFrames(config.ros.base_frame)
+        self.robot = RobotFrames(
+            config.ros.base_frame, expects_metres=config.imu.enabled or config.wheels.enabled
+        )
         self.posed = FrameLog(config.memory.directory)
         self._revisions: dict[tuple[int, int], np.ndarray] = {}  # by keyframe and stamp
         self._warned: set[str] = set()

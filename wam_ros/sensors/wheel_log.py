@@ -6,9 +6,8 @@ import numpy as np
 
 from wam_ros.core.motion import WheelSample
 from wam_ros.geometry.rigid import invert, make_pose, orthonormalised, to_vector
-from wam_ros.sensors.sample_log import SampleLog
+from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog
 
-_LONGEST_GAP_S = 0.5
 _LONGEST_LEAD_S = 0.15  # how far the last two samples' motion is continued, for wheels that report late
 # A step that is far faster than the one before, or turns faster than any robot, is a reset of the origin.
 _FASTEST_M_S, _JOLT_M_S, _FASTEST_RAD_S = 20.0, 3.0, 10.0
@@ -28,23 +27,23 @@ class WheelMotion:
 
 class WheelLog:
     def __init__(self) -> None:
-        self._log = SampleLog()
+        self.stream = SampleLog()
 
     def __bool__(self) -> bool:
-        return len(self._log) > 0
+        return len(self.stream) > 0
 
     def add(self, sample: WheelSample) -> bool:
         """False if the sample holds no pose, and is left out."""
         pose = np.asarray(sample.odom_from_base, float)
         if pose.shape != (4, 4) or not np.isfinite(pose).all() or abs(np.linalg.det(pose[:3, :3]) - 1) > 0.01:
             return False
-        self._log.add(sample.stamp_ns, pose[:3].ravel().tolist())
+        self.stream.add(sample.stamp_ns, pose[:3].ravel().tolist())
         return True
 
     def between(self, start_ns: int, end_ns: int, *, planar: bool) -> WheelMotion | None:
         """None if the samples do not cover that time."""
         length = (end_ns - start_ns) / 1e9
-        times, values = self._log.around(start_ns - _LOOK_BACK_NS, end_ns)
+        times, values = self.stream.around(start_ns - _LOOK_BACK_NS, end_ns)
         times = times - _LOOK_BACK_NS / 1e9
         if len(times) < 2 or times[0] > _LONGEST_LEAD_S or times[-1] < length - _LONGEST_LEAD_S:
             return None
@@ -63,7 +62,7 @@ class WheelLog:
             times[first - 1 : last + 1],
             poses[first - 1 : last + 1],
         )
-        if gaps.max() > _LONGEST_GAP_S or reset[first - 1 : last].any():
+        if gaps.max() > LONGEST_GAP_S or reset[first - 1 : last].any():
             return None
         motion = invert(_blended(times[:2], poses[:2], 0.0)) @ _blended(times[-2:], poses[-2:], length)
         travel, turn = steps.sum() * length / gaps.sum(), np.linalg.norm(to_vector(motion)[:3])

@@ -1,6 +1,6 @@
 """The camera of a rig that is being tracked. Odometry always describes the first camera."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -18,13 +18,17 @@ _STEADIER = 0.05  # by this much, another camera's images must correlate better 
 class Lead:
     name: str | None = None  # None for the first camera
     first_from_lead: np.ndarray | None = None  # in the map's units
+    mount: np.ndarray = field(default_factory=lambda: np.eye(4))  # the same in metres
 
     @classmethod
     def named(cls, name: str, frames: FrameSet, units_a_metre: float) -> "Lead":
         if name == frames.first.frame_id:
             return cls()
-        place = frames.cameras[name].first_from_camera
-        return cls(name, make_pose(place[:3, :3], place[:3, 3] * units_a_metre))
+        return cls(name, mount=frames.cameras[name].first_from_camera).in_units(units_a_metre)
+
+    def in_units(self, units_a_metre: float) -> "Lead":
+        place = make_pose(self.mount[:3, :3], self.mount[:3, 3] * units_a_metre)
+        return self if self.name is None else replace(self, first_from_lead=place)
 
     def frame(self, frames: FrameSet) -> CheckedFrame | None:
         if self.name is None:
@@ -38,12 +42,6 @@ class Lead:
         if (place := self.first_from_lead) is None:
             return of_first
         return Carried(of_first.pose @ place, move_covariance(invert(place), of_first.covariance))
-
-    def motion(self, of_first: Carried) -> Carried:
-        """For a pose that is against the first camera's earlier self."""
-        if (place := self.first_from_lead) is None:
-            return of_first
-        return self.carried(Carried(invert(place) @ of_first.pose, of_first.covariance))
 
     def first_pose(self, of_lead: np.ndarray) -> np.ndarray:
         return of_lead if self.first_from_lead is None else of_lead @ invert(self.first_from_lead)

@@ -1,7 +1,7 @@
 """Turns poses against a map that keeps improving into one continuous odometry."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from wam_ros.tracking.velocity import VelocityFilter
 _CALIBRATION_ERROR = 0.01
 _OF_POSITION = np.diag([0.0, 0, 0, 1, 1, 1])
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
+_FASTEST_BLEND = 0.1  # rad/s, of turn and parallax: in a room, a large one enters at a slow walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +40,6 @@ class Fix:
         of_map = move_covariance(invert(pose) @ local_map.poses[place], local_map.covariances[place])
         relative = pose_in(local_map.similarities[place], pose)
         return cls(pose, covariance, of_map, scale, keyframe, relative, 0)
-
-    def moved_to(self, pose: np.ndarray, local_map: LocalMap) -> "Fix":
-        relative = pose_in(local_map.similarity(self.keyframe), pose)
-        return replace(self, pose=pose, keyframe_from_camera=relative)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,12 +74,14 @@ class Odometer:
         """The map has moved under the camera, which is no motion."""
         self._best = rigid_part(correction @ self._best)
 
-    def advance(self, frame: CheckedFrame, fix: Fix) -> Odometry:
+    def advance(self, frame: CheckedFrame, fix: Fix, inverse_depth: float) -> Odometry:
         seconds = (frame.stamp_ns - self._stamp_ns) / 1e9
         twist, twist_covariance = self._velocity.update(
             invert(self._best) @ fix.pose, fix.own_covariance, seconds
         )
-        lag = to_vector(invert(self._best) @ self.published) * math.exp(-seconds / _BLEND_S)
+        lag = to_vector(invert(self._best) @ self.published)
+        parallax = math.hypot(*lag[:3], *lag[3:] * inverse_depth) + 1e-12
+        lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
         self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
         covariance = fix.own_covariance + fix.map_covariance
         covariance += _OF_POSITION * (_CALIBRATION_ERROR * math.dist(fix.pose[:3, 3], self._start)) ** 2

@@ -18,16 +18,18 @@ from wam_ros.core.events import (
     Scale,
 )
 from wam_ros.core.motion import ImuSample
-from wam_ros.estimator.preintegration import GRAVITY
-from wam_ros.fusion.extrapolation import Extrapolator
-from wam_ros.fusion.fuser import Fuser
-from wam_ros.fusion.levelling import Levelling
-from wam_ros.fusion.state import DOWN, LOG_UNITS
-from wam_ros.geometry.similarity import scale_of
+from wam_ros.estimator.motion_state import ACCELEROMETER, WHEELS
+from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.mapping.local_map import LocalMap
+from wam_ros.tracking.extrapolation import Extrapolator
+from wam_ros.tracking.levelling import Levelling
+from wam_ros.tracking.prediction import Predictor
 
 _LONGEST_WAIT_NS, _LEAST_WAIT_FRAMES = 5_000_000_000, 10
-_ROUGH_UP_SIGMA = math.radians(2)  # of the mean acceleration, before the filter has started
+# Lengths are metres once their sigma is below the second share. An IMU soon reaches the first, which is worth
+# the wait, but wheels gain only with distance.
+_SURE_SCALE, _KNOWN_SCALE = 0.025, 0.05
+_SURE_UP = math.radians(2.5)
 _FLOOR_SIGMA = math.radians(0.5)  # of a base on a level floor
 _SURER = 0.7  # the whole local map is aligned again when a sigma has fallen to this share
 _NO_SCALE = Notice(
@@ -41,34 +43,34 @@ _NO_SCALE = Notice(
 class Output:
     """A segment's first poses wait until up and the scale are known, so that odometry never jumps."""
 
-    def __init__(self, fuser: Fuser) -> None:
-        self._fuser, self._levelling = fuser, Levelling()
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self._sensors, self._levelling = predictor, predictor.sensors, Levelling()
         self._held: list[Odometry | Lost | Revision] = []
+        self._similarities: dict[int, np.ndarray] = {}  # of the keyframes, while poses wait
         self._waits = self._is_level = self._metric = self._has_begun = False
         self._latest: Odometry | None = None  # as given out
         self._sigmas = [math.inf] * 2  # of up and the scale, when the local map was last aligned
-        self._extrapolator = Extrapolator(fuser)
+        self._extrapolator = Extrapolator(predictor)
 
     def begin_segment(self, *, metric: bool) -> list[Event]:
-        """Call it before the fuser restarts."""
+        """Call it before the predictor restarts."""
         events = self.release()
-        self._waits, self._metric, self._sigmas = self._fuser.is_wanted, metric, [math.inf] * 2
+        self._waits, self._metric, self._sigmas = bool(self._sensors), metric, [math.inf] * 2
         self._levelling.in_metres = False
         return events
 
     def give(self, events: list[Event], local_map: LocalMap | None) -> list[Event]:
         """Takes the events of the latest frame or keyframe, in the map's frame."""
-        fuser, given = self._fuser, list[Event]()
-        if not fuser.is_wanted:
+        if not self._sensors:
             self._has_begun |= bool(events)
             return events
-        self._levelling.base_from_camera = fuser.sensors.mounts.base_from_camera
+        self._levelling.base_from_camera = self._sensors.mounts.base_from_camera
+        if self._waits and local_map:
+            self._similarities.update(zip(local_map.keyframes, local_map.similarities, strict=True))
         for event in events:
-            if isinstance(event, Revision):
-                fuser.starter.trail.revise(event)
             if isinstance(event, Odometry | Lost | Revision):
                 self._held.append(self._with_twist(event) if isinstance(event, Odometry) else event)
-        given += self._ready()
+        given = self._ready()
         for event in events:
             if isinstance(event, Keyframe):
                 given.append(replace(event, odom_from_camera=self._levelling.pose(event.odom_from_camera)))
@@ -76,37 +78,39 @@ class Output:
                 given.append(event)
         if local_map is not None:
             given += self._alignments(local_map, any(isinstance(event, Keyframe) for event in events))
-        notices, fuser.notices = fuser.notices, []
+        notices, self._predictor.notices = self._predictor.notices, []
         return [*notices, *given]
 
     def release(self) -> list[Event]:
         """All that waits, with the best poses that are known by now."""
+        held, self._held, similarities, self._similarities = self._held, [], self._similarities, {}
+        revised = {event.stamp_ns: event for event in held if isinstance(event, Revision)}
         events: list[Event] = []
-        held, self._held, trail = self._held, [], self._fuser.starter.trail
         for event in held:
-            if isinstance(event, Odometry):
-                better = trail.pose_at(event.stamp_ns) if self._waits and len(held) > 1 else None
-                event = self._placed(event if better is None else replace(event, odom_from_camera=better))
-            events.append(event)
+            if isinstance(event, Odometry) and len(held) > 1:
+                best = revised.get(event.stamp_ns, event)
+                if best.keyframe in similarities:
+                    pose = rigid_part(similarities[best.keyframe] @ best.keyframe_from_camera)
+                    event = replace(event, odom_from_camera=pose)
+            events.append(self._placed(event) if isinstance(event, Odometry) else event)
         return events
 
     def extrapolate(self, sample: ImuSample) -> list[Event]:
-        carried = self._latest and self._extrapolator.carry(self._latest, sample)
+        in_metres = self._metric or self._levelling.in_metres
+        carried = self._extrapolator.carry(self._latest, sample) if self._latest and in_metres else None
         return [Extrapolated(carried)] if carried else []
 
     def _ready(self) -> list[Event]:
-        fuser, poses = self._fuser, [event for event in self._held if isinstance(event, Odometry)]
+        footing, sensors = self._predictor.footing, self._sensors
+        poses = [event for event in self._held if isinstance(event, Odometry)]
+        awaits_imu = sensors.has_imu and ACCELEROMETER in footing.awaited
         if self._waits and poses:
-            lacks_up = (
-                fuser.sensors.has_imu
-                and not fuser.starter.fault
-                and self._up() is None
-                and not self._is_level
-            )
+            lacks_up = awaits_imu and footing.up_sigma > _SURE_UP and not self._is_level
+            awaits_wheels = sensors.has_wheels and WHEELS in footing.awaited
             lacks_scale = (
                 not self._metric
-                and fuser.state is None
-                and (fuser.sensors.has_wheels or not fuser.starter.fault)
+                and footing.log_units_sigma > (_KNOWN_SCALE if awaits_wheels else _SURE_SCALE)
+                and (awaits_imu or awaits_wheels)
             )
             has_moved = any(event.scale == Scale.RELATIVE for event in poses)
             waited = (
@@ -115,63 +119,54 @@ class Output:
             )
             if (lacks_up or (lacks_scale and has_moved)) and not waited:
                 return []
-            events = self.release()
             self._waits = lacks_scale and not waited
-            return events
+            return self.release()
+        events = self.release()
         unscaled = bool(poses) and poses[-1].scale == Scale.RELATIVE and not self._levelling.in_metres
-        says = unscaled and fuser.state is None and fuser.starter.up is not None
-        return [*([_NO_SCALE] if says else []), *self.release()]
+        return [_NO_SCALE, *events] if unscaled and awaits_imu and footing.up is not None else events
 
     def _placed(self, event: Odometry) -> Odometry:
-        levelling, state, position = self._levelling, self._fuser.state, event.odom_from_camera[:3, 3]
-        if (up := self._up()) is not None and not self._fuser.sensors.planar:
+        levelling, footing, position = self._levelling, self._predictor.footing, event.odom_from_camera[:3, 3]
+        if footing.up is not None and not self._sensors.planar:
             seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
-            levelling.tilt(up, position, max(seconds, 0.0) if self._has_begun else math.inf)
+            levelling.tilt(footing.up, position, max(seconds, 0.0) if self._has_begun else math.inf)
             self._is_level = True
-        if state and not self._metric:
-            levelling.stretch(1 / state.units, position)
-        if self._fuser.sensors.planar and (self._metric or levelling.in_metres):
+        if not self._metric and footing.log_units_sigma < (math.inf if levelling.in_metres else _KNOWN_SCALE):
+            levelling.stretch(1 / footing.units, position)
+        if self._sensors.planar and (self._metric or levelling.in_metres):
             levelling.flatten(event.odom_from_camera)
         self._latest, self._has_begun = levelling.odometry(event), True
         return self._latest
 
-    def _up(self) -> np.ndarray | None:
-        state, starter = self._fuser.state, self._fuser.starter
-        return state.up if state and starter.with_imu else starter.up
-
     def _with_twist(self, event: Odometry) -> Odometry:
-        """The filter's is better than a difference of poses, where an IMU or only wheels carried it."""
-        fuser = self._fuser
-        if fuser.state is None or fuser.latest is None or not (fuser.latest.by_imu or event.inliers == 0):
+        """The IMU's is better than a difference of poses."""
+        if (found := self._predictor.twist(event.stamp_ns)) is None:
             return event
-        twist, covariance = fuser.state.twist, fuser.state.twist_covariance
-        if not self._metric:
-            stretch = np.array((1.0, fuser.state.units)).repeat(3)
-            twist, covariance = twist * stretch, covariance * stretch * stretch[:, None]
-        return replace(event, twist=twist, twist_covariance=covariance)
+        stretch = np.repeat([1.0, 1.0 if self._metric else self._predictor.footing.units], 3)
+        return replace(
+            event, twist=found[0] * stretch, twist_covariance=found[1] * np.outer(stretch, stretch)
+        )
 
     def _alignments(self, local_map: LocalMap, new_keyframe: bool) -> list[Alignment]:
-        state, up, sigmas = self._fuser.state, self._up(), [math.inf] * 2
-        if up is not None:
-            sigmas[0] = _ROUGH_UP_SIGMA
-        if state and self._fuser.starter.with_imu:
-            sigmas[0] = math.sqrt(sum(state.covariance.diagonal()[DOWN].tolist()) / 2) / GRAVITY
-        if state:
-            sigmas[1] = math.sqrt(state.covariance[LOG_UNITS, LOG_UNITS])
+        footing = self._predictor.footing
+        sigmas = [
+            footing.up_sigma,
+            footing.log_units_sigma if footing.log_units_sigma < _KNOWN_SCALE else math.inf,
+        ]
         count = int(new_keyframe and any(map(math.isfinite, sigmas)))
         if any(now < _SURER * then for now, then in zip(sigmas, self._sigmas, strict=True)):
             count = len(local_map.keyframes)
         self._sigmas = sigmas if count == len(local_map.keyframes) else self._sigmas
-        on_floor = self._fuser.sensors.planar and self._levelling.base_from_camera is not None
+        on_floor = self._sensors.planar and self._levelling.base_from_camera is not None
         keyframes = zip(
             local_map.keyframes, local_map.headers, local_map.poses, local_map.similarities, strict=True
         )
         return [
             Alignment(
                 stamp_ns, frame_id, key,
-                self._levelling.up if on_floor or up is None else up @ pose[:3, :3],
+                self._levelling.up if on_floor or footing.up is None else footing.up @ pose[:3, :3],
                 _FLOOR_SIGMA if on_floor else sigmas[0],
-                scale_of(similarity) / state.units if state and not self._metric else 1.0, sigmas[1],
+                1.0 if self._metric else scale_of(similarity) / footing.units, sigmas[1],
             )
             for key, (stamp_ns, frame_id), pose, similarity in islice(keyframes, count)
         ]  # fmt: skip

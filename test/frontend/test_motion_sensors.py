@@ -125,7 +125,7 @@ def test_one_camera_and_an_imu_at_rest_stay_put_and_level():
 
 def test_wheels_give_one_camera_its_metres_and_their_slip_is_named():
     flown = run(drive, shots(drive), "mono", wheels="slip")
-    assert flown.of(Odometry)[-1].scale == Scale.METRIC and "slip" in keys(flown)
+    assert flown.of(Odometry)[-1].scale == Scale.METRIC and "doubt:wheels" in keys(flown)
     assert len(flown.odometry) == 60 and worst_m(drive, flown.odometry) < 0.1
 
 
@@ -177,7 +177,9 @@ def test_an_imu_on_a_wrong_mount_is_named_and_changes_nothing():
     )
     flown = run(wobble, shots(wobble, seconds=3), imu=wrong)
     assert (
-        "imu_fault" in keys(flown) and len(flown.odometry) == 30 and worst_m(wobble, flown.odometry) < 0.015
+        "fault:gyroscope" in keys(flown)
+        and len(flown.odometry) == 30
+        and worst_m(wobble, flown.odometry) < 0.015
     )
 
 

@@ -1,0 +1,115 @@
+"""A faulty sensor is left out and named, from its first sample or later, and is used again once sound."""
+
+import re
+
+import numpy as np
+import pytest
+from sightings import IMU_FROM_CAMERA, changed, drive, flight, fly, imu_of, rest, together, wheels_of
+
+from wam_ros.core.motion import ImuSample
+from wam_ros.geometry.rigid import from_vector, invert, make_pose
+from wam_ros.sensors.motion_sensors import MotionSensors
+
+MIRROR = np.diag([1.0, -1, 1, 1])
+IMU_FAULTS = {
+    "degrees": ("gyroscope", r"are 5\d.\d times", {"angular_velocity": np.degrees}),
+    "negated rate": ("gyroscope", "wrong sign", {"angular_velocity": np.negative}),
+    "swapped rates": ("gyroscope", "x and y axes swapped", {"angular_velocity": lambda w: w[[1, 0, 2]]}),
+    "stuck rate": ("gyroscope", "repeat one value", {"angular_velocity": lambda _: np.full(3, 0.01)}),
+    "in g": ("accelerometer", "in g", {"acceleration": lambda a: a / 9.81}),
+    "negated force": ("accelerometer", "wrong sign", {"acceleration": np.negative}),
+    "swapped forces": ("accelerometer", "x and z axes swapped", {"acceleration": lambda a: a[[2, 1, 0]]}),
+    "stuck force": ("accelerometer", "repeat one value", {"acceleration": lambda _: np.array([0, 0, 9.8])}),
+}
+WHEEL_FAULTS = {
+    "stuck": ("repeat one value", lambda _: np.eye(4)),
+    "turned the wrong way": ("turns have the wrong sign", lambda pose: MIRROR @ pose @ MIRROR),
+    "backwards": ("distances have the wrong sign", lambda pose: make_pose(pose[:3, :3], -pose[:3, 3])),
+    "in feet": (r"distances are 3.\d* times", lambda pose: make_pose(pose[:3, :3], pose[:3, 3] / 0.3048)),
+}
+
+
+@pytest.mark.parametrize("since_s", [0, 4])
+@pytest.mark.parametrize("fault", IMU_FAULTS)
+def test_a_faulty_half_of_an_imu_is_named_left_out_and_taken_back(fault, since_s):
+    sensor, cause, change = IMU_FAULTS[fault]
+    flown = fly(flight, changed(imu_of(flight), since_s, 8, **change), seconds=13)
+    assert re.search(f"the {sensor}'s .*{cause}", flown.said), flown.said
+    assert not any(sensor in used for used in flown.used(since_s + 3.5, 8))
+    assert {"gyroscope", "accelerometer"} <= flown.last.estimate.sensors and not flown.last.notices
+    assert flown.tilt_deg() < 1
+
+
+@pytest.mark.parametrize("since_s", [0, 4])
+@pytest.mark.parametrize("fault", WHEEL_FAULTS)
+def test_faulty_wheels_are_named_left_out_and_taken_back_and_the_imu_is_kept(fault, since_s):
+    cause, change = WHEEL_FAULTS[fault]
+    wheels = changed(wheels_of(drive), since_s, 8, odom_from_base=change)
+    flown = fly(drive, together(imu_of(drive), wheels), seconds=12)
+    assert re.search(f"the wheels' .*{cause}", flown.said), flown.said
+    assert set(flown.used(since_s + 1.5, 8)) == {frozenset(["gyroscope", "accelerometer"])}
+    assert "wheels" in flown.last.estimate.sensors and "IMU" not in flown.said
+
+
+def test_stuck_wheels_stay_out_while_the_robot_stands():
+    def halting(time_s):
+        return drive(3 * np.tanh(time_s / 3) if time_s < 3 else 3 * np.tanh(1))
+
+    flown = fly(halting, changed(wheels_of(drive), odom_from_base=lambda _: np.eye(4)), seconds=7, base=True)
+    assert not any(flown.used()) and flown.last.notices
+
+
+def test_a_mount_that_is_a_quarter_turn_off_is_named():
+    flown = fly(
+        flight,
+        imu_of(flight),
+        imu=from_vector(np.array([0, 0, np.pi / 2, 0, 0, 0])) @ IMU_FROM_CAMERA,
+        seconds=4,
+    )
+    assert "x and y axes swapped" in flown.said and not any(flown.used())
+
+
+def test_a_negated_accelerometer_at_rest_never_turns_the_map_over():
+    flown = fly(rest, changed(imu_of(rest), acceleration=np.negative), seconds=3)
+    assert all(each.up is None for each in flown.footings.values()) and "accelerometer" in flown.said
+
+
+def test_a_camera_that_really_hangs_upside_down_is_levelled_once_it_moves():
+    def hanging(time_s):
+        return flight(time_s) @ invert(from_vector(np.array([0, 0, np.pi, 0, 0, 0])))
+
+    flown = fly(hanging, imu_of(hanging), seconds=5)
+    assert flown.tilt_deg() < 1 and not flown.last.notices
+
+
+@pytest.mark.parametrize(
+    ("samples", "named"),
+    [
+        (
+            lambda: changed(imu_of(drive), stamp_ns=lambda ns: ns - 900 * 10**9),
+            r"IMU's stamps are (899|900).\d s behind",
+        ),
+        (
+            lambda: changed(wheels_of(drive), stamp_ns=lambda ns: ns + 5 * 10**9),
+            r"wheels' stamps are [45].\d s ahead",
+        ),
+        (lambda: imu_of(drive)[::150], "over 0.5 s apart"),
+    ],
+)
+def test_samples_that_cannot_be_used_are_named_and_give_no_metres(samples, named):
+    flown = fly(drive, samples(), units=0.5, seconds=5)
+    assert re.search(named, flown.said), flown.said
+    assert flown.last.log_units_sigma == np.inf and not flown.last.calibration
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sound_sensors_are_never_blamed(seed):
+    samples = together(imu_of(drive, seed), wheels_of(drive, seed=seed, scale=1.02))
+    flown = fly(drive, samples, units=[None, 0.5, 4.0][seed], seed=seed, dark=(8, 9))
+    assert not flown.said and len(flown.last.estimate.sensors) == 3
+
+
+@pytest.mark.parametrize("reading", [[np.nan, 0, 0], [1e30, 0, 0], [1.0, 2.0]])
+def test_an_impossible_reading_is_named(reading):
+    (notice,) = MotionSensors().add(ImuSample(1, np.array(reading), None))
+    assert notice.stream == "imu"

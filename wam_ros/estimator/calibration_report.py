@@ -1,0 +1,56 @@
+"""The window's calibration, in the terms that users know."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from wam_ros.core.events import Estimated, Notice
+from wam_ros.estimator import motion_state as state
+from wam_ros.estimator.nodes import NodeChain
+from wam_ros.estimator.quadratic import numbers_of, pose_of
+
+_USUAL_GAIN_ERROR = 0.1  # of worn tyres on a carpet
+_WHEEL_GAINS = ("wheel_travel_gain", "distances", "radius"), ("wheel_turn_gain", "turns", "separation")
+
+
+def sensor_calibration(chain: NodeChain, admitted: Collection[str], *, metric: bool) -> dict[str, Estimated]:
+    """Of the sensors that are in use, by the names in report.json."""
+    own, numbers = slice(-state.CALIBRATION_DOF, None), numbers_of(chain.calibration)
+    sigmas = chain.calibration_prior.measured_sigmas(chain.covariance[own, own])
+
+    def plain(part: slice | int) -> Estimated:
+        return Estimated(np.array(numbers[part]), np.array(sigmas[part]))
+
+    def gain(log_gain: float, sigma: float) -> Estimated:
+        return Estimated(np.array(math.exp(log_gain)), np.array(math.exp(log_gain) * sigma))
+
+    found: dict[str, Estimated] = {}
+    if state.GYROSCOPE in admitted:
+        found["imu_from_camera"] = Estimated(pose_of(chain.calibration), sigmas[:6])
+        found["imu_time_offset_s"] = plain(state.TIME_OFFSET)
+        found["gyroscope_bias_rad_s"] = plain(state.GYROSCOPE_BIAS)
+    if state.ACCELEROMETER in admitted:
+        found["accelerometer_bias_m_s2"] = plain(state.ACCELEROMETER_BIAS)
+        found["accelerometer_gain"] = gain(numbers[state.FORCE_GAIN], sigmas[state.FORCE_GAIN])
+    if state.WHEELS in admitted:
+        found["wheel_turn_gain"] = gain(numbers[state.TURN_GAIN], sigmas[state.TURN_GAIN])
+        found["wheel_travel_gain"] = gain(numbers[state.TRAVEL_GAIN], sigmas[state.TRAVEL_GAIN])
+    if metric and (state.ACCELEROMETER in admitted or state.WHEELS in admitted):
+        sigma = math.sqrt(chain.covariance[state.LOG_UNITS, state.LOG_UNITS])
+        found["depth_gain"] = gain(numbers_of(chain.nodes[chain.anchor])[state.LOG_UNITS], sigma)
+    return found
+
+
+def wheel_notices(found: dict[str, Estimated]) -> list[Notice]:
+    """The window corrects a wrong gain, but whatever else uses the wheels' odometry does not."""
+    return [
+        Notice(
+            f"gain:{name}",
+            f"the wheels' {subject} are {float(own.value):.3g} times the true ones, which is "
+            f"corrected here: check their {part}",
+            "wheels",
+        )
+        for name, subject, part in _WHEEL_GAINS
+        if (own := found.get(name)) and abs(own.value - 1) > _USUAL_GAIN_ERROR + 2 * own.sigma
+    ]

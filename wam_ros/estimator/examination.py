@@ -1,0 +1,184 @@
+"""Compares each sensor with the camera over a run of steps. That also gives the first values for the window:
+the time offset, up and one camera's scale (Martinelli 2014)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wam_ros.estimator.causes import Cause, Comparison
+from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
+from wam_ros.estimator.trail import Step, path_of
+from wam_ros.geometry.rigid import make_pose, to_vector
+
+# Sigmas of a consumer IMU on a robot that shakes: the biases, and the noise of a fifth of a second's mean.
+_GYROSCOPE_BIAS, _GYROSCOPE_NOISE = 0.1, 0.01
+_ACCELEROMETER_BIAS, _ACCELEROMETER_NOISE = 0.3, 0.05
+_USUAL_DEPTH_M = 3.0  # sizes those sigmas in one camera's units, until its scale is known
+_SCALE_SIGMA = 0.25  # of its logarithm; from nearer than this, the window converges
+_IMAGE_UP = np.array([0.0, -1.0, 0.0])
+_GRAVITY_SHARES = 0.6, 1.4  # over a second, a robot's own acceleration is small beside gravity
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """Unless it is `decided`, more motion is needed, and a `fault` is only suspected."""
+
+    fault: Cause | None = None
+    subject: str = "readings"  # that have the fault
+    decided: bool = False
+    delay_s: float = 0.0  # the gyroscope's, beyond the time offset
+    up: np.ndarray | None = None  # in the first camera's axes, at the end of the run
+    units: float | None = None  # of the map, in a metre
+
+
+def examine_gyroscope(run: Sequence[Step], imu_from_camera: np.ndarray, known: Finding | None) -> Finding:
+    """`known` is its last fault, which stands until the motion refutes it."""
+    seconds, times = _clock(run)
+    turns = path_of(run)[0][:, :3, :3] @ imu_from_camera[:3, :3].T
+    seen = _rotation_vectors(turns[:-1].swapaxes(1, 2) @ turns[1:]) / seconds[:, None]
+    imus = [step.readings.imu for step in run if step.readings.imu]
+    felt = _rotation_vectors(np.array([imu.rotation for imu in imus])) / seconds[:, None]
+    # A rotation vector wraps round at half a turn, which readings in degrees soon pass.
+    means = np.array([imu.pieces.seconds @ imu.pieces.readings[:, :3] for imu in imus]) / seconds[:, None]
+    felt = np.where(np.linalg.norm(means, axis=1, keepdims=True) * seconds[:, None] < math.pi, felt, means)
+    sigmas = np.hypot(_sigmas(run, slice(0, 3)) / seconds, _GYROSCOPE_NOISE)
+    comparison = Comparison(
+        times,
+        seen,
+        felt,
+        sigmas,
+        np.tile(np.eye(3) * _GYROSCOPE_BIAS, (len(run), 1, 1)),
+        repeats=_repeats(imus, slice(0, 3)),
+    )
+    fault = comparison.fault(may_be_late=True)
+    return Finding(fault, decided=bool(fault) or _is_cleared(comparison, known), delay_s=comparison.delay_s())
+
+
+def examine_accelerometer(
+    run: Sequence[Step],
+    imu_from_camera: np.ndarray,
+    base_from_camera: np.ndarray | None,
+    units: float | None,
+    known: Finding | None,
+) -> Finding:
+    """Second differences of the positions are the accelerations, whatever the velocity was.
+
+    Without `units`, it is decided only once the motion shows them.
+    """
+    (seconds, times), (poses, mounts) = _clock(run), path_of(run)
+    imus = [step.readings.imu for step in run if step.readings.imu]
+    # A fast turn averages gravity out of a long step.
+    force = float(np.quantile([np.linalg.norm(imu.velocity) / imu.seconds for imu in imus], 0.75)) / GRAVITY
+    if not _GRAVITY_SHARES[0] < force < _GRAVITY_SHARES[1]:
+        return Finding(
+            Cause(np.eye(3) / max(force, 1e-9)),
+            f"readings of gravity, {force * GRAVITY:.2f} m/s²,",
+            decided=True,
+        )
+
+    turns, spans = poses[:, :3, :3] @ imu_from_camera[:3, :3].T, np.diff(times)[:, None]
+    levers = _turned(turns, (imu_from_camera @ mounts)[:, :3, 3])
+    ways = _turned(turns[:-1], np.array([imu.position for imu in imus])) + np.diff(levers, axis=0)
+    gained = _turned(turns[:-1], np.array([imu.velocity for imu in imus]))
+    felt = (np.diff(ways / seconds[:, None], axis=0) + gained[:-1]) / spans
+    seen = np.diff(np.diff(poses[:, :3, 3], axis=0) / seconds[:, None], axis=0) / spans
+
+    back, rough = turns[1:-1].swapaxes(1, 2), units or 1 / (_USUAL_DEPTH_M * run[-1].ends[1].inverse_depth)
+    speed_sigmas = _sigmas(run, slice(3, 6)) / seconds / rough
+    sigmas = np.hypot((speed_sigmas[1:] + speed_sigmas[:-1]) / spans[:, 0], _ACCELEROMETER_NOISE)
+    # Gravity is any constant in the map, and the bias any small one in the IMU's axes.
+    nuisance = np.concatenate(
+        [back * 100 * GRAVITY, np.tile(np.eye(3) * _ACCELEROMETER_BIAS, (len(back), 1, 1))], 2
+    )
+    comparison = Comparison(
+        times[1:],
+        _turned(back, seen / rough),
+        _turned(back, felt),
+        sigmas,
+        nuisance,
+        any_gain=units is None,
+        repeats=_repeats(imus, slice(3, 6)),
+    )
+    if fault := comparison.fault():
+        return Finding(fault, decided=True)
+    if units is None and comparison.sound.log_sigma < _SCALE_SIGMA:
+        units = rough * comparison.sound.gain
+    up = np.average(felt - seen / (units or math.inf), axis=0, weights=spans[:, 0]) @ poses[-1, :3, :3]
+    up /= np.linalg.norm(up)
+    # A robot stands on its base, and a camera is rarely upside down. A wrong sign or axis is likelier.
+    usual, least = (_IMAGE_UP, -0.5) if base_from_camera is None else (base_from_camera[2, :3], 0.5)
+    if up @ usual < least and (
+        doubt := comparison.unrefuted(*np.array([up, usual]) @ imu_from_camera[:3, :3].T)
+    ):
+        return Finding(doubt, "readings put the robot on its side or upside down, as if they")
+    return Finding(decided=units is not None and _is_cleared(comparison, known), up=up, units=units)
+
+
+def examine_wheels(
+    run: Sequence[Step], base_from_camera: np.ndarray, units: float | None, known: Finding | None
+) -> Finding:
+    (seconds, times), (poses, mounts) = _clock(run), path_of(run)
+    wheels = [step.readings.wheels for step in run if step.readings.wheels]
+    motions, variances = (
+        np.array([w.first_from_second for w in wheels]),
+        np.array([w.variances for w in wheels]),
+    )
+    turns, levers = poses[:, :3, :3] @ base_from_camera[:3, :3].T, (base_from_camera @ mounts)[:, :3, 3]
+    rough = units or 1 / (_USUAL_DEPTH_M * run[-1].ends[1].inverse_depth)
+
+    repeats = bool(np.abs(motions - np.eye(4)).max() < 1e-12)
+
+    def compared(
+        seen: np.ndarray, felt: np.ndarray, noise: np.ndarray, own: np.ndarray, any_gain: bool
+    ) -> Comparison:
+        rates = seen / seconds[:, None], felt / seconds[:, None]
+        return Comparison(
+            times, *rates, np.sqrt(noise**2 + own) / seconds, any_gain=any_gain, repeats=repeats
+        )
+
+    seen_turns = _rotation_vectors(turns[:-1].swapaxes(1, 2) @ turns[1:]) * (0, 0, 1)
+    felt_turns = _rotation_vectors(motions[:, :3, :3]) * (0, 0, 1)
+    # The camera's own travel, since its lever arm is in metres and its path may not be.
+    seen_ways = _turned(turns[:-1].swapaxes(1, 2), np.diff(poses[:, :3, 3], axis=0)) / rough
+    felt_ways = motions[:, :3, 3] + _turned(motions[:, :3, :3], levers[1:]) - levers[:-1]
+    travel = compared(seen_ways, felt_ways, _sigmas(run, slice(3, 6)) / rough, variances[:, 3], units is None)
+    comparisons = {
+        "turns": compared(seen_turns, felt_turns, _sigmas(run, slice(0, 3)), variances[:, 2], False),
+        "distances": travel,
+    }
+    for subject, comparison in comparisons.items():
+        if fault := comparison.fault():
+            return Finding(fault, subject, decided=True)
+    if units is None and travel.sound.log_sigma < _SCALE_SIGMA:
+        units = rough * travel.sound.gain
+    cleared = known is None or _is_cleared(comparisons.get(known.subject, travel), known)
+    return Finding(decided=cleared and units is not None, units=units)
+
+
+def _is_cleared(comparison: Comparison, known: Finding | None) -> bool:
+    return known is None or known.fault is None or not known.decided or comparison.refutes(known.fault)
+
+
+def _repeats(imus: list[Preintegrated], half: slice) -> bool:
+    return not np.ptp(np.vstack([imu.pieces.readings[:, half] for imu in imus[1:]]), axis=0).any()
+
+
+def _clock(run: Sequence[Step]) -> tuple[np.ndarray, np.ndarray]:
+    """Each step's length, and the time of its middle."""
+    seconds = np.array([step.seconds for step in run])
+    return seconds, seconds.cumsum() - seconds / 2
+
+
+def _sigmas(run: Sequence[Step], axes: slice) -> np.ndarray:
+    """Of the camera's steps. Real errors are up to twice what a tracker claims."""
+    return 2 * np.sqrt([step.covariance.diagonal()[axes].mean() for step in run])
+
+
+def _turned(rotations: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (rotations @ vectors[:, :, None])[:, :, 0]
+
+
+def _rotation_vectors(rotations: np.ndarray) -> np.ndarray:
+    return np.array([to_vector(make_pose(rotation, (0, 0, 0)))[:3] for rotation in rotations])

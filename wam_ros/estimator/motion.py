@@ -1,0 +1,404 @@
+"""Brings an IMU and wheels into the window: a node for each moment, with the trusted sensors' factors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from wam_ros.core.events import Estimated, Notice, Revision
+from wam_ros.core.motion import ImuNoise
+from wam_ros.estimator.calibration_report import sensor_calibration, wheel_notices
+from wam_ros.estimator.examination import Finding, examine_accelerometer, examine_gyroscope, examine_wheels
+from wam_ros.estimator.forecast import CONTRADICTS_CHI2, Forecast, carried_node
+from wam_ros.estimator.motion_factors import GROUP_OF, Group, Readings
+from wam_ros.estimator.motion_state import (
+    ACCELEROMETER,
+    GYROSCOPE,
+    LOG_UNITS,
+    MOUNT_TURN,
+    NODE_DOF,
+    SENSORS,
+    TIME_OFFSET,
+    TRAVEL_GAIN,
+    TURN_GAIN,
+    WHEELS,
+    Estimate,
+    Moment,
+    stated_calibration,
+)
+from wam_ros.estimator.nodes import NodeChain
+from wam_ros.estimator.quadratic import Quadratic, Values, change_between, numbers_of, pose_of, with_pose
+from wam_ros.estimator.trail import PoseOf, Step, Trail, path_of
+from wam_ros.estimator.trust import LEAST_STEPS, Trust
+from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.geometry.similarity import rigid_part, turn_between
+from wam_ros.sensors.motion_sensors import MotionSensors
+
+_KEPT_NODES, _MOST_NODES = 10, 13  # two seconds, marginalised a few at a time
+_ITERATIONS = 8
+# The prior is linear in the calibration and the scale. Beyond these changes, the window is built anew.
+_LINEAR_RAD, _LINEAR_S, _LINEAR_LOG_UNITS = math.radians(2), 0.015, 0.2
+_ROUGH_UP_SIGMA = math.radians(2)  # of the mean acceleration
+_UNKNOWN_SIGMA = 0.3  # radians of tilt, or the logarithm of a scale
+_Z = np.array([0.0, 0.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Footing:
+    """What the window knows after a moment, for the thread that tracks."""
+
+    estimate: Estimate | None = None
+    up: np.ndarray | None = None  # in the map
+    up_sigma: float = math.inf
+    units: float = 1.0  # of the map, in a metre
+    log_units_sigma: float = math.inf
+    awaited: frozenset[str] = frozenset(SENSORS)  # the sensors that are neither admitted nor found at fault
+    notices: tuple[Notice, ...] = ()
+    calibration: dict[str, Estimated] = field(default_factory=dict)
+
+
+class MotionEstimator:
+    """It belongs to the worker, as the window does."""
+
+    def __init__(self, sensors: MotionSensors, pose_of: PoseOf) -> None:
+        self.sensors, self._pose_of, self._imu = sensors, pose_of, sensors.mounts.imu
+        self.chain = NodeChain(stated_calibration(self._imu))
+        self.trail: Trail | None = None
+        self._trust = {sensor: Trust(sensor) for sensor in SENSORS}
+        self._learnt = Quadratic.around({})  # of the calibration, before the trail began
+        self._linearised = self.chain.calibration, 0.0  # and the log units, when the nodes were built
+        self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
+        self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
+        self._keeps_units = True  # whether the next sighting is in the last one's units
+
+    def begin(self, moment: Moment) -> None:
+        """A segment. What has been learnt of the calibration stays."""
+        if self.chain:
+            self._learnt = self.chain.learnt()
+        self._stop()
+        self.trail, self._keyframe = Trail(moment), None
+        for trust in self._trust.values():
+            trust.since_ns = 0  # the clock may have gone back
+
+    def add(self, moment: Moment, keyframes: Values | None = None) -> None:
+        """For a keyframe's moment, `keyframes` are the window's. Call `solve` next, or the window's."""
+        self._follow_mounts()
+        if self.trail is None or not self.sensors:
+            return
+        if moment.sighting and not self._keeps_units:
+            moment = replace(moment, sighting=replace(moment.sighting, keeps_units=False))
+        self._keeps_units = True
+        if moment.stamp_ns <= self.trail.stamp_ns:  # another camera takes over at the last node
+            self._keeps_units = False
+            return
+        stamps = self.trail.stamp_ns, moment.stamp_ns
+        step = Step(
+            stamps[0],
+            moment,
+            self.trail.anchor,
+            Readings.between(self.sensors, stamps, self.chain.calibration),
+        )
+        step.look(self._pose_of)
+        self._note_samples(step)
+        admitted = [sensor for sensor, trust in self._trust.items() if trust.is_admitted]
+        if self.chain:
+            forecast = self._judge(step)
+            self.chain.add(step, forecast.newest, forecast.frame)
+        self.trail.add(step)
+        for sensor in [sensor for sensor in admitted if not self._trust[sensor].is_admitted]:
+            self._leave_out(sensor)
+        if self.chain and not (
+            (step.seen or step.believed) and any(own.is_admitted for own in self._trust.values())
+        ):
+            self._stop()
+        if keyframes is not None and step.moment.sighting:
+            key, last = step.moment.sighting.keyframe, self._keyframe
+            if last and last[0] in keyframes and step.seen:
+                self.chain.tie({last[0]: keyframes[last[0]], key: keyframes[key]}, (last[1], step))
+            self._keyframe = key, step
+
+    def revise(self, revision: Revision) -> None:
+        if self.trail:
+            self.trail.revise(revision)
+
+    def solve(self) -> Footing:
+        if self.trail is None or not self.sensors:
+            return Footing()
+        if self._keyframe and self._keyframe[1] is self.trail.steps[-1]:  # the window has moved it
+            self._keyframe[1].look(self._pose_of)
+        try:
+            if self.chain:
+                self._solve_chain()
+            self._examine()
+            for sensor, trust in self._trust.items():
+                if trust.is_admitted and self.chain.too_noisy[GROUP_OF[sensor]]:
+                    trust.dismiss(self.chain.steps[0].start_ns)
+                    self._leave_out(sensor)
+                    break
+        except np.linalg.LinAlgError:  # the sensors are examined anew, and the camera goes on meanwhile
+            self._stop()
+        return self._footing(self.trail)
+
+    def _judge(self, step: Step) -> Forecast:
+        """Decides which sensors count in this step, and takes them in.
+
+        A camera that has checked itself comes first. Otherwise it comes last, and may lose its sighting.
+        """
+        estimate, sighting = self._estimate(), step.moment.sighting
+        guess = carried_node(estimate, step.readings, self.sensors.mounts.base_from_camera)
+        if step.motion is not None and step.ends[1].checked:
+            way = make_pose(step.motion[:3, :3], step.motion[:3, 3] / self._units(estimate.values[0]))
+            first, second = (end.first_from_camera for end in step.ends)
+            guess = with_pose(pose_of(estimate.values[0]) @ first @ way @ invert(second), guess[16:])
+        forecast = Forecast.unmeasured(estimate, guess)
+        rows = forecast.rows([step.drift, *step.readings.factors])
+        camera = forecast.rows([step.seen], from_anchor=True)[Group.CAMERA] if step.seen else None
+        forecast = forecast.given(rows[Group.DRIFT])[0]
+        if camera and sighting and sighting.checked:
+            forecast = forecast.given(camera)[0]
+        for sensor, trust in self._trust.items():
+            lacks_gyroscope = sensor == ACCELEROMETER and GYROSCOPE not in step.believed
+            if trust.is_admitted and GROUP_OF[sensor] in rows and not lacks_gyroscope:
+                after, misfit = forecast.given(rows[GROUP_OF[sensor]])
+                trust.note_test(step.start_ns, passed=misfit < CONTRADICTS_CHI2)
+                if misfit < CONTRADICTS_CHI2:
+                    forecast = after
+                    step.believed.add(sensor)
+        if camera and sighting and not sighting.checked:
+            after, misfit = forecast.given(camera)
+            if misfit < CONTRADICTS_CHI2:
+                return after
+            step.moment, step.motion, step.seen = replace(step.moment, sighting=None), None, None
+        return forecast
+
+    def _leave_out(self, sensor: str) -> None:
+        """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
+        if sensor == WHEELS:
+            for step in self.chain.steps:
+                step.believed -= {WHEELS} if step.start_ns >= self._trust[WHEELS].since_ns else set()
+            self.chain.forget_calibration(slice(TURN_GAIN, TRAVEL_GAIN + 1))
+            return
+        self._stop()
+        self._learnt, calibration = Quadratic.around({}), self.chain.calibration
+        self.chain.restate(stated_calibration(self._imu))
+        if sensor == ACCELEROMETER:
+            numbers_of(self.chain.calibration)[TIME_OFFSET] = numbers_of(calibration)[TIME_OFFSET]
+
+    def _solve_chain(self) -> None:
+        chain = self.chain
+        for step in chain.steps:
+            step.read(self.sensors, chain.calibration)
+        chain.solve(_ITERATIONS)
+        change = change_between(self._linearised[0], chain.calibration)
+        oldest = numbers_of(next(iter(chain.nodes.values())))[LOG_UNITS]
+        is_far = (
+            math.hypot(*change[MOUNT_TURN]) > _LINEAR_RAD
+            or abs(change[TIME_OFFSET]) > _LINEAR_S
+            or abs(oldest - self._linearised[1]) > _LINEAR_LOG_UNITS
+        )
+        assert self.trail is not None
+        if is_far and len(run := self.trail.latest(lambda step: step.believed)) >= len(chain.steps):
+            self._learnt = Quadratic.around({})
+            self._build(
+                run, pose_of(chain.nodes[chain.newest])[2, :3], self._units(chain.nodes[chain.newest])
+            )
+        elif len(chain.nodes) > _MOST_NODES:
+            chain.marginalise_nodes(_KEPT_NODES, self._noise)
+
+    def _examine(self) -> None:
+        """Each sensor that is not admitted, once its evidence has grown by enough to change the finding."""
+        assert self.trail is not None
+        for sensor, trust in self._trust.items():
+            if trust.is_admitted or (sensor == ACCELEROMETER and not self._trust[GYROSCOPE].is_admitted):
+                continue
+            count = len(self.trail.latest(partial(_bears_on, sensor, trust.since_ns)))
+            if count < trust.needed or (count > 2 * _KEPT_NODES and self.trail.count < trust.due):
+                continue
+            if len(run := self._evidence(sensor, trust.since_ns)) < trust.needed:
+                continue
+            trust.due = self.trail.count + LEAST_STEPS
+            finding = self._finding(sensor, run)
+            if (
+                finding.fault
+                and trust.onset_ns is not None
+                and len(whole := self._evidence(sensor, trust.onset_ns)) > len(run)
+            ):
+                named = self._finding(sensor, whole)
+                finding = named if named.fault and named.fault.wiring is not None else finding
+            if finding.fault:
+                trust.convict(finding, self.trail.stamp_ns)
+            elif finding.decided:
+                self._admit(sensor, finding, run)
+            if sensor == ACCELEROMETER:
+                has_up = finding.up is not None and not trust.finding
+                self._rough_up = self._map_from_anchor()[:3, :3] @ finding.up if has_up else None
+
+    def _evidence(self, sensor: str, since_ns: int) -> list[Step]:
+        """With the map and the calibration as they are now."""
+        assert self.trail is not None
+        for step in self.trail.latest(partial(_bears_on, sensor, since_ns)):
+            step.look(self._pose_of)
+            step.read(self.sensors, self.chain.calibration)
+        return self.trail.latest(partial(_bears_on, sensor, since_ns))
+
+    def _finding(self, sensor: str, run: Sequence[Step]) -> Finding:
+        mount, base = pose_of(self.chain.calibration), self.sensors.mounts.base_from_camera
+        metric, known = run[-1].moment.metric, self._trust[sensor].finding
+        units = 1.0 if metric else self._known_units()
+        if sensor == GYROSCOPE:
+            return examine_gyroscope(run, mount, known)
+        if sensor == WHEELS:
+            assert base is not None
+            return examine_wheels(run, base, units, known)
+        # Gravity is the accelerometer's yardstick, so a scale that it shows by itself overrules the wheels'.
+        finding = examine_accelerometer(run, mount, base, 1.0 if metric else None, known)
+        if units and not (finding.fault or finding.decided or metric):
+            return examine_accelerometer(run, mount, base, units, known)
+        return finding
+
+    def _admit(self, sensor: str, finding: Finding, run: Sequence[Step]) -> None:
+        chain, trust, units = self.chain, self._trust[sensor], self._known_units()
+        trust.admit()
+        for step in run:
+            step.believed.add(sensor)
+        if sensor == WHEELS and units:
+            chain.solve(_ITERATIONS, fresh=True)
+            return
+        if units and finding.units and abs(math.log(finding.units / units)) > _LINEAR_LOG_UNITS:
+            self._trust[WHEELS].is_admitted, self._trust[WHEELS].since_ns = False, run[0].start_ns
+            for step in run:
+                step.believed.discard(WHEELS)
+        up = (
+            finding.up
+            if finding.up is not None
+            else pose_of(chain.nodes[chain.newest])[2, :3]
+            if chain
+            else _Z
+        )
+        chain.calibration = chain.calibration.copy()
+        numbers_of(chain.calibration)[TIME_OFFSET] += finding.delay_s
+        self._build(run, up, 1.0 if run[-1].moment.metric else finding.units or units or 1.0)
+
+    def _build(self, run: Sequence[Step], up: np.ndarray, units: float) -> None:
+        """The nodes anew, from the camera's path. `up` is in the first camera's axes at its end."""
+        chain, (poses, mounts) = self.chain, path_of(run)
+        poses[:, :3, 3] = poses[:, :3, 3] / units - (poses[:, :3, :3] @ mounts[:, :3, 3:])[:, :, 0]
+        poses = make_pose(turn_between(poses[-1, :3, :3] @ up, _Z), (0, 0, 0)) @ poses
+        times = np.cumsum([0.0, *(step.seconds for step in run)])
+        velocities = np.gradient(poses[:, :3, 3], times, axis=0)
+        for step in run:
+            step.tied = False
+        chain.begin(
+            run,
+            [with_pose(*own, math.log(units)) for own in zip(poses, velocities, strict=True)],
+            self._learnt,
+        )
+        for _ in range(LEAST_STEPS):  # the readings are summed again as the time offset and the bias settle
+            for step in run:
+                step.read(self.sensors, chain.calibration)
+            chain.solve(_ITERATIONS, fresh=True)
+            if all(step.readings.suit(chain.calibration) for step in run[:-1]):
+                break
+        self._linearised = chain.calibration, numbers_of(chain.nodes[chain.newest])[LOG_UNITS]
+        if len(chain.nodes) > _MOST_NODES:
+            chain.marginalise_nodes(_KEPT_NODES, self._noise)
+
+    def _stop(self) -> None:
+        """No sensor is to blame, and all are examined anew."""
+        self.chain.clear()
+        self._rough_up = None
+        for trust in self._trust.values():
+            trust.is_admitted, trust.due = False, 0
+        for step in self.trail.steps if self.trail else ():
+            step.believed.clear()
+
+    def _follow_mounts(self) -> None:
+        before, self._imu = self._imu, self.sensors.mounts.imu
+        stated = stated_calibration(self._imu)
+        if before is not self._imu and not np.allclose(stated_calibration(before), stated):
+            self._stop()
+            self.chain.restate(stated)
+            self._learnt, self._trust = Quadratic.around({}), {sensor: Trust(sensor) for sensor in SENSORS}
+
+    def _note_samples(self, step: Step) -> None:
+        streams = {
+            GYROSCOPE: min(self.sensors.imu.streams, key=lambda own: own.latest_ns),
+            WHEELS: self.sensors.wheels.stream,
+        }
+        for sensor, is_there in ((GYROSCOPE, self.sensors.has_imu), (WHEELS, self.sensors.has_wheels)):
+            if is_there:
+                self._trust[sensor].note_samples(
+                    streams[sensor], step.moment.stamp_ns, covered=_covers(step, sensor)
+                )
+
+    def _footing(self, trail: Trail) -> Footing:
+        chain, trusts = self.chain, self._trust
+        failed = {sensor for sensor, trust in trusts.items() if trust.notice}
+        failed |= {ACCELEROMETER} if GYROSCOPE in failed else set()
+        footing = Footing(
+            up=self._rough_up, up_sigma=math.inf if self._rough_up is None else _ROUGH_UP_SIGMA,
+            awaited=frozenset(sensor for sensor in SENSORS if sensor not in failed),
+            notices=tuple(notice for trust in trusts.values() if (notice := trust.notice)),
+        )  # fmt: skip
+        if not chain:
+            return footing
+        anchor, variances = chain.nodes[chain.anchor], chain.covariance.diagonal()
+        admitted = frozenset(sensor for sensor, trust in trusts.items() if trust.is_admitted)
+        footing = replace(
+            footing,
+            estimate=self._estimate(),
+            calibration=sensor_calibration(chain, admitted, metric=trail.anchor.metric),
+        )
+        footing = replace(footing, notices=(*footing.notices, *wheel_notices(footing.calibration)))
+        if ACCELEROMETER in admitted and (sigma := math.sqrt(variances[:3].sum() / 2)) < _UNKNOWN_SIGMA:
+            footing = replace(
+                footing, up=self._map_from_anchor()[:3, :3] @ pose_of(anchor)[2, :3], up_sigma=sigma
+            )
+        if units := self._known_units():
+            footing = replace(
+                footing, units=units, log_units_sigma=math.sqrt(variances[NODE_DOF + LOG_UNITS])
+            )
+        return footing
+
+    def _estimate(self) -> Estimate:
+        chain = self.chain
+        assert self.trail and self.trail.anchor.sighting
+        return Estimate(
+            chain.newest.stamp_ns, self.trail.anchor.sighting,
+            (chain.nodes[chain.anchor], chain.nodes[chain.newest], chain.calibration), chain.covariance,
+            frozenset(name for name, own in self._trust.items() if own.is_believed), chain.noise_gains,
+        )  # fmt: skip
+
+    def _map_from_anchor(self) -> np.ndarray:
+        """The first camera's axes."""
+        assert self.trail and self.trail.anchor.sighting
+        sighting = self.trail.anchor.sighting
+        keyframe = self._pose_of(sighting.keyframe)
+        assert keyframe is not None
+        return rigid_part(keyframe @ sighting.keyframe_from_camera) @ invert(sighting.first_from_camera)
+
+    def _known_units(self) -> float | None:
+        chain, own = self.chain, NODE_DOF + LOG_UNITS
+        return (
+            self._units(chain.nodes[chain.newest])
+            if chain and chain.covariance[own, own] < _UNKNOWN_SIGMA**2
+            else None
+        )
+
+    @staticmethod
+    def _units(node: np.ndarray) -> float:
+        return math.exp(numbers_of(node)[LOG_UNITS])
+
+    @property
+    def _noise(self) -> ImuNoise:
+        return self._imu.noise if self._imu else ImuNoise()
+
+
+def _bears_on(sensor: str, since_ns: int, step: Step) -> bool:
+    return step.start_ns >= since_ns and _covers(step, sensor)
+
+
+def _covers(step: Step, sensor: str) -> bool:
+    return (step.readings.wheels if sensor == WHEELS else step.readings.imu) is not None

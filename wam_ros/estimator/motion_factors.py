@@ -1,0 +1,186 @@
+"""What each sensor measures between two nodes. `kernels/motion_factors.c` has the residuals.
+
+A factor's rows belong to groups, which are tested, weighed and left out as one.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from wam_ros.core.motion import ImuNoise
+from wam_ros.core.native import call
+from wam_ros.estimator.motion_state import (
+    ACCELEROMETER,
+    BIAS,
+    CALIBRATION_DOF,
+    GYROSCOPE,
+    GYROSCOPE_BIAS,
+    NODE_DOF,
+    TIME_OFFSET,
+    WHEELS,
+    Sighting,
+)
+from wam_ros.estimator.preintegration import Preintegrated, preintegrate
+from wam_ros.estimator.quadratic import numbers_of
+from wam_ros.geometry.rigid import invert, move_covariance, to_vector
+from wam_ros.sensors.motion_sensors import MotionSensors
+from wam_ros.sensors.wheel_log import WheelMotion
+
+ROWS, COLUMNS, _MEASURED = 9, 2 * NODE_DOF + CALIBRATION_DOF, 84
+# What an ordinary lens calibration leaves of a motion, which no residual of the camera's own shows.
+MOTION_ERROR = 0.003
+_STAMP_JITTER_S = 3e-4  # of an image's stamp, from one frame to another
+_FINEST_RAD = 5e-5  # no camera measures a direction better than a fiftieth of a pixel
+_LINEAR_RAD, _LINEAR_S = 0.002, 0.001  # changes whose second-order effects are below that
+_NOISE_CHI2 = 2 * 16.3  # the 99.9% quantile for the difference of two readings of three axes
+_UNKNOWN_LOG_UNITS = 0.7  # a new scene is within about a factor of two as deep as the last
+
+
+class Kind(IntEnum):
+    IMU = 0
+    WHEELS = 1
+    CAMERA = 2
+    DRIFT = 3
+
+
+class Group(IntEnum):
+    NONE = 0
+    GYROSCOPE = 1
+    ACCELEROMETER = 2
+    WHEELS = 3
+    CAMERA = 4
+    DRIFT = 5
+
+
+GROUP_OF = {GYROSCOPE: Group.GYROSCOPE, ACCELEROMETER: Group.ACCELEROMETER, WHEELS: Group.WHEELS}
+ROW_GROUPS = np.array(
+    [
+        [Group.GYROSCOPE] * 3 + [Group.ACCELEROMETER] * 6,
+        [Group.WHEELS] * 6 + [Group.NONE] * 3,
+        [Group.CAMERA] * 6 + [Group.NONE] * 3,
+        [Group.DRIFT] + [Group.NONE] * 8,
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    kind: Kind
+    numbers: np.ndarray  # (_MEASURED,), as the kernel's structure of that kind
+    whitening: np.ndarray  # ROWS square, lower triangular, so the gyroscope's rows hold without the others
+
+    @classmethod
+    def of(cls, kind: Kind, covariance: np.ndarray, *parts: np.ndarray | Sequence[float]) -> "Measured":
+        numbers, whitening, given = np.zeros(_MEASURED), np.zeros((ROWS, ROWS)), np.hstack([[], *parts])
+        numbers[: len(given)] = given
+        whitening[: len(covariance), : len(covariance)] = np.linalg.inv(np.linalg.cholesky(covariance))
+        return cls(kind, numbers, whitening)
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """What the IMU and the wheels said between two frames. None where their samples leave a gap."""
+
+    imu: Preintegrated | None
+    wheels: WheelMotion | None
+    factors: list[Measured]
+    calibration: np.ndarray  # under which they were summed
+    is_whole: bool  # whether the samples reached beyond that time
+
+    @classmethod
+    def between(
+        cls,
+        sensors: MotionSensors,
+        stamps_ns: tuple[int, int],
+        calibration: np.ndarray,
+    ) -> "Readings":
+        mounts, numbers, factors = sensors.mounts, numbers_of(calibration), []
+        offset_s, bias = float(numbers[TIME_OFFSET]), numbers[BIAS]
+        pieces = sensors.imu_between(*(stamp + round(offset_s * 1e9) for stamp in stamps_ns))
+        imu, wheels = preintegrate(pieces, bias) if pieces else None, sensors.wheels_between(*stamps_ns)
+        if imu and mounts.imu:
+            factors.append(imu_factor(imu, bias, offset_s, mounts.imu.noise))
+        if wheels and mounts.base_from_camera is not None:
+            factors.append(wheel_factor(wheels, mounts.base_from_camera))
+        return cls(imu, wheels, factors, calibration, sensors.reach(stamps_ns[1], offset_s))
+
+    def suit(self, calibration: np.ndarray) -> bool:
+        """Whether a first-order correction takes them to this calibration."""
+        change = numbers_of(calibration) - numbers_of(self.calibration)
+        turn = math.hypot(*change[GYROSCOPE_BIAS]) * self.imu.seconds if self.imu else 0.0
+        return self.is_whole and turn < _LINEAR_RAD and abs(change[TIME_OFFSET]) < _LINEAR_S
+
+
+def bias_walk(noise: ImuNoise, seconds: float) -> np.ndarray:
+    """(6,) variances."""
+    return np.repeat([noise.gyroscope_walk, noise.accelerometer_walk], 3) ** 2 * seconds
+
+
+def imu_factor(imu: Preintegrated, bias: np.ndarray, time_offset_s: float, noise: ImuNoise) -> Measured:
+    """The biases walk on the way too, which tells over long steps. Their mean has a third of the variance."""
+    covariance = imu.covariance + imu.by_bias * (bias_walk(noise, imu.seconds) / 3) @ imu.by_bias.T
+    # A single piece ties the position to the velocity exactly, which its unknown course does not.
+    covariance[6:, 6:] += covariance[3:6, 3:6] * imu.seconds**2 / 100
+    # The time offset shows in a change of the rate. Noise that passed for one would pin it at rest.
+    rates, pieces = imu.rates + bias[:3], imu.pieces
+    if np.square(rates[1] - rates[0]).sum() < _NOISE_CHI2 * pieces.variances[0, 0] / pieces.seconds.max():
+        rates = np.tile(rates.mean(axis=0), (2, 1))
+    return Measured.of(
+        Kind.IMU, covariance, [imu.seconds], imu.rotation.ravel(), imu.velocity, imu.position,
+        imu.by_bias.ravel(), bias, rates.ravel(), [time_offset_s] * 2,
+    )  # fmt: skip
+
+
+def wheel_factor(wheels: WheelMotion, base_from_camera: np.ndarray) -> Measured:
+    motion = to_vector(wheels.first_from_second)
+    return Measured.of(Kind.WHEELS, np.diag(wheels.variances), invert(base_from_camera).ravel(), motion)
+
+
+def step_covariance(motion: np.ndarray, ends: tuple[Sighting, Sighting], seconds: float) -> np.ndarray:
+    """Of the camera's motion between two sightings, which is in the map's units."""
+    own = move_covariance(invert(motion), ends[0].covariance) + ends[1].covariance
+    return own + unseen_covariance(motion, ends[1].inverse_depth, seconds)
+
+
+def unseen_covariance(motion: np.ndarray, inverse_depth: float, seconds: float) -> np.ndarray:
+    """How far the camera's real motion may be from the one that its landmarks show without any noise."""
+    vector = to_vector(motion)
+    turn, travel = math.hypot(*vector[:3]), math.hypot(*vector[3:]) * inverse_depth
+    variance = _FINEST_RAD**2 + MOTION_ERROR**2 * (turn**2 + travel**2)
+    jitter = vector * (_STAMP_JITTER_S / seconds)
+    return np.diag(np.repeat([variance, variance / inverse_depth**2], 3)) + np.outer(jitter, jitter)
+
+
+def camera_factor(motion: np.ndarray, ends: tuple[Sighting, Sighting], covariance: np.ndarray) -> Measured:
+    return Measured.of(
+        Kind.CAMERA, covariance, motion.ravel(), *(end.first_from_camera.ravel() for end in ends)
+    )
+
+
+def drift_factor(parallax_rad: float | None, *, metric: bool) -> Measured:
+    """How far the map's unit may change as the camera travels by that parallax. None: nothing handed it on.
+
+    One camera's errs by MOTION_ERROR for each keyframe, which come about a tenth of a radian apart.
+    """
+    variance = _UNKNOWN_LOG_UNITS**2 if parallax_rad is None else MOTION_ERROR**2 * 10 * parallax_rad
+    return Measured.of(Kind.DRIFT, np.array([[_FINEST_RAD**2 + (0.0 if metric else variance)]]))
+
+
+def linearise(
+    factors: Sequence[Measured], ends: np.ndarray, nodes: np.ndarray, calibration: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whitened errors (N, ROWS), and their Jacobians (N, ROWS, COLUMNS) by each end and the calibration.
+
+    `ends` are rows of `nodes`.
+    """
+    errors, jacobians = np.empty((len(factors), ROWS)), np.empty((len(factors), ROWS, COLUMNS))
+    call(
+        "motion_factors", nodes, calibration, np.array([factor.kind for factor in factors], np.int64),
+        np.array(ends, np.int64), np.array([factor.numbers for factor in factors]), errors, jacobians,
+        len(nodes), len(factors),
+    )  # fmt: skip
+    whitening = np.reshape([factor.whitening for factor in factors], (-1, ROWS, ROWS))
+    return (whitening @ errors[..., None])[..., 0], whitening @ jacobians

@@ -1,0 +1,317 @@
+"""The window's nodes, the calibration, and the factors between them.
+
+They are one least-squares problem with the keyframes and their landmarks. A tie makes the motion between two
+keyframes that of their nodes, and one prior over everything holds what has been marginalised. For a new
+keyframe, the nodes are eliminated and the bundle is solved. Between keyframes, the landmarks stay eliminated.
+"""
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from wam_ros.core.motion import ImuNoise
+from wam_ros.estimator.calibration_prior import CalibrationPrior
+from wam_ros.estimator.forecast import UNKNOWN_VARIANCE
+from wam_ros.estimator.motion_factors import (
+    GROUP_OF,
+    ROW_GROUPS,
+    ROWS,
+    Group,
+    Measured,
+    bias_walk,
+    camera_factor,
+    linearise,
+    unseen_covariance,
+)
+from wam_ros.estimator.motion_state import BIAS, CALIBRATION, CALIBRATION_DOF, LOG_UNITS, NODE_DOF
+from wam_ros.estimator.quadratic import Quadratic, Values, pose_of, starts_of
+from wam_ros.estimator.trail import Step
+from wam_ros.geometry.rigid import adjoint, invert
+
+_OUTLIER_CHI2 = 16.8  # the 99% quantile for six degrees of freedom; a larger error counts as no larger
+_CONVERGED_CHI2 = 1.0
+_HELD = 1e10  # the information that fixes the world's origin and heading
+_DEPTH_GAIN_SIGMA = 0.01  # what an ordinary calibration leaves
+# Stated noise is measured at rest. Vibration and jitter may multiply its variance by up to this.
+_NOISE_GAINS = 1.0, 50.0
+_FIRST_NOISE_GAIN = 4.0
+_NOISE_INERTIA = 60.0  # degrees of freedom that the gains so far count as, beside those in the window
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node's name among the variables. A keyframe's is its id."""
+
+    stamp_ns: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Factor:
+    measured: Measured
+    ends: tuple[Node, Node]
+    groups: Collection[Group] = (Group.CAMERA, Group.DRIFT)  # those of its rows that count
+    keyframes: tuple[int, ...] = ()  # of a tie
+
+
+@dataclass(frozen=True, eq=False)
+class _Linearised:
+    """Weighed rows, over all the unknowns."""
+
+    errors: np.ndarray
+    jacobian: np.ndarray
+    groups: np.ndarray
+
+
+class NodeChain:
+    """Without an IMU or wheels it has no nodes, and only holds the keyframes' prior."""
+
+    def __init__(self, stated: np.ndarray) -> None:
+        self.prior = self.landmarks = Quadratic.around({})  # the latter: what they said, as last solved
+        self.nodes: dict[Node, np.ndarray] = {}
+        self.steps: list[Step] = []  # between them
+        self.anchor = Node(0)  # the latest that the camera placed
+        self.calibration, self.calibration_prior = stated, CalibrationPrior(stated)
+        self.noise_gains = np.full(len(Group), _FIRST_NOISE_GAIN)
+        self.too_noisy = np.zeros(len(Group), bool)  # whose residuals the largest gain does not explain
+        self.covariance = np.zeros(
+            (0, 0)
+        )  # of the anchor, the newest node and the calibration, as last solved
+        self._keyframes: dict[Hashable, np.ndarray] = {}  # and the depth's offset
+        self._ties: list[_Factor] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.nodes)
+
+    @property
+    def newest(self) -> Node:
+        return next(reversed(self.nodes))
+
+    def begin(self, run: Sequence[Step], values: Sequence[np.ndarray], learnt: Quadratic) -> None:
+        """With a node at each end of these steps, and what is known of the calibration from before them."""
+        self.clear()
+        stamps = [run[0].start_ns, *(step.moment.stamp_ns for step in run)]
+        self.nodes, self.steps = dict(zip(map(Node, stamps), values, strict=True)), list(run)
+        self.anchor, self.noise_gains = self.newest, np.full(len(Group), _FIRST_NOISE_GAIN)
+        information = np.zeros((NODE_DOF, NODE_DOF))
+        information[LOG_UNITS, LOG_UNITS] = run[0].moment.metric * _DEPTH_GAIN_SIGMA**-2
+        self.prior += learnt + Quadratic.around({Node(stamps[0]): values[0]}, information)
+
+    def clear(self) -> None:
+        """The keyframes keep what has been marginalised."""
+        self.prior = self.prior.without([*self.nodes, CALIBRATION])
+        self.nodes, self.steps, self._ties = {}, [], []
+
+    def restate(self, stated: np.ndarray) -> None:
+        """While it has no nodes."""
+        self.calibration, self.calibration_prior = stated.copy(), CalibrationPrior(stated)
+
+    def forget_calibration(self, part: slice) -> None:
+        """What has been marginalised no longer bears on that part."""
+        if CALIBRATION in self.prior.values:
+            self.prior = self.prior.loosened(
+                CALIBRATION, part, np.full(part.stop - part.start, UNKNOWN_VARIANCE)
+            )
+
+    def add(self, step: Step, start: np.ndarray, end: np.ndarray) -> None:
+        """With the values of the nodes at its ends."""
+        self.steps.append(step)
+        self.nodes[Node(step.start_ns)], self.nodes[Node(step.moment.stamp_ns)] = start, end
+        self.anchor = self.newest if step.moment.sighting else self.anchor
+
+    def tie(self, keyframes: Values, steps: tuple[Step, Step]) -> None:
+        """Two keyframes, and the steps that lead to their nodes."""
+        ends = Node(steps[0].moment.stamp_ns), Node(steps[1].moment.stamp_ns)
+        if all(end in self.nodes for end in ends):
+            (first, before), (second, after) = keyframes.items()
+            sightings, motion = (steps[0].ends[1], steps[1].ends[1]), invert(pose_of(before)) @ pose_of(after)
+            seconds = (ends[1].stamp_ns - ends[0].stamp_ns) / 1e9
+            covariance = unseen_covariance(motion, sightings[1].inverse_depth, seconds)
+            assert isinstance(first, int) and isinstance(second, int)
+            self._ties.append(
+                _Factor(camera_factor(motion, sightings, covariance), ends, keyframes=(first, second))
+            )
+
+    def on_keyframes(self, keyframes: Values) -> Quadratic:
+        """What all but the landmarks say of the keyframes, around these values."""
+        if not self:
+            return self.prior.at(keyframes)
+        self._keyframes = dict(keyframes)
+        return self._system(self._factors(), robust=True)[0].without([*self.nodes, CALIBRATION]).at(keyframes)
+
+    def take_landmarks(self, landmarks: Quadratic) -> None:
+        """What they say of the keyframes, around their solution."""
+        self.landmarks, self._keyframes = landmarks, dict(landmarks.values)
+
+    def solve(self, iterations: int, *, fresh: bool = False) -> None:
+        """Gauss-Newton, while the noise and the calibration's prior are fitted to the residuals.
+
+        With `fresh` values, large errors are no outliers, and the noise so far has no weight.
+        """
+        factors = self._factors()
+        for iteration in range(iterations):
+            settled = not fresh or iteration > 1
+            system, rows = self._system(factors, robust=settled)
+            system.absorb(self.landmarks)
+            covariance = _inverse(system.hessian)
+            change = -covariance @ system.gradient
+            values = system.values_after(change)
+            self.nodes = {node: values[node] for node in self.nodes}
+            self.calibration, self._keyframes = values[CALIBRATION], {k: values[k] for k in self._keyframes}
+            own = system.unknowns([self.anchor, self.newest, CALIBRATION])
+            self.covariance, before = covariance[np.ix_(own, own)], self.calibration_prior
+            self.calibration_prior = before.refitted(
+                self.calibration, self.covariance[-CALIBRATION_DOF:, -CALIBRATION_DOF:]
+            )
+            # A new node's own factors move it far, and linearly.
+            done = before is self.calibration_prior and (
+                not fresh or -change @ system.gradient < _CONVERGED_CHI2
+            )
+            if settled and (fresh or done):
+                self._fit_noise(rows, change, covariance, _NOISE_INERTIA / (iterations if fresh else 1))
+            if settled and done:
+                break
+
+    def marginalise_nodes(self, kept: int, noise: ImuNoise) -> None:
+        """All but the latest, and the anchor."""
+        leaving = {node for node in list(self.nodes)[:-kept] if node != self.anchor}
+        self._absorb([factor for factor in self._factors() if leaving.intersection(factor.ends)], leaving)
+        gone = [step for step in self.steps if leaving & {Node(step.start_ns), Node(step.moment.stamp_ns)}]
+        self.steps = [step for step in self.steps if step not in gone]
+        self.nodes = {node: value for node, value in self.nodes.items() if node not in leaving}
+        walk = bias_walk(noise, sum(step.seconds for step in gone)) * self.noise_gains[Group.ACCELEROMETER]
+        if CALIBRATION in self.prior.values and walk.all():
+            self.prior = self.prior.loosened(CALIBRATION, BIAS, walk)
+
+    def marginalise_keyframe(self, key: int, leaving: Quadratic) -> None:
+        """`leaving` is what the landmarks that go with it say."""
+        self.prior += leaving
+        self._keyframes.update(leaving.values)
+        self._absorb([tie for tie in self._ties if key in tie.keyframes], {key})
+        self._keyframes.pop(key, None)
+        self.landmarks = Quadratic.around({})
+
+    def forget_keyframes(self) -> None:
+        self.prior = self.prior.without(self.prior.values.keys() - {*self.nodes, CALIBRATION})
+        self.landmarks, self._keyframes, self._ties = Quadratic.around({}), {}, []
+
+    def learnt(self) -> Quadratic:
+        """What all the measurements so far say of the calibration."""
+        system = self._quadratic(self._factors(), robust=True)[0]
+        system.absorb(self.landmarks)
+        return system.without(system.values.keys() - {CALIBRATION})
+
+    def _absorb(self, factors: list[_Factor], leaving: Collection[Hashable]) -> None:
+        if factors:
+            used = {key for factor in factors for key in (*factor.ends, *factor.keyframes)}
+            total = self._quadratic(factors, robust=True)[0]
+            self.prior = total.without(
+                {*leaving, *total.values.keys() - used - {CALIBRATION, *self.prior.values}}
+            )
+        else:
+            self.prior = self.prior.without(leaving)
+        absorbed = {factor.ends for factor in factors if factor.keyframes}
+        self._ties = [tie for tie in self._ties if tie.ends not in absorbed]
+        for step in self.steps:
+            step.tied |= (Node(step.anchor.stamp_ns), Node(step.moment.stamp_ns)) in absorbed
+
+    def _factors(self) -> list[_Factor]:
+        factors, tied = list(self._ties), {tie.ends for tie in self._ties}
+        for step in self.steps:
+            anchor, start, end = map(Node, (step.anchor.stamp_ns, step.start_ns, step.moment.stamp_ns))
+            groups = [GROUP_OF[sensor] for sensor in step.believed]
+            factors += [_Factor(measured, (start, end), groups) for measured in step.readings.factors]
+            factors.append(_Factor(step.drift, (start, end)))
+            if step.seen and anchor in self.nodes and not (step.tied or (anchor, end) in tied):
+                factors.append(_Factor(step.seen, (anchor, end)))
+        return factors
+
+    def _system(self, factors: list[_Factor], *, robust: bool) -> tuple[Quadratic, _Linearised]:
+        """With the calibration's prior, and the gauge: the anchor's position and heading are held."""
+        system, rows = self._quadratic(factors, robust=robust)
+        system.absorb(self.calibration_prior.quadratic)
+        own, up = system.unknowns([self.anchor]), pose_of(self.nodes[self.anchor])[2, :3]
+        system.hessian[np.ix_(own[:3], own[:3])] += _HELD * np.outer(up, up)
+        system.hessian[own[3:6], own[3:6]] += _HELD
+        nodes = np.arange(NODE_DOF * len(self.nodes))
+        system.hessian[nodes, nodes] += 1 / UNKNOWN_VARIANCE
+        return system, rows
+
+    def _quadratic(self, factors: list[_Factor], *, robust: bool) -> tuple[Quadratic, _Linearised]:
+        """The prior and these factors. The nodes come first, and then the calibration."""
+        values: dict[Hashable, np.ndarray] = dict([*self.nodes.items(), (CALIBRATION, self.calibration)])
+        values |= {key: own for key, own in self.prior.values.items() if key not in values} | self._keyframes
+        system, rows = self.prior.at(values), self._linearised(factors, values, robust)
+        used = np.flatnonzero(rows.jacobian.any(axis=0))
+        dense = rows.jacobian[:, used]
+        system.hessian[np.ix_(used, used)] += dense.T @ dense
+        system.gradient[used] += rows.errors @ dense
+        return system, rows
+
+    def _linearised(self, factors: list[_Factor], values: Values, robust: bool) -> _Linearised:
+        starts, count = starts_of(values), len(factors)
+        motions = {
+            index: invert(pose_of(values[factor.keyframes[0]])) @ pose_of(values[factor.keyframes[1]])
+            for index, factor in enumerate(factors)
+            if factor.keyframes
+        }
+        measured = [factor.measured for factor in factors]
+        for index, motion in motions.items():
+            measured[index] = replace(
+                measured[index], numbers=np.append(motion, measured[index].numbers[16:])
+            )
+        ends = np.array([[starts[end] // NODE_DOF for end in factor.ends] for factor in factors])
+        errors, parts = linearise(measured, ends, np.array(list(self.nodes.values())), self.calibration)
+
+        jacobian = np.zeros((count, ROWS, starts_of({**values, None: np.zeros(0)})[None]))
+        columns = np.hstack([
+            (NODE_DOF * ends[:, :, None] + np.arange(NODE_DOF)).reshape(count, -1),
+            np.tile(starts[CALIBRATION] + np.arange(CALIBRATION_DOF), (count, 1)),
+        ])  # fmt: skip
+        np.put_along_axis(jacobian, columns[:, None], parts, axis=2)
+        for index, motion in motions.items():
+            whitening = measured[index].whitening[:, :6]
+            first, second = (starts[key] for key in factors[index].keyframes)
+            jacobian[index, :, first : first + 6] = whitening @ adjoint(invert(motion))
+            jacobian[index, :, second : second + 6] = -whitening
+
+        groups = ROW_GROUPS[[each.kind for each in measured]]
+        counts = np.array([[group in factor.groups for group in Group] for factor in factors])
+        weights = np.take_along_axis(counts, groups, axis=1) / self.noise_gains[groups]
+        if robust:
+            cells = groups + len(Group) * np.arange(count)[:, None]
+            weights /= np.maximum(
+                np.bincount(cells.ravel(), (weights * errors**2).ravel())[cells] / _OUTLIER_CHI2, 1
+            )
+        used = weights > 0
+        roots = np.sqrt(weights[used])
+        return _Linearised(errors[used] * roots, jacobian[used] * roots[:, None], groups[used])
+
+    def _fit_noise(
+        self, rows: _Linearised, change: np.ndarray, covariance: np.ndarray, inertia: float
+    ) -> None:
+        """Each group's variance, from its residuals and its share of the redundancy (Förstner 1979)."""
+        used = np.flatnonzero(rows.jacobian.any(axis=0))
+        jacobian = rows.jacobian[:, used]
+        redundancy = 1 - np.einsum("ij,ij->i", jacobian @ covariance[np.ix_(used, used)], jacobian)
+        squares, freedom = (
+            np.bincount(rows.groups, each, len(Group))
+            for each in ((rows.errors + jacobian @ change[used]) ** 2, redundancy)
+        )
+        self.too_noisy = self.noise_gains * squares > _NOISE_GAINS[1] * (2 * freedom + _OUTLIER_CHI2)
+        self.noise_gains = np.clip(
+            self.noise_gains * (squares + inertia) / (freedom + inertia), *_NOISE_GAINS
+        )
+
+
+def _inverse(hessian: np.ndarray) -> np.ndarray:
+    """Raises LinAlgError if it is not positive definite."""
+    scales = (np.abs(hessian.diagonal()) + 1 / UNKNOWN_VARIANCE) ** -0.5
+    scaled = hessian * np.outer(scales, scales)
+    scaled.flat[:: len(scaled) + 1] += 1e-11
+    factor, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("the window's equations are not positive definite")
+    upper = lapack.dpotri(factor, overwrite_c=True)[0]
+    return (upper + np.triu(upper, 1).T) * np.outer(scales, scales)

@@ -1,1 +1,0 @@
-"""An IMU and wheels, fused with the camera."""

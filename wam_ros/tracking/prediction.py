@@ -1,0 +1,255 @@
+"""Where the IMU and the wheels put each frame, and whether to believe the camera when it says otherwise.
+
+The window runs in the worker, and is a few frames behind. Its factors carry its newest node on to the frame.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wam_ros.core.events import Notice
+from wam_ros.core.table import count
+from wam_ros.estimator.forecast import CONTRADICTS_CHI2, FRAME, Forecast, Rows, camera_twist, carried_node
+from wam_ros.estimator.motion import Footing
+from wam_ros.estimator.motion_factors import (
+    GROUP_OF,
+    Group,
+    Readings,
+    camera_factor,
+    drift_factor,
+    step_covariance,
+)
+from wam_ros.estimator.motion_state import (
+    ACCELEROMETER,
+    LOG_UNITS,
+    SENSORS,
+    VELOCITY,
+    WHEELS,
+    Moment,
+    Sighting,
+)
+from wam_ros.estimator.quadratic import numbers_of, pose_of
+from wam_ros.geometry.rigid import from_vector, invert, to_vector
+from wam_ros.geometry.similarity import rigid_part
+from wam_ros.mapping.local_map import LocalMap
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.motion_sensors import MotionSensors
+from wam_ros.tracking.frame_pose import FEW_ESTABLISHED
+from wam_ros.tracking.lead import Lead
+from wam_ros.tracking.odometer import Carried
+from wam_ros.tracking.tracker import Tracked, Tracker
+
+LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer is no passer-by
+
+_MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
+_NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
+_RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
+_FROZEN = Notice(
+    "frozen",
+    "the image is frozen: it repeats while the robot moves, so the IMU or the wheels carry the pose; "
+    "restart the camera's driver",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Of the lead camera, in the map."""
+
+    stamp_ns: int
+    forecast: Forecast
+    readings: Readings
+    sensors: list[str]  # that it rests on
+    motion: np.ndarray  # from the anchor
+    rows: Rows  # of a camera that measured just that motion, with unit noise
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self.rows.jacobian @ self.forecast.covariance @ self.rows.jacobian.T
+
+
+class Predictor:
+    """Without an IMU or wheels, it passes the camera's poses on as they are."""
+
+    def __init__(self, sensors: MotionSensors, submit: Callable[[Moment], None]) -> None:
+        self.sensors, self._submit = sensors, submit
+        self.footing = Footing()
+        self.notices: list[Notice] = []  # for the caller to take
+        self.latest: Prediction | None = None  # of the latest frame, with what the camera said of it
+        self._anchor: np.ndarray | None = None  # the pose in the map of the estimate's anchor
+        self._predicted: tuple[Footing, Lead, Prediction] | None = None
+        self._node_ns = self._believed_ns = 0  # the last moment, and the last frame that the camera placed
+        self._image: np.ndarray | None = None  # the last frame's
+        self._repeats = self._frozen = False
+
+    def restart(self) -> None:
+        self.footing, self.latest, self._anchor = Footing(), None, None
+
+    def take_footing(self, footing: Footing, local_map: LocalMap) -> None:
+        self.footing, self._anchor = footing, None
+        self.notices += footing.notices
+        self.take_map(local_map, np.eye(4))
+
+    def take_map(self, local_map: LocalMap, correction: np.ndarray) -> None:
+        anchor = self.footing.estimate and self.footing.estimate.anchor
+        if anchor and anchor.keyframe in local_map.keyframes:
+            self._anchor = rigid_part(local_map.similarity(anchor.keyframe) @ anchor.keyframe_from_camera)
+        elif self._anchor is not None:
+            self._anchor = rigid_part(correction @ self._anchor)
+
+    def track(self, tracker: Tracker, frame: CheckedFrame, lead: Lead) -> Tracked | None:
+        """As the tracker's own, but it looks where the sensors say.
+
+        They overrule a camera that has not checked itself against established landmarks, since new ones may
+        lie on something that moves.
+        """
+        if self.sensors:
+            self._repeats, self._image = np.array_equal(frame.grey, self._image), frame.grey  # type: ignore[arg-type]
+            self._frozen &= self._repeats
+        if self._frozen:
+            self.notices.append(_FROZEN)
+            return None
+        if (carried := self.carried(frame, lead)) is None:
+            return tracker.track(frame)
+        carried = lead.carried(carried)
+        tracked = tracker.track(frame, carried.pose) or tracker.track(frame)
+        if tracked is None or self._agrees(frame, tracked, lead):
+            return tracked
+        if self._repeats:
+            self._frozen = True
+            return None
+        still = tracker.track(frame, carried.pose, carried.covariance)
+        if still and self._agrees(frame, still, lead):
+            return still
+        is_checked = count(tracked.inliers.established) >= FEW_ESTABLISHED
+        return tracked if is_checked or frame.stamp_ns - self._believed_ns > LONGEST_DOUBT_S * 1e9 else None
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._frozen
+
+    def carried(self, frame: CheckedFrame, lead: Lead) -> Carried | None:
+        """Where the IMU and the wheels put the first camera in the map, if they know."""
+        prediction = self.predict(frame.stamp_ns, lead)
+        if (
+            prediction is None
+            or self._anchor is None
+            or not {ACCELEROMETER, WHEELS}.intersection(prediction.sensors)
+        ):
+            return None
+        covariance = prediction.covariance + prediction.forecast.estimate.anchor.covariance
+        variances = covariance.diagonal()
+        if (
+            sum(variances[:3]) > _MOST_SIGMA_RAD**2
+            or sum(variances[3:]) > (_MOST_SIGMA_M * self.footing.units) ** 2
+        ):
+            return None
+        return Carried(lead.first_pose(self._anchor @ prediction.motion), lead.first_covariance(covariance))
+
+    def fuse(self, frame: CheckedFrame, pose: np.ndarray, sighting: Sighting, lead: Lead) -> np.ndarray:
+        """Takes in the pose that the lead camera gave, and gives the best one."""
+        self._believed_ns, self.latest = frame.stamp_ns, None
+        prediction = self.predict(frame.stamp_ns, lead)
+        if prediction is None or self._anchor is None or not prediction.sensors:
+            return pose
+        rows, error, weight = self._seen(prediction, pose, sighting)
+        forecast, misfit = prediction.forecast.given(rows)
+        if misfit > CONTRADICTS_CHI2:
+            return pose
+        self.latest = replace(prediction, forecast=forecast)
+        return pose @ from_vector(sighting.covariance @ weight @ error)
+
+    def coast(self, frame: CheckedFrame, lead: Lead) -> None:
+        """For a frame that the other sensors carry."""
+        self.latest = self.predict(frame.stamp_ns, lead)
+        self.note(frame, None)
+
+    def note(self, frame: CheckedFrame, sighting: Sighting | None) -> None:
+        """For a frame that does not become a keyframe. The window gets a few of them a second."""
+        if self.sensors and frame.calibrated and not 0 <= frame.stamp_ns - self._node_ns < _NODE_NS:
+            self._node_ns = frame.stamp_ns
+            self._submit(
+                Moment(
+                    frame.stamp_ns, frame.metric, sighting and replace(sighting, checked=not self._repeats)
+                )
+            )
+
+    def note_keyframe(self, frame: CheckedFrame) -> None:
+        self._node_ns = frame.stamp_ns
+
+    def inertial(self, stamp_ns: int) -> Forecast | None:
+        """Of the latest frame, if it has that stamp and the whole IMU took part."""
+        latest = self.latest
+        return (
+            latest.forecast
+            if latest and latest.stamp_ns == stamp_ns and ACCELEROMETER in latest.sensors
+            else None
+        )
+
+    def twist(self, stamp_ns: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The first camera's at that frame, in rad/s and m/s, with its covariance."""
+        if not ((forecast := self.inertial(stamp_ns)) and self.latest and self.latest.readings.imu):
+            return None
+        node, own = forecast.frame, slice(FRAME + VELOCITY.start, FRAME + VELOCITY.stop)
+        turn, covariance = pose_of(node)[:3, :3], np.eye(6) * _RATE_SIGMA**2
+        covariance[3:, 3:] = turn.T @ forecast.covariance[own, own] @ turn
+        return camera_twist(node, self.latest.readings.imu, forecast.estimate.values[2]), covariance
+
+    def predict(self, stamp_ns: int, lead: Lead) -> Prediction | None:
+        estimate, kept = self.footing.estimate, self._predicted
+        if estimate is None or stamp_ns <= estimate.stamp_ns:
+            return None
+        if kept and kept[0] is self.footing and kept[1].name == lead.name and kept[2].stamp_ns == stamp_ns:
+            return kept[2]
+        readings = Readings.between(self.sensors, (estimate.stamp_ns, stamp_ns), estimate.values[2])
+        forecast = Forecast.unmeasured(
+            estimate, carried_node(estimate, readings, self.sensors.mounts.base_from_camera)
+        )
+        rows, sensors = forecast.rows([drift_factor(0.0, metric=True), *readings.factors]), list[str]()
+        forecast = forecast.given(rows[Group.DRIFT])[0]
+        for sensor in (own for own in SENSORS if own in estimate.sensors and GROUP_OF[own] in rows):
+            after, misfit = forecast.given(rows[GROUP_OF[sensor]])
+            if misfit < CONTRADICTS_CHI2:
+                forecast, sensors = after, [*sensors, sensor]
+        anchor, mounts = forecast.anchor, (estimate.anchor.first_from_camera, lead.mount)
+        motion = invert(pose_of(anchor) @ mounts[0]) @ pose_of(forecast.frame) @ mounts[1]
+        motion[:3, 3] *= math.exp(numbers_of(anchor)[LOG_UNITS])
+        ends = estimate.anchor, replace(estimate.anchor, first_from_camera=lead.mount)
+        rows = forecast.rows([camera_factor(motion, ends, np.eye(6))], from_anchor=True, weighed=False)
+        prediction = Prediction(stamp_ns, forecast, readings, sensors, motion, rows[Group.CAMERA])
+        self._predicted = self.footing, lead, prediction
+        return prediction
+
+    def _agrees(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool:
+        prediction = self.predict(frame.stamp_ns, lead)
+        assert prediction is not None
+        _, error, weight = self._seen(prediction, tracked.pose, sighting_of(tracked, lead))
+        return bool(error @ weight @ error < CONTRADICTS_CHI2)
+
+    def _seen(
+        self, prediction: Prediction, pose: np.ndarray, sighting: Sighting
+    ) -> tuple[Rows, np.ndarray, np.ndarray]:
+        """The camera's factor, the way from its pose to the predicted one, and that way's information."""
+        assert self._anchor is not None
+        forecast, motion = prediction.forecast, invert(self._anchor) @ pose
+        seconds = (prediction.stamp_ns - forecast.estimate.stamp_ns) / 1e9
+        noise = step_covariance(motion, (forecast.estimate.anchor, sighting), seconds)
+        noise *= forecast.estimate.noise_gains[Group.CAMERA]
+        error, whitening = (
+            to_vector(invert(motion) @ prediction.motion),
+            np.linalg.inv(np.linalg.cholesky(noise)),
+        )
+        rows = Rows(whitening @ (prediction.rows.errors + error), whitening @ prediction.rows.jacobian)
+        return rows, error, np.linalg.inv(noise + prediction.covariance)
+
+
+def sighting_of(tracked: Tracked, lead: Lead) -> Sighting:
+    return Sighting.of(
+        tracked.reference,
+        tracked.reference_from_camera,
+        tracked.covariance,
+        tracked.inverse_depth,
+        tracked.scale,
+        lead.mount,
+    )
