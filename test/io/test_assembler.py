@@ -193,23 +193,39 @@ def test_a_vertical_rectified_pair_keeps_its_axis():
         (dict(k=K / [[2], [2], [1]]), "principal point (79, 60.5) is far from the centre of 320x240"),
         (dict(k=[[4.2, 0, 160], [0, 4.2, 120], [0, 0, 1]]), "focal length of 4.2 is implausible"),
         (dict(k=K * [1, 2, 1]), "fy=504 differ"),
+        (dict(k=[[773, 0, 0], [0, 1, 0], [0, 0, 0]]), "focal length of 1 is implausible"),
         (dict(k=K * [[2], [2], [1]], size=(640, 480), roi=(0, 0, 320, 240)), ""),
     ],
 )
-def test_an_implausible_calibration_is_said_and_used(info, words):
+def test_an_implausible_calibration_is_refused_unless_it_is_trusted(info, words):
     *notices, frame = feed(assembler(), camera_info=MESSAGES.info(**info), image=image(0))
-    assert frame.calibration and [words in notice.message for notice in notices] == [True] * bool(words)
+    assert [words in notice.message for notice in notices] == [True] * bool(words)
+    assert frame.calibration is None if words else frame.calibration.doubt is None
+    (frame,) = feed(assembler(trust_calibration=True), camera_info=MESSAGES.info(**info), image=image(0))
+    assert frame.calibration
 
 
-@pytest.mark.parametrize(("value", "metres"), [(25000, "25.00 m"), (250, "0.25 m")])
-def test_depth_that_hardly_is_millimetres_is_said_until_it_looks_right(value, metres):
-    def said(target, index, depth):
+def depth_verdicts(images, **settings):
+    """For each: whether it gives a frame, and what is said."""
+    target = assembler("rgbd", **settings)
+    for index, depth in enumerate(images):
         items = feed(target, camera_info=MESSAGES.info(), image=image(index), depth=image(index, depth))
-        return " ".join(item.message for item in items if isinstance(item, Notice))
+        yield not isinstance(items[-1], Notice), " ".join(n.message for n in items if isinstance(n, Notice))
 
-    target, odd = assembler("rgbd"), np.full_like(DEPTH, value)
-    assert metres in said(target, 0, odd) and not said(target, 1, DEPTH) and not said(target, 2, odd)
-    assert not said(assembler("rgbd", depth_unit_m=0.001), 0, odd)
+
+def test_depth_that_cannot_be_millimetres_is_refused_while_most_of_it_is_so():
+    odd = np.full_like(DEPTH, 25000)
+    used, said = zip(*depth_verdicts([odd, odd, DEPTH, DEPTH, DEPTH, odd]), strict=True)
+    assert used == (False, False, False, True, True, True)
+    assert "25.00 m" in said[0] and "input.depth_unit_m" in said[2] and not said[-1]
+    assert list(depth_verdicts([odd], depth_unit_m=0.001)) == [(True, "")]
+
+
+def test_a_robot_at_a_wall_or_in_a_hall_keeps_its_depth():
+    wall, hall = np.full_like(DEPTH, 250), np.full_like(DEPTH, 12000)
+    hall[-len(hall) // 5 :] = 1500  # the floor
+    used, said = zip(*depth_verdicts([wall, hall]), strict=True)
+    assert all(used) and "0.25 m" in said[0]
 
 
 def test_a_chains_camera_is_chosen_by_its_topic(tmp_path):

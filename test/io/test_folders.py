@@ -181,11 +181,12 @@ def test_associations_in_either_order(tmp_path, line):
     np.testing.assert_allclose(frame.depth_m, np.nan_to_num(room.view(1).depth_m), atol=2e-4)
 
 
-def test_millimetres_in_a_tum_folder_are_doubted(tmp_path):
+def test_millimetres_in_a_tum_folder_are_refused(tmp_path):
     root = room.write_tum_folder(tmp_path / "own", [0])
     assert not notices(open_source(root))
     room.save_image(next((root / "depth").iterdir()), np.full((240, 320), 2200, np.uint16))
-    assert "0.44 m: set input.depth_unit_m" in notices(open_source(root))[0]
+    with pytest.raises(WamError, match=r"0\.44 m: pass --set input\.depth_unit_m=0\.001"):
+        open_source(root)
     assert not notices(open_source(root, Config().with_values({"input.depth_unit_m": 0.001})))
 
 

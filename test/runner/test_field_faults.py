@@ -202,7 +202,7 @@ def test_a_body_frame_is_selectable_and_never_silently_turned(replay, axes):
         np.testing.assert_allclose(
             result.odometry().poses[0][:3, 2:].T, [(1, 0, 0), (0.1, 0, 0.3)], atol=1e-9
         )
-    assert ("input.frame_axes" in result.said) == (axes == "optical")
+    assert ("input.frame_axes" in result.said) == (axes == "optical") == (not result.posed)
 
 
 def stereo_flight(tx, make_right=lambda index: view(index, True).image, swapped=False):
@@ -244,7 +244,9 @@ def test_stereo_geometry_is_checked_against_the_images(tmp_path, options, words)
         Intake(Config(mode="stereo")),
         open_source(MESSAGES.write(tmp_path / "bag", stereo_flight(**options))),
     )
-    said = [notice.message for frame in source.frames() for notice in intake.check(frame).notices]
+    admissions = list(map(intake.check, source.frames()))
+    said = [notice.message for admission in admissions for notice in admission.notices]
+    assert {admission.frame is not None for admission in admissions} == {words in ("", "x=-0.15 m")}
     assert len(said) == COUNT * bool(words) and all(words in message for message in said)
 
 

@@ -164,3 +164,14 @@ def test_frames_of_a_camera_that_stands_still_take_no_memory_and_all_come_back()
         tracemalloc.stop()
         assert slam.odometry().stamps_ns.tolist() == list(map(room.stamp, range(64 * 5)))
     assert (sizes[1] - sizes[0]) / 128 < 100  # bytes a frame, which is 10 MiB an hour at 30 Hz
+
+
+@pytest.mark.parametrize(
+    "intrinsics", [(773, 1, 0, 0), (138, 138, 80, 60)], ids=["garbage", "for half the size"]
+)
+def test_a_calibration_that_cannot_be_right_gives_no_pose(intrinsics, caplog):
+    with Slam("rgbd", SIFT) as slam:
+        lens, view = Calibration(*room.SIZE, *intrinsics), room.view(0)
+        assert slam.track(Frame(1, view.image, lens, depth_m=view.depth_m)) is None
+        assert slam.track(Frame(2, view.image, CAMERA, depth_m=view.depth_m)) is not None
+    assert "input.trust_calibration" in caplog.text

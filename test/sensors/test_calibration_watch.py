@@ -35,6 +35,15 @@ def test_a_wrong_focal_length_is_said_until_it_is_mended(stated):
     assert not said_of_focal(watch, 500.0, 0.1, first=100)
 
 
+@pytest.mark.parametrize("trusting", [False, True])
+def test_a_focal_length_that_is_found_wrong_twice_gives_no_more_poses(trusting):
+    watch = CalibrationWatch("mono", trusting=trusting)
+    wrong, right = (Calibration(*SIZE, focal, focal, 319.5, 179.5) for focal in (330.0, 500.0))
+    assert said_of_focal(watch, 330.0, 0.1) and not watch.refusal(wrong)
+    said_of_focal(watch, 330.0, 0.1, first=100)
+    assert bool(watch.refusal(wrong)) != trusting and not watch.refusal(right)
+
+
 def test_a_camera_that_does_not_turn_is_not_judged():
     assert not said_of_focal(CalibrationWatch("mono"), 700.0, 0.0)
 

@@ -17,6 +17,10 @@ class InputConfig:
         False,
         "The images are rectified, so P describes them and K and D do not. Implied by image_rect topics.",
     )
+    trust_calibration: bool = setting(
+        False,
+        "Give poses even if the calibration, baseline or mount looks wrong, as that of a cropped image does.",
+    )
     frame_axes: str = setting(
         "optical",
         "The axes of the frame that images name: optical (z forward, y down) or body (x forward, z up).",

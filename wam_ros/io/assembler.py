@@ -16,7 +16,8 @@ from wam_ros.core.frame import Frame
 from wam_ros.io.bit_depth import BitDepth
 from wam_ros.io.calibration_files import configured_cameras
 from wam_ros.io.camera_info import CameraInfo, as_rectified, stereo_extrinsics, values_of
-from wam_ros.io.depth import depth_in_metres, register_depth, unit_doubt
+from wam_ros.io.depth import depth_in_metres, register_depth
+from wam_ros.io.depth_units import MillimetreCheck
 from wam_ros.io.image_messages import frame_name, message_pixels, stamp_ns
 from wam_ros.io.pairing import StampPairer
 from wam_ros.io.transforms import Lookup, optical_between
@@ -51,11 +52,12 @@ class FrameAssembler:
         lenses: tuple[CameraInfo | None, CameraInfo | None] | None = None,
     ) -> None:
         self.refused = 0  # exposures that could not be decoded
-        self._config, self._mode, self._lookup = config.input, config.mode, lookup
+        self._mode, self._lookup = config.mode, lookup
         self._topics = {role: (topics or {}).get(role, role) for role in ROLES[config.mode]}
         self._streams = ROLES[config.mode][::2]
         named_rectified = bool(_RECTIFIED_NAMES & set(self._topics["image"].split("/")))
         self._rectified = config.input.rectified or named_rectified
+        self._config = replace(config.input, rectified=self._rectified)
         images = [self._topics[role] for role in self._streams if role != "depth"]
         lenses = lenses or configured_cameras(config.input, images)
         from_files = zip(("camera_info", "right/camera_info"), lenses, strict=True)
@@ -63,14 +65,14 @@ class FrameAssembler:
         self._from_files = set(self._cameras)
         # Drivers repeat a calibration with every image. By role: its values, and what was made of them.
         self._said: dict[str, tuple[object, ...]] = {}
-        self._checked: dict[str, tuple[CameraInfo, tuple[int, ...], Calibration, str | None]] = {}
+        self._checked: dict[str, tuple[CameraInfo, tuple[int, ...], Calibration]] = {}
         self._pairer: StampPairer[Any] = pairer or StampPairer(round(config.input.max_skew_ms * 1e6))
         self._held: deque[Exposure] = deque(maxlen=8)
         self._patient = True  # at first, frames wait for a camera_info that may be on its way
         self._heard: Counter[str] = Counter()
         self._paired = False
         self._bit_depth = BitDepth()
-        self._trusts_unit = bool(config.input.depth_unit_m)  # or once one depth image has been plausible
+        self._unit = None if config.input.depth_unit_m else MillimetreCheck()
         self._decoders: dict[str, VideoDecoder] = {}
 
     @property
@@ -178,16 +180,11 @@ class FrameAssembler:
         camera, checked = self._cameras[role], self._checked.get(role)
         if checked is None or checked[:2] != (camera, image.shape):
             try:
-                calibration = camera.calibration(image.shape, self._rectified)
+                checked = self._checked[role] = camera, image.shape, camera.checked(image.shape, self._config)
             except WamError as error:
                 notices.append(_notice("unusable", role, str(error)))
                 return None
-            checked = camera, image.shape, calibration, camera.doubt(image.shape, self._rectified)
-            self._checked[role] = checked
-        *_, calibration, doubt = checked
-        if doubt:
-            notices.append(_notice("implausible", role, doubt))
-        return calibration
+        return checked[2]
 
     def _left_from_right(self, left: str, right: str) -> np.ndarray:
         pose = stereo_extrinsics(
@@ -206,10 +203,8 @@ class FrameAssembler:
     def _depth(self, exposure: Exposure, colour: Calibration | None, notices: list[Notice]) -> np.ndarray:
         pixels = message_pixels(exposure[1])
         depth_m = depth_in_metres(pixels, self._config.depth_unit_m)
-        if not self._trusts_unit:
-            if doubt := unit_doubt(pixels):
-                notices.append(_notice("implausible", "depth", doubt))
-            self._trusts_unit = doubt == ""
+        if self._unit and (doubt := self._unit.check(pixels)):
+            notices.append(_notice("implausible", "depth", doubt))
         target, source = map(frame_name, exposure)
         if colour is None or self._config.depth_registered:
             return depth_m
@@ -217,7 +212,7 @@ class FrameAssembler:
         if target == source or not target or not source:
             if info is None or _same_view(info, depth_m.shape, colour):
                 return depth_m
-            return register_depth(depth_m, info.calibration(depth_m.shape), colour, np.eye(4))
+            return register_depth(depth_m, self._depth_lens(info, depth_m), colour, np.eye(4))
         pose = self._between(target, source)
         if info is None or pose is None:
             missing = self._topics["depth/camera_info"] if info is None else "a transform between the two"
@@ -226,7 +221,10 @@ class FrameAssembler:
                 f"{missing}: publish that, use the driver's aligned depth, or set input.depth_registered "
                 "if it lines up"
             )
-        return register_depth(depth_m, info.calibration(depth_m.shape), colour, pose)
+        return register_depth(depth_m, self._depth_lens(info, depth_m), colour, pose)
+
+    def _depth_lens(self, info: CameraInfo, depth_m: np.ndarray) -> Calibration:
+        return info.checked(depth_m.shape, replace(self._config, rectified=False))
 
     def _between(self, target: str, source: str) -> np.ndarray | None:
         """target_from_source, in optical axes."""

@@ -58,7 +58,9 @@ def read_cameras(path: Path) -> list[CameraInfo]:
 
 def read_calibration(path: str | Path, image_shape: tuple[int, ...]) -> Calibration:
     """The file's first camera. The image's shape is used only where the file gives no size."""
-    return read_cameras(Path(path))[0].calibration(image_shape)
+    camera = read_cameras(Path(path))[0]
+    with naming(path):
+        return camera.checked(image_shape)
 
 
 def configured_cameras(

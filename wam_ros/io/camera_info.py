@@ -5,15 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from wam_ros.core.calibration import Calibration
+from wam_ros.core.calibration import UNLESS_TRUSTED, Calibration
 from wam_ros.core.errors import WamError
+from wam_ros.core.input_config import InputConfig
 from wam_ros.geometry import rigid
-
-# Generous limits on real lenses. Focal lengths are in units of the image's longer side.
-_MAX_OFF_CENTRE = 0.15
-_FOCAL_RANGE = (0.1, 30.0)
-_MAX_PIXEL_ASPECT = 1.25
-_MAX_TANGENTIAL = 0.025
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,35 +56,26 @@ class CameraInfo:
             matrix[1, 1] / down,
             (matrix[0, 2] - x + 0.5) / across - 0.5 if across > 1 else matrix[0, 2] - x,
             (matrix[1, 2] - y + 0.5) / down - 0.5 if down > 1 else matrix[1, 2] - y,
-            *(() if rectified else (self.model, self.distortion)),
+            *(("plumb_bob", ()) if rectified else (self.model, self.distortion)),
+            cropped=bool(x or y) or (width, height) not in ((0, 0), self.size) or across != down,
         )
 
     def doubt(self, image_shape: tuple[int, ...], rectified: bool = False) -> str | None:
         """What is implausible about values that `calibration` accepts."""
         whole = replace(self, binning=(1, 1), roi=(0, 0, 0, 0)).calibration(image_shape, rectified)
-        (fx, fy, cx, cy), (width, height) = whole.intrinsics, whole.size
-        if not _FOCAL_RANGE[0] < fx / max(width, height) < _FOCAL_RANGE[1]:
-            problem = f"a focal length of {fx:g} is implausible for {width}x{height}: it must be in pixels"
-        elif max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > _MAX_OFF_CENTRE:
-            problem = (
-                f"the principal point ({cx:g}, {cy:g}) is far from the centre of {width}x{height}: "
-                "unless the image is cropped, K is for another size"
+        if self.is_model_guessed and not rectified:
+            return whole.doubt or (
+                "four distortion terms without a model could be of two kinds (add distortion_model: "
+                "equidistant if they come from OpenCV's fisheye module, or else plumb_bob)"
             )
-        elif max(fx / fy, fy / fx) > _MAX_PIXEL_ASPECT:
-            problem = f"fx={fx:g} and fy={fy:g} differ widely, which is right only for a stretched image"
-        elif whole.model != "equidistant" and any(abs(p) > _MAX_TANGENTIAL for p in whole.distortion[2:4]):
-            problem = (
-                f"the tangential distortion {whole.distortion[2:4]} is implausible: D must be "
-                "k1, k2, p1, p2, k3, and a fisheye's four terms need distortion_model: equidistant"
-            )
-        elif self.is_model_guessed and not rectified:
-            problem = (
-                "four distortion terms and no model are read as k1, k2, p1, p2: add distortion_model: "
-                "equidistant if they come from OpenCV's fisheye module, or else plumb_bob"
-            )
-        else:
-            return None
-        return f"{problem}; check the calibration"
+        return whole.doubt
+
+    def checked(self, image_shape: tuple[int, ...], config: InputConfig | None = None) -> Calibration:
+        """As `calibration`, but raises WamError for implausible values, unless the user vouches for them."""
+        rectified = bool(config and config.rectified)
+        if not (config and config.trust_calibration) and (doubt := self.doubt(image_shape, rectified)):
+            raise WamError(f"{doubt}, {UNLESS_TRUSTED}" if config else f"{doubt}: mend the calibration")
+        return self.calibration(image_shape, rectified)
 
     def rectified_position(self) -> np.ndarray:
         """Where P puts the camera in the first camera's rectified frame."""

@@ -11,7 +11,6 @@ from wam_ros.core.native import call
 from wam_ros.geometry import camera
 
 _IMPLAUSIBLE_NEAREST_M = 150.0
-_USUAL_MEDIANS_M = 0.4, 8.0  # of what depth cameras that count in millimetres see
 
 
 def depth_in_metres(pixels: np.ndarray, unit_m: float = 0.0) -> np.ndarray:
@@ -35,21 +34,6 @@ def depth_in_metres(pixels: np.ndarray, unit_m: float = 0.0) -> np.ndarray:
             "set input.depth_unit_m to 0.001 for millimetres, or to 1"
         )
     return depth_m * np.float32(unit_m or 1.0)
-
-
-def unit_doubt(pixels: np.ndarray) -> str | None:
-    """What is implausible about integers as millimetres; "" if nothing is, and None if they do not tell."""
-    if pixels.dtype.kind == "f":
-        return ""
-    sample = depth_in_metres(pixels[::8, ::8])
-    if not sample.any():
-        return None
-    if _USUAL_MEDIANS_M[0] < (median_m := np.median(sample[sample > 0])) < _USUAL_MEDIANS_M[1]:
-        return ""
-    return (
-        f"read as millimetres, the median depth is {median_m:.2f} m: "
-        "set input.depth_unit_m to the driver's unit in metres, or to 0.001 if that is right"
-    )
 
 
 def register_depth(

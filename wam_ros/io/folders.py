@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from wam_ros.core.input_config import InputConfig
 from wam_ros.io.bit_depth import BitDepth
 from wam_ros.io.camera_info import CameraInfo, stereo_extrinsics
 from wam_ros.io.depth import depth_in_metres
+from wam_ros.io.depth_units import check_tum_unit
 from wam_ros.io.euroc_sensors import euroc_imu
 from wam_ros.io.faults import naming
 from wam_ros.io.folder_layouts import Layout, Stream, find_layouts, ground_truth, image_files
@@ -23,8 +25,7 @@ from wam_ros.io.images import as_mask, deferred_image, read_pixels
 from wam_ros.io.sample_order import interleaved, lead_for
 from wam_ros.io.source import Item, Source, SourceOptions, choose_mode
 
-# Read at TUM's 5000 a metre, millimetres put a room's median depth, or a hall's nearest, below these.
-_NEAR_MEDIAN_M, _NEAREST_M = 0.6, 0.35
+_UNIT_SAMPLES = 9  # depth images that judge the unit
 
 
 def open_folder(path: Path, settings: Config, options: SourceOptions) -> Source:
@@ -37,6 +38,9 @@ def open_folder(path: Path, settings: Config, options: SourceOptions) -> Source:
         raise WamError(
             f"{path}: no right camera with a baseline is calibrated: pass --right-calibration, or --mode mono"
         )
+    if mode == "rgbd" and not (config.depth_unit_m or (layout.left and layout.left.depth_unit_m)):
+        with naming(path):
+            check_tum_unit(_depth_samples(layout.partners["rgbd"]), layout.depth_unit_m)
     images = layout.images[options.start : options.stop]
     truth = ground_truth(root, layout, options.ground_truth)
     masks = _masks(options.mask_folder, images) if options.mask_folder else {}
@@ -65,7 +69,8 @@ def _read(
     *,
     defer_right: bool,
 ) -> Iterator[Frame | Notice]:
-    bit_depths, is_first = {each.frame_id: BitDepth() for each in (layout, *others)}, True
+    bit_depths = {each.frame_id: BitDepth() for each in (layout, *others)}
+    unchecked = {each.frame_id for each in (layout, *others)}
 
     def load(camera: Layout, stamp: int, file: Path | None = None) -> Frame | Notice:
         """That file, or else the camera's image nearest to the stamp, with its depth or right image."""
@@ -83,18 +88,21 @@ def _read(
                 camera, config, mode, stamp, (files[0], files[-1]), bit_depths[camera.frame_id], defer_right
             )
             if file and file.stem in masks:
-                return replace(frame, mask=as_mask(read_pixels(masks[file.stem]), config.invert_masks))
-            return frame if file else replace(frame, first_from_camera=camera.first_from_camera)
+                frame = replace(frame, mask=as_mask(read_pixels(masks[file.stem]), config.invert_masks))
         except WamError as error:
             return Notice("unusable", str(error))
+        if camera.frame_id in unchecked:  # no later frame would fare better, so this ends the reading
+            unchecked.remove(camera.frame_id)
+            for lens, image in ((camera.left, frame.image), (camera.right, frame.right)):
+                if lens and image is not None:
+                    lens.checked(image.shape, config)
+        return frame if file else replace(frame, first_from_camera=camera.first_from_camera)
 
     for stamp, file in images:
         if isinstance(frame := load(layout, stamp, file), Notice):
             yield frame
             continue
-        if is_first:
-            yield from _doubts(layout, config, frame)
-        is_first, rest = False, [load(other, stamp) for other in others]
+        rest = [load(other, stamp) for other in others]
         yield from (item for item in rest if isinstance(item, Notice))
         yield replace(frame, others=tuple(item for item in rest if isinstance(item, Frame)))
 
@@ -104,19 +112,11 @@ def _nearest(stream: Stream, stamp: int) -> tuple[int, Path]:
     return min(stream[max(after - 1, 0) : after + 1], key=lambda entry: abs(entry[0] - stamp))
 
 
-def _doubts(layout: Layout, config: InputConfig, frame: Frame) -> Iterator[Notice]:
-    for camera, image in ((layout.left, frame.image), (layout.right, frame.right)):
-        if camera and image is not None and (doubt := camera.doubt(image.shape, config.rectified)):
-            yield Notice("implausible", doubt)
-    is_stated = config.depth_unit_m or (layout.left and layout.left.depth_unit_m)
-    if frame.depth_m is not None and frame.depth_m.any() and not is_stated:
-        near_m, median_m = np.percentile(frame.depth_m[frame.depth_m > 0], [5, 50])
-        if median_m < _NEAR_MEDIAN_M or near_m < _NEAREST_M:
-            yield Notice(
-                "depth_unit",
-                f"at the TUM layout's 5000 units a metre, the median depth is only {median_m:.2f} m: "
-                "set input.depth_unit_m to 0.001 if the files are in millimetres, or else to 0.0002",
-            )
+def _depth_samples(stream: Stream) -> Iterator[np.ndarray]:
+    for _, file in stream[:: -(-len(stream) // _UNIT_SAMPLES)]:
+        with suppress(WamError):  # it is told when its frame is read
+            if (pixels := read_pixels(file)).ndim == 2 and pixels.itemsize > 1:
+                yield pixels
 
 
 def _frame(

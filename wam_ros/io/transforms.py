@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from wam_ros.core.config import Config
 from wam_ros.core.events import Notice
 from wam_ros.geometry import rigid
 
@@ -108,3 +109,15 @@ def check_mounting(base_from_optical: np.ndarray, frame_id: str, frame_axes: str
     else:
         return None
     return Notice("frame_axes", f"the camera's frame {frame_id!r} {remedy}")
+
+
+def mount_refusal(lookup: Lookup, frame_id: str, config: Config) -> Notice | None:
+    """As `check_mounting`, for the mount on tf: with such a one, the whole path would be turned by 90°."""
+    base, axes = config.ros.base_frame, config.input.frame_axes
+    if config.input.trust_calibration or base == frame_id or (mount := lookup(base, frame_id)) is None:
+        return None
+    if not (notice := check_mounting(mount @ named_from_optical(axes), frame_id, axes)):
+        return None
+    return Notice(
+        notice.key, f"{notice.message}, and otherwise input.trust_calibration: until then there are no poses"
+    )

@@ -57,10 +57,8 @@ def open_video(path: Path, config: InputConfig, options: SourceOptions) -> Sourc
                     continue
                 # A phone stores its frames as the sensor lies, and says how to turn them.
                 turned = np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90))
-                image, is_first = np.ascontiguousarray(turned), count == options.start + 1
-                if camera and is_first and (doubt := camera.doubt(image.shape, config.rectified)):
-                    yield Notice("implausible", doubt)
-                calibration = camera.calibration(image.shape, config.rectified) if camera else None
+                image = np.ascontiguousarray(turned)
+                calibration = camera.checked(image.shape, config) if camera else None
                 stamp_s = (count - 1) / options.rate_hz if options.rate_hz else time_s
                 yield Frame(round(stamp_s * SECOND_NS), image, calibration)
         # Containers only estimate their length, and at a variable rate only the time can be compared.

@@ -70,4 +70,4 @@ class FrontendServices:
             image = BitDepth().to_uint8(message_pixels(getattr(request, f"image{side}")))
         info = getattr(request, f"camera_info{side}")
         with naming(f"camera_info{side}"):
-            return image, CameraInfo.from_message(info).calibration(image.shape) if any(info.k) else None
+            return image, CameraInfo.from_message(info).checked(image.shape) if any(info.k) else None

@@ -10,6 +10,7 @@ from wam_ros.core.events import Event, LoopVerdict, Lost, Notice, Odometry, Revi
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import ImuSample, MotionSample, Mounts
 from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.transforms import mount_refusal
 from wam_ros.ros.camera_input import CameraInput
 from wam_ros.ros.event_publisher import EventPublisher
 from wam_ros.ros.health import Health
@@ -30,7 +31,8 @@ class LiveFrontend:
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=256)
         self._latency_ms = 0.0
         self._measured = time.monotonic(), Counter[str]()
-        self._watch = CalibrationWatch(config.mode)
+        self._watch = CalibrationWatch(config.mode, trusting=config.input.trust_calibration)
+        self._static = static
         self.motion = MotionInput(node, health, config, static.lookup, self._sense, self._mount)
         self.camera = CameraInput(node, health, config, static.lookup_cameras, self._take)
         try:
@@ -115,6 +117,10 @@ class LiveFrontend:
         self.motion.drain()
         named = frame.frame_id
         if self.motion.awaits_imu(named) | self.publisher.awaits_mount(named):  # both clocks start now
+            return
+        refusal = mount_refusal(self._static.lookup, named, self.publisher.config)
+        if refusal := refusal or self._watch.refusal(frame.calibration):
+            self.camera.say(refusal)
             return
         frame = replace(frame, frame_id=self.publisher.locate_camera(named))
         self.motion.locate(named, self.publisher.mount)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from wam_ros.core.calibration import Calibration
 from wam_ros.core.collector import libraries_frozen
 from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Notice, RelativePose
@@ -16,7 +17,7 @@ from wam_ros.core.motion import MotionSample, Mounts
 from wam_ros.geometry.self_calibration import LensEstimate
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
-from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, named_from_optical
+from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, mount_refusal, named_from_optical
 from wam_ros.matching.interface import PairMatcher
 from wam_ros.runner.slam import Slam
 from wam_ros.runner.unknown_lens import describe_lens, find_lens, with_lens
@@ -54,10 +55,18 @@ class Replay(Slam):
         self._samples: list[MotionSample] = []  # read since the latest frame
         self._optical_names: dict[str, str] = {}
         self._recorder: Recorder | None = None
-        self._watch = CalibrationWatch(source.mode)
+        self._watch = CalibrationWatch(
+            source.mode, trusting=config.input.trust_calibration or not source.calibrated
+        )
+        self._calibration: Calibration | None = None  # the latest frame's
 
     def __enter__(self) -> "Replay":
         return self
+
+    @property
+    def refusal(self) -> Notice | None:
+        """Why none of the poses can be believed: the recording has refuted its own calibration."""
+        return self._watch.refusal(self._calibration)
 
     def calibrate(self, frames: Iterable[Frame], matcher: PairMatcher) -> None:
         """Gives the recording the lens that these of its frames show."""
@@ -77,6 +86,12 @@ class Replay(Slam):
         self._recorder = recorder
         for frame in frames:
             self.stamps_ns.append(frame.stamp_ns)
+            self._calibration = frame.calibration
+            if self.refusal:
+                return
+            if notice := mount_refusal(self.source.transforms.lookup, frame.frame_id, self.config):
+                self.hear(notice)
+                continue
             if recorder:
                 recorder.begin_frame(frame.stamp_ns)
             frame = replace(frame, frame_id=self._locate_camera(frame.frame_id))

@@ -82,6 +82,8 @@ def run_slam(
         cut_short = options.interrupted() or bool(failures.errors)
         with failures.kept():
             replay.finish()
+        if refusal := replay.refusal:
+            raise WamError(f"{source.path}: {source.describe(refusal)}")
         recorded = False
         if recorder:
             with failures.kept(), naming_output(out / BAG):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from wam_ros.core.calibration import UNLESS_TRUSTED, Calibration
 from wam_ros.core.events import Correspondences, Event, Keyframe, Notice, Odometry
 from wam_ros.core.motion import MotionSample, Mounts
 from wam_ros.sensors.focal_check import FocalCheck
@@ -9,11 +10,18 @@ from wam_ros.sensors.scale_check import ScaleCheck
 
 
 class CalibrationWatch:
-    """It only listens: nothing that it finds changes a pose."""
+    """It listens to the front end, and `refusal` says when frames must no longer be given to that."""
 
-    def __init__(self, mode: str) -> None:
-        self.mounts = Mounts()
+    def __init__(self, mode: str, *, trusting: bool = False) -> None:
+        self.mounts, self._trusting = Mounts(), trusting
         self._focal, self._scale = FocalCheck(), ScaleCheck(mode)
+
+    def refusal(self, calibration: Calibration | None) -> Notice | None:
+        """Why frames with this calibration get no pose, if the images have refuted it."""
+        if self._trusting or not self._focal.refuted or self._focal.refuted[0] != calibration:
+            return None
+        notice = self._focal.refuted[1]
+        return Notice("refuted", f"{notice.message}, {UNLESS_TRUSTED}", notice.stream)
 
     def sense(self, sample: MotionSample) -> None:
         self._scale.sense(sample)

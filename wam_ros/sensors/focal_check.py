@@ -24,6 +24,7 @@ class FocalCheck:
 
     def __init__(self) -> None:
         self.notice: Notice | None = None
+        self.refuted: tuple[Calibration, Notice] | None = None  # once two attempts in a row have said so
         self._calibration: Calibration | None = None
         self._frame_id = ""
         self._keyframes: deque[int] = deque(maxlen=64)  # the latest that have this calibration
@@ -52,6 +53,8 @@ class FocalCheck:
         deque(self._work, maxlen=0)
         if self._calibration and not self._attempts and len(self._pairs) >= FEWEST_PAIRS:
             deque(self._judge(self._pairs, self._calibration), maxlen=0)
+        if self._calibration and self.notice:
+            self.refuted = self._calibration, self.notice
 
     def _add_pair(self, event: Correspondences, lens: Calibration) -> None:
         if event.keyframe0 not in self._keyframes or event.keyframe1 not in self._keyframes:
@@ -75,6 +78,8 @@ class FocalCheck:
         elif sigma < _VAGUEST and abs(error) > max(_TOLERANCE, _SIGMAS * sigma):
             problem = (
                 f"the images show a focal length near {lens.fx * np.exp(error):.0f} px, where the "
-                f"calibration has fx={lens.fx:.0f}, which bends the path: calibrate the camera at this size"
+                f"calibration has fx={lens.fx:.0f}, which bends the path"
             )
+            if self.notice:
+                self.refuted = lens, Notice("focal_length", problem, "camera_info")
             self.notice = Notice("focal_length", problem, "camera_info")

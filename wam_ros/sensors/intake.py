@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from wam_ros.core.calibration import Calibration
+from wam_ros.core.calibration import UNLESS_TRUSTED, Calibration
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
@@ -17,6 +17,7 @@ from wam_ros.sensors.checked_frame import CheckedFrame, guessed_calibration
 from wam_ros.sensors.depth import DepthImage, DepthSource
 from wam_ros.sensors.stereo import StereoDepth, StereoRig
 from wam_ros.sensors.stereo_check import StereoCheck, StereoGeometry
+from wam_ros.sensors.stereo_lag import StereoLag
 
 _MIN_SIDE = 64
 _MAX_PIXELS = 64_000_000
@@ -44,9 +45,14 @@ class Intake:
         self._stamp_ns: int | None = None
         self._camera: tuple[object, ...] | None = None
         self._stereo: StereoCheck | None = None
+        self._lag, self._mended_lag = StereoLag(), 0
         self._late: list[Notice] = []
 
     def check(self, frame: Frame) -> Admission:
+        if self.config.mode == "stereo":
+            if (paired := self._lag.in_step(frame)) is None:
+                return Admission(notices=(self._lag.notice,))
+            frame = paired
         if frame.stamp_ns == self._stamp_ns:
             if frame.stamp_ns == 0:
                 return Admission(
@@ -79,8 +85,9 @@ class Intake:
             now = f"{width}x{height} with fx={checked.calibration.fx:.1f}"
             message = f"the camera is now {now}: starting a new segment"
             notices.append(Notice("camera_changed", message, "camera_info"))
-        self._stamp_ns, self._camera = frame.stamp_ns, camera
-        return Admission(checked, tuple(notices), restart=len(notices) > said)
+        restart = len(notices) > said or self._lag.lag != self._mended_lag  # the depth so far was wrong
+        self._stamp_ns, self._camera, self._mended_lag = frame.stamp_ns, camera, self._lag.lag
+        return Admission(checked, tuple(notices), restart=restart)
 
     def late_notices(self) -> list[Notice]:
         """Of the deferred images that have been decoded since the last call."""
@@ -96,10 +103,13 @@ class Intake:
         elif calibration.size != (width, height):
             notices.append(Notice("calibration_size", _size_mismatch(calibration, grey.shape), "camera_info"))
             calibration = None
+        elif doubt := self._doubt(frame):
+            notices.append(Notice("implausible", f"{doubt}, {UNLESS_TRUSTED}", "camera_info"))
+            calibration = None
         depth = self._depth(frame, grey, calibration) if calibration else None
         if depth and self._stereo:
             calibration = self._stereo.geometry.left
-            notices += self._stereo.notices
+            notices += self._stereo.notices + [self._lag.notice] * bool(self._lag.lag)
         camera = calibration or guessed_calibration(width, height)
         mask = self._mask_for(width, height)
         if frame.mask is not None:
@@ -108,6 +118,11 @@ class Intake:
         return CheckedFrame(
             frame.stamp_ns, frame.frame_id, frame.image, grey, camera, calibration is not None, depth, mask
         )
+
+    def _doubt(self, frame: Frame) -> str | None:
+        lenses = frame.calibration, frame.right_calibration if self.config.mode == "stereo" else None
+        doubts = (lens.doubt for lens in lenses if lens and not self.config.input.trust_calibration)
+        return next(filter(None, doubts), None)
 
     def _depth(self, frame: Frame, grey: np.ndarray, calibration: Calibration) -> DepthSource | None:
         if self.config.mode == "rgbd":
@@ -138,12 +153,27 @@ class Intake:
                 _rig(stated)  # refuses a geometry that cannot be checked
                 if self._stereo is None or self._stereo.stated != stated:
                     self._stereo = StereoCheck(stated)
+                right = self._lag.watch(grey, right)
                 self._stereo.look(grey, right)
                 rig = _rig(self._stereo.geometry)
             except WamError as error:
                 raise _RefusalError("baseline", str(error), "right") from error
+            self._check_pair(frame, self._stereo)
             return StereoDepth(rig, grey, right, self.config.depth)
         return None
+
+    def _check_pair(self, frame: Frame, stereo: StereoCheck) -> None:
+        if self.config.input.trust_calibration:
+            return
+        before = self._lag.lag
+        # A rig's cameras share one stamp, so none of them can be given an earlier one.
+        self._lag.judge(stereo.geometry, may_mend=not frame.others and frame.first_from_camera is None)
+        if self._lag.lag != before:  # this pair, and those that the geometry was judged by, were out of step
+            self._stereo = None
+        if self._lag.is_in_doubt or self._stereo is None:
+            raise _RefusalError(self._lag.notice.key, self._lag.notice.message, "right")
+        if stereo.misfit:
+            raise _RefusalError("stereo_misfit", f"{stereo.misfit}, {UNLESS_TRUSTED}", "right")
 
     def _right_grey(self, right: np.ndarray | DeferredImage) -> Callable[[], np.ndarray]:
         """A deferred image that proves damaged is black, which gives no depth."""

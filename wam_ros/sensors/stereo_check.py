@@ -33,23 +33,29 @@ class StereoGeometry:
 
 
 class StereoCheck:
-    """`geometry` is the one to use, and `notices` say what is wrong with the stated one."""
+    """`geometry` is the one to use, and `notices` say what is wrong with the stated one.
+
+    While `misfit` says that no geometry is known to be right, the pair gives no depth that could be believed.
+    """
 
     def __init__(self, stated: StereoGeometry) -> None:
         self.stated = self.geometry = stated
-        self._problem = ""
+        self._correction = self._problem = ""
         self._settled = False
         self._frames = self._strangers = 0
 
     @property
     def notices(self) -> list[Notice]:
-        problems = {"stereo_geometry": self._problem, "stereo_baseline": _baseline_doubt(self.stated)}
-        return [Notice(key, problem, "right") for key, problem in problems.items() if problem]
+        return [Notice("stereo_geometry", self._correction, "right")] if self._correction else []
+
+    @property
+    def misfit(self) -> str:
+        return self._problem or _baseline_doubt(self.stated)
 
     def look(self, left: np.ndarray, right: Callable[[], np.ndarray]) -> None:
         """Takes each pair of grey images, and does no work once one has been conclusive."""
         self._frames += 1
-        if self._settled or (self._frames > 3 and self._frames % _RETRY_EVERY):
+        if self._settled or (self._frames > 3 and self._frames % _RETRY_EVERY and not self._problem):
             return
         shrink = max(1.0, float(np.sqrt(left.size / _WORKING_PIXELS)))
         pixels, corners = _matches(left, right(), shrink)
@@ -60,30 +66,31 @@ class StereoCheck:
             self._strangers += 1
             if self._strangers >= 3:
                 self._problem = (
-                    f"only {len(pixels)} of {corners} corners match between the left and right images: "
-                    "check that the two topics belong to one stereo camera"
+                    f"only {len(pixels)} of {corners} corners match between the left and right images "
+                    "(check that the two topics belong to one stereo camera)"
                 )
 
     def _judge(self, pixels: np.ndarray, tolerance_px: float) -> None:
         def support(geometry: StereoGeometry) -> float:
-            off_line, disparity = _residuals_px(geometry, pixels)
-            return float(np.mean((off_line < tolerance_px) & (disparity > -tolerance_px)))
+            off_line, disparity = residuals_px(geometry, pixels)
+            return float(np.mean((np.abs(off_line) < tolerance_px) & (disparity > -tolerance_px)))
 
         stated = support(self.stated)
         rival, cause = max(_alternatives(self.stated), key=lambda entry: support(entry[0]))
-        off_line, disparity = _residuals_px(self.stated, pixels)
+        off_line, disparity = residuals_px(self.stated, pixels)
         if support(rival) > max(0.7, stated + 0.25):
             self.geometry, self._settled = rival, True
             x, y, _ = rival.left_from_right[:3, 3].round(3) + 0.0
-            self._problem = (
+            self._problem = ""
+            self._correction = (
                 f"the images contradict the stereo calibration, so the right camera is taken to be at "
                 f"x={x:g} m, y={y:g} m, as they show: {cause}"
             )
         elif stated < 0.5:
             self._problem = (
-                f"the stereo calibration does not fit the images: matches lie {np.median(off_line):.1f} px "
-                f"off their epipolar lines, with a disparity of {np.median(disparity):.1f} px; calibrate the "
-                "pair again, and check input.rectified and that the cameras are synchronised"
+                "the stereo calibration does not fit the images: matches lie "
+                f"{np.median(np.abs(off_line)):.1f} px off their epipolar lines, with a disparity of "
+                f"{np.median(disparity):.1f} px (check input.rectified, and that the pair is synchronised)"
             )
         else:  # A distant scene fits every baseline, and so settles nothing.
             self._problem, self._settled = "", bool(np.mean(disparity > tolerance_px) > 0.25)
@@ -104,8 +111,8 @@ def _alternatives(stated: StereoGeometry) -> list[tuple[StereoGeometry, str]]:
     return found
 
 
-def _residuals_px(geometry: StereoGeometry, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each match's distance from its epipolar line, and its disparity, negative behind the cameras."""
+def residuals_px(geometry: StereoGeometry, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each match's signed distance from its epipolar line, and its disparity, negative behind the cameras."""
     pose = geometry.left_from_right
     baseline = pose[:3, 3] / np.linalg.norm(pose[:3, 3])
     left = homogeneous(unproject(geometry.left, pixels[:, 0]))
@@ -113,7 +120,7 @@ def _residuals_px(geometry: StereoGeometry, pixels: np.ndarray) -> tuple[np.ndar
     left, right = (rays / np.linalg.norm(rays, axis=1, keepdims=True) for rays in (left, right))
     normal = np.cross(left, baseline)
     normal /= np.linalg.norm(normal, axis=1, keepdims=True)
-    angles = np.stack([np.abs((right * normal).sum(axis=1)), (np.cross(right, left) * normal).sum(axis=1)])
+    angles = np.stack([(right * normal).sum(axis=1), (np.cross(right, left) * normal).sum(axis=1)])
     off_line, disparity = np.nan_to_num(angles, nan=1.0) * focal_px(geometry.left)
     return off_line, disparity
 
@@ -144,6 +151,6 @@ def _baseline_doubt(geometry: StereoGeometry) -> str:
     if _BASELINES_M[0] <= baseline_m <= _BASELINES_M[1]:
         return ""
     return (
-        f"a stereo baseline of {baseline_m:.3g} m is implausible, and it scales the whole path: "
-        "give lengths in metres, and P[3] as -fx × baseline"
+        f"a stereo baseline of {baseline_m:.3g} m is implausible, and it scales the whole path "
+        "(give lengths in metres, and P[3] as -fx × baseline)"
     )
