@@ -7,6 +7,7 @@ import pytest
 
 from wam_ros.core.config import Config
 from wam_ros.ros.simulated_camera import circling
+from wam_ros.runner.late_camera import right_lag
 from wam_ros.sensors.intake import Intake
 
 
@@ -39,6 +40,16 @@ def test_each_image_is_given_its_true_partner_and_stamp(frames, lag):
     for frame in used:
         expected = Intake(Config(mode="stereo")).check(true[frame.stamp_ns]).frame
         np.testing.assert_array_equal(frame.depth.image(), expected.depth.image())
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+def test_a_recording_that_begins_at_rest_is_right_from_its_first_frame(frames, lag):
+    rest = [replace(frames[1], stamp_ns=frames[1].stamp_ns - n * 50_000_000) for n in range(20, -1, -1)]
+    given = rest + late(frames, lag)
+    assert right_lag(iter(given), Config(mode="stereo")) == lag
+    intake = Intake(Config(mode="stereo").with_values({"input.right_lag": lag}))
+    admissions = list(map(intake.check, given))
+    assert all(own.frame and not own.notices and not own.restart for own in admissions[lag:])
 
 
 def test_a_camera_of_a_rig_gives_no_frame_while_it_is_late(frames):

@@ -35,6 +35,11 @@ class InputConfig:
     max_skew_ms: float = setting(
         20.0, "The most that the stamps of images that belong together may differ.", (0, 1000)
     )
+    right_lag: int = setting(
+        0,
+        "Frames by which the right images are older than their stamps; negative if the left ones are.",
+        (-2, 2),
+    )
     rig: str = setting("", "A file that names several cameras: a Kalibr chain, or a list of their topics.")
     cameras: int = setting(
         0,

@@ -26,6 +26,7 @@ from wam_ros.io.source import Source
 from wam_ros.io.trajectories import write_tum
 from wam_ros.matching.interface import PairMatcher
 from wam_ros.runner.html_report import render_html
+from wam_ros.runner.late_camera import right_lag
 from wam_ros.runner.plots import map_figure, trajectory_figure
 from wam_ros.runner.recorder import Recorder
 from wam_ros.runner.replay import Replay
@@ -33,6 +34,7 @@ from wam_ros.runner.report import Report, make_report
 from wam_ros.runner.result_folder import BAG, ResultFolder
 from wam_ros.runner.samples import sample_matches
 from wam_ros.runner.unknown_lens import LENS_FILE, write_calibration
+from wam_ros.sensors.stereo_lag import lag_notice
 
 EXPORTS = {"kitti": "trajectory.kitti", "g2o": "graph.g2o", "ply": "cloud.ply", "grid": "grid.yaml"}
 
@@ -67,7 +69,11 @@ def run_slam(
         )
         _check(source, config, out, options)
         system = dict(matcher=matcher, backend=options.backend, worker_delay=options.worker_delay)
-        replay = stack.enter_context(Replay(source, config, **system))
+        stated = config.input.right_lag
+        lag = right_lag(source.frames(), config) if source.mode == "stereo" else stated
+        replay = stack.enter_context(Replay(source, config.with_values({"input.right_lag": lag}), **system))
+        if lag != stated:
+            replay.hear(lag_notice(lag, is_mended=True))
         if not source.calibrated and not options.mcap:
             frames = itertools.takewhile(lambda _: not options.interrupted(), source.frames())
             replay.calibrate(frames, matcher or configured_matcher(config.matcher, live=False))

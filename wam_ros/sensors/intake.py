@@ -45,13 +45,13 @@ class Intake:
         self._stamp_ns: int | None = None
         self._camera: tuple[object, ...] | None = None
         self._stereo: StereoCheck | None = None
-        self._lag, self._mended_lag = StereoLag(), 0
+        self._lag, self._mended_lag = StereoLag(config.input.right_lag), config.input.right_lag
         self._late: list[Notice] = []
 
     def check(self, frame: Frame) -> Admission:
-        if self.config.mode == "stereo":
+        if self.config.mode == "stereo" and not _is_in_rig(frame):
             if (paired := self._lag.in_step(frame)) is None:
-                return Admission(notices=(self._lag.notice,))
+                return Admission(notices=self._lag_notices())
             frame = paired
         if frame.stamp_ns == self._stamp_ns:
             if frame.stamp_ns == 0:
@@ -89,6 +89,10 @@ class Intake:
         self._stamp_ns, self._camera, self._mended_lag = frame.stamp_ns, camera, self._lag.lag
         return Admission(checked, tuple(notices), restart=restart)
 
+    @property
+    def right_lag(self) -> int:
+        return self._lag.lag
+
     def late_notices(self) -> list[Notice]:
         """Of the deferred images that have been decoded since the last call."""
         return [self._late.pop() for _ in range(len(self._late))]
@@ -109,7 +113,7 @@ class Intake:
         depth = self._depth(frame, grey, calibration) if calibration else None
         if depth and self._stereo:
             calibration = self._stereo.geometry.left
-            notices += self._stereo.notices + [self._lag.notice] * bool(self._lag.lag)
+            notices += [*self._stereo.notices, *self._lag_notices()]
         camera = calibration or guessed_calibration(width, height)
         mask = self._mask_for(width, height)
         if frame.mask is not None:
@@ -118,6 +122,9 @@ class Intake:
         return CheckedFrame(
             frame.stamp_ns, frame.frame_id, frame.image, grey, camera, calibration is not None, depth, mask
         )
+
+    def _lag_notices(self) -> tuple[Notice, ...]:
+        return () if self._lag.lag == self.config.input.right_lag else (self._lag.notice,)
 
     def _doubt(self, frame: Frame) -> str | None:
         lenses = frame.calibration, frame.right_calibration if self.config.mode == "stereo" else None
@@ -166,8 +173,7 @@ class Intake:
         if self.config.input.trust_calibration:
             return
         before = self._lag.lag
-        # A rig's cameras share one stamp, so none of them can be given an earlier one.
-        self._lag.judge(stereo.geometry, may_mend=not frame.others and frame.first_from_camera is None)
+        self._lag.judge(stereo.geometry, may_mend=not _is_in_rig(frame))
         if self._lag.lag != before:  # this pair, and those that the geometry was judged by, were out of step
             self._stereo = None
         if self._lag.is_in_doubt or self._stereo is None:
@@ -197,6 +203,11 @@ class Intake:
         if self._mask_source is not None and (self._mask is None or self._mask.shape != (height, width)):
             self._mask = _fitted(self._mask_source, width, height)
         return self._mask
+
+
+def _is_in_rig(frame: Frame) -> bool:
+    """A rig's cameras share one stamp, so none of them can be given an earlier one."""
+    return bool(frame.others) or frame.first_from_camera is not None
 
 
 def _frame_mask(mask: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -35,8 +35,8 @@ class _Pair:
 class StereoLag:
     """It examines only pairs whose right image was needed, except at the start and while in doubt."""
 
-    def __init__(self) -> None:
-        self.lag = 0  # frames by which the right camera is late; negative if the left one is
+    def __init__(self, lag: int = 0) -> None:
+        self.lag = lag  # frames by which the right camera is late; negative if the left one is
         self._frames: deque[Frame] = deque(maxlen=MOST_LAG + 1)
         self._pairs: deque[_Pair] = deque(maxlen=_WAITING + MOST_LAG)
         self._votes: list[int] = []
@@ -49,13 +49,7 @@ class StereoLag:
 
     @property
     def notice(self) -> Notice:
-        lag = self.lag + (self._votes[0] if self._votes else 0)
-        late, count = "right" if lag > 0 else "left", f"{abs(lag)} frame{'s' * (abs(lag) > 1)}"
-        outcome = "so there are no poses" if self._votes else "so each is paired with its true partner"
-        problem = f"the {late} camera's images are {count} older than their stamps, {outcome}"
-        if not lag:
-            problem = "the two cameras seem to be in step again, and there are no poses until that is sure"
-        return Notice("stereo_lag" + "_doubt" * self.is_in_doubt, f"{problem}: synchronise the pair", "right")
+        return lag_notice(self.lag + (self._votes[0] if self._votes else 0), is_mended=not self._votes)
 
     def in_step(self, frame: Frame) -> Frame | None:
         """The newest instant that both cameras have shown, or None if its other half was dropped."""
@@ -107,6 +101,19 @@ class StereoLag:
             self.lag, self._votes = self.lag + lag, []
             self._pairs.clear()
             self._frames.clear()  # so that no stamp goes back
+
+
+def lag_notice(lag: int, *, is_mended: bool) -> Notice:
+    late, count = "right" if lag > 0 else "left", f"{abs(lag)} frame{'s' * (abs(lag) > 1)}"
+    problem = (
+        f"the {late} camera's images are {count} older than their stamps" if lag else "the pair seems in step"
+    )
+    if not is_mended:
+        return Notice(
+            "stereo_lag_doubt", f"{problem}, and there are no poses while that is in doubt", "right"
+        )
+    remedy = f"synchronise the pair, or set input.right_lag to {lag} so that this holds from the start"
+    return Notice("stereo_lag", f"{problem}, so each is paired with its true partner: {remedy}", "right")
 
 
 def measure_lag(geometry: StereoGeometry, lefts: list[np.ndarray], right: np.ndarray) -> int | None:
