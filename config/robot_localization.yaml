@@ -20,3 +20,11 @@
                    true, true, true,
                    false, false, false]
     odom0_queue_size: 10
+    # While tracking is lost this says "standing still". Without it the filter would go on at its last speed.
+    # Remove it if you add wheels, which then know better.
+    twist0: wam_frontend/standstill
+    twist0_config: [false, false, false,
+                    false, false, false,
+                    true, true, true,
+                    true, true, true,
+                    false, false, false]

@@ -1,24 +1,84 @@
 """Nav2's planners and controllers, with the two nodes in place of AMCL and the map server."""
 
-from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument
-from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
-from launch_ros.substitutions import FindPackageShare
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
-from wam_ros.ros.launching import include, require, slam
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.conditions import IfCondition
+from launch_ros.actions import Node, SetParameter, SetRemap
+
+from wam_ros.core.errors import WamError
+from wam_ros.ros.launching import config_file, include, require, slam
+
+_ARGUMENTS = {
+    "nav2_params_file": (config_file("nav2/params.yaml"), "Nav2's parameter file"),
+    "points": ("/points", "the camera's point cloud, for the shipped Nav2 parameters"),
+    "guard": ("true", "start wam_guard, which holds the robot still while it has no pose"),
+}
+# The publishers of the robot's cmd_vel, each with its own name for that topic. A rule for all nodes would
+# also catch the topics between them, and lead commands past the smoother and the guard.
+_LAST_ON_HUMBLE = ("velocity_smoother:cmd_vel_smoothed", "behavior_server:cmd_vel")
+_LAST_SINCE_JAZZY = ("collision_monitor:cmd_vel", "docking_server:cmd_vel", "following_server:cmd_vel")
+_JAZZY = (1, 3)
+
+
+def _check(context: Any) -> None:
+    """Before any node starts, since launch would leave it running."""
+    given = context.launch_configurations
+    IfCondition(given["guard"]).evaluate(context)
+    if not Path(given["nav2_params_file"]).expanduser().is_file():
+        raise WamError(f"nav2_params_file: there is no file {given['nav2_params_file']}")
+
+
+def _navigation(context: Any) -> list[Any]:
+    given = context.launch_configurations
+    clock = given["use_sim_time"] == "true"
+    # Humble's launch file sets the clock only for the nodes whose parameters name it.
+    settings, guard = [SetParameter("use_sim_time", clock), SetRemap("/points", given["points"])], []
+    if IfCondition(given["guard"]).evaluate(context):
+        package = ElementTree.parse(Path(get_package_share_directory("nav2_bringup"), "package.xml"))
+        release = tuple(map(int, package.findtext("version", "").split(".")))
+        last = _LAST_SINCE_JAZZY if release >= _JAZZY else _LAST_ON_HUMBLE
+        settings += [SetRemap(topic, "cmd_vel_unguarded") for topic in last]
+        pose = "/".join(filter(None, [given["namespace"], "wam_backend/pose"]))
+        guard = [
+            Node(
+                package="wam_ros",
+                executable="guard",
+                parameters=[{"use_sim_time": clock}],
+                remappings=[("wam_backend/pose", pose)],
+                output="screen",
+            )
+        ]
+    # Unlike bringup_launch.py, this file starts neither AMCL nor the map server.
+    parameters = str(Path(given["nav2_params_file"]).expanduser())
+    return [
+        *guard,
+        include(
+            "nav2_bringup",
+            "navigation_launch.py",
+            *settings,
+            params_file=parameters,
+            use_sim_time=given["use_sim_time"],
+        ),
+    ]
 
 
 def generate_launch_description() -> LaunchDescription:
-    own_parameters = DeclareLaunchArgument(
-        "nav2_params_file",
-        default_value=PathJoinSubstitution([FindPackageShare("nav2_bringup"), "params", "nav2_params.yaml"]),
-        description="Nav2's parameter file",
+    declared = [
+        DeclareLaunchArgument(name, default_value=value, description=text)
+        for name, (value, text) in _ARGUMENTS.items()
+    ]
+    nodes = slam("rgbd.yaml", "nav2/slam.yaml")
+    return LaunchDescription(
+        [
+            require("nav2_bringup"),
+            *declared,
+            OpaqueFunction(function=_check),
+            *nodes,
+            OpaqueFunction(function=_navigation),
+        ]
     )
-    # Unlike bringup_launch.py, this file starts neither AMCL nor the map server.
-    navigation = include(
-        "nav2_bringup",
-        "navigation_launch.py",
-        params_file=LaunchConfiguration("nav2_params_file"),
-        use_sim_time=LaunchConfiguration("use_sim_time"),
-    )
-    return LaunchDescription([require("nav2_bringup"), own_parameters, *slam("rgbd.yaml"), navigation])

@@ -37,15 +37,21 @@ def catch_up(bench):
     bench.wait(caught_up, "the back end to hold every keyframe")
 
 
-def map_from_odom(bench):
-    """The next one, and its stamp."""
+def map_from_odom(bench, by_wheels=lambda: None):
+    """The next one and its stamp, while the robot stands still."""
     heard = bench.seen.messages["tf"]
     heard.clear()
 
     def links():
         return [link for m in heard for link in m.transforms if link.child_frame_id == bench.odom]
 
-    bench.wait(links, "map to odom")
+    def has_come():
+        by_wheels()
+        bench.linger()
+        bench.rig.spin(0.15)
+        return links()
+
+    bench.wait(has_come, "map to odom")
     link = links()[-1]
     assert link.header.frame_id == "map"
     return pose_from_message(link.transform.translation, link.transform.rotation), stamp_ns(link)
@@ -172,12 +178,16 @@ def test_map_to_odom_is_against_the_wheels_when_they_own_odometry(bench):
     wheels, drift = TF.publisher(bench.node), from_vector(np.array([0, 0, 0.8, 3.0, -2.0, 0]))
     bench.wait(lambda: wheels.get_subscription_count() >= 2, "the back end to listen")
     bench.status("wam_backend")
+
+    def roll():
+        wheels.publish(FACTORY.tf(bench.now_ns + 10**8, {(bench.odom, bench.base): by_wheels}))
+
     for index in range(LAP.stop, LAP.stop + 30, 2):
         by_wheels = drift @ true_motion(0, index)
-        wheels.publish(FACTORY.tf(bench.now_ns + 10**8, {(bench.odom, bench.base): by_wheels}))
+        roll()
         bench.step(index)
     catch_up(bench)
-    assert_close(map_from_odom(bench)[0] @ by_wheels, true_motion(0, index), 0.06, 1.5)
+    assert_close(map_from_odom(bench, roll)[0] @ by_wheels, true_motion(0, index), 0.06, 1.5)
 
 
 def test_ctrl_c_saves_a_map_that_new_processes_localise_in(bench):
@@ -249,13 +259,17 @@ def test_a_robot_with_two_children_of_odom_and_its_own_tf_is_placed(rig):
     bench.start("backend")
     bench.connect().wait(lambda: wheels.get_subscription_count() >= 2, "the back end to listen")
     bench.status("wam_backend")
-    for index in LAP[:10]:
-        by_wheels = from_vector(np.array([0, 0, 0.8, 3.0, -2.0, 0])) @ true_motion(0, index)
+
+    def roll():
         for child in (bench.base, "base_footprint"):
             wheels.publish(FACTORY.tf(bench.now_ns + 10**8, {(bench.odom, child): by_wheels}))
+
+    for index in LAP[:10]:
+        by_wheels = from_vector(np.array([0, 0, 0.8, 3.0, -2.0, 0])) @ true_motion(0, index)
+        roll()
         bench.step(index)
     catch_up(bench)
-    assert_close(map_from_odom(bench)[0] @ by_wheels, true_motion(0, index), 0.06, 1.5)
+    assert_close(map_from_odom(bench, roll)[0] @ by_wheels, true_motion(0, index), 0.06, 1.5)
     assert not rig.node.count_publishers("/tf") and not rig.node.count_subscribers("/tf_static")
 
 

@@ -13,7 +13,8 @@ from wam_ros.ros.interfaces import BACKEND_TOPICS, FRONTEND_TOPICS
 from wam_ros.ros.reference import reference
 
 ROOT = share_directory()
-PARAMETER_FILES = [path for path in sorted(ROOT.glob("config/**/*.yaml")) if path.name != "bridge.yaml"]
+OTHERS = {ROOT / "config/gazebo/bridge.yaml", ROOT / "config/nav2/params.yaml"}
+PARAMETER_FILES = [path for path in sorted(ROOT.glob("config/**/*.yaml")) if path not in OTHERS]
 
 
 def test_the_reference_page_is_current():

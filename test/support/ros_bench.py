@@ -106,13 +106,17 @@ class Bench:
         self._send(shot(self.mode, index, size)[0], change)
 
     def _send(self, frame, change):
-        self.now_ns += PERIOD_NS
+        self.now_ns, self._shown = self.now_ns + PERIOD_NS, frame
         messages = self.camera.messages(replace(frame, stamp_ns=self.now_ns, frame_id=self.frame_id))
         for message in messages.values():
             message.header = deepcopy(message.header)
         if change:
             change(messages)
         self.camera.send(messages)
+
+    def linger(self):
+        """The camera stands still for one more frame."""
+        self._send(self._shown, None)
 
     def step(self, index, change=None, size=SIZE):
         return self.show(shot(self.mode, index, size)[0], change)

@@ -23,11 +23,12 @@ COMMANDS = {
     "onnx": "export the network for ONNX Runtime and TensorRT",
     "frontend": "start the front-end ROS node",
     "backend": "start the back-end ROS node",
+    "guard": "start the ROS node that holds a robot still while it is lost",
     "play": "publish a bag or data set on ROS topics",
     "sim": "publish a simulated camera on ROS topics",
     "trial": "run the live nodes on this machine and measure them",
 }
-ROS_COMMANDS = {"frontend", "backend", "play", "sim"}
+ROS_COMMANDS = {"frontend", "backend", "guard", "play", "sim"}
 _SLAM_COMMANDS = {"run", "frontend", "backend"}
 
 

@@ -4,6 +4,7 @@ import argparse
 import logging
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
 from wam_ros.io.trajectories import read_trajectory
 from wam_ros.ros.installed import require_ros
-from wam_ros.ros.simulated_camera import SimulatedRobot, circling, following, touring
+from wam_ros.ros.simulated_camera import SimulatedRobot, circling, driven, following, touring
 from wam_ros.scenes.simulation import DepthSensor, surround
 from wam_ros.scenes.warehouse import LIGHTINGS, Warehouse
 
@@ -52,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="instead of circling, follow a TUM file with z up, or a data set's ground truth",
     )
+    add("--drive", action="store_true", help="stand at the origin, and drive as cmd_vel says")
     add = parser.add_argument_group("a warehouse instead of a room").add_argument
     add("--warehouse", action="store_true", help="drive round its outer aisles, and up its ramp")
     add(
@@ -118,6 +120,9 @@ def run(args: argparse.Namespace) -> int:
         masks=args.masks,
         depth=_depth(args),
     )
+    drive = None
+    if args.drive:
+        simulation, drive, seconds = *driven(simulation), args.seconds
     robot = replace(
         robot, simulation=simulation, imu=args.imu, wheels=args.wheels, slip=args.slip, seed=args.seed
     )
@@ -126,9 +131,13 @@ def run(args: argparse.Namespace) -> int:
         return 0
     require_ros()
     from wam_ros.ros.camera_publisher import broadcast
+    from wam_ros.ros.commanded_robot import commanded
 
     shots = robot.shots(args.fps, seconds)
-    broadcast("wam_sim", args.ros_args, robot.description, shots, args.rate, clock=True, wait=args.wait)
+    steer = partial(commanded, drive) if drive else None
+    broadcast(
+        "wam_sim", args.ros_args, robot.description, shots, args.rate, clock=True, wait=args.wait, steer=steer
+    )
     return 0
 
 
@@ -147,6 +156,8 @@ def _check(args: argparse.Namespace) -> None:
     for name in ("alike", "floors", "lap", "laps", "reverse", "lighting"):
         if getattr(args, name) is not None and not args.warehouse:
             raise WamError(f"--{name} needs --warehouse")
+    if args.drive and (args.out or args.follow or args.laps or args.reverse or args.speed):
+        raise WamError("--drive obeys cmd_vel, so leave out --out, --follow, --laps, --reverse and --speed")
     if args.follow and (args.laps or args.reverse):
         raise WamError("--follow gives the whole path, so leave out --laps and --reverse")
     if not 0 <= (args.depth_noise or 0) <= _MOST_DEPTH_NOISE_M:

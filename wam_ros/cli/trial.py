@@ -5,18 +5,20 @@ import json
 from pathlib import Path
 from typing import Any
 
-from wam_ros.cli.options import image_size, positive_float
+from wam_ros.cli.options import image_size, non_negative_int, positive_float, positive_int
 from wam_ros.cli.source_options import assigned_values
 from wam_ros.core.config import Config
 from wam_ros.core.outputs import write_text
 from wam_ros.evaluation.tables import markdown_table
 from wam_ros.ros.installed import require_ros
+from wam_ros.scenes.warehouse import Warehouse
 
 _TRIALS = {
     "demo": "fly the simulator round a loop, and draw the result",
     "realtime": "measure latency, memory and accuracy at a camera's full rate",
     "soak": "fly for long, with faults injected and the back end killed",
     "recording": "play a recording, and score the relative poses against its ground truth",
+    "drive": "map a warehouse, restart, and steer a robot to goals by what the nodes publish",
     "gazebo": "drive a rover round a loop in Gazebo",
 }
 _FLIGHTS = {"demo": (15.0, 16.0), "realtime": (30.0, 60.0), "soak": (15.0, 1800.0)}  # fps, seconds
@@ -36,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add[name]("--size", type=image_size, default=(640, 480), metavar="WxH", help="default: 640x480")
         add[name]("--fps", type=positive_float, default=fps, help="default: %(default)g")
         add[name]("--seconds", type=positive_float, default=seconds, help="default: %(default)g")
-    for name in ("realtime", "recording"):
+    for name in ("realtime", "recording", "drive"):
         add[name]("--imu", action="store_true", help="use an IMU too")
         add[name]("--wheels", action="store_true", help="use wheel odometry too")
     add["realtime"]("--grid", action="store_true", help="subscribe to the occupancy grid, so that it is made")
@@ -47,6 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add["recording"]("source", type=Path, metavar="SOURCE", help="a data set folder with ground truth")
     add["recording"]("--mode", choices=["mono", "stereo", "rgbd"], default="mono", help="default: mono")
     add["recording"]("--rate", type=positive_float, default=1.0, help="a multiple of real time (default: 1)")
+    add["drive"]("--size", type=image_size, default=(320, 240), metavar="WxH", help="default: 320x240")
+    add["drive"]("--fps", type=positive_float, default=10.0, help="default: %(default)g")
+    add["drive"]("--seed", type=non_negative_int, default=0, help="which warehouse and goals (default: 0)")
+    add["drive"]("--goals", type=positive_int, default=20, metavar="N", help="default: %(default)d")
+    add["drive"]("--lap", type=positive_float, default=40.0, metavar="METRES", help="default: %(default)g")
+    add["drive"](
+        "--alike", type=float, default=0.7, metavar="SHARE", help="of two bays (default: %(default)g)"
+    )
     add["gazebo"]("prefix", type=Path, metavar="PREFIX", help="a conda environment that holds Gazebo")
 
 
@@ -68,12 +78,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _measure(rig: Any, args: argparse.Namespace, parameters: dict[str, object]) -> dict[str, Any]:
-    from wam_ros.trials import demo, gazebo, realtime, recording, soak
+    from wam_ros.trials import demo, drive, gazebo, realtime, recording, soak
 
     if args.trial == "recording":
         return recording.recording(rig, parameters, args.source, args.mode, args.rate)
     if args.trial == "gazebo":
         return gazebo.gazebo(rig, args.out, parameters, args.prefix)
+    if args.trial == "drive":
+        hall = Warehouse(args.seed, args.alike, lap_m=args.lap)
+        return drive.drive(rig, args.out, parameters, args.size, args.fps, hall, args.goals)
     flight = rig, args.out, parameters, args.size, args.fps, args.seconds
     if args.trial == "soak":
         return soak.soak(*flight, args.speed)

@@ -22,6 +22,11 @@ class RosConfig:
     publish_odom_tf: bool = setting(True, "Publish odom to base_link on /tf.", live=True)
     publish_map_tf: bool = setting(True, "Publish map to odom on /tf.", live=True)
     mono_tf: bool = setting(False, "Publish those transforms even when lengths are not metres.", live=True)
+    planar_tf: bool = setting(
+        False,
+        "Keep the robot level and at z = 0 on /tf, as a 2D costmap needs. Topics stay in 3D.",
+        live=True,
+    )
     publish_lost: bool = setting(
         False, "While lost, publish RTAB-Map's marker: a zero quaternion with covariance 9999.", live=True
     )

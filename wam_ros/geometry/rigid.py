@@ -136,3 +136,10 @@ def _ros_jacobian(pose: np.ndarray) -> np.ndarray:
     jacobian = np.zeros((6, 6))
     jacobian[:3, 3:] = jacobian[3:, :3] = pose[:3, :3]
     return jacobian
+
+
+def flattened(world_from_base: np.ndarray) -> np.ndarray:
+    """Only its x, y and heading, in a world with z up."""
+    (xx, xy, _, x), (yx, yy, _, y) = world_from_base[:2]
+    yaw = np.arctan2(yx - xy, xx + yy)
+    return from_quaternion(np.array([x, y, 0.0]), np.array([0.0, 0.0, np.sin(yaw / 2), np.cos(yaw / 2)]))

@@ -109,8 +109,12 @@ def broadcast(
     *,
     clock: bool,
     wait: bool,
+    steer: Callable[[Any, Iterable[Shot]], Iterable[Shot]] | None = None,
 ) -> None:
-    """Runs a node that publishes the shots, until they end or a signal comes."""
+    """Runs a node that publishes the shots, until they end or a signal comes.
+
+    `steer` is given the node, and may act between two shots.
+    """
     with ros_context(ros_args), suppress(KeyboardInterrupt):
         node = rclpy.create_node(name, start_parameter_services=False)
         camera = CameraPublisher(node, robot, clock=clock)
@@ -119,6 +123,6 @@ def broadcast(
             time.sleep(0.1)
         time.sleep(_SETTLE_S * wait)
         camera.deliver()
-        for item, truth in paced(shots, rate):
+        for item, truth in paced(steer(node, shots) if steer else shots, rate):
             camera.publish(item, truth)
         camera.deliver()

@@ -6,6 +6,7 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import Alignment, Extrapolated, GraphEvent, Lost, Odometry, Scale
+from wam_ros.geometry.rigid import flattened
 from wam_ros.io.event_messages import (
     GRAPH_TOPICS,
     alignment_message,
@@ -19,6 +20,7 @@ from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, named_from_
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import FRONTEND_TOPICS, TF_STATIC
 from wam_ros.ros.messages import FACTORY
+from wam_ros.ros.standstill import Standstill
 from wam_ros.ros.static_transforms import StaticTransforms
 
 
@@ -30,6 +32,7 @@ class EventPublisher:
             config.ros.base_frame, expects_metres=config.imu.enabled or config.wheels.enabled
         )
         self._publishers = {name: topic.publisher(node) for name, topic in FRONTEND_TOPICS.items()}
+        self._standstill = Standstill(node, self._publishers["standstill"])
         self._optical_frames: dict[tuple[str, str], np.ndarray] = {}
 
     @property
@@ -98,12 +101,14 @@ class EventPublisher:
         self._publishers["debug_image"].publish(FACTORY.image(FACTORY.header(stamp_ns, frame_id), picture))
 
     def close(self) -> None:
+        self._standstill.close()
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)
 
     def _odometry(self, event: Odometry) -> None:
         ros = self.config.ros
         self._publishers["odometry"].publish(odometry_message(FACTORY, event, ros.odom_frame))
+        self._standstill.hear(event)
         in_own_units = self.config.mode == "mono" and event.scale != Scale.METRIC
         if not ros.publish_odom_tf or (in_own_units and not ros.mono_tf):
             return
@@ -113,5 +118,6 @@ class EventPublisher:
                 f"the parent {parent!r}: set ros.base_frame to the root of the robot's frames"
             )
         else:
-            link = {(ros.odom_frame, event.frame_id): event.odom_from_camera}
+            pose, planar = event.odom_from_camera, ros.planar_tf and self.mount is not None
+            link = {(ros.odom_frame, event.frame_id): flattened(pose) if planar else pose}
             self._publishers["tf"].publish(FACTORY.tf(event.stamp_ns, link))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
-from geometry_msgs.msg import PoseWithCovarianceStamped
+from geometry_msgs.msg import PoseWithCovarianceStamped, TwistWithCovarianceStamped
 from nav_msgs.msg import OccupancyGrid, Odometry, Path
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, Imu, PointCloud2
@@ -88,6 +88,11 @@ FRONTEND_TOPICS = GRAPH | _table(
     Interface("~/odometry", Odometry, "Every tracked frame, at the image's stamp.", depth=100),
     Interface(
         "~/imu_odometry", Odometry, "With `imu.odometry`: the same, carried on to each sample.", depth=100
+    ),
+    Interface(
+        "~/standstill",
+        TwistWithCovarianceStamped,
+        "A speed of zero while `~/odometry` is silent, for a filter.",
     ),
     Interface("~/frame_pose", FramePose, "Every tracked frame, against its keyframe.", 100, latched=True),
     Interface(

@@ -100,14 +100,18 @@ def require(*packages: str, condition: Any = None) -> Any:
     return OpaqueFunction(function=check, condition=condition)
 
 
-def include(package: str, file: str, **arguments: Any) -> Any:
-    """Another package's launch file, which sees our environment, but only the arguments given here."""
+def include(package: str, file: str, *settings: Any, **arguments: Any) -> Any:
+    """Another package's launch file, which sees our environment, but only the arguments given here.
+
+    `settings` are actions such as SetRemap, which apply to its nodes.
+    """
     path = PathJoinSubstitution([FindPackageShare(package), "launch", file])
 
     def group(context: Any) -> list[Any]:
         prefix = context.launch_configurations.get("wam_tf_prefix")
         remaps = [SetRemap(topic, prefix + topic) for topic in _TF_TOPICS if prefix]
-        return [GroupAction([ResetLaunchConfigurations(arguments), *remaps, IncludeLaunchDescription(path)])]
+        actions = [ResetLaunchConfigurations(arguments), *remaps, *settings, IncludeLaunchDescription(path)]
+        return [GroupAction(actions)]
 
     return OpaqueFunction(function=group)
 

@@ -14,7 +14,7 @@ _BACKEND_ONLY = (
     "ros.tf_tol",
     "ros.cloud_",
 )
-_SHARED = ("mode", "map.", "memory.", "ros.odom_frame", "ros.base_frame", "ros.mono_tf")
+_SHARED = ("mode", "map.", "memory.", "ros.odom_frame", "ros.base_frame", "ros.mono_tf", "ros.planar_tf")
 
 
 def frontend_settings() -> list[Setting]:

@@ -54,6 +54,12 @@ in its own namespace, and fetches whatever it missed from `wam_frontend/get_grap
 
 {backend_services}
 
+## wam_guard
+
+It copies `cmd_vel_unguarded` to `cmd_vel` while `wam_backend/pose` is newer than its one parameter,
+`timeout_s` (0.3). Its diagnostics give its `state` (open or closed) and its `stops`.
+See [Nav2](nav2.md#a-lost-robot-stops).
+
 ## Frames
 
 | Transform | Published by | Meaning |

@@ -15,13 +15,14 @@ from wam_ros.io.sensor_messages import Robot
 from wam_ros.io.source import Shot
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.scenes import World, loop_pose
+from wam_ros.scenes.driving import Drive
 from wam_ros.scenes.paths import BASE_HEIGHT_M, drive_pose, path_through
-from wam_ros.scenes.people import crowd
+from wam_ros.scenes.people import crowd, with_people
 from wam_ros.scenes.routes import drive
 from wam_ros.scenes.simulation import BASE_FROM_CAMERA, FRAME_ID, IMU, DepthSensor, Simulation, pinhole
 from wam_ros.scenes.warehouse import Warehouse
 
-__all__ = ["BASE_FROM_CAMERA", "FRAME_ID", "SimulatedRobot", "circling", "following", "touring"]
+__all__ = ["BASE_FROM_CAMERA", "FRAME_ID", "SimulatedRobot", "circling", "driven", "following", "touring"]
 
 _CLEAR_M = 2.0
 _WIDEST_PATH_M = 50.0  # the furniture grows with the walls, and the time to render it
@@ -78,6 +79,14 @@ def touring(
         depth=DepthSensor(),
     )
     return simulation, route.seconds
+
+
+def driven(simulation: Simulation) -> tuple[Simulation, Drive]:
+    """The same world and sensors, on a robot that stands at the origin and obeys commands."""
+    drive = Drive(lambda time_s: with_people(simulation.world, simulation.people, time_s).solids)
+    return replace(
+        simulation, world_from_camera=lambda time_s: drive.world_from_base(time_s) @ BASE_FROM_CAMERA
+    ), drive
 
 
 def following(

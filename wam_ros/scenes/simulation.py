@@ -86,6 +86,7 @@ class Simulation:
     masks: bool = False  # as a perfect segmenter would mask the people
     start_ns: int = START_NS
     base_from_camera: np.ndarray = field(default_factory=BASE_FROM_CAMERA.copy)
+    rolled: PoseFunction | None = None  # the base by perfect wheels, if it is ever carried
     depth: DepthSensor | None = None  # without one, depth is exact at any distance
 
     def shot(self, time_s: float) -> tuple[Frame, np.ndarray]:
@@ -112,7 +113,7 @@ class Simulation:
         """
         camera_from_base = invert(self.base_from_camera)
         return wheel_samples(
-            lambda time_s: self.world_from_camera(time_s) @ camera_from_base,
+            self.rolled or (lambda time_s: self.world_from_camera(time_s) @ camera_from_base),
             seconds,
             start_ns=self.start_ns,
             scale=1.01,

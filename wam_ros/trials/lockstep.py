@@ -1,0 +1,110 @@
+"""A simulated robot whose time waits for the live nodes, so that a slow machine gives a fast one's result."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import Twist, Vector3
+
+from wam_ros.core.frame import Frame
+from wam_ros.core.motion import WheelSample
+from wam_ros.io.image_messages import stamp_ns
+from wam_ros.ros.camera_publisher import CameraPublisher
+from wam_ros.ros.guard_node import COMMANDS_IN, COMMANDS_OUT
+from wam_ros.ros.interfaces import TF
+from wam_ros.ros.messages import FACTORY
+from wam_ros.ros.simulated_camera import SimulatedRobot
+from wam_ros.ros.transform_buffers import transform_buffer
+from wam_ros.trials.live_slam import LiveSlam
+from wam_ros.trials.rig import Rig
+
+_PATIENCE_S = 1.0  # for an answer that may never come, as to a frame that waits for the matcher
+
+
+class Lockstep:
+    """`slam` listens to "pose", and its front end has `ros.publish_lost`, so that each frame is answered."""
+
+    def __init__(self, rig: Rig, slam: LiveSlam, robot: SimulatedRobot, shots: Iterator[Any]) -> None:
+        self._rig, self._slam, self._shots = rig, slam, robot.with_samples(shots)
+        self._camera, self._tf = (
+            CameraPublisher(rig.node, robot.description, clock=True),
+            TF.publisher(rig.node),
+        )
+        self.has_pose = False
+        rig.wait(lambda: not self._camera.unheard(), "the camera's subscribers", slam.frontend)
+        rig.spin(1.0)
+        self._camera.deliver()
+
+    def step(self) -> Frame:
+        """Publishes the next frame, and before it the samples. The wheels own odom to base_link."""
+        for item, _ in self._shots:
+            self._camera.publish(item)
+            if isinstance(item, WheelSample):
+                self._tf.publish(FACTORY.tf(item.stamp_ns, {("odom", "base_link"): item.odom_from_base}))
+            if isinstance(item, Frame):
+                break
+        assert isinstance(item, Frame)
+        heard = self._slam.seen.messages
+
+        def answered(topic: str) -> bool:
+            return bool(heard[topic]) and stamp_ns(heard[topic][-1]) == item.stamp_ns
+
+        tracked = self.wait(lambda: answered("odometry")) and not is_lost(heard["odometry"][-1])
+        if tracked:  # a pose that did not come for the last frame is not waited for
+            self.wait(lambda: answered("pose"), _PATIENCE_S if self.has_pose else 0.05)
+        self.has_pose = answered("pose")
+        return item
+
+    def wait(self, ready: Callable[[], object], seconds: float = _PATIENCE_S) -> bool:
+        end = time.monotonic() + seconds
+        nodes = self._slam.frontend, self._slam.backend
+        self._rig.wait(lambda: ready() or time.monotonic() > end, "the nodes", *nodes)
+        return bool(ready())
+
+    def close(self) -> None:
+        for publisher in list(self._rig.node.publishers):
+            self._rig.node.destroy_publisher(publisher)
+
+
+def is_lost(odometry: Any) -> bool:
+    return not any(getattr(odometry.pose.pose.orientation, part) for part in "xyzw")
+
+
+class Controls:
+    """What a navigation stack has: /tf, and a way to the motors through `wam guard`."""
+
+    def __init__(self, rig: Rig, lockstep: Lockstep) -> None:
+        self._lockstep, self._buffer = lockstep, transform_buffer()
+        self._stamps_ns: dict[str, int] = {}
+        self._answers: list[Twist] = []
+        TF.subscription(rig.node, self._hear)
+        rig.node.create_subscription(Twist, COMMANDS_OUT, self._answers.append, 10)
+        self._commands = rig.node.create_publisher(Twist, COMMANDS_IN, 1)
+        guard = rig.start("guard", {"use_sim_time": True})
+
+        def is_answered() -> bool:
+            self._commands.publish(Twist())
+            rig.spin(0.2)
+            return bool(self._answers)
+
+        rig.wait(is_answered, "the guard", guard)
+
+    def map_from_base(self) -> np.ndarray | None:
+        """As Nav2 asks for it: at the latest time that tf can answer for, however old that is."""
+        if len(self._stamps_ns) < 2:
+            return None
+        return self._buffer.lookup("map", "base_link", min(self._stamps_ns.values()))
+
+    def send(self, speed_mps: float, turn_rps: float) -> tuple[float, float]:
+        """Returns what the guard lets through."""
+        self._answers.clear()
+        self._commands.publish(Twist(linear=Vector3(x=speed_mps), angular=Vector3(z=turn_rps)))
+        if not self._lockstep.wait(lambda: self._answers):
+            return 0.0, 0.0
+        return self._answers[-1].linear.x, self._answers[-1].angular.z
+
+    def _hear(self, message: Any) -> None:
+        for link in message.transforms:
+            self._buffer.add(link, static=False)
+            self._stamps_ns[link.child_frame_id] = stamp_ns(link)
