@@ -2,10 +2,13 @@
 
 import errno
 import json
+import re
 
 import pytest
 import room_recordings as room
+from shared_data import DATA, needs_data
 
+from wam_ros import Calibration
 from wam_ros.backend.backend import Backend
 from wam_ros.cli.main import main
 from wam_ros.core.errors import WamError
@@ -13,6 +16,7 @@ from wam_ros.formats.map_database import MapDatabase
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.io.bag_writer import BagWriter
 from wam_ros.io.trajectories import read_trajectory
+from wam_ros.runner.unknown_lens import write_calibration
 
 RESULTS = {"trajectory.tum", "odometry.tum", "report.json", "report.html", "config.yaml", "trajectory.png"}
 
@@ -84,3 +88,12 @@ def test_a_run_that_fails_midway_keeps_the_frames_so_far(source, tmp_path, monke
     assert run(source, tmp_path) == 1
     assert len(read_trajectory(tmp_path / "trajectory.tum")) == 3
     assert json.loads((tmp_path / "report.json").read_text())["interrupted"]
+
+
+@needs_data
+def test_a_recording_that_refutes_its_focal_length_leaves_no_result(tmp_path, capsys):
+    write_calibration(camera := tmp_path / "camera.yaml", Calibration(540, 360, 694, 694, 269.5, 169.2))
+    words = "--frames", "20:70", "--no-backend", "--calibration", camera
+    assert run(DATA / "sequences/hololens_000", tmp_path / "out", *words) == 1
+    shown = re.search(r"focal length near (\d+) px.*trust_calibration", capsys.readouterr().err)
+    assert int(shown[1]) == pytest.approx(495.5, rel=0.1) and not any((tmp_path / "out").iterdir())

@@ -13,7 +13,7 @@ from wam_ros.core.collector import libraries_frozen
 from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Notice, RelativePose
 from wam_ros.core.frame import Frame
-from wam_ros.core.motion import MotionSample, Mounts
+from wam_ros.core.motion import MotionSample
 from wam_ros.geometry.self_calibration import LensEstimate
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
@@ -21,7 +21,6 @@ from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, mount_refus
 from wam_ros.matching.interface import PairMatcher
 from wam_ros.runner.slam import Slam
 from wam_ros.runner.unknown_lens import describe_lens, find_lens, with_lens
-from wam_ros.sensors.calibration_watch import CalibrationWatch
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
@@ -55,9 +54,6 @@ class Replay(Slam):
         self._samples: list[MotionSample] = []  # read since the latest frame
         self._optical_names: dict[str, str] = {}
         self._recorder: Recorder | None = None
-        self._watch = CalibrationWatch(
-            source.mode, trusting=config.input.trust_calibration or not source.calibrated
-        )
         self._calibration: Calibration | None = None  # the latest frame's
 
     def __enter__(self) -> "Replay":
@@ -73,6 +69,7 @@ class Replay(Slam):
         _log.info("no calibration: estimating the lens from the first frames")
         self.lens = find_lens(frames, matcher)
         if self.lens:
+            self._watch.trusting = True  # these images are all that it was found by
             self.source = with_lens(self.source, self.lens.calibration)
             self.hear(Notice("estimated_lens", describe_lens(self.lens), "calibration"))
 
@@ -147,15 +144,12 @@ class Replay(Slam):
             with self._timed("front end, a frame's samples"):
                 for sample in self._samples:
                     self.sense(sample)
-                    self._watch.sense(sample)
             self.sample_counts.update(map(type, self._samples))
             self._samples.clear()
 
     def _witness(self, event: Event) -> None:
         if self._recorder:
             self._recorder.event(event, self.robot)
-        for notice in self._watch.hear([event]):
-            self.hear(notice)
         if isinstance(event, RelativePose):
             self.relative_poses.append(event)
         elif isinstance(event, Keyframe):
@@ -181,7 +175,6 @@ class Replay(Slam):
                 if notice := check_mounting(mount, named, axes):
                     self.hear(notice)
             self._mount(mount)
-            self._watch.mounts = Mounts(mount, self.source.imu)
             if self._recorder:
                 self._recorder.fix(
                     static.links | ({} if optical == named else {(named, optical): BODY_FROM_OPTICAL})

@@ -25,6 +25,7 @@ from wam_ros.io.trajectories import Trajectory
 from wam_ros.matching.interface import PairMatcher
 from wam_ros.runner import arguments
 from wam_ros.runner.frame_log import FrameLog
+from wam_ros.sensors.calibration_watch import CalibrationWatch
 
 if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
@@ -75,6 +76,7 @@ class Slam:
         )
         self.posed = FrameLog(config.memory.directory)
         self._revisions: dict[tuple[int, int], np.ndarray] = {}  # by keyframe and stamp
+        self._watch = CalibrationWatch(config.mode, trusting=config.input.trust_calibration)
         self._warned: set[str] = set()
         self._unsaved = False
         self._given: tuple[np.ndarray, np.ndarray] | None = None  # a pose and its covariance, not yet taken
@@ -107,6 +109,7 @@ class Slam:
             self.config.wheels.enabled and self.robot.mount is not None
         ):
             raise WamError('a WheelSample needs base_from_camera, and the setting {"wheels.enabled": True}')
+        self._watch.sense(sample)
         if events := self.frontend.sense(sample):
             self._deliver(events)
 
@@ -120,6 +123,9 @@ class Slam:
             return self._track(arguments.frame(frame))
 
     def _track(self, frame: Frame) -> np.ndarray | None:
+        if refusal := self._watch.refusal(frame.calibration):
+            self.hear(refusal)
+            return None
         with self._timed("front end, a frame"):
             events = self.frontend.process(frame)
         poses = self._deliver(events)
@@ -240,6 +246,7 @@ class Slam:
             base_from_camera,
             replace(self._mounts, base_from_camera=base_from_camera),
         )
+        self._watch.mounts = self._mounts
         self.frontend.mount(self._mounts)
 
     def _take_given_pose(self) -> np.ndarray | None:
@@ -271,6 +278,8 @@ class Slam:
             if self.backend is not None:
                 self.backend.add(event)
             self._witness(event)
+            for notice in self._watch.hear([event]):
+                self.hear(notice)
         frames = [self.robot.frame_pose(event) for event in events if isinstance(event, Odometry)]
         if self.backend is None:
             return {frame.stamp_ns: frame.odom_from_camera for frame in frames}

@@ -13,12 +13,12 @@ class CalibrationWatch:
     """It listens to the front end, and `refusal` says when frames must no longer be given to that."""
 
     def __init__(self, mode: str, *, trusting: bool = False) -> None:
-        self.mounts, self._trusting = Mounts(), trusting
+        self.mounts, self.trusting = Mounts(), trusting
         self._focal, self._scale = FocalCheck(), ScaleCheck(mode)
 
     def refusal(self, calibration: Calibration | None) -> Notice | None:
         """Why frames with this calibration get no pose, if the images have refuted it."""
-        if self._trusting or not self._focal.refuted or self._focal.refuted[0] != calibration:
+        if self.trusting or not self._focal.refuted or self._focal.refuted[0] != calibration:
             return None
         notice = self._focal.refuted[1]
         return Notice("refuted", f"{notice.message}, {UNLESS_TRUSTED}", notice.stream)
