@@ -78,6 +78,10 @@ class Archive:
         }
         return named
 
+    def ends_of(self, key: int) -> list[Ends]:
+        """Of the messages that name the keyframe."""
+        return self._ends_of.get(key, [])
+
     def has_pose(self, ends: Ends) -> bool:
         return ends in self._pose_records
 

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from wam_ros.backend.archive import Archive
-from wam_ros.backend.blame import Tolerance
 from wam_ros.backend.cloud import Cloud
-from wam_ros.backend.evidence import Evidence
 from wam_ros.backend.floor_levelling import FloorLeveller, starts_unmounted
 from wam_ros.backend.levelling import Leveller
 from wam_ros.backend.pose_graph import PoseGraph
@@ -64,10 +63,11 @@ class Backend:
         if config.map.save:
             check_map_target(config.map.save)
         self._config, self._graph, self._archive = config, KeyframeGraph(), Archive(config.memory)
-        self._pose_graph = PoseGraph(self._graph, Evidence(self._archive, self._graph), self._age)
+        self._pose_graph = PoseGraph(self._graph, self._archive, self._age)
         self._cloud = Cloud(self._archive)
         self._keyframes = self._archive.keyframes
         self._leveller = Leveller(self._pose_graph, self._keyframes)
+        self._judge, self._pose_graph.evidence.alignments = self._pose_graph.judge, self._leveller.rows
         self._floor = FloorLeveller(self._graph, self.with_pictures, config.grid.max_range_m)
         self._retirement = Retirement(config, self._archive, self._pose_graph, self._age)
         self._heirs = Heirs(None if keeps_history else _RECENTLY_RETIRED)
@@ -123,9 +123,13 @@ class Backend:
         for pose in (ready := self._queue.take()):
             self._retirement.note_pose(pose)
         for pose in (pose for pose in ready if pose.kind == Kind.SEQUENTIAL):
-            self._pose_graph.add_sequential((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
-        for pose in (pose for pose in ready if pose.kind == Kind.LOOP):
-            self._pose_graph.add_loop((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
+            self._judge.add_odometry((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
+        for _, loops in groupby(
+            (pose for pose in ready if pose.kind == Kind.LOOP), lambda pose: pose.stamp_ns
+        ):
+            for pose in loops:
+                self._judge.add_loop((pose.keyframe0, pose.keyframe1), Measurement.of(pose))
+            self._judge.decide()
         moved = self._pose_graph.settle()
         for keyframe in self._new:
             if self._is_newest(keyframe.id):
@@ -145,7 +149,7 @@ class Backend:
 
         One that names a keyframe twice says that it has been retired.
         """
-        decided, self._pose_graph.decided = self._pose_graph.decided, {}
+        decided, self._judge.decided = self._judge.decided, {}
         told = [LoopVerdict(*ends, decided[ends]) for ends in sorted(decided, key=decided.__getitem__)]
         retired, self._retired = self._retired, []
         return told + [LoopVerdict(key, key, False) for key in retired]
@@ -157,7 +161,7 @@ class Backend:
         """
         while self.update() and self._queue:
             pass
-        self._pose_graph.settle_all()
+        self._pose_graph.settle_all(self._queue.kinds)
         self._saver.stale = True
         most = self._config.backend.final_keyframes
         maps = [members for members in self.maps() if len(members) > 1 and most]
@@ -242,15 +246,21 @@ class Backend:
     def same_run(self, key: int, other: int | None) -> bool:
         return other is None or key >> _RUN_BITS == other >> _RUN_BITS
 
-    def suggest(self, believed: np.ndarray, given: np.ndarray, tolerance: Tolerance) -> None:
+    def suggest(self, believed: np.ndarray, given: Measurement) -> None:
         """Takes a user's word for where the camera is in the loaded map."""
         assert self.latest is not None
-        self._pose_graph.suggest(self.latest, believed, given, tolerance)
+        self._pose_graph.suggest(
+            self.latest, min(self._homes, key=self._pose_graph.precedence), believed, given
+        )
         self._untold = True
 
     def is_suggested(self, key: int) -> bool:
         """Whether only a user's word places the keyframe in the loaded map."""
-        return any(self.connected(key, own) for own in self._pose_graph.suggested)
+        return any(hint.is_given and self.connected(key, own) for own, hint in self._judge.hints.items())
+
+    def fits_map(self, key: int) -> bool:
+        """Whether what the camera saw on its way to the keyframe fits some place in the loaded map."""
+        return any(map(self.is_in_loaded_map, self._judge.places(key)))
 
     def in_metres(self, key: int) -> bool:
         """Whether the map that `key` is in has metres for its unit."""
@@ -275,7 +285,7 @@ class Backend:
 
     def covariance_between(self, first: int, second: int) -> np.ndarray:
         """6×6, along a shortest path of measurements; zero if none joins them."""
-        path = self._graph.path(first, second) if first in self and self.connected(first, second) else []
+        path = self._graph.path(first, second) if first in self else []
         return self._graph.along(path).covariance[:6, :6]
 
     def move_unloaded_map(self, key: int, change: np.ndarray) -> None:
@@ -331,14 +341,12 @@ class Backend:
         for outline in outlines:
             if isinstance(outline, Keyframe):
                 self._runs.setdefault(outline.id >> _RUN_BITS, len(self._runs))
-                self._pose_graph.add_keyframe(outline.id, saved.poses[outline.id], metric=outline.metric)
+                self._pose_graph.add_keyframe(outline, saved.poses[outline.id])
             elif isinstance(outline, RelativePose) and self._queue.admit(outline):
                 self._retirement.note_pose(outline)
                 ends = outline.keyframe0, outline.keyframe1
-                if ends not in saved.rejected:
-                    self._pose_graph.restore(
-                        ends, DeferredMeasurement(partial(Measurement.of, outline)), outline.kind
-                    )
+                measurement = DeferredMeasurement(partial(Measurement.of, outline))
+                self._pose_graph.restore(ends, measurement, accepted=ends not in saved.rejected)
         # Version 1 names no anchors, so its largest part leads.
         parts = sorted(self._graph.maps(), key=len, reverse=True)
         self._pose_graph.fix_frames(members[0] for members in parts if members[0] in saved.poses)
@@ -378,7 +386,10 @@ class Backend:
         for usable in events:
             if isinstance(usable, Keyframe):
                 self._runs.setdefault(usable.id >> _RUN_BITS, len(self._runs))
-                self._pose_graph.add_keyframe(usable.id, self._first_pose(usable), metric=usable.metric)
+                after_loss = usable.segment == usable.id and self.same_run(usable.id, self.latest)
+                self._pose_graph.add_keyframe(
+                    usable, self._first_pose(usable), self.latest if after_loss else None
+                )
                 self._unmounted |= starts_unmounted(usable)
                 self._note_scale(usable.id)
                 self._new.append(usable)

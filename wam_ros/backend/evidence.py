@@ -1,72 +1,100 @@
-"""What the keyframes' matches and depth say about a measurement that is in dispute."""
+"""What the keyframes' matches and pictures say about a measurement."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
 
 import numpy as np
 
 from wam_ros.backend.archive import Archive, Ends
-from wam_ros.dense.depth_image import DepthImage
+from wam_ros.backend.views import View, unlike_share
+from wam_ros.core.events import Kind
 from wam_ros.geometry.extent import inlier_points, is_one_board
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import transform
+from wam_ros.geometry.similarity import Measurement
+from wam_ros.loops.odds import scene_distance
 
-_WITNESSES = 3  # keyframes to each side of a measurement
-_MOST_EXAMINED = 200  # measurements of a path, from its newer end
-_BEHIND_SHARE, _BEHIND_M = 0.15, 0.06  # a depth this much greater is another surface
-_MIN_IN_VIEW = 0.3
+_WITNESSES = 3  # links to each side of a measurement
+_UNSEEN = 0.02  # the unlike share of a loop without pictures or matches, which only its sender could verify
 
 
 class Evidence:
-    def __init__(self, archive: Archive, graph: KeyframeGraph) -> None:
-        self._archive, self._graph = archive, graph
-        self._depth_image = lru_cache(64)(lambda key: DepthImage.of(archive.with_pictures(key)))
+    """Reads the archive on demand, and remembers the latest answers."""
+
+    def __init__(
+        self, archive: Archive, graph: KeyframeGraph, loaded: Container[int], known: "Evidence | None" = None
+    ) -> None:
+        """What is `known` of the same archive in another graph is not worked out again."""
+        self._archive, self._graph, self._loaded = archive, graph, loaded
+        self.keyframes, self.ends_of, self.pose = archive.keyframes, archive.ends_of, archive.relative_pose
+        self.alignments: Mapping[int, np.ndarray] = known.alignments if known else {}  # as in `MapLayout`
+        self._view = lru_cache(64)(self._read_view)
         self._points = lru_cache(256)(self._read_points)
-        self._is_flat = lru_cache(256)(lambda ends: self.is_one_board([ends]))
+        self.distance = lru_cache(256)(lambda ends: scene_distance(archive.correspondences(ends)))
+        self.is_flat = lru_cache(1024)(lambda ends: self.is_one_board([ends]))
+        self._sees_through = lru_cache(16384)(self._look_through)
+        self.is_blind = lru_cache(4096)(self._is_blind)
+        self.unlike_by_loop: Callable[[Ends], float | None] = (
+            known.unlike_by_loop if known else lru_cache(4096)(self._unlike_by_loop)
+        )
+
+    def is_matched(self, ends: Ends) -> bool:
+        return (pose := self.pose(ends)) is not None and pose.inliers > 0
+
+    def up(self, key: int) -> np.ndarray | None:
+        """In the keyframe's axes, if an IMU has measured it."""
+        row = self.alignments.get(key)
+        return row[:3] if row is not None and np.isfinite(row[3]) else None
+
+    def unlike(self, first: int, second: int, first_from_second: np.ndarray) -> float | None:
+        """As `unlike_share`."""
+        one, other = self._view(first), self._view(second)
+        return unlike_share(one, other, first_from_second) if one and other else None
 
     def is_one_board(self, loops: list[Ends]) -> bool:
         """Whether all that these loops into one map have matched may be one flat thing, which people move
         and print twice."""
         first = loops[0][0]
         points = [transform(self._graph.relative(first, ends[0]), self._points(ends)) for ends in loops]
-        return is_one_board(np.concatenate(points), metric=self._archive.keyframes[first].metric)
+        return is_one_board(np.concatenate(points), metric=self.keyframes[first].metric)
 
-    def is_flat(self, ends: Ends) -> bool:
-        return self._archive.has_correspondences(ends) and self._is_flat(ends)
-
-    def on_movers(self, path: list[int], loaded: Container[int]) -> list[Ends]:
-        """The path's measurements that were made on something that moved: a keyframe just before or after
-        sees through most of their points."""
-        path, found = path[-_MOST_EXAMINED:], []
-        for index, ends in enumerate(self._graph.edges_on(path)):
-            witnesses = set(path[max(0, index - _WITNESSES) : index + 2 + _WITNESSES]) - set(ends)
-            if ends[1] in loaded:  # what has been taken away since was still at the time
-                segment = self._archive.keyframes[ends[1]].segment
-                witnesses = {key for key in witnesses if self._archive.keyframes[key].segment == segment}
-            if len(points := self._points(ends)) and any(
-                self._sees_through(key, transform(self._graph.relative(key, ends[0]), points))
-                for key in witnesses
-            ):
-                found.append(ends)
-        return found
-
-    def inliers(self, ends: Ends) -> int:
-        matches = self._archive.correspondences(ends)
-        return 0 if matches is None else int(matches.inlier.sum())
-
-    def is_blind(self, ends: Ends) -> bool:
-        """Whether an IMU, wheels or bare surfaces gave the pose. A rig's mount has no matches either."""
-        first, second = (self._archive.keyframes[key].stamp_ns for key in ends)
-        pose = self._archive.relative_pose(ends)
-        return pose is not None and not pose.inliers and first != second
-
-    def _sees_through(self, key: int, points: np.ndarray) -> bool:
-        if (image := self._depth_image(key)) is None:
+    def is_on_mover(self, ends: Ends) -> bool:
+        """Whether a keyframe just before or after sees through most of the measurement's points."""
+        if not self.keyframes[ends[1]].metric or ends not in self._graph.measurements:
             return False
-        least = image.depths_at(points)[1]
-        through = least > points[:, 2] * (1 + _BEHIND_SHARE) + _BEHIND_M
-        return bool((least > 0).mean() > _MIN_IN_VIEW and through[least > 0].mean() > 0.5)
+        witnesses = self._graph.within(ends[1], _WITNESSES) - set(ends)
+        if ends[1] in self._loaded:  # what has been taken away since was still at the time
+            segment = self.keyframes[ends[1]].segment
+            witnesses = {key for key in witnesses if self.keyframes[key].segment == segment}
+        return any(self._sees_through(key, ends) for key in sorted(witnesses))
+
+    def _unlike_by_loop(self, ends: Ends) -> float | None:
+        if (pose := self.pose(ends)) is None or not pose.inliers or not all(map(self._view, ends)):
+            return _UNSEEN
+        return self.unlike(*ends, Measurement.of(pose).first_from_second)
+
+    def _is_blind(self, ends: Ends) -> bool:
+        """Whether an IMU, wheels or bare surfaces gave the pose. A rig's mount has no matches either."""
+        pose = self.pose(ends)
+        if pose is None or pose.kind != Kind.SEQUENTIAL:
+            return False
+        return not pose.inliers and pose.stamp0_ns != pose.stamp_ns
+
+    def _look_through(self, key: int, ends: Ends) -> bool:
+        view, points = self._view(key), self._points(ends)
+        return view is not None and view.sees_through(transform(self._graph.relative(key, ends[0]), points))
+
+    def _read_view(self, key: int) -> View | None:
+        keyframe, pixels, depths = self._archive.with_pictures(key), [np.zeros((0, 2))], [np.zeros(0)]
+        named = () if keyframe.depth else self.ends_of(key)
+        for matches in filter(None, map(self._archive.correspondences, named)):
+            is_first = matches.keyframe0 == key
+            own = matches.depth0 if is_first else matches.depth1
+            known = matches.inlier & np.isfinite(own) & (own > 0)
+            pixels.append((matches.points0 if is_first else matches.points1)[known])
+            depths.append(own[known])
+        return View.of(keyframe, np.concatenate(pixels), np.concatenate(depths))
 
     def _read_points(self, ends: Ends) -> np.ndarray:
-        matches, lens = self._archive.correspondences(ends), self._archive.keyframes[ends[0]].calibration
+        matches, lens = self._archive.correspondences(ends), self.keyframes[ends[0]].calibration
         return np.zeros((0, 3)) if matches is None or lens is None else inlier_points(matches, lens)

@@ -9,17 +9,22 @@ from itertools import chain
 import numpy as np
 
 from wam_ros.backend.backend import Backend
-from wam_ros.backend.blame import Tolerance
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import FramePose, Localisation, LocalisationState
+from wam_ros.formats.map_layout import METRES_WITHIN
 from wam_ros.geometry.rigid import invert, move_covariance
-from wam_ros.geometry.similarity import rigid_part, scale_of
+from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
 
 _RECENT_FRAMES = 60  # their keyframes, and the wheels' transforms, may come later than they do
 _LOST_AFTER_S = 2.0
 _SAME_ODOMETRY = 1e-3
-_SUGGESTION_SIGMAS = 3.0
+_LEAST_SIGMAS = np.array([0.17, 0.25])  # of a pose that a user gives, in radians and metres
 _SUGGESTED_CONFIDENCE = 0.25
+
+AMBIGUOUS = (
+    "not localised: the place is ambiguous, since more than one in {map} may look like it: "
+    "drive on, or give the robot's pose"
+)
 
 OdometryAt = Callable[[FramePose], np.ndarray | None]
 
@@ -52,6 +57,19 @@ class Localiser:
         """Whether it is tracking, with odometry in metres."""
         return self.is_tracking and self._backend.odometry_in_metres(next(self._known()).segment)
 
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether what the camera sees fits the loaded map, but not surely in one place."""
+        frame = next(self._known(), None)
+        return (
+            frame is not None and not self._in_map(frame.keyframe) and self._backend.fits_map(frame.keyframe)
+        )
+
+    def newest(self) -> tuple[FramePose, np.ndarray] | None:
+        """The newest frame that is in the map, and its map_from_camera."""
+        frame = next(self._known(), None)
+        return (frame, self._map_from_camera(frame)) if frame and self._in_map(frame.keyframe) else None
+
     def note(self, frame: FramePose, *, place: bool = True) -> Placed | None:
         """Takes every tracked frame. Gives its pose in the map, if that is known and it is to `place` it."""
         if self._frames:
@@ -83,11 +101,9 @@ class Localiser:
             raise WamError("a pose can be given only once there is odometry in metres")
         newest = self._frames[-1] if self._frames else frame
         now = self._map_from_camera(frame) @ invert(frame.odom_from_camera) @ newest.odom_from_camera
-        radians, metres = _SUGGESTION_SIGMAS * np.sqrt(np.diag(covariance).reshape(2, 3).max(axis=1))
-        least = Tolerance()
-        backend.suggest(
-            now, map_from_camera, Tolerance(max(metres, least.metres), max(radians, least.radians))
-        )
+        turn, travel = np.maximum(np.diag(covariance).reshape(2, 3).max(axis=1), _LEAST_SIGMAS**2)
+        spread = np.diag(np.repeat([turn, travel, METRES_WITHIN**2], [3, 3, 1]))
+        backend.suggest(now, Measurement(map_from_camera, spread))
         self._suggested_covariance = covariance
 
     def update(self, odometry_at: OdometryAt = lambda _: None) -> None:
@@ -141,7 +157,7 @@ class Localiser:
         """The frames whose keyframes have come, newest first; or without any, the latest keyframe."""
         backend, latest = self._backend, self._backend.latest
         frames = filter(None, map(backend.rehomed, reversed(self._frames)))
-        if latest is not None and backend.is_suggested(latest):  # the front end may not know that yet
+        if latest is not None and backend.is_placed(latest):  # the front end may be following a look-alike
             frames = filter(lambda frame: backend.connected(frame.keyframe, latest), frames)
         if (first := next(frames, None)) is None:
             if latest is None:

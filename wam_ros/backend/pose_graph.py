@@ -1,76 +1,54 @@
-"""The pose graph: which measurements to believe, and how much of the map each one has to move."""
+"""The pose graph: which frame each map keeps, and how much of a map each measurement has to move."""
 
 import math
-from collections import Counter, deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
+from itertools import groupby
 
 import numpy as np
 
-from wam_ros.backend.blame import OVERRULING, Blame, Tolerance
+from wam_ros.backend.archive import Archive, Ends
 from wam_ros.backend.evidence import Evidence
+from wam_ros.backend.judge import Hint, Judge
 from wam_ros.backend.optimiser import optimise
-from wam_ros.core.events import Kind
+from wam_ros.core.events import Keyframe, Kind
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
-from wam_ros.geometry.similarity import Measurement, difference
-
-Ends = tuple[int, int]
+from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.similarity import Measurement, difference, scale_of
+from wam_ros.loops.odds import CONVINCING, USUAL_DISTANCE, fit, way_of
 
 _FIRST_REGION = 24  # keyframes that a loop moves at first; more follow until it fits
 _FITS_CHI2 = 30.0
-_WRONG_CHI2 = 150.0
-_ROUNDS = 4
-_DOUBTED_KEPT = 24
-_WHERE_IT_WAS_LOST = Tolerance(metres=0.3)
-_AGREEMENT_LINKS = 40  # two loops can vouch for each other over a path this long
+_REFUTED = 3 * CONVINCING  # odds against a measurement that was accepted before
+_WHERE_IT_WAS_LOST = np.repeat([0.25, 0.15, 0.5], [3, 3, 1])  # sigmas: radians, metres and log scale
+_BUS_KEYFRAMES, _FLAT_WEIGHT = 60, 0.1  # the most that a passing vehicle leaves, and what each of them counts
 
 
 class PoseGraph:
-    """A loop must fit the path between its ends, or outvote it.
-
-    Measurements never change, and a rejected one is kept, so that every decision can be taken back.
-    """
-
-    def __init__(
-        self, graph: KeyframeGraph, evidence: Evidence, age: Callable[[int], tuple[int, int]]
-    ) -> None:
-        self.graph, self._evidence, self._age = graph, evidence, age
-        self.suggested: dict[int, Tolerance] = {}  # keyframes that a user has placed, until their map joins
-        self.adrift: set[int] = set()  # keyframes that were cut out, as they followed something that moved
-        self.loops: set[Ends] = set()  # those accepted
+    def __init__(self, graph: KeyframeGraph, archive: Archive, age: Callable[[int], tuple[int, int]]) -> None:
+        self.graph, self._archive, self._age = graph, archive, age
         self.held: set[int] = set()  # keyframes that may not move
         self.loaded: set[int] = set()  # only `settle_all` moves them within their map
         self.anchors: dict[int, int] = {}  # the keyframes that hold saved maps' frames, each with its rank
-        self.decided: dict[Ends, bool] = {}  # whether each loop is accepted, for those not told yet
-        self._rejected: dict[Ends, Measurement] = {}
+        self.evidence = Evidence(archive, graph, self.loaded)
+        self.judge = Judge(graph, self.evidence, self._link, self.loaded.issuperset)
         self._relative: set[int] = set()  # keyframes whose units are not metres
-        self._support = Counter[Ends]()
-        self._doubted: deque[tuple[Ends, Measurement]] = deque(maxlen=_DOUBTED_KEPT)
         self._unsettled: list[Ends] = []
-        self._blame = Blame(graph, evidence, self.loops, self._support, self.loaded, self.held)
 
-    def add_keyframe(self, key: int, pose: np.ndarray, *, metric: bool) -> None:
-        self.graph.add(key, pose)
-        if not metric:
-            self._relative.add(key)
+    def add_keyframe(self, keyframe: Keyframe, pose: np.ndarray, lost_at: int | None = None) -> None:
+        self.graph.add(keyframe.id, pose)
+        if not keyframe.metric:
+            self._relative.add(keyframe.id)
+        if lost_at is not None:
+            self.judge.hints[keyframe.id] = Hint(lost_at, np.diag(_WHERE_IT_WAS_LOST**2), False)
 
     def remove_keyframe(
         self, key: int, named: list[Ends], dispensable: Container[int]
     ) -> tuple[int | None, list[Ends]]:
         """As `KeyframeGraph.remove`. `named` are its measurements, the rejected ones included."""
-        for ends in named:
-            self.loops.discard(ends)
-            for table in (self._rejected, self._support):
-                table.pop(ends, None)
-        self._doubted = deque((entry for entry in self._doubted if key not in entry[0]), _DOUBTED_KEPT)
-        for keys in (self.loaded, self.adrift, self._relative):
-            keys.discard(key)
+        self.loaded.discard(key)
+        self._relative.discard(key)
         heir, added = self.graph.remove(key, dispensable)
-        if (tolerance := self.suggested.pop(key, None)) and heir:
-            self.suggested[heir] = tolerance
-        self.loops.update(added)
-        for ends in added:
-            self._rejected.pop(ends, None)
-            self._support[ends] = OVERRULING
+        self.judge.forget(key, named, heir, added)
         return heir, added
 
     def fix_frames(self, anchors: Iterable[int]) -> None:
@@ -81,83 +59,42 @@ class PoseGraph:
     def precedence(self, key: int) -> tuple[float, bool, int]:
         """Of two maps that join, the one with the lesser value keeps its frame: saved first, then larger."""
         members = self.graph.map_of(key)
-        return self.anchors.get(members[0], math.inf), members[0] in self.adrift, -len(members)
+        return self.anchors.get(members[0], math.inf), members[0] in self.judge.adrift, -len(members)
 
     def outranks(self, key: int, other: int) -> bool:
         """By precedence, in which a later part that may have only followed a bus is not the larger."""
         if self.graph.connected(key, other):
             return False
         earlier, later = sorted(map(self.graph.map_of, (key, other)), key=lambda part: self._age(part[0]))
-        challenge = *self.precedence(later[0])[:2], -self._blame.sure_size(later)
+        challenge = *self.precedence(later[0])[:2], -self._sure_size(later)
         return (challenge < self.precedence(earlier[0])) == self.graph.connected(key, later[0])
 
-    def add_sequential(self, ends: Ends, measurement: Measurement) -> None:
-        while self.graph.connected(*ends):  # a loop came first
-            path = self.graph.path(*ends)
-            if self.graph.allows(path, measurement) or not (
-                weakest := self._blame.weakest_loop(self.graph.edges_on(path))
-            ):
-                self._unsettled.append(ends)
-                break
-            self._remove(weakest)
-        first, second = (self.precedence(key)[0] for key in ends)
-        self.graph.link(*ends, measurement, move_first=second < first)
-
-    def add_loop(self, ends: Ends, measurement: Measurement) -> None:
+    def suggest(self, key: int, home: int, believed: np.ndarray, given: Measurement) -> None:
+        """Takes a user's word for the pose of the camera, which is near this run's keyframe `key`, in the
+        loaded map that `home` is in."""
         graph = self.graph
-        if ends[0] in self.adrift and not graph.neighbours[ends[0]]:
-            self._rejected[ends], self.decided[ends] = measurement, False
-            return
-        if graph.connected(*ends) and graph.allows(path := graph.path(*ends), measurement):
-            self._support.update(self.graph.edges_on(path))
-            self._support[ends] += 1
-            self._accept(ends, measurement)
-            return
-        self._doubted.append((ends, measurement))
-        self._rejected[ends], self.decided[ends] = measurement, False
-        allies = [entry for entry in self._doubted if self._agree(entry, (ends, measurement))]
-        one_board = self._evidence.is_one_board([own for own, _ in allies])
-        votes = 0 if one_board else len({second for (_, second), _ in allies})
-        anchor = graph.map_of(ends[0])[0] if graph.connected(*ends) else None
-        if not (self._may_join if anchor is None else self._overrules)(ends, measurement, votes):
-            return
-        for entry in (entry for entry in reversed(allies) if entry[0][0] not in self.adrift):
-            self._doubted.remove(entry)
-            self._support[entry[0]] += max(votes - 1, 0)
-            self._accept(*entry, stays=anchor)
-
-    def suggest(self, key: int, believed: np.ndarray, given: np.ndarray, tolerance: Tolerance) -> None:
-        """Takes a user's word for the pose of the camera, which is near this run's keyframe `key`."""
-        graph = self.graph
-        if graph.map_of(key)[0] in self.loaded:
-            if tolerance.admits(believed, given):
+        if graph.connected(key, home):
+            if fit(given, Measurement(believed, np.zeros((7, 7))), USUAL_DISTANCE) > 0:
                 return
-            for ends in [
-                ends for ends in graph.measurements if (ends[0] in self.loaded) != (ends[1] in self.loaded)
-            ]:
-                self._remove(ends)
-        graph.move_map(key, given @ np.linalg.inv(believed))
-        self.suggested = {key: tolerance}
-        self._doubted.clear()
-        for ends, measurement in list(self._rejected.items()):
-            joins = ends[0] in self.loaded and graph.connected(key, ends[1]) and not graph.connected(*ends)
-            if joins and self._may_join(ends, measurement, 0):
-                self._accept(ends, measurement)
+            for ends in [own for own in graph.measurements if len(self.loaded.intersection(own)) == 1]:
+                self.judge.reject(ends, graph.measurements[ends])
+        graph.move_map(key, given.first_from_second @ np.linalg.inv(believed))
+        units = np.repeat([1.0, 1 / scale_of(graph.poses[key]), 1.0], [3, 3, 1])
+        self.judge.take_word(key, Hint(home, given.covariance * np.outer(units, units), True))
 
-    def restore(self, ends: Ends, measurement: Measurement, kind: Kind) -> None:
-        """Takes a saved map's measurement without question."""
+    def restore(self, ends: Ends, measurement: Measurement, *, accepted: bool) -> None:
+        """Takes a saved map's measurement, and its verdict until `settle_all`."""
+        if not accepted:
+            self.judge.rejected[ends] = measurement
+            return
         if not self.graph.connected(*ends):
             self.graph.merge(*sorted(ends, key=self.precedence))
         self.graph.link(*ends, measurement)
-        if kind == Kind.LOOP:
-            self.loops.add(ends)
-            self._support[ends] = OVERRULING
 
     def settle(self) -> list[int]:
-        """Optimises around the new loops: near them if that makes them fit, else ever more widely.
-
-        Returns the keyframes that it took.
-        """
+        """Judges the new loops, and optimises around them: near them if that makes them fit, else ever more
+        widely. Returns the keyframes that it took."""
+        self.judge.decide()
         pending = [ends for ends in self._unsettled if ends in self.graph.measurements]
         self._unsettled, count = [], _FIRST_REGION + 2 * len(pending)
         starts = [key for ends in pending for key in ends]
@@ -175,26 +112,26 @@ class PoseGraph:
             count *= 4
         return []
 
-    def settle_all(self) -> None:
-        """Optimises every map, and judges every loop again by how it fits the result, until none changes."""
-        self._unsettled = []
-        for _ in range(_ROUNDS):
-            for members in self.graph.maps():
-                self._optimise(members, iterations=30)
-            chi2 = {ends: self._chi2(ends) for ends in sorted(self.loops)}
-            limit = max(_WRONG_CHI2, max(chi2.values(), default=0.0) / 10)
-            wrong = [ends for ends, value in chi2.items() if value > limit]
-            right = [
-                ends
-                for ends, measurement in self._rejected.items()
-                if self.graph.connected(*ends) and self._misfit(ends, measurement) < _FITS_CHI2
-            ]
-            if not wrong and not right:
-                break
-            for ends in wrong:
-                self._remove(ends)
-            for ends in right:
-                self._accept(ends, self._rejected[ends])
+    def settle_all(self, kinds: Mapping[Ends, Kind]) -> None:
+        """Judges every measurement again, and optimises every map."""
+        graph, retrial = self.graph, self._retry(kinds)
+        for ends, measurement in retrial.measurements.items():
+            if ends not in graph.measurements or graph.measurements[ends] is not measurement:
+                self.judge.accept(ends, measurement)
+        # What nothing contradicts stays, since the evidence for it may have been retired.
+        dropped = (ends for ends in graph.measurements if ends not in retrial.measurements)
+        wrong = [ends for ends in dropped if self._contradicts(retrial, ends)]
+        for ends in wrong:
+            self.judge.reject(ends, graph.measurements[ends])
+        for members in graph.maps():
+            if any(graph.connected(members[0], ends[0]) for ends in wrong):
+                graph.lay_out(members[0], self.held)  # a fold is too far from the truth to start from
+            self._optimise(members, iterations=30)
+            loops = (ends for ends in graph.edges_of(members) if kinds[ends] == Kind.LOOP)
+            if outliers := [ends for ends in loops if self._is_outlier(ends)]:
+                for ends in outliers:
+                    self.judge.reject(ends, graph.measurements[ends])
+                self._optimise(graph.map_of(members[0]), iterations=30)
         self._unsettled = []
 
     def free(self, keys: list[int]) -> list[int]:
@@ -204,83 +141,84 @@ class PoseGraph:
         """Whether every keyframe that the region's measurements touch has depth in metres."""
         return self._relative.isdisjoint(other for key in region for other in self.graph.neighbours[key])
 
+    def _retry(self, kinds: Mapping[Ends, Kind]) -> KeyframeGraph:
+        """A graph of the odometry, to which the loops have come one keyframe after another."""
+        accepted, graph = self.graph.measurements, KeyframeGraph()
+        for key, pose in self.graph.poses.items():
+            graph.add(key, pose)
+        measured = {
+            ends: own for ends in kinds if (own := accepted.get(ends) or self.judge.rejected.get(ends))
+        }
+        loops = {ends for ends in measured if kinds[ends] == Kind.LOOP and not self.held.issuperset(ends)}
+        matched = set(filter(self.evidence.is_matched, loops))
+        tracked = {ends[1] for ends in matched if ends in accepted}
+        sound = {ends for ends in accepted if ends[1] in tracked and self.evidence.is_blind(ends)}
+        evidence = Evidence(self._archive, graph, self.loaded, self.evidence)
+
+        def link(ends: Ends, measurement: Measurement, _: int | None) -> None:
+            graph.link(*ends, measurement, move_first=len(graph.map_of(ends[0])) < len(graph.map_of(ends[1])))
+
+        judge = Judge(
+            graph, evidence, link, lambda ends: ends in sound or self.held.issuperset(ends), accepted
+        )
+        order = sorted(measured, key=lambda ends: (self._age(ends[1]), ends in loops, ends in matched))
+        for _, group in groupby(order, key=lambda ends: ends[1]):
+            for ends in group:
+                # A link that took a retired keyframe's place has no matches to speak for it.
+                stands_in = ends in loops and ends not in matched and not graph.connected(*ends)
+                if stands_in or self.held.issuperset(ends):
+                    if ends in accepted:
+                        link(ends, accepted[ends], None)
+                elif ends in loops:
+                    judge.add_loop(ends, measured[ends])
+                else:
+                    judge.add_odometry(ends, self._unfolded(ends) if ends in sound else measured[ends])
+            judge.decide()
+        return graph
+
+    def _contradicts(self, other: KeyframeGraph, ends: Ends) -> bool:
+        path, distance = other.path(*ends), self.evidence.distance(ends)
+        return (
+            bool(path) and fit(way_of(other.steps(path)), self.graph.measurements[ends], distance) < -_REFUTED
+        )
+
+    def _is_outlier(self, ends: Ends) -> bool:
+        """Whether all the other measurements together have left a loop far from fitting."""
+        if self._chi2(ends) < _FITS_CHI2 or self.held.issuperset(ends):
+            return False
+        placed = Measurement(self.graph.relative(*ends), np.zeros((7, 7)))
+        return fit(placed, self.graph.measurements[ends], self.evidence.distance(ends)) < -_REFUTED
+
+    def _unfolded(self, ends: Ends) -> Measurement:
+        """A sequential pose through known places was composed over the loops that the front end believed. If
+        those were wrong, so is it, and the keyframes' own odometry has the step."""
+        step, (first, second) = self.graph.measurements[ends], map(self._archive.keyframes.__getitem__, ends)
+        odometry = Measurement(invert(first.odom_from_camera) @ second.odom_from_camera, step.covariance)
+        comparable = first.metric and second.metric and first.segment == second.segment
+        return odometry if comparable and fit(odometry, step, USUAL_DISTANCE) < -_REFUTED else step
+
+    def _sure_size(self, part: list[int]) -> float:
+        """Its keyframes. In a small part, those that may have followed a flat, moving thing count less."""
+        if len(part) > _BUS_KEYFRAMES:
+            return len(part)
+        flat = (any(map(self.evidence.is_flat, self.graph.edges_of([key]))) for key in part)
+        return sum(_FLAT_WEIGHT if shows_it else 1.0 for shows_it in flat)
+
     def _optimise(self, region: list[int], iterations: int = 10) -> None:
         optimise(self.graph, self.free(region), metric=self.is_metric(region), iterations=iterations)
 
-    def _may_join(self, ends: Ends, measurement: Measurement, votes: int) -> bool:
-        """A board joins two maps only where odometry or a user had put them anyway. Against a user's word,
-        it takes several loops."""
-        graph, (old, new) = self.graph, ends
-        placed = graph.poses[old] @ measurement.first_from_second
-        for key, given in self.suggested.items():
-            if graph.connected(key, new) and old in self.loaded:
-                way = math.dist(graph.poses[key][:3, 3], graph.poses[new][:3, 3])
-                tolerance = Tolerance(given.metres + way * given.radians, given.radians)
-                return votes >= OVERRULING or tolerance.admits(graph.poses[new], placed)
-        return votes > 0 or _WHERE_IT_WAS_LOST.admits(graph.poses[new], placed)
-
-    def _overrules(self, ends: Ends, measurement: Measurement, votes: int) -> bool:
-        """Removes what contradicts the loop, if its votes suffice for that. Otherwise it changes nothing."""
-        graph, removed, adrift = self.graph, dict[Ends, bool](), set[int]()  # whether each was a loop
-        anchor, decided = graph.map_of(ends[0])[0], dict(self.decided)
-        while graph.connected(*ends) and not graph.allows(path := graph.path(*ends), measurement):
-            culprits, piece = self._blame.culprits(path, measurement, votes, metric=self.is_metric(path))
-            if not culprits and votes >= OVERRULING:
-                break  # the path has drifted more than it claimed
-            if not culprits:
-                for own in removed:
-                    self._link(own, self._rejected.pop(own), anchor, move=False)
-                self.loops.update(own for own, was_loop in removed.items() if was_loop)
-                self.decided = decided
-                return False
-            adrift |= piece
-            for own in culprits:
-                removed[own] = own in self.loops
-                self._remove(own)
-        self.adrift |= adrift
-        return True
-
-    def _link(self, ends: Ends, measurement: Measurement, stays: int | None, *, move: bool = True) -> None:
-        """Of two maps that it joins, that of `stays` keeps its frame, or else the one with precedence."""
-        first, second = (stays is not None and self.graph.connected(key, stays) for key in ends)
-        move_first = second if first != second else self.outranks(*ends[::-1])
-        if not move and not self.graph.connected(*ends):
-            self.graph.merge(*(ends[::-1] if move_first else ends))
-        self.graph.link(*ends, measurement, move_first=move_first)
-        self.suggested = {
-            key: given
-            for key, given in self.suggested.items()
-            if self.graph.map_of(key)[0] not in self.loaded
-        }
-
-    def _accept(self, ends: Ends, measurement: Measurement, stays: int | None = None) -> None:
-        if ends in self.loops:
-            return
-        self._rejected.pop(ends, None)
-        self.decided[ends] = True
-        if self.graph.connected(*ends):
-            self._unsettled.append(ends)
-        self._link(ends, measurement, stays)
-        self.loops.add(ends)
-
-    def _remove(self, ends: Ends) -> None:
-        self.loops.discard(ends)
-        self._rejected[ends], self.decided[ends] = self.graph.measurements[ends], False
-        self.graph.unlink(*ends)
-
-    def _agree(self, one: tuple[Ends, Measurement], other: tuple[Ends, Measurement]) -> bool:
-        (a0, a1), (b0, b1) = one[0], other[0]
+    def _link(self, ends: Ends, measurement: Measurement, stays: int | None) -> None:
+        """Of two maps that it joins, a saved one keeps its frame, or that of `stays`, or the larger."""
         graph = self.graph
-        if not (graph.connected(a0, b0) and graph.connected(a1, b1)):
-            return False
-        before, after = graph.path(b0, a0), graph.path(a1, b1)
-        if len(before) + len(after) > _AGREEMENT_LINKS:
-            return False
-        return other[1].misfit(graph.along(before) @ one[1] @ graph.along(after)) < _WRONG_CHI2
+        if graph.connected(*ends):
+            self._unsettled.append(ends)
+        first, second = (
+            (self.precedence(key)[0], stays is None or not graph.connected(key, stays)) for key in ends
+        )
+        move_first = second < first if first != second else self.outranks(*ends[::-1])
+        graph.link(*ends, measurement, move_first=move_first)
 
     def _chi2(self, ends: Ends) -> float:
-        return self._misfit(ends, self.graph.measurements[ends])
-
-    def _misfit(self, ends: Ends, measurement: Measurement) -> float:
+        measurement = self.graph.measurements[ends]
         error = difference(np.linalg.solve(measurement.first_from_second, self.graph.relative(*ends)))
         return float(error @ np.linalg.solve(measurement.covariance, error))

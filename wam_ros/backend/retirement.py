@@ -76,7 +76,7 @@ class Retirement:
         """Each must be retired before the next is asked for."""
         if latest is None:  # a map that has only been loaded stays as it is
             return
-        lone = [key for key in self._pose_graph.adrift if not self._graph.neighbours[key]]
+        lone = [key for key in self._pose_graph.judge.adrift if not self._graph.neighbours[key]]
         yield from (key for key in sorted(lone) if self._may_go(key, latest))
         localising = self._config.map.localise_only
         kept = self._config.backend.window + _KEPT_BEYOND_WINDOW if localising else 0 if final else _SETTLING

@@ -16,6 +16,7 @@ from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import Measurement, rigid_part, with_scale
 from wam_ros.loops.detector import Loop, LoopDetector, verify_loop
+from wam_ros.loops.odds import CONVINCING, fit, scene_distance, way_of
 from wam_ros.mapping import messages
 from wam_ros.mapping.edges import agreeing_matches, link_by_window
 from wam_ros.mapping.keyframe import Features, MapKeyframe
@@ -29,12 +30,11 @@ _SHORT_PATH = 8  # keyframes. So few know their relative pose better than one pa
 _WINDOW_REACH = 8.0  # times a match's tolerance. From further off, the window would take them for outliers.
 _LINKED = 2  # links. Once a loop has brought a candidate this near, matching it too adds next to nothing.
 _UNUSED_KEPT = 256
-_VIEW_CELLS, _SPANNED = 48, 0.8
 
 
 class LoopCloser:
-    """Every loop that geometry verifies is published. The front end builds on one if it fits the way that the
-    camera came, and from the back end's verdict on, only if that accepts it."""
+    """Every loop that geometry verifies is published. The front end builds on one if the way that the camera
+    came is evidence enough, and from the back end's verdict on, only if that accepts it."""
 
     def __init__(self, local_mapper: LocalMapper, store: KeyframeStore, match: Match) -> None:
         self._map, self._store, self._match = local_mapper, store, match
@@ -42,35 +42,45 @@ class LoopCloser:
         self.detector = LoopDetector(local_mapper.graph, (memory.max_mb << 20) // 3, memory.directory)
         self._retired: set[int] = set()  # by the back end, but still in use here
         self._unused: OrderedDict[tuple[int, int], Measurement] = OrderedDict()
-        self.newest = self.centre = (
-            0  # keyframes: this run's last, and the one that the tracker is nearest to
-        )
+        self._is_judged = False  # whether a back end has been heard
+        self.newest = self.centre = 0  # keyframes: this run's last, and the one nearest to the tracker
 
     def search(
         self, keyframe: MapKeyframe, lost_at: int | None, hurried: Callable[[], bool]
     ) -> Iterator[list[Result]]:
-        """Yields after each candidate. All but the first give way to a new keyframe."""
+        """Yields after each candidate. All but the first give way to a new keyframe.
+
+        Loops into another map come together at the end, since each may be the others' rival.
+        """
         config, descriptors = self._map.config, self._store.encoding(keyframe).descriptors
         lost_at = lost_at if lost_at in self._map.graph.poses else None
         candidates = self.detector.candidates(
             keyframe, descriptors, self._covisible(keyframe), config.loop, lost_at
         )
-        known_place, found = False, 0
+        graph, loops, joins = self._map.graph, list[Loop](), list[Loop]()
         for rank, key in enumerate(candidates):
-            if (rank > 0 and hurried()) or found > config.loop.candidates:
+            if (rank > 0 and hurried()) or len(loops) > config.loop.candidates:
                 break
-            if found and key in self._map.graph.within(keyframe.id, _LINKED):
+            if loops and key in graph.within(keyframe.id, _LINKED):
                 continue
+            if not graph.within(key, 1).isdisjoint(own.ends[0] for own in joins):
+                continue  # the same place again, where another might be a rival
             old = self._store.get(key)
             loop = old and verify_loop(
                 make_pair(old, keyframe, self._match(old, keyframe)), config.loop.min_inliers
             )
-            if loop:
-                known_place, found = known_place or loop.adds_no_place, found + 1
-            yield self._close(loop) if loop else []
-            if loop and not self._map.graph.connected(key, keyframe.id) and _spans_the_view(loop):
-                break  # the whole view is one flat patch, so no other keyframe can show more
-        if not known_place and not config.map.localise_only:
+            if loop and graph.connected(key, keyframe.id):
+                loops.append(loop)
+                yield self._close(loop)
+            else:
+                joins += [loop] if loop else []
+                yield []
+        if joins:
+            may_join = not self._is_judged and self._show_one_place(joins)
+            yield [result for loop in joins for result in self._close(loop, may_join=may_join)]
+        # A look-alike of a known place is a place of its own.
+        known = (loop.adds_no_place for loop in loops + joins if loop.ends in graph.measurements)
+        if not any(known) and not config.map.localise_only:
             self.detector.places.add(keyframe.id, descriptors, keyframe.frame.stamp_ns)
 
     def loops_into(self, others: set[int], keyframe: MapKeyframe) -> Iterator[Correspondences | RelativePose]:
@@ -86,6 +96,7 @@ class LoopCloser:
     def hear(self, verdict: LoopVerdict) -> list[Result]:
         """Gives the tracker another map if the change concerns the one that it has."""
         ends, graph = (verdict.keyframe0, verdict.keyframe1), self._map.graph
+        self._is_judged = True
         if not all(key in graph.poses for key in ends):
             return []
         if ends[0] == ends[1]:
@@ -143,17 +154,27 @@ class LoopCloser:
                 covisible.add(other.id)
         return covisible
 
-    def _close(self, loop: Loop) -> list[Result]:
+    def _show_one_place(self, joins: list[Loop]) -> bool:
+        """Without a back end, this is all that is known of whether a fix is unique."""
+        graph, measured = self._map.graph, [Measurement.of(_messages(loop, loop.pair)[1]) for loop in joins]
+        for loop, measurement in zip(joins, measured, strict=True):
+            if path := graph.path(loop.ends[0], joins[0].ends[0]):
+                way = way_of([*graph.steps(path), measured[0]])
+                if fit(way, measurement, 1 / loop.pair.keyframe1.typical_inverse_depth) < 0:
+                    return False
+        return True
+
+    def _close(self, loop: Loop, *, may_join: bool = False) -> list[Result]:
         local, graph, estimate = self._map, self._map.graph, loop.estimate
         pair = local.name_landmarks(loop.pair, estimate.inliers)
         old, new, depths1 = pair.keyframe0, pair.keyframe1, loop.depths1
         matches, pose = _messages(loop, pair)
         ends, measurement = (old.id, new.id), Measurement.of(pose)
-        path = graph.path(*ends) if graph.connected(*ends) else []
-        if path:
-            doubted = not graph.allows(path, measurement)
-        else:  # whether a board may join two maps is for the back end
-            doubted = is_one_board(inlier_points(matches, old.frame.calibration), metric=old.frame.metric)
+        if path := graph.path(*ends):
+            doubted = fit(way_of(graph.steps(path)), measurement, scene_distance(matches)) < CONVINCING
+        else:
+            points = inlier_points(matches, old.frame.calibration)
+            doubted = not may_join or is_one_board(points, metric=old.frame.metric)
         seen = Features.of(pair.rows.landmark, pair.rows.points1, depths1, 2)[estimate.inliers]
         if doubted:
             self._set_aside(ends, measurement)
@@ -187,11 +208,6 @@ class LoopCloser:
         self._unused[ends] = measurement
         if len(self._unused) > _UNUSED_KEPT:
             self._unused.popitem(last=False)
-
-
-def _spans_the_view(loop: Loop) -> bool:
-    frame, pixels = loop.pair.keyframe1.frame, loop.pair.rows.points1[loop.estimate.inliers]
-    return len(np.unique(frame.cells(pixels, _VIEW_CELLS))) > _SPANNED * _VIEW_CELLS
 
 
 def _messages(loop: Loop, pair: Pair) -> tuple[Correspondences, RelativePose]:

@@ -1,7 +1,7 @@
 """Keyframes joined by measured similarities: which are connected, and what a path of measurements implies."""
 
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from functools import reduce
 from itertools import pairwise
 
@@ -9,9 +9,6 @@ import numpy as np
 
 from wam_ros.geometry.similarity import Measurement
 
-# Errors along a path are correlated, so real drift passes a χ² test's limit many times over.
-_MAX_MISFIT = 200.0
-_MISFIT_PER_STEP = 4.0
 _SHORT_WAY = 3  # links
 _NEAR = 64  # keyframes, among which most removed links have a way round
 
@@ -142,24 +139,25 @@ class KeyframeGraph:
                     queue.append(key)
         return list(seen)
 
-    def within(self, start: int, links: int) -> set[int]:
+    def within(self, start: int, links: int, without: Container[tuple[int, int]] = ()) -> set[int]:
         """The keyframes that are at most so many links from `start`."""
         seen, front = {start}, {start}
         for _ in range(links):
-            front = {other for key in front for other in self.neighbours[key]} - seen
+            front = {other for key in front for other in self._beside(key, without)} - seen
             seen |= front
         return seen
 
-    def path(self, first: int, second: int) -> list[int]:
-        """A shortest path between two connected keyframes, searched from both ends."""
+    def path(self, first: int, second: int, without: Container[tuple[int, int]] = ()) -> list[int]:
+        """A shortest path between two keyframes, searched from both ends. Empty if there is none."""
         parents: tuple[dict[int, int | None], ...] = ({first: None}, {second: None})
         fronts = [[first], [second]]
         meeting = first if first == second else None
         while meeting is None:
+            if not (all(fronts) and self.connected(first, second)):
+                return []
             side = int(len(fronts[1]) < len(fronts[0]))
-            reached = {
-                new: key for key in fronts[side] for new in self.neighbours[key] if new not in parents[side]
-            }
+            beside = ((new, key) for key in fronts[side] for new in self._beside(key, without))
+            reached = {new: key for new, key in beside if new not in parents[side]}
             parents[side].update(reached)
             fronts[side] = list(reached)
             meeting = next((key for key in reached if key in parents[1 - side]), None)
@@ -169,11 +167,24 @@ class KeyframeGraph:
                 half.append(key)
         return halves[0][::-1] + halves[1][1:]
 
+    def steps(self, path: list[int]) -> Iterator[Measurement]:
+        return (self.between(first, second) for first, second in pairwise(path))
+
     def along(self, path: list[int]) -> Measurement:
         """The path's measurements, composed."""
-        steps = (self.between(first, second) for first, second in pairwise(path))
-        return reduce(Measurement.__matmul__, steps, Measurement(np.eye(4), np.zeros((7, 7))))
+        return reduce(Measurement.__matmul__, self.steps(path), Measurement(np.eye(4), np.zeros((7, 7))))
 
-    def allows(self, path: list[int], measurement: Measurement) -> bool:
-        """Whether drift along the path can explain its difference from a measurement between its ends."""
-        return measurement.misfit(self.along(path)) < _MAX_MISFIT + _MISFIT_PER_STEP * len(path)
+    def lay_out(self, start: int, held: Container[int] = ()) -> None:
+        """Places a whole map by its measurements alone, outwards from `start`."""
+        placed = {start}
+        for key in self.nearest([start], len(self._maps[start])):
+            for other in (other for other in self.neighbours[key] if other not in placed):
+                placed.add(other)
+                if other not in held:
+                    self.poses[other] = self.poses[key] @ self.between(key, other).first_from_second
+
+    def _beside(self, key: int, without: Container[tuple[int, int]]) -> list[int]:
+        others = self.neighbours[key]
+        if not without:
+            return others
+        return [other for other in others if (key, other) not in without and (other, key) not in without]

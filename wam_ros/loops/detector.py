@@ -35,6 +35,10 @@ class Loop:
     log_scale_variance: float
 
     @property
+    def ends(self) -> tuple[int, int]:
+        return self.pair.keyframe0.id, self.pair.keyframe1.id
+
+    @property
     def depths1(self) -> InverseDepths:
         """In the new keyframe's units."""
         found = self.estimate.depths1

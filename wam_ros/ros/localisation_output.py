@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wam_ros.backend.localisation import Localiser
+from wam_ros.backend.localisation import AMBIGUOUS, Localiser
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Localisation, LocalisationState
 from wam_ros.exports.map_messages import state_marker
@@ -48,7 +48,8 @@ class LocalisationOutput:
             self._suggest(*self._suggestion)
         status = self._localiser.status(self._silent_s())
         if status.map and status.state in _WARNINGS:
-            self._health.say("not_localised", _WARNINGS[status.state].format(map=status.map))
+            warning = AMBIGUOUS if self._localiser.is_ambiguous else _WARNINGS[status.state]
+            self._health.say("not_localised", warning.format(map=status.map))
         else:
             self._health.mend("not_localised")
         if not self._said or status.state != self._said.state:
