@@ -241,7 +241,7 @@ class Judge:
                     odds = self._fit(path, ends, loop)
                 else:
                     odds = self._fit_astray(before, broken, loop) if weak else self._hinted(hypothesis)
-                ordinary = _FOR_A_BREAK if broken else ORDINARY
+                ordinary = _FOR_A_BREAK if broken else _FOR_DRIFT if path else ORDINARY
                 yield _Room(favour + odds - doubt, ordinary, tuple(broken), tuple(wrong))
 
     def _weakest(self, path: list[int], ends: Ends, loop: Measurement) -> tuple[float, list[Ends]] | None:
