@@ -66,17 +66,20 @@ class BackendNode(Node):
         if not request.path:
             raise WamError("give the map's path")
         before = len(self._backend)
-        self._backend.load(request.path)
+        with self._localisation.uninterrupted():
+            self._backend.load(request.path)
         self._changed()
         return {"message": f"loaded {len(self._backend) - before} keyframes from {request.path}"}
 
     def export(self, request: Any) -> Fields:
         self._update()
-        files = export_map(self._backend, Path(request.path).expanduser(), self._settings.config.grid)
+        with self._localisation.uninterrupted():
+            files = export_map(self._backend, Path(request.path).expanduser(), self._settings.config.grid)
         return {"message": f"wrote {', '.join(map(str, files))}"}
 
     def optimise(self, request: Any) -> Fields:
-        adjusted = self._backend.finish()
+        with self._localisation.uninterrupted():
+            adjusted = self._backend.finish()
         self._changed()
         return {"message": f"optimised {len(self._backend)} keyframes, {adjusted} of them over their tracks"}
 
@@ -90,14 +93,16 @@ class BackendNode(Node):
     def _save(self, path: str) -> str:
         if not path:
             raise WamError("give a path, or set map.save")
-        self._backend.save(path)
+        with self._localisation.uninterrupted():
+            self._backend.save(path)
         self._changed()
         return f"saved the map to {path}"
 
     def _keep_saved(self) -> None:
         if warning := self._backend.storage_warning():
             self.health.say("storage", warning, DiagnosticStatus.ERROR)
-        self._backend.keep_saved(self._settings.config.map.save)
+        with self._localisation.uninterrupted():
+            self._backend.keep_saved(self._settings.config.map.save)
 
     def _configure(self, config: Config) -> None:
         if config.map.save not in ("", self._settings.config.map.save):
@@ -125,7 +130,9 @@ class BackendNode(Node):
 
     def _update(self) -> None:
         began = time.perf_counter()
-        if self._backend.update():
+        with self._localisation.uninterrupted():
+            changed = self._backend.update()
+        if changed:
             self._update_ms = 1e3 * (time.perf_counter() - began)
             self._changed()
         if verdicts := self._backend.verdicts():
@@ -133,11 +140,11 @@ class BackendNode(Node):
         self._localisation.catch_up()
         self._transform.update(self._localiser)
         self._localisation.update()
-        self._handover.update(self._backend, self._settings.config)
-        self._views.publish(self._backend, self._settings.config.ros)
-        latest = self._backend.latest if self._localiser.map_from_odom is not None else None
-        camera = None if latest is None else self._backend.pose(latest)[:3, 3]
-        self._grid.publish(self._backend, self._settings.config, camera)
+        newest = self._localiser.newest()
+        with self._localisation.uninterrupted():
+            self._handover.update(self._backend, self._settings.config)
+            self._views.publish(self._backend, self._settings.config.ros)
+            self._grid.publish(self._backend, self._settings.config, newest[1][:3, 3] if newest else None)
 
     def _changed(self) -> None:
         self._grid.invalidate()

@@ -1,12 +1,13 @@
 """The robot's pose in the map for every frame, and whether it is localised."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from wam_ros.backend.localisation import AMBIGUOUS, Localiser
+from wam_ros.backend.localisation import AMBIGUOUS, Localiser, Placed
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Localisation, LocalisationState
+from wam_ros.core.events import FramePose, Localisation, LocalisationState
 from wam_ros.exports.map_messages import state_marker
 from wam_ros.geometry.rigid import covariance_from_ros, covariance_to_ros, invert, move_covariance
 from wam_ros.io.event_messages import localisation_message
@@ -15,6 +16,7 @@ from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import BACKEND_INPUTS, BACKEND_TOPICS, FRONTEND_TOPICS
 from wam_ros.ros.map_transform import MapTransform
 from wam_ros.ros.messages import FACTORY, frame_pose
+from wam_ros.ros.pose_relay import PoseRelay
 from wam_ros.ros.spinner import BUSY, POLLED, busy_subscription, drain
 
 _WARNINGS = {
@@ -34,7 +36,9 @@ class LocalisationOutput:
         self._heard_ns: int | None = None
         frames = FRONTEND_TOPICS["frame_pose"]
         self._frames = busy_subscription(node, frames.kind, "wam_frontend/frame_pose", self._hear, frames.qos)
+        self._relay = PoseRelay(self._frames, self._publish)
         self._camera = ""
+        self._mount: np.ndarray | None = None  # None while poses are the camera's own
         self._suggestion: tuple[np.ndarray, np.ndarray] | None = None  # of the base, until a frame has come
         BACKEND_INPUTS["initialpose"].subscription(node, self._hear_suggestion)
 
@@ -42,6 +46,10 @@ class LocalisationOutput:
         """Frames wake the node only while someone waits for their poses."""
         self._frames.callback_group = BUSY if self._poses.get_subscription_count() else POLLED
         drain(self._frames, self._health.report)
+
+    def uninterrupted(self) -> AbstractContextManager[None]:
+        """Poses keep coming during long work inside this."""
+        return self._relay.standing_in(lambda frame: self._note(frame, place=False))
 
     def update(self) -> None:
         if self._suggestion and self._localiser.is_tracking:
@@ -84,12 +92,20 @@ class LocalisationOutput:
         )
 
     def _hear(self, message: Any) -> None:
-        frame, self._heard_ns = frame_pose(message), self._clock.now().nanoseconds
-        self._camera = frame.frame_id
-        if (placed := self._localiser.note(frame, place=self._poses.get_subscription_count() > 0)) is None:
-            return
+        frame, self._relay.last = frame_pose(message), None
+        if placed := self._note(frame, place=self._poses.get_subscription_count() > 0):
+            self._mount = self._transform.base_from(frame.frame_id) if self._localiser.metric else None
+            self._publish(frame, placed)
+            # Odometry in other units than the map's cannot move a pose on.
+            self._relay.last = (frame, placed) if self._localiser.metric else None
+
+    def _note(self, frame: FramePose, *, place: bool) -> Placed | None:
+        self._camera, self._heard_ns = frame.frame_id, self._clock.now().nanoseconds
+        return self._localiser.note(frame, place=place)
+
+    def _publish(self, frame: FramePose, placed: Placed) -> None:
         pose, covariance = placed.map_from_camera, placed.covariance
-        if (mount := self._transform.base_from(frame.frame_id)) is not None and self._localiser.metric:
+        if (mount := self._mount) is not None:
             pose, covariance = pose @ invert(mount), move_covariance(mount, covariance)
         self._poses.publish(
             FACTORY.make(

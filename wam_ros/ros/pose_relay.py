@@ -28,7 +28,7 @@ class PoseRelay:
         threading.Thread(target=self._run, name="wam_pose", daemon=True).start()
 
     @contextmanager
-    def standing_in(self, hand_back: Callable[[FramePose], None]) -> Iterator[None]:
+    def standing_in(self, hand_back: Callable[[FramePose], object]) -> Iterator[None]:
         """Inside, the subscription is the thread's. Afterwards `hand_back` gets each frame that it took."""
         if self.last:
             self._wanted.set()

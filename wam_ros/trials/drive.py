@@ -66,8 +66,7 @@ def drive(
         "ros.publish_odom_tf": not wheels,
     }
     parameters, saved = {"ros.planar_tf": True, **parameters, **fixed}, out.resolve() / "warehouse.wam"
-    waypoints = np.pad(np.multiply(_SURVEY, (hall.size_m[0], hall.pitch_m)), ((0, 0), (0, 1)))
-    simulation, seconds = touring(hall, "rgbd", size, waypoints)
+    simulation, seconds = touring(hall, "rgbd", size, survey(hall))
     robot = SimulatedRobot(simulation, imu, wheels, seed=hall.seed)
 
     _log.info("mapping the warehouse for %.0f simulated seconds", seconds)
@@ -101,6 +100,10 @@ def drive(
         "picture": str(out / "drive.png"),
         "each_goal": rows,
     }
+
+
+def survey(hall: Warehouse) -> np.ndarray:
+    return np.pad(np.multiply(_SURVEY, (hall.size_m[0], hall.pitch_m)), ((0, 0), (0, 1)))
 
 
 def _map(
