@@ -119,4 +119,6 @@ def _summary(figures: dict[str, Any], out: Path) -> str:
             lines[-1] += f"; scale {ratio:.3f} of the truth"
         if up_deg is not None:
             lines[-1] += f"; up is off by {up_deg:.2f}°"
+    if (offset_s := figures["calibration"].get("imu_time_offset_s")) is not None:
+        lines.append(f"the IMU's time offset is {1e3 * offset_s:.1f} ms; its mount is in calibration.yaml")
     return "\n".join([*lines, f"report: {out / 'report.html'}"])

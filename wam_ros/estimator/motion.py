@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from wam_ros.core.events import Estimated, Notice, Revision
+from wam_ros.core.events import Estimated, Revision
 from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.calibration_report import sensor_calibration, wheel_notices
 from wam_ros.estimator.examination import Finding, examine_accelerometer, examine_gyroscope, examine_wheels
-from wam_ros.estimator.forecast import CONTRADICTS_CHI2, Forecast, carried_node
-from wam_ros.estimator.motion_factors import GROUP_OF, Group, Readings
+from wam_ros.estimator.footing import Footing
+from wam_ros.estimator.judging import judge_step
+from wam_ros.estimator.lift import RIDE, is_ride
+from wam_ros.estimator.motion_factors import GROUP_OF, Readings
 from wam_ros.estimator.motion_state import (
     ACCELEROMETER,
     GYROSCOPE,
@@ -32,7 +34,7 @@ from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import Quadratic, Values, change_between, numbers_of, pose_of, with_pose
 from wam_ros.estimator.trail import PoseOf, Step, Trail, path_of
 from wam_ros.estimator.trust import LEAST_STEPS, Trust
-from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.geometry.rigid import make_pose
 from wam_ros.geometry.similarity import rigid_part, turn_between
 from wam_ros.sensors.motion_sensors import MotionSensors
 
@@ -43,20 +45,6 @@ _LINEAR_RAD, _LINEAR_S, _LINEAR_LOG_UNITS = math.radians(2), 0.015, 0.2
 _ROUGH_UP_SIGMA = math.radians(2)  # of the mean acceleration
 _UNKNOWN_SIGMA = 0.3  # radians of tilt, or the logarithm of a scale
 _Z = np.array([0.0, 0.0, 1.0])
-
-
-@dataclass(frozen=True, eq=False)
-class Footing:
-    """What the window knows after a moment, for the thread that tracks."""
-
-    estimate: Estimate | None = None
-    up: np.ndarray | None = None  # in the map
-    up_sigma: float = math.inf
-    units: float = 1.0  # of the map, in a metre
-    log_units_sigma: float = math.inf
-    awaited: frozenset[str] = frozenset(SENSORS)  # the sensors that are neither admitted nor found at fault
-    notices: tuple[Notice, ...] = ()
-    calibration: dict[str, Estimated] = field(default_factory=dict)
 
 
 class MotionEstimator:
@@ -71,6 +59,8 @@ class MotionEstimator:
         self._linearised = self.chain.calibration, 0.0  # and the log units, when the nodes were built
         self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
+        self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
+        self._rides = False
         self._keeps_units = True  # whether the next sighting is in the last one's units
 
     def begin(self, moment: Moment) -> None:
@@ -82,17 +72,17 @@ class MotionEstimator:
         for trust in self._trust.values():
             trust.since_ns = 0  # the clock may have gone back
 
-    def add(self, moment: Moment, keyframes: Values | None = None) -> None:
-        """For a keyframe's moment, `keyframes` are the window's. Call `solve` next, or the window's."""
+    def add(self, moment: Moment, keyframes: Values | None = None) -> bool:
+        """For a keyframe's moment, `keyframes` are the window's. Returns whether it was tied to the last."""
         self._follow_mounts()
         if self.trail is None or not self.sensors:
-            return
+            return False
         if moment.sighting and not self._keeps_units:
             moment = replace(moment, sighting=replace(moment.sighting, keeps_units=False))
         self._keeps_units = True
         if moment.stamp_ns <= self.trail.stamp_ns:  # another camera takes over at the last node
             self._keeps_units = False
-            return
+            return False
         stamps = self.trail.stamp_ns, moment.stamp_ns
         step = Step(
             stamps[0],
@@ -104,7 +94,9 @@ class MotionEstimator:
         self._note_samples(step)
         admitted = [sensor for sensor, trust in self._trust.items() if trust.is_admitted]
         if self.chain:
-            forecast = self._judge(step)
+            forecast = judge_step(
+                step, self._estimate(), self._trust.values(), self.sensors.mounts.base_from_camera
+            )
             self.chain.add(step, forecast.newest, forecast.frame)
         self.trail.add(step)
         for sensor in [sensor for sensor in admitted if not self._trust[sensor].is_admitted]:
@@ -113,11 +105,17 @@ class MotionEstimator:
             (step.seen or step.believed) and any(own.is_admitted for own in self._trust.values())
         ):
             self._stop()
-        if keyframes is not None and step.moment.sighting:
-            key, last = step.moment.sighting.keyframe, self._keyframe
-            if last and last[0] in keyframes and step.seen:
-                self.chain.tie({last[0]: keyframes[last[0]], key: keyframes[key]}, (last[1], step))
-            self._keyframe = key, step
+        if keyframes is None or not step.moment.sighting:
+            return False
+        key, last, self._keyframe = (
+            step.moment.sighting.keyframe,
+            self._keyframe,
+            (step.moment.sighting.keyframe, step),
+        )
+        # Only landmarks hand one camera's unit on.
+        if last is None or last[0] not in keyframes or not (step.seen or moment.metric):
+            return False
+        return self.chain.tie((last[0], key), keyframes, (last[1], step))
 
     def revise(self, revision: Revision) -> None:
         if self.trail:
@@ -141,40 +139,13 @@ class MotionEstimator:
             self._stop()
         return self._footing(self.trail)
 
-    def _judge(self, step: Step) -> Forecast:
-        """Decides which sensors count in this step, and takes them in.
-
-        A camera that has checked itself comes first. Otherwise it comes last, and may lose its sighting.
-        """
-        estimate, sighting = self._estimate(), step.moment.sighting
-        guess = carried_node(estimate, step.readings, self.sensors.mounts.base_from_camera)
-        if step.motion is not None and step.ends[1].checked:
-            way = make_pose(step.motion[:3, :3], step.motion[:3, 3] / self._units(estimate.values[0]))
-            first, second = (end.first_from_camera for end in step.ends)
-            guess = with_pose(pose_of(estimate.values[0]) @ first @ way @ invert(second), guess[16:])
-        forecast = Forecast.unmeasured(estimate, guess)
-        rows = forecast.rows([step.drift, *step.readings.factors])
-        camera = forecast.rows([step.seen], from_anchor=True)[Group.CAMERA] if step.seen else None
-        forecast = forecast.given(rows[Group.DRIFT])[0]
-        if camera and sighting and sighting.checked:
-            forecast = forecast.given(camera)[0]
-        for sensor, trust in self._trust.items():
-            lacks_gyroscope = sensor == ACCELEROMETER and GYROSCOPE not in step.believed
-            if trust.is_admitted and GROUP_OF[sensor] in rows and not lacks_gyroscope:
-                after, misfit = forecast.given(rows[GROUP_OF[sensor]])
-                trust.note_test(step.start_ns, passed=misfit < CONTRADICTS_CHI2)
-                if misfit < CONTRADICTS_CHI2:
-                    forecast = after
-                    step.believed.add(sensor)
-        if camera and sighting and not sighting.checked:
-            after, misfit = forecast.given(camera)
-            if misfit < CONTRADICTS_CHI2:
-                return after
-            step.moment, step.motion, step.seen = replace(step.moment, sighting=None), None, None
-        return forecast
-
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
+        self._found = {
+            name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
+        }
+        if sensor == ACCELEROMETER and is_ride(self.chain, self.chain.steps[-2 * LEAST_STEPS :]):
+            self._rides, self._trust[sensor] = True, Trust(sensor, since_ns=self.chain.newest.stamp_ns)
         if sensor == WHEELS:
             for step in self.chain.steps:
                 step.believed -= {WHEELS} if step.start_ns >= self._trust[WHEELS].since_ns else set()
@@ -232,8 +203,7 @@ class MotionEstimator:
             elif finding.decided:
                 self._admit(sensor, finding, run)
             if sensor == ACCELEROMETER:
-                has_up = finding.up is not None and not trust.finding
-                self._rough_up = self._map_from_anchor()[:3, :3] @ finding.up if has_up else None
+                self._rough_up = None if finding.up is None or trust.finding else self._in_map(finding.up)
 
     def _evidence(self, sensor: str, since_ns: int) -> list[Step]:
         """With the map and the calibration as they are now."""
@@ -334,33 +304,23 @@ class MotionEstimator:
                 )
 
     def _footing(self, trail: Trail) -> Footing:
-        chain, trusts = self.chain, self._trust
-        failed = {sensor for sensor, trust in trusts.items() if trust.notice}
-        failed |= {ACCELEROMETER} if GYROSCOPE in failed else set()
-        footing = Footing(
-            up=self._rough_up, up_sigma=math.inf if self._rough_up is None else _ROUGH_UP_SIGMA,
-            awaited=frozenset(sensor for sensor in SENSORS if sensor not in failed),
-            notices=tuple(notice for trust in trusts.values() if (notice := trust.notice)),
-        )  # fmt: skip
-        if not chain:
-            return footing
-        anchor, variances = chain.nodes[chain.anchor], chain.covariance.diagonal()
-        admitted = frozenset(sensor for sensor, trust in trusts.items() if trust.is_admitted)
-        footing = replace(
-            footing,
-            estimate=self._estimate(),
-            calibration=sensor_calibration(chain, admitted, metric=trail.anchor.metric),
-        )
-        footing = replace(footing, notices=(*footing.notices, *wheel_notices(footing.calibration)))
+        chain, trusts, (rides, self._rides) = self.chain, self._trust.values(), (self._rides, False)
+        failed = {trust.sensor for trust in trusts if trust.notice}
+        admitted = {trust.sensor for trust in trusts if trust.is_admitted}
+        up, up_sigma = self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
+        variances, units = chain.covariance.diagonal(), self._known_units()
+        if chain:
+            self._found = self._found | sensor_calibration(chain, admitted, metric=trail.anchor.metric)
         if ACCELEROMETER in admitted and (sigma := math.sqrt(variances[:3].sum() / 2)) < _UNKNOWN_SIGMA:
-            footing = replace(
-                footing, up=self._map_from_anchor()[:3, :3] @ pose_of(anchor)[2, :3], up_sigma=sigma
-            )
-        if units := self._known_units():
-            footing = replace(
-                footing, units=units, log_units_sigma=math.sqrt(variances[NODE_DOF + LOG_UNITS])
-            )
-        return footing
+            up = self._in_map(pose_of(chain.nodes[chain.anchor])[2, :3])
+            up_sigma = math.inf if up is None else sigma
+        return Footing(
+            self._estimate() if chain else None, up, up_sigma,
+            units or 1.0, math.sqrt(variances[NODE_DOF + LOG_UNITS]) if units else math.inf,
+            frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
+            (*filter(None, (trust.notice for trust in trusts)), *wheel_notices(self._found), *[RIDE] * rides),
+            self._found, rides,
+        )  # fmt: skip
 
     def _estimate(self) -> Estimate:
         chain = self.chain
@@ -371,13 +331,15 @@ class MotionEstimator:
             frozenset(name for name, own in self._trust.items() if own.is_believed), chain.noise_gains,
         )  # fmt: skip
 
-    def _map_from_anchor(self) -> np.ndarray:
-        """The first camera's axes."""
-        assert self.trail and self.trail.anchor.sighting
-        sighting = self.trail.anchor.sighting
-        keyframe = self._pose_of(sighting.keyframe)
-        assert keyframe is not None
-        return rigid_part(keyframe @ sighting.keyframe_from_camera) @ invert(sighting.first_from_camera)
+    def _in_map(self, direction: np.ndarray) -> np.ndarray | None:
+        """For one in the first camera's axes at the anchor. None if its keyframe has been retired."""
+        sighting = self.trail.anchor.sighting if self.trail else None
+        assert sighting is not None
+        if (keyframe := self._pose_of(sighting.keyframe)) is None:
+            return None
+        return rigid_part(keyframe @ sighting.keyframe_from_camera)[:3, :3] @ (
+            direction @ sighting.first_from_camera[:3, :3]
+        )
 
     def _known_units(self) -> float | None:
         chain, own = self.chain, NODE_DOF + LOG_UNITS

@@ -120,18 +120,16 @@ class NodeChain:
         self.nodes[Node(step.start_ns)], self.nodes[Node(step.moment.stamp_ns)] = start, end
         self.anchor = self.newest if step.moment.sighting else self.anchor
 
-    def tie(self, keyframes: Values, steps: tuple[Step, Step]) -> None:
-        """Two keyframes, and the steps that lead to their nodes."""
+    def tie(self, keys: tuple[int, int], keyframes: Values, steps: tuple[Step, Step]) -> bool:
+        """Two keyframes, and the steps that lead to their nodes. False if one of those nodes has gone."""
         ends = Node(steps[0].moment.stamp_ns), Node(steps[1].moment.stamp_ns)
-        if all(end in self.nodes for end in ends):
-            (first, before), (second, after) = keyframes.items()
-            sightings, motion = (steps[0].ends[1], steps[1].ends[1]), invert(pose_of(before)) @ pose_of(after)
-            seconds = (ends[1].stamp_ns - ends[0].stamp_ns) / 1e9
-            covariance = unseen_covariance(motion, sightings[1].inverse_depth, seconds)
-            assert isinstance(first, int) and isinstance(second, int)
-            self._ties.append(
-                _Factor(camera_factor(motion, sightings, covariance), ends, keyframes=(first, second))
-            )
+        if not all(end in self.nodes for end in ends):
+            return False
+        sightings, seconds = (steps[0].ends[1], steps[1].ends[1]), (ends[1].stamp_ns - ends[0].stamp_ns) / 1e9
+        motion = _motion(keyframes, keys)
+        covariance = unseen_covariance(motion, sightings[1].inverse_depth, seconds)
+        self._ties.append(_Factor(camera_factor(motion, sightings, covariance), ends, keyframes=keys))
+        return True
 
     def on_keyframes(self, keyframes: Values) -> Quadratic:
         """What all but the landmarks say of the keyframes, around these values."""
@@ -252,7 +250,7 @@ class NodeChain:
     def _linearised(self, factors: list[_Factor], values: Values, robust: bool) -> _Linearised:
         starts, count = starts_of(values), len(factors)
         motions = {
-            index: invert(pose_of(values[factor.keyframes[0]])) @ pose_of(values[factor.keyframes[1]])
+            index: _motion(values, factor.keyframes)
             for index, factor in enumerate(factors)
             if factor.keyframes
         }
@@ -303,6 +301,10 @@ class NodeChain:
         self.noise_gains = np.clip(
             self.noise_gains * (squares + inertia) / (freedom + inertia), *_NOISE_GAINS
         )
+
+
+def _motion(values: Values, keys: tuple[int, ...]) -> np.ndarray:
+    return invert(pose_of(values[keys[0]])) @ pose_of(values[keys[1]])
 
 
 def _inverse(hessian: np.ndarray) -> np.ndarray:

@@ -166,7 +166,7 @@ class Inserter:
         moment = _moment(
             keyframe, job, seen.covariance if seen else None, scale, keeps_units=bool(tracked or estimate)
         )
-        local.motion.add(moment, local.window.values())
+        is_carried = local.motion.add(moment, local.window.values()) and not seen
         pairs, tolerance_px = self._observe(keyframe, job, matched)
 
         has_depths = any(pair.keyframe0.has_depths for pair in pairs.values())
@@ -174,7 +174,7 @@ class Inserter:
             # Without parallax or depths, the window would take noise for travel.
             local.restart_window(keyframe)
             covariances = dict.fromkeys(pairs, estimate.covariance)
-        elif not pairs:  # bare surfaces or the other sensors gave the pose, so nothing ties it to the window
+        elif not (pairs or is_carried):  # nothing ties it to the window, as when bare surfaces gave the pose
             local.restart_window(keyframe)
             covariances = {}
         else:

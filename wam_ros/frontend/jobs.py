@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wam_ros.core.events import Correspondences, Keyframe, LoopVerdict, Notice, RelativePose, Revision
-from wam_ros.estimator.motion import Footing
+from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.motion_state import Moment
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.mapping.movers import Earlier
@@ -52,6 +52,13 @@ class Recentre:
     """The camera has come nearest to another keyframe."""
 
     keyframe: int
+
+
+@dataclass(frozen=True)
+class Displaced:
+    """What these keyframes show has moved, as a lift does, so seeing it again says nothing of the place."""
+
+    keyframes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -106,5 +113,5 @@ class Failed:
         return cls(Notice("worker", f"matching a keyframe failed ({cause}): carrying on"))
 
 
-Job = NewKeyframe | Recentre | SearchAgain | LoopVerdict | Moment | Revision
+Job = NewKeyframe | Recentre | SearchAgain | LoopVerdict | Displaced | Moment | Revision
 Result = Inserted | Refused | Attached | Revisited | LocalMap | Footing | Failed

@@ -23,7 +23,16 @@ from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.map_writer import map_target
 from wam_ros.formats.place_cache import PlaceCache
 from wam_ros.frontend.insertion import Inserter
-from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Recentre, Refused, Result, SearchAgain
+from wam_ros.frontend.jobs import (
+    Displaced,
+    Inserted,
+    Job,
+    NewKeyframe,
+    Recentre,
+    Refused,
+    Result,
+    SearchAgain,
+)
 from wam_ros.frontend.keyframe_matching import KeyframeMatcher
 from wam_ros.frontend.loop_closing import LoopCloser
 from wam_ros.geometry.similarity import DeferredMeasurement, Measurement, rigid_part
@@ -65,6 +74,9 @@ class Mapper:
         elif isinstance(job, Moment):
             self._map.motion.add(job)
             yield [self._map.motion.solve()]
+        elif isinstance(job, Displaced):
+            for key in job.keyframes:
+                self._loops.detector.places.remove(key)
         elif isinstance(job, Revision):
             self._map.motion.revise(job)
         elif isinstance(job, Recentre):

@@ -30,7 +30,7 @@ from wam_ros.core.events import (
 )
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import ImuSample, MotionSample, Mounts
-from wam_ros.estimator.motion import Footing
+from wam_ros.estimator.footing import Footing
 from wam_ros.formats.map_file import MapFile
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.frontend.drawing import draw_tracking
@@ -273,7 +273,7 @@ class Frontend:
         for result in results:
             if isinstance(result, Inserted):
                 self._keyframe_ms = 1e3 * (time.perf_counter() - self._keyframe_asked_s)
-                self.calibration |= result.footing.calibration
+                self.calibration = result.footing.calibration
                 self._keyframe_inliers = result.fix.inliers if result.fix else 0
                 events += self._recorded([*self._odometry.take_keyframe(result), *result.edges])
             elif isinstance(result, Attached):
@@ -288,7 +288,7 @@ class Frontend:
                 self._counts["worker_errors"] += 1
                 events.append(result.notice)
             elif isinstance(result, Footing):
-                self.calibration |= result.calibration
+                self.calibration = result.calibration
                 self._odometry.take_footing(result)
             else:
                 self._odometry.take_map(result)

@@ -8,11 +8,11 @@ import numpy as np
 from wam_ros.core.config import Config
 from wam_ros.core.events import Event, Keyframe, Lost, Notice, Odometry, Scale
 from wam_ros.core.motion import ImuSample
-from wam_ros.estimator.motion import Footing
+from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.motion_state import Sighting
 from wam_ros.frontend.backlog import Backlog
 from wam_ros.frontend.drafts import Drafter
-from wam_ros.frontend.jobs import Inserted, Job, NewKeyframe, Refused
+from wam_ros.frontend.jobs import Displaced, Inserted, Job, NewKeyframe, Refused
 from wam_ros.frontend.output import Output
 from wam_ros.frontend.requests import Purpose, Request, Requests
 from wam_ros.frontend.vanished import Vanished
@@ -100,6 +100,9 @@ class VisualOdometry:
         self._predictor.take_footing(footing, self._tracker.map)
         if self.config.mode == "mono" and np.isfinite(footing.log_units_sigma):
             self.lead = self.lead.in_units(footing.units)
+        if footing.rides:
+            self._submit(Displaced(tuple(self._tracker.map.keyframes)))
+            self._stretch = -1  # so the next frame begins a segment
 
     def take_keyframe(self, inserted: Inserted) -> list[Event]:
         """The keyframe's own event, after its frame's pose if that was waiting."""

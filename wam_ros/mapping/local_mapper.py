@@ -7,6 +7,7 @@ et al. 2009).
 
 from collections import deque
 from dataclasses import replace
+from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -146,6 +147,12 @@ class LocalMapper:
         outliers = window.optimise(_OUTLIER_TOLERANCES * tolerance_px / focal_px(newest.frame.calibration))
         for key in window.keyframes:
             graph.move(key, window.poses[key])
+        # A step that the other sensors carried becomes known better as they go on.
+        for ends in pairwise(window.keyframes if self.motion.chain else ()):
+            if ends in graph.measurements:
+                graph.measurements[ends] = Measurement(
+                    graph.relative(*ends), graph.measurements[ends].covariance
+                )
         held = {key: own for key in window.poses if (own := self._store.in_memory(key))} | {newest.id: newest}
         solved = window.depths_in({key: keyframe.features.landmark for key, keyframe in held.items()})
         for key, keyframe in held.items():

@@ -13,6 +13,7 @@ from wam_ros.geometry import rigid
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.runner.consistency import consistency
 from wam_ros.runner.replay import Replay
+from wam_ros.runner.sensor_calibration import calibration_figures
 from wam_ros.runner.trajectory_errors import Comparison, compare
 from wam_ros.sensors.scale_check import SCALE_SOURCES
 
@@ -37,9 +38,10 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
             "the camera was never found in this map, so trajectory.tum is empty; its path is in segments/"
         )
         replay.hear(Notice("not_localised", f"{replay.config.map.load}: {problem}", "map"))
-    final_errors = _compared(maps[0], replay)
-    odometry_errors = _compared(odometry, replay) if final_errors else None
-    if final_errors and source.is_metric:
+    in_metres = source.mode != "mono" or any(event.scale == Scale.METRIC for event in replay.posed)
+    final_errors = _compared(maps[0], replay, in_metres)
+    odometry_errors = _compared(odometry, replay, in_metres) if final_errors else None
+    if final_errors and in_metres:
         _check_scale(final_errors, replay)
     read = len(replay.stamps_ns)
     figures = {
@@ -53,6 +55,8 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
             "wheel_samples": replay.sample_counts[WheelSample],
             "masks": source.masks,
         },
+        "calibration": calibration_figures(replay.frontend.calibration),
+        "in_metres": in_metres,
         "estimated_lens": replay.lens and asdict(replay.lens),
         "matcher": replay.frontend.describe(),
         "frames": {
@@ -68,8 +72,8 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
         "path_length": maps[0].length,
         "errors": final_errors and final_errors.summary(),
         "odometry_errors": odometry_errors and odometry_errors.summary(),
-        "scale_ratio": _scale_ratio(final_errors) if source.is_metric else None,
-        "odometry_scale_ratio": _scale_ratio(odometry_errors) if source.is_metric else None,
+        "scale_ratio": _scale_ratio(final_errors) if in_metres else None,
+        "odometry_scale_ratio": _scale_ratio(odometry_errors) if in_metres else None,
         "up_error_deg": _up_error_deg(maps[0], source.ground_truth) if source.imu else None,
         "odometry_up_error_deg": _up_error_deg(odometry, source.ground_truth) if source.imu else None,
         "odometry_consistency": _consistency(replay, odometry_errors),
@@ -85,11 +89,11 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
     return Report(figures, maps, odometry, final_errors, odometry_errors)
 
 
-def _compared(estimate: Trajectory, replay: Replay) -> Comparison | None:
+def _compared(estimate: Trajectory, replay: Replay, in_metres: bool) -> Comparison | None:
     if replay.source.ground_truth is None or len(estimate) < 2:
         return None
     try:
-        return compare(estimate, replay.source.ground_truth, "se3" if replay.source.is_metric else "sim3")
+        return compare(estimate, replay.source.ground_truth, "se3" if in_metres else "sim3")
     except WamError as error:
         replay.hear(Notice("ground_truth", f"the ground truth is not used: {error}", "ground_truth"))
         return None

@@ -11,8 +11,8 @@ import numpy as np
 
 from wam_ros.core.events import Notice
 from wam_ros.core.table import count
+from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.forecast import CONTRADICTS_CHI2, FRAME, Forecast, Rows, camera_twist, carried_node
-from wam_ros.estimator.motion import Footing
 from wam_ros.estimator.motion_factors import (
     GROUP_OF,
     Group,
@@ -114,6 +114,9 @@ class Predictor:
             return tracker.track(frame)
         carried = lead.carried(carried)
         tracked = tracker.track(frame, carried.pose) or tracker.track(frame)
+        if tracked and self._repeats and (up := self.footing.up) is not None:
+            way = (carried.pose - tracked.pose)[:3, 3]  # in a lift, a camera without noise repeats too
+            self._repeats = bool(2 * (way @ up) ** 2 < way @ way)
         if tracked is None or self._agrees(frame, tracked, lead):
             return tracked
         if self._repeats:

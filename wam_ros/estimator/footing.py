@@ -1,0 +1,22 @@
+"""What the window knows after a moment, for the thread that tracks."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wam_ros.core.events import Estimated, Notice
+from wam_ros.estimator.motion_state import SENSORS, Estimate
+
+
+@dataclass(frozen=True, eq=False)
+class Footing:
+    estimate: Estimate | None = None
+    up: np.ndarray | None = None  # in the map
+    up_sigma: float = math.inf
+    units: float = 1.0  # of the map, in a metre
+    log_units_sigma: float = math.inf
+    awaited: frozenset[str] = frozenset(SENSORS)  # the sensors that have not been found at fault
+    notices: tuple[Notice, ...] = ()
+    calibration: dict[str, Estimated] = field(default_factory=dict)
+    rides: bool = False  # a lift has taken the surroundings along, so the map here says nothing of the place
