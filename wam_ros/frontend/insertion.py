@@ -189,7 +189,7 @@ class Inserter:
         local.add_corners(keyframe)
         inliers = int(keyframe.features.trusted[keyframe.features.views > 1].sum())
         pose, covariance = local.graph.poses[job.id], covariances[job.reference]
-        return Fix(pose, covariance, np.zeros((6, 6)), scale, job.id, np.eye(4), inliers), edges
+        return Fix(pose, covariance, np.zeros((7, 7)), scale, job.id, np.eye(4), inliers), edges
 
     def _observe(
         self, keyframe: MapKeyframe, job: NewKeyframe, matched: _Matched | None

@@ -48,6 +48,8 @@ class Output:
         self._held: list[Odometry | Lost | Revision] = []
         self._similarities: dict[int, np.ndarray] = {}  # of the keyframes, while poses wait
         self._waits = self._is_level = self._metric = self._has_begun = False
+        self._first_tilt = 0.0  # the sigma of the tilt with which odometry began
+        self._position: np.ndarray | None = None  # in the map, of the last pose that this segment gave out
         self._latest: Odometry | None = None  # as given out
         self._sigmas = [math.inf] * 2  # of up and the scale, when the local map was last aligned
         self._extrapolator = Extrapolator(predictor)
@@ -56,7 +58,7 @@ class Output:
         """Call it before the predictor restarts."""
         events = self.release()
         self._waits, self._metric, self._sigmas = bool(self._sensors), metric, [math.inf] * 2
-        self._levelling.in_metres = False
+        self._levelling.in_metres, self._position = False, None
         return events
 
     def give(self, events: list[Event], local_map: LocalMap | None) -> list[Event]:
@@ -85,15 +87,23 @@ class Output:
         """All that waits, with the best poses that are known by now."""
         held, self._held, similarities, self._similarities = self._held, [], self._similarities, {}
         revised = {event.stamp_ns: event for event in held if isinstance(event, Revision)}
-        events: list[Event] = []
-        for event in held:
-            if isinstance(event, Odometry) and len(held) > 1:
-                best = revised.get(event.stamp_ns, event)
-                if best.keyframe in similarities:
-                    pose = rigid_part(similarities[best.keyframe] @ best.keyframe_from_camera)
-                    event = replace(event, odom_from_camera=pose)
-            events.append(self._placed(event) if isinstance(event, Odometry) else event)
-        return events
+        poses = [event for event in held if isinstance(event, Odometry)]
+        bests = [
+            rigid_part(similarities[best.keyframe] @ best.keyframe_from_camera)
+            if len(poses) > 1 and (best := revised.get(event.stamp_ns, event)).keyframe in similarities
+            else event.odom_from_camera.copy()
+            for event in poses
+        ]
+        # What one camera travelled while it seemed only to turn comes in evenly, and not as a step.
+        if len(poses) > 1 and similarities and self._position is not None:
+            unseen = bests[0][:3, 3] - self._position
+            for pose, share in zip(bests, np.linspace(1, 0, len(bests)), strict=True):
+                pose[:3, 3] -= share * unseen
+        placed = (
+            self._placed(replace(event, odom_from_camera=best))
+            for event, best in zip(poses, bests, strict=True)
+        )
+        return [next(placed) if isinstance(event, Odometry) else event for event in held]
 
     def extrapolate(self, sample: ImuSample) -> list[Event]:
         in_metres = self._metric or self._levelling.in_metres
@@ -131,11 +141,13 @@ class Output:
             seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
             levelling.tilt(footing.up, position, max(seconds, 0.0) if self._has_begun else math.inf)
             self._is_level = True
+            self._first_tilt = footing.up_sigma if not self._has_begun else self._first_tilt
         if not self._metric and footing.log_units_sigma < (math.inf if levelling.in_metres else _KNOWN_SCALE):
             levelling.stretch(1 / footing.units, position)
         if self._sensors.planar and (self._metric or levelling.in_metres):
             levelling.flatten(event.odom_from_camera)
-        self._latest, self._has_begun = levelling.odometry(event), True
+        self._latest, self._has_begun = levelling.odometry(event, self._first_tilt), True
+        self._position = position
         return self._latest
 
     def _with_twist(self, event: Odometry) -> Odometry:

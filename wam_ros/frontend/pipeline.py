@@ -235,6 +235,11 @@ class Frontend:
             track_ms=self._track_ms, keyframe_ms=self._keyframe_ms,
         )  # fmt: skip
 
+    @property
+    def lens(self) -> Calibration | None:
+        """The first camera's, at the latest frame."""
+        return self._latest.first.calibration if self._latest else None
+
     def describe(self) -> dict[str, str]:
         return self._matcher.describe()
 

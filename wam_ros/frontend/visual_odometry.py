@@ -290,7 +290,7 @@ class VisualOdometry:
         self._coasted = carried is None and not fix.inliers
         self._recent.add(frames, fix.pose, fix.own_covariance)
         return self._odometer.advance(
-            frames.first, fix, self._tracker.inverse_depth if self._tracker else 1.0
+            frames.first, fix, self._tracker.inverse_depth if self._tracker else 1.0, self._predictor.footing
         )
 
     def _revisions(self, most: int) -> list[Event]:

@@ -43,7 +43,7 @@ class LocalMap:
     similarities: np.ndarray  # (K, 4, 4) odom_from_camera, with each keyframe's units turned into odometry's
     poses: np.ndarray  # (K, 4, 4), the same without the scale
     skews: np.ndarray  # (K, 3)
-    covariances: np.ndarray  # (K, 6, 6), accumulated since the segment began
+    covariances: np.ndarray  # (K, 7, 7) of the similarities, accumulated since the segment began
     images: list[np.ndarray]
     patches: Patches
     typical_inverse_depth: float
@@ -72,10 +72,11 @@ def local_map(
         )
         for place, (own, scale) in enumerate(zip(patches, scales, strict=True))
     )
+    units = np.array([np.repeat([1.0, scale, 1.0], [3, 3, 1]) for scale in scales])
     return LocalMap(
         segment, [keyframe.id for keyframe in keyframes],
         similarities, np.array([rigid_part(similarity) for similarity in similarities]),
-        np.array([keyframe.skew for keyframe in keyframes]), covariances,
+        np.array([keyframe.skew for keyframe in keyframes]), covariances * units[:, None] * units[..., None],
         [keyframe.frame.smooth for keyframe in keyframes],
         placed, keyframes[0].typical_inverse_depth / scales[0], depth_offset,
         [(keyframe.frame.stamp_ns, keyframe.frame.frame_id) for keyframe in keyframes],

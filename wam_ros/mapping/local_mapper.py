@@ -5,9 +5,9 @@ and laid out again when the camera comes back by another way, so the map needs n
 et al. 2009).
 """
 
+import math
 from collections import deque
 from dataclasses import replace
-from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,17 +16,18 @@ from wam_ros.core.config import Config
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE
 from wam_ros.estimator.motion import MotionEstimator
+from wam_ros.estimator.motion_factors import unseen_covariance
 from wam_ros.estimator.tables import Landmarks, Observations
 from wam_ros.estimator.window import ASSUMED_DEPTH_NOISE, SlidingWindow
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.reprojection import InverseDepths
-from wam_ros.geometry.rigid import invert, move_covariance
 from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
 from wam_ros.mapping.corners import new_corners
 from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.local_map import LocalMap, Patches, Sites, local_map, patches_of, sites_of
+from wam_ros.mapping.pair_pose import log_scale_variance_of
 from wam_ros.mapping.pairs import Pair
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.sensors.motion_sensors import MotionSensors
@@ -56,6 +57,8 @@ class LocalMapper:
         self.segment, self._has_unit = 0, True
         self._covariances: dict[int, np.ndarray] = {}
         self.in_snapshot: set[int] = set()  # the keyframes of the latest one
+        self._references: dict[int, int] = {}  # of the window's keyframes
+        self._unsolved: set[tuple[int, int]] = set()  # links of which the window knows nothing
         self._next_landmark = 0
         self._patches: WeakKeyDictionary[MapKeyframe, tuple[Features, Sites, Patches]] = WeakKeyDictionary()
 
@@ -63,7 +66,7 @@ class LocalMapper:
         self._register(keyframe, pose)
         self.add_corners(keyframe)
         self.restart_window(keyframe)
-        self.segment, self._covariances[keyframe.id] = keyframe.id, np.eye(6) * 1e-9
+        self.segment, self._covariances[keyframe.id] = keyframe.id, np.eye(7) * 1e-9
 
     def restart_window(self, keyframe: MapKeyframe) -> None:
         share = DEPTH_CAMERA_SHARE if self.config.mode == "rgbd" else 1.0
@@ -79,6 +82,8 @@ class LocalMapper:
             self.window.marginalise_oldest()
         self._register(keyframe, rigid_part(self.graph.poses[reference] @ reference_from_camera))
         self.window.add_keyframe(keyframe.id, self.graph.poses[keyframe.id])
+        self._references = {key: own for key, own in self._references.items() if key in self.window.keyframes}
+        self._references[keyframe.id] = reference
         if (known := self._store.in_memory(reference)) is not None:
             keyframe.expected_inverse_depth = known.typical_inverse_depth / scale_of(
                 self.graph.poses[reference]
@@ -145,14 +150,11 @@ class LocalMapper:
         """Solves the window, and writes its poses and depths into the map."""
         window, graph = self.window, self.graph
         outliers = window.optimise(_OUTLIER_TOLERANCES * tolerance_px / focal_px(newest.frame.calibration))
+        self._unsolved.intersection_update(graph.edges_of(window.keyframes))
+        unsolved = {ends: graph.measurements[ends] for ends in self._unsolved}
         for key in window.keyframes:
             graph.move(key, window.poses[key])
-        # A step that the other sensors carried becomes known better as they go on.
-        for ends in pairwise(window.keyframes if self.motion.chain else ()):
-            if ends in graph.measurements:
-                graph.measurements[ends] = Measurement(
-                    graph.relative(*ends), graph.measurements[ends].covariance
-                )
+        graph.measurements.update(unsolved)
         held = {key: own for key in window.poses if (own := self._store.in_memory(key))} | {newest.id: newest}
         solved = window.depths_in({key: keyframe.features.landmark for key, keyframe in held.items()})
         for key, keyframe in held.items():
@@ -166,6 +168,7 @@ class LocalMapper:
                 trusted=features.trusted
                 & (rows_of(features.landmark, outliers.landmark[outliers.camera == key]) < 0),
             )
+        self._renew_covariances(held)
         oldest = window.keyframes[0]
         travel = np.linalg.norm(graph.relative(oldest, newest.id)[:3, 3]) * newest.typical_inverse_depth
         if not self._has_unit and newest.has_depths and np.degrees(travel) > _UNIT_PARALLAX_DEG:
@@ -175,6 +178,8 @@ class LocalMapper:
     def link(self, first: int, second: int, measurement: Measurement) -> None:
         """Joins a known keyframe to a newer one. If they were in two maps, the first one's moves."""
         self.graph.link(first, second, measurement, move_first=True)
+        if not {first, second} <= self.window.poses.keys():
+            self._unsolved.add((first, second))
         if second not in self._covariances:
             self._covariances[second] = self._covariance_through(first, measurement)
         elif first not in self._covariances:  # of a loaded map, and not laid out yet
@@ -248,9 +253,25 @@ class LocalMapper:
         self._next_landmark += count
         return np.arange(self._next_landmark - count, self._next_landmark, dtype=np.int64)
 
+    def _renew_covariances(self, keyframes: dict[int, MapKeyframe]) -> None:
+        """Each of the window's keyframes is as unsure as its reference, and as the window is of the step."""
+        for key, reference in self._references.items():
+            if (
+                reference in self.window.poses
+                and reference in self._covariances
+                and key in keyframes
+                and key in self.window.keyframes
+            ):
+                own, step = keyframes[key], self.graph.relative(reference, key)
+                covariance = np.zeros((7, 7))
+                covariance[:6, :6] = self.window.relative_covariance(reference, key)
+                covariance[:6, :6] += unseen_covariance(rigid_part(step), own.typical_inverse_depth, math.inf)
+                if not own.frame.metric:
+                    covariance[6, 6] = log_scale_variance_of(own.features[own.features.views > 2].depths)
+                self._covariances[key] = self._covariance_through(reference, Measurement(step, covariance))
+
     def _covariance_through(self, known: int, step: Measurement) -> np.ndarray:
-        relative = rigid_part(step.first_from_second)
-        return move_covariance(invert(relative), self._covariances[known]) + step.covariance[:6, :6]
+        return (Measurement(np.eye(4), self._covariances[known]) @ step).covariance
 
     def _patches_of(self, keyframe: MapKeyframe) -> Patches:
         features, sites, patches = self._patches.get(keyframe, (None, None, None))

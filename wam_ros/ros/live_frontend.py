@@ -10,6 +10,7 @@ from wam_ros.core.events import Event, LoopVerdict, Lost, Notice, Odometry, Revi
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import ImuSample, MotionSample, Mounts
 from wam_ros.frontend.pipeline import Frontend
+from wam_ros.io.sensor_calibration import calibration_figures
 from wam_ros.io.transforms import mount_refusal
 from wam_ros.ros.camera_input import CameraInput
 from wam_ros.ros.event_publisher import EventPublisher
@@ -97,6 +98,10 @@ class LiveFrontend:
             "tracker_inliers": status.tracker_inliers,
             "keyframe_inliers": status.keyframe_inliers,
             **self.frontend.describe(),
+            **{
+                name: str(own)
+                for name, own in calibration_figures(self.frontend.calibration, digits=4).items()
+            },
         }
 
     def _give_out(self, events: list[Event]) -> None:

@@ -10,10 +10,10 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import Kind, Notice, RelativePose, Scale
 from wam_ros.core.motion import ImuSample, WheelSample
 from wam_ros.geometry import rigid
+from wam_ros.io.sensor_calibration import calibration_figures
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.runner.consistency import consistency
 from wam_ros.runner.replay import Replay
-from wam_ros.runner.sensor_calibration import calibration_figures
 from wam_ros.runner.trajectory_errors import Comparison, compare
 from wam_ros.sensors.scale_check import SCALE_SOURCES
 

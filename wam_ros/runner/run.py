@@ -22,6 +22,7 @@ from wam_ros.exports.files import check_export_name, export_map, export_trajecto
 from wam_ros.formats.map_writer import map_target
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.io.bag_writer import BagWriter
+from wam_ros.io.sensor_calibration import KALIBR_FILE, kalibr_text
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import write_tum
 from wam_ros.matching.interface import PairMatcher
@@ -170,6 +171,8 @@ def _write(folder: ResultFolder, replay: Replay, report: Report, options: RunOpt
     folder.write_text("config.yaml", lambda: settings)
     if lens := replay.lens:
         folder.write(LENS_FILE, lambda file: write_calibration(file, lens.calibration))
+    if (found := replay.frontend.calibration) and (camera := replay.frontend.lens):
+        folder.write_text(KALIBR_FILE, lambda: kalibr_text(found, camera))
     for name in options.exports:
         if name == "kitti":
             folder.add(partial(export_trajectory, report.maps[0], folder.path / EXPORTS[name]))

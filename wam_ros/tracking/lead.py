@@ -7,6 +7,7 @@ import numpy as np
 
 from wam_ros.core.events import Revision
 from wam_ros.geometry.rigid import invert, make_pose, move_covariance
+from wam_ros.geometry.similarity import adjoint
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.tracking.odometer import Carried, Fix
@@ -50,9 +51,10 @@ class Lead:
         return of_lead if self.first_from_lead is None else move_covariance(self.first_from_lead, of_lead)
 
     def first_fix(self, fix: Fix) -> Fix:
+        jacobian = np.eye(7) if self.first_from_lead is None else adjoint(self.first_from_lead)
         return Fix(
             self.first_pose(fix.pose), self.first_covariance(fix.own_covariance),
-            self.first_covariance(fix.map_covariance), fix.scale,
+            jacobian @ fix.map_covariance @ jacobian.T, fix.scale,
             fix.keyframe, self.first_pose(fix.keyframe_from_camera), fix.inliers,
         )  # fmt: skip
 

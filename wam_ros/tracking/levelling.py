@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from wam_ros.core.events import Odometry, Scale
-from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.geometry.rigid import adjoint, invert, make_pose, skew
 from wam_ros.geometry.similarity import rigid_part, scale_of, turn_between
 
 _IMAGE_UP = np.array([0.0, -1.0, 0.0])
@@ -46,11 +46,14 @@ class Levelling:
     def pose(self, map_from_camera: np.ndarray) -> np.ndarray:
         return rigid_part(self.odom_from_map @ map_from_camera)
 
-    def odometry(self, event: Odometry) -> Odometry:
+    def odometry(self, event: Odometry, first_tilt_sigma: float) -> Odometry:
+        """Odometry began a little tilted, and levelling it was a turn that the camera never made."""
+        pose = self.pose(event.odom_from_camera)
+        tilts = adjoint(invert(pose))[:, :3] @ skew(self.up) * first_tilt_sigma
         stretch = np.array((1.0, scale_of(self.odom_from_map))).repeat(3)
         squared = stretch * stretch[:, None]
         return replace(
-            event, odom_from_camera=self.pose(event.odom_from_camera), covariance=event.covariance * squared,
+            event, odom_from_camera=pose, covariance=event.covariance * squared + tilts @ tilts.T,
             twist=event.twist * stretch, twist_covariance=event.twist_covariance * squared,
             scale=Scale.METRIC if self.in_metres else event.scale,
         )  # fmt: skip

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.core.events import UNKNOWN_VARIANCE, Odometry, Scale
-from wam_ros.geometry.rigid import from_vector, invert, move_covariance, to_vector
-from wam_ros.geometry.similarity import pose_in, rigid_part
+from wam_ros.estimator.footing import Footing
+from wam_ros.estimator.motion_factors import MOTION_ERROR
+from wam_ros.geometry.rigid import from_vector, invert, skew, to_vector
+from wam_ros.geometry.similarity import adjoint, pose_in, rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.velocity import VelocityFilter
 
-# An error of the focal length or the depth's scale is the same at every step, so it does not average out, and
-# no residual shows it. This is what an ordinary calibration leaves, as a share of the way from the start.
+# An error of the focal length or the depth's gain is the same at every step, so it does not average out, and
+# no residual of the camera's shows it. This is what an ordinary calibration leaves, as a share of the way.
 _CALIBRATION_ERROR = 0.01
-_OF_POSITION = np.diag([0.0, 0, 0, 1, 1, 1])
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
 _FASTEST_BLEND = 0.1  # rad/s, of turn and parallax: in a room, a large one enters at a slow walk
 
@@ -26,7 +27,7 @@ class Fix:
 
     pose: np.ndarray  # odom_from_camera
     own_covariance: np.ndarray  # against the local map
-    map_covariance: np.ndarray  # of the local map, at the camera
+    map_covariance: np.ndarray  # 7×7, of the local map at the camera
     scale: Scale
     keyframe: int
     keyframe_from_camera: np.ndarray
@@ -37,7 +38,8 @@ class Fix:
         cls, local_map: LocalMap, keyframe: int, pose: np.ndarray, covariance: np.ndarray, scale: Scale
     ) -> "Fix":
         place = local_map.keyframes.index(keyframe)
-        of_map = move_covariance(invert(pose) @ local_map.poses[place], local_map.covariances[place])
+        jacobian = adjoint(invert(pose) @ local_map.poses[place])
+        of_map = jacobian @ local_map.covariances[place] @ jacobian.T
         relative = pose_in(local_map.similarities[place], pose)
         return cls(pose, covariance, of_map, scale, keyframe, relative, 0)
 
@@ -59,11 +61,13 @@ class Odometer:
         self.published = np.eye(4)  # the last pose given out, which approaches the best estimate
         self._best, self._stamp_ns, self._segment = np.eye(4), 0, 0
         self._velocity, self._start = VelocityFilter(), np.zeros(3)
+        self._turned = np.zeros(3)  # the sum of the turns that the focal length measures
 
     def begin(self, frame: CheckedFrame, segment: int) -> Odometry:
         """A segment starts where odometry left off."""
         self._best, self._stamp_ns, self._segment = self.published, frame.stamp_ns, segment
         self._velocity, self._start = VelocityFilter(), self.published[:3, 3]
+        self._turned = np.zeros(3)
         return Odometry(
             frame.stamp_ns, frame.frame_id, self.published, np.eye(6) * 1e-9,
             np.zeros(6), np.eye(6) * UNKNOWN_VARIANCE,
@@ -74,7 +78,7 @@ class Odometer:
         """The map has moved under the camera, which is no motion."""
         self._best = rigid_part(correction @ self._best)
 
-    def advance(self, frame: CheckedFrame, fix: Fix, inverse_depth: float) -> Odometry:
+    def advance(self, frame: CheckedFrame, fix: Fix, inverse_depth: float, footing: Footing) -> Odometry:
         seconds = (frame.stamp_ns - self._stamp_ns) / 1e9
         twist, twist_covariance = self._velocity.update(
             invert(self._best) @ fix.pose, fix.own_covariance, seconds
@@ -82,11 +86,32 @@ class Odometer:
         lag = to_vector(invert(self._best) @ self.published)
         parallax = math.hypot(*lag[:3], *lag[3:] * inverse_depth) + 1e-12
         lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
+        self._turned += fix.pose[:3, :3] @ (to_vector(invert(self._best) @ fix.pose)[:3] * (1, 1, 0))
         self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
-        covariance = fix.own_covariance + fix.map_covariance
-        covariance += _OF_POSITION * (_CALIBRATION_ERROR * math.dist(fix.pose[:3, 3], self._start)) ** 2
+        covariance = fix.own_covariance + _drift(fix, fix.pose[:3, 3] - self._start, footing)
+        turned = MOTION_ERROR * self._turned @ fix.pose[:3, :3]
+        covariance[:3, :3] += np.outer(turned, turned)
         return Odometry(
             frame.stamp_ns, frame.frame_id, self.published, covariance,
             twist, twist_covariance, fix.scale, self._segment,
             fix.keyframe, fix.keyframe_from_camera, fix.inliers, fix.own_covariance,
         )  # fmt: skip
+
+
+def _drift(fix: Fix, way: np.ndarray, footing: Footing) -> np.ndarray:
+    """6×6, since the start, which is `way` behind. What the window knows bounds the tilt and the scale."""
+    covariance, rows, variances = fix.map_covariance, [], []
+    if footing.up is not None:
+        rows += [*np.pad(skew(footing.up @ fix.pose[:3, :3]), ((0, 0), (0, 4)))]
+        variances += [footing.up_sigma**2] * 3
+    if knows_scale := math.isfinite(footing.log_units_sigma):
+        rows, variances = [*rows, np.eye(7)[6]], [*variances, footing.log_units_sigma**2]
+    if rows:
+        shared = np.array(rows) @ covariance
+        covariance = covariance - shared.T @ np.linalg.solve(
+            shared @ np.transpose(rows) + np.diag(variances), shared
+        )
+    stretch = (footing.log_units_sigma if knows_scale else _CALIBRATION_ERROR) * way @ fix.pose[:3, :3]
+    covariance = covariance[:6, :6].copy()
+    covariance[3:, 3:] += np.outer(stretch, stretch)
+    return covariance

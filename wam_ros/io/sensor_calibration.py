@@ -14,10 +14,10 @@ KALIBR_FILE = "calibration.yaml"
 _IN_KALIBR = "imu_from_camera", "imu_time_offset_s"
 
 
-def calibration_figures(found: Mapping[str, Estimated]) -> dict[str, Any]:
+def calibration_figures(found: Mapping[str, Estimated], digits: int = 9) -> dict[str, Any]:
     """Each part by its name, and its standard deviation by that name and `_sigma`."""
     return {
-        name + suffix: np.round(numbers, 9).tolist()
+        name + suffix: np.round(numbers, digits).tolist()
         for name, own in found.items()
         for suffix, numbers in (("", own.value), ("_sigma", own.sigma))
     }
