@@ -73,9 +73,12 @@ class CameraInfo:
     def checked(self, image_shape: tuple[int, ...], config: InputConfig | None = None) -> Calibration:
         """As `calibration`, but raises WamError for implausible values, unless the user vouches for them."""
         rectified = bool(config and config.rectified)
-        if not (config and config.trust_calibration) and (doubt := self.doubt(image_shape, rectified)):
+        calibration = self.calibration(image_shape, rectified)
+        # One for another size gives no pose either, and that is the cause to be told.
+        is_judged = calibration.size == image_shape[1::-1] and not (config and config.trust_calibration)
+        if is_judged and (doubt := self.doubt(image_shape, rectified)):
             raise WamError(f"{doubt}, {UNLESS_TRUSTED}" if config else f"{doubt}: mend the calibration")
-        return self.calibration(image_shape, rectified)
+        return calibration
 
     def rectified_position(self) -> np.ndarray:
         """Where P puts the camera in the first camera's rectified frame."""
