@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from wam_ros.core.events import Alignment, Extrapolated, Keyframe, Lost, Notice,
 from wam_ros.core.motion import Mounts
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.frontend.pipeline import Frontend
-from wam_ros.geometry.rigid import from_vector, invert, to_vector
+from wam_ros.geometry.rigid import from_vector, invert, make_pose, to_vector
 from wam_ros.scenes import World
 from wam_ros.scenes.paths import drive_pose
 from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS, Simulation, pinhole, surround
@@ -75,6 +76,7 @@ def run(
                 events += frontend.sense(samples.pop())
             events += frontend.process(frame)
         flown = Run(events + frontend.finish(), frontend.status())
+    flown.calibration = frontend.calibration
     assert flown.status.worker_errors == 0
     return flown
 
@@ -267,3 +269,75 @@ def test_a_rig_returns_to_its_first_camera_when_the_leading_one_falls_silent():
 def test_a_rig_starts_though_its_first_camera_has_no_depth():
     flown = run(drive, [replace(frame, depth_m=0 * frame.depth_m) for frame in shots(drive, 2, 1)])
     assert len(flown.odometry) == 10 and worst_m(drive, flown.odometry) < 0.01
+
+
+def test_every_camera_of_a_rig_holds_the_pose_and_a_wrong_mount_is_found():
+    """Driving on a floor shows a mount's tilt, and leaves its heading to the way that the robot slides."""
+    frames, wrong = shots(drive, 2), from_vector(np.radians([1.5, 0, 1, 0, 0, 0]))
+    stated = [
+        replace(
+            frame,
+            others=tuple(
+                replace(own, first_from_camera=own.first_from_camera @ wrong) for own in frame.others
+            ),
+        )
+        for frame in frames
+    ]
+    both, alone = run(drive, stated), run(drive, [replace(frame, others=()) for frame in frames])
+    spreads = [
+        np.mean([np.trace(own.keyframe_covariance) for own in flown.of(Odometry)]) for flown in (both, alone)
+    ]
+    assert spreads[0] < 0.5 * spreads[1] and worst_m(drive, both.odometry) < 0.015
+    found = both.calibration["first_from_rear_optical_frame"].value
+    assert apart(found, surround(2)["rear_optical_frame"])[1] < 0.5
+
+
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_a_frozen_camera_of_a_rig_is_named_and_the_other_carries_on(frozen):
+    def hung(frame, last):
+        cameras = [replace(frame, others=()), *frame.others]
+        cameras[frozen] = replace([last, *last.others][frozen], stamp_ns=frame.stamp_ns, others=())
+        return replace(cameras[0], others=(cameras[1],))
+
+    frames = shots(drive, 2, 3)
+    flown = run(drive, frames[:12] + [hung(frame, frames[11]) for frame in frames[12:]])
+    assert f"frozen:{[frames[0], *frames[0].others][frozen].frame_id}" in keys(flown)
+    assert len(flown.odometry) == 30 and worst_m(drive, flown.odometry) < 0.015
+
+
+def test_a_frozen_camera_is_named_and_the_wheels_carry_on():
+    frames = shots(drive, seconds=3)
+    flown = run(
+        drive, frames[:12] + [replace(frames[11], stamp_ns=own.stamp_ns) for own in frames[12:]], wheels=True
+    )
+    assert "frozen" in keys(flown) and len(flown.odometry) == 30 and worst_m(drive, flown.odometry) < 0.05
+
+
+def test_stuck_wheels_are_named_and_leave_the_path_to_the_camera():
+    flown = run(
+        drive, shots(drive, seconds=3), wheels=True, change=lambda own: replace(own, odom_from_base=np.eye(4))
+    )
+    assert (
+        "fault:wheels" in keys(flown) and len(flown.odometry) == 30 and worst_m(drive, flown.odometry) < 0.015
+    )
+
+
+def test_odometry_takes_no_step_when_the_camera_sees_again():
+    """The wheels read 20% too much in the dark, which leaves them 0.2 m off."""
+
+    def slipping(sample):
+        gained = 0.1 * np.clip((sample.stamp_ns - START_NS) / 1e9 - 1.5, 0, 2)
+        return replace(sample, odom_from_base=make_pose(np.eye(3), (gained, 0, 0)) @ sample.odom_from_base)
+
+    frames = [black(frame) if 15 <= index < 35 else frame for index, frame in enumerate(shots(drive))]
+    poses = run(drive, frames, wheels=True, change=slipping).odometry
+    assert max(worst_m(drive, pair) for pair in pairwise(poses)) < 0.05 and worst_m(drive, poses[::59]) < 0.05
+
+
+def test_a_ride_in_a_lift_begins_a_part_of_the_map_that_no_loop_joins():
+    def rising(time_s):
+        share = np.clip((time_s - 2) / 4, 0, 1)
+        return make_pose(np.eye(3), (0, 0, 3 * share**3 * (10 - 15 * share + 6 * share**2))) @ parked(0)
+
+    flown = run(rising, [replace(shot(parked, 0), stamp_ns=START_NS + k * 10**8) for k in range(60)], imu=IMU)
+    assert keys(flown) == {"lift"} and len(flown.maps()) > 1 and not flown.loops

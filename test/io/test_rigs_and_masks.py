@@ -67,6 +67,21 @@ def test_a_listed_rig_takes_its_mounts_from_tf_and_outlives_a_camera(tmp_path):
     assert not next(unmounted.frames()).others and "tf does not join 'rear' to 'front'" in said(unmounted)
 
 
+def test_a_rig_goes_on_while_its_first_camera_is_silent(tmp_path):
+    records = [("/tf_static", MESSAGES.tf("front", "rear", REAR))]
+    for index in range(24):
+        records += camera("front", index, 1 + index) * (not 3 <= index < 20) + camera(
+            "rear", index, 100 + index
+        )
+    (tmp_path / "rig.yaml").write_text("cameras:\n- image: /front/image\n- image: rear/image\n")
+    source = opened(MESSAGES.write(tmp_path / "bag", records), {"input.rig": str(tmp_path / "rig.yaml")})
+    seen = [[int(each.image[0, 0]) for each in (frame, *frame.others)] for frame in source.frames()]
+    assert seen == [[(1 + index) * (not 3 <= index < 20), 100 + index] for index in range(24)]
+    assert {frame.frame_id for frame in source.frames()} == {"front"} and "/front/image: a frame" in said(
+        source
+    )
+
+
 def test_a_kalibr_chain_gives_stereo_pairs_in_a_bag(tmp_path):
     chain = write_chain(tmp_path / "chain.yaml", [np.eye(4), RIGHT, REAR, REAR @ RIGHT])
     records = [camera(f"c{n}", 0, n)[1] for n in (3, 1, 0, 2)]

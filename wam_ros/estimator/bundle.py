@@ -25,7 +25,7 @@ OFFSET_SIGMA = 0.01  # as a share of the scene's typical inverse depth
 DEPTH_CAMERA_SHARE = 0.3
 
 _CAUCHY_CHI2 = 6.0  # the 95% quantile for two degrees of freedom
-_DENSE_CAMERAS = 50  # the largest window, whose marginalisation needs dense equations
+DENSE_CAMERAS = 50  # the largest window, whose marginalisation needs dense equations
 _CAMERAS_FOR_SKEW = 4  # with fewer, the caller says how large skews are
 _CAMERAS_FOR_CORRELATION = 5
 _OFFSET_DEPTH_RANGE = 5.0
@@ -86,7 +86,7 @@ class Bundle:
             [self._has_ray * observations.weight**2, self._has_depth * depth_share]
         )
         count = len(self._free)
-        self._pairs = None if count <= _DENSE_CAMERAS else self._joined_pairs()
+        self._pairs = None if count <= DENSE_CAMERAS else self._joined_pairs()
         self._block_of = np.arange(count * count, dtype=np.int32).reshape(count, count)
         if self._pairs is not None:
             self._block_of[:] = -1

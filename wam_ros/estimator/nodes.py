@@ -36,7 +36,7 @@ _HELD = 1e10  # the information that fixes the world's origin and heading
 _DEPTH_GAIN_SIGMA = 0.01  # what an ordinary calibration leaves
 # Stated noise is measured at rest. Vibration and jitter may multiply its variance by up to this.
 _NOISE_GAINS = 1.0, 50.0
-_FIRST_NOISE_GAIN = 4.0
+_FIRST_NOISE_GAINS = np.array([1.0 if group == Group.DRIFT else 4.0 for group in Group])
 _NOISE_INERTIA = 60.0  # degrees of freedom that the gains so far count as, beside those in the window
 
 
@@ -45,6 +45,13 @@ class Node:
     """A node's name among the variables. A keyframe's is its id."""
 
     stamp_ns: int
+
+
+@dataclass(frozen=True)
+class Mount:
+    """The name of one camera's pose on another, in a rig."""
+
+    cameras: tuple[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +80,7 @@ class NodeChain:
         self.steps: list[Step] = []  # between them
         self.anchor = Node(0)  # the latest that the camera placed
         self.calibration, self.calibration_prior = stated, CalibrationPrior(stated)
-        self.noise_gains = np.full(len(Group), _FIRST_NOISE_GAIN)
+        self.noise_gains = _FIRST_NOISE_GAINS
         self.too_noisy = np.zeros(len(Group), bool)  # whose residuals the largest gain does not explain
         self.covariance = np.zeros(
             (0, 0)
@@ -93,7 +100,7 @@ class NodeChain:
         self.clear()
         stamps = [run[0].start_ns, *(step.moment.stamp_ns for step in run)]
         self.nodes, self.steps = dict(zip(map(Node, stamps), values, strict=True)), list(run)
-        self.anchor, self.noise_gains = self.newest, np.full(len(Group), _FIRST_NOISE_GAIN)
+        self.anchor, self.noise_gains = self.newest, _FIRST_NOISE_GAINS
         information = np.zeros((NODE_DOF, NODE_DOF))
         information[LOG_UNITS, LOG_UNITS] = run[0].moment.metric * _DEPTH_GAIN_SIGMA**-2
         self.prior += learnt + Quadratic.around({Node(stamps[0]): values[0]}, information)
@@ -133,10 +140,10 @@ class NodeChain:
 
     def on_keyframes(self, keyframes: Values) -> Quadratic:
         """What all but the landmarks say of the keyframes, around these values."""
-        if not self:
-            return self.prior.at(keyframes)
         self._keyframes = dict(keyframes)
-        return self._system(self._factors(), robust=True)[0].without([*self.nodes, CALIBRATION]).at(keyframes)
+        system = self._system(self._factors(), robust=True)[0] if self else self.prior
+        others = system.values.keys() - keyframes.keys()
+        return (system.without(others) if others else system).at(keyframes)
 
     def take_landmarks(self, landmarks: Quadratic) -> None:
         """What they say of the keyframes, around their solution."""
@@ -191,7 +198,9 @@ class NodeChain:
         self.landmarks = Quadratic.around({})
 
     def forget_keyframes(self) -> None:
-        self.prior = self.prior.without(self.prior.values.keys() - {*self.nodes, CALIBRATION})
+        self.prior = self.prior.without(
+            [key for key in self.prior.values if not isinstance(key, Node | Mount) and key != CALIBRATION]
+        )
         self.landmarks, self._keyframes, self._ties = Quadratic.around({}), {}, []
 
     def learnt(self) -> Quadratic:

@@ -14,7 +14,7 @@ from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, offset_shows
 from wam_ros.estimator.equations import DOF, NormalEquations
 from wam_ros.estimator.factors import Prior
 from wam_ros.estimator.motion_state import stated_calibration
-from wam_ros.estimator.nodes import NodeChain
+from wam_ros.estimator.nodes import Mount, NodeChain
 from wam_ros.estimator.quadratic import Quadratic, Values, with_pose
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
@@ -90,6 +90,21 @@ class SlidingWindow:
     def add_anchor(self, key: int, pose: np.ndarray, skew: np.ndarray) -> None:
         if key not in self.poses:
             self.poses[key], self.skews[key] = pose, skew
+
+    def join_rigidly(
+        self, keys: tuple[int, int], cameras: tuple[str, str], stated_sigmas: np.ndarray, sigmas: np.ndarray
+    ) -> None:
+        """Two keyframes of a rig. The mount between their `cameras` is a variable, first as they stand."""
+        mount, chain = invert(self.poses[keys[0]]) @ self.poses[keys[1]], self._chain
+        values = {**self.values(keys), Mount(cameras): with_pose(mount)}
+        rows = (
+            np.hstack([-adjoint(invert(mount)) @ np.eye(6, DOF), np.eye(6, DOF + 1), -np.eye(6)])
+            / sigmas[:, None]
+        )
+        joint = Quadratic.around(values, rows.T @ rows)
+        if Mount(cameras) not in chain.prior.values:
+            joint.hessian[-6:, -6:] += np.diag(stated_sigmas**-2)
+        chain.prior += joint
 
     def add_landmarks(self, landmarks: Landmarks) -> None:
         self.landmarks = Landmarks.joined([self.landmarks, landmarks])

@@ -102,6 +102,7 @@ class Inserter:
         else:
             self._map.begin_segment(keyframe, job.odom_from_camera)
             self._map.motion.begin(_moment(keyframe, job, None, Scale.METRIC, keeps_units=False))
+            self._add_corners(self._observe_flanks(keyframe, job))
         if not (fix and job.frame.calibrated) and matched:
             edges = [messages.correspondences(matched.pair, np.zeros(len(matched.pair), bool))]
         elif not job.frame.calibrated:
@@ -169,6 +170,8 @@ class Inserter:
         is_carried = local.motion.add(moment, local.window.values()) and not seen
         pairs, tolerance_px = self._observe(keyframe, job, matched)
 
+        flanks = self._observe_flanks(keyframe, job)
+
         has_depths = any(pair.keyframe0.has_depths for pair in pairs.values())
         if estimate and scale == Scale.ROTATION_ONLY and not has_depths:
             # Without parallax or depths, the window would take noise for travel.
@@ -186,7 +189,7 @@ class Inserter:
             scale = Scale.RELATIVE
 
         edges = self._link(keyframe, pairs, covariances, scale)
-        local.add_corners(keyframe)
+        self._add_corners([keyframe, *flanks])
         inliers = int(keyframe.features.trusted[keyframe.features.views > 1].sum())
         pose, covariance = local.graph.poses[job.id], covariances[job.reference]
         return Fix(pose, covariance, np.zeros((7, 7)), scale, job.id, np.eye(4), inliers), edges
@@ -206,10 +209,28 @@ class Inserter:
                 self._map.observe(pair, each.estimate.depths0)
                 pairs[pair.keyframe0.id], tolerance_px = pair, max(tolerance_px, each.tolerance_px)
         if job.tracked and not (matched and matched.estimate):
-            for pair in self._tracked_pairs(keyframe, job.tracked):
+            for pair in _tracked_pairs(keyframe, job.tracked, self._store.get):
                 self._map.observe(pair, pair.known0)
                 pairs.setdefault(pair.keyframe0.id, pair)
         return pairs, tolerance_px
+
+    def _observe_flanks(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[MapKeyframe]:
+        local, views = self._map, []
+        for flank in job.flanks:
+            views.append(
+                local.flanks.add(
+                    local.window, keyframe, flank.frame, flank.keyframe_from_camera, flank.skew_s
+                )
+            )
+            for pair in (
+                _tracked_pairs(views[-1], flank.tracked, local.flank_keyframe) if flank.tracked else ()
+            ):
+                local.observe(pair, pair.known0)
+        return views
+
+    def _add_corners(self, keyframes: list[MapKeyframe]) -> None:
+        for keyframe in keyframes:
+            self._map.add_corners(keyframe)
 
     def _link(
         self, keyframe: MapKeyframe, pairs: dict[int, Pair], covariances: dict[int, np.ndarray], scale: Scale
@@ -240,14 +261,17 @@ class Inserter:
         previous = self._store.get(key) if change[0] < _COVISIBLE_CHANGE else None
         return [previous] if previous else []
 
-    def _tracked_pairs(self, keyframe: MapKeyframe, tracked: Tracked) -> list[Pair]:
-        pairs = []
-        for place in np.unique(tracked.inliers.keyframe):
-            if source := self._store.get(tracked.sources[place]):
-                own = tracked.inliers[tracked.inliers.keyframe == place]
-                found = Matches(own.keyframe_pixels, own.pixels, np.ones(len(own)))
-                pairs.append(_kept_pixels(pair_of(source, keyframe, own.landmark, found)))
-        return pairs
+
+def _tracked_pairs(
+    keyframe: MapKeyframe, tracked: Tracked, find: Callable[[int], MapKeyframe | None]
+) -> list[Pair]:
+    pairs = []
+    for place in np.unique(tracked.inliers.keyframe):
+        if source := find(tracked.sources[place]):
+            own = tracked.inliers[tracked.inliers.keyframe == place]
+            found = Matches(own.keyframe_pixels, own.pixels, np.ones(len(own)))
+            pairs.append(_kept_pixels(pair_of(source, keyframe, own.landmark, found)))
+    return pairs
 
 
 def _moment(

@@ -24,6 +24,16 @@ class SideView:
 
 
 @dataclass(frozen=True, eq=False)
+class Flanking:
+    """What another camera of the rig saw, for the window."""
+
+    frame: CheckedFrame
+    keyframe_from_camera: np.ndarray  # as stated
+    skew_s: float  # between the two stamps
+    tracked: Tracked | None
+
+
+@dataclass(frozen=True, eq=False)
 class Placed:
     frame: CheckedFrame
     reference_from_camera: np.ndarray
@@ -45,6 +55,7 @@ class NewKeyframe:
     earlier: Earlier | None = None  # by which to tell what moves
     placed: tuple[Placed, ...] = ()  # the last few frames that have a pose, oldest first
     side: SideView | None = None
+    flanks: tuple[Flanking, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,8 @@ class Frontend:
         self._matcher = matcher or configured_matcher(config.matcher, live)
         self._store = KeyframeStore(config, self._matcher.encode)
         self._sensors = MotionSensors(planar=config.wheels.planar)
-        self.calibration: dict[str, Estimated] = {}  # the latest estimate of each part
+        self._footing = Footing()
+        self._rig_mounts: dict[str, Estimated] = {}
         self._mapper = Mapper(config, self._matcher, self._store, self._sensors)
         self._worker: Worker = (
             ThreadWorker(self._mapper, on_ready) if live else DelayedWorker(self._mapper, worker_delay)
@@ -236,6 +237,13 @@ class Frontend:
         )  # fmt: skip
 
     @property
+    def calibration(self) -> dict[str, Estimated]:
+        """The latest estimate of each part, by its name in report.json."""
+        return self._footing.calibration | {
+            f"first_from_{name}": own for name, own in self._rig_mounts.items()
+        }
+
+    @property
     def lens(self) -> Calibration | None:
         """The first camera's, at the latest frame."""
         return self._latest.first.calibration if self._latest else None
@@ -278,7 +286,9 @@ class Frontend:
         for result in results:
             if isinstance(result, Inserted):
                 self._keyframe_ms = 1e3 * (time.perf_counter() - self._keyframe_asked_s)
-                self.calibration = result.footing.calibration
+                self._footing = result.footing
+                if self._odometry.lead.name is None:
+                    self._rig_mounts |= {name: own.mount for name, own in result.local_map.flanks.items()}
                 self._keyframe_inliers = result.fix.inliers if result.fix else 0
                 events += self._recorded([*self._odometry.take_keyframe(result), *result.edges])
             elif isinstance(result, Attached):
@@ -293,7 +303,7 @@ class Frontend:
                 self._counts["worker_errors"] += 1
                 events.append(result.notice)
             elif isinstance(result, Footing):
-                self.calibration = result.calibration
+                self._footing = result
                 self._odometry.take_footing(result)
             else:
                 self._odometry.take_map(result)

@@ -1,12 +1,13 @@
 """What the tracking thread asks of the worker. One keyframe is with it at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from wam_ros.frontend.jobs import Job, NewKeyframe, Recentre, SideView
+from wam_ros.frontend.jobs import Flanking, Job, NewKeyframe, Recentre, SideView
 from wam_ros.geometry.rigid import invert
 from wam_ros.sensors.frame_set import FrameSet
+from wam_ros.tracking.tracker import Tracked
 
 
 class Purpose(Enum):
@@ -29,8 +30,17 @@ class Requests:
         self.centre = 0  # the keyframe that the latest local map was asked for
         self._turn = 0
 
-    def ask(self, job: NewKeyframe, purpose: Purpose, frames: FrameSet) -> None:
-        """The job's id is `next_id`. A rig's other cameras take turns to add a view to it."""
+    def ask(
+        self,
+        job: NewKeyframe,
+        purpose: Purpose,
+        frames: FrameSet,
+        tracked: Mapping[str, Tracked] | None = None,
+    ) -> None:
+        """The job's id is `next_id`.
+
+        With depth, a rig's other cameras all add a view to the window, with what was `tracked` in them.
+        They take turns to add a keyframe for loops."""
         others = [each for each in frames.cameras.values() if each.frame is not job.frame]
         self.next_id += 1
         if purpose is Purpose.MAP and others and job.frame.metric:
@@ -40,6 +50,19 @@ class Requests:
                 self.next_id, other.frame, invert(own.first_from_camera) @ other.first_from_camera
             )
             job, self.next_id = replace(job, side=side), self.next_id + 1
+        if others and job.frame.metric:
+            own = frames.cameras[job.frame.frame_id]
+            flanks = (
+                Flanking(
+                    each.frame,
+                    invert(own.first_from_camera) @ each.first_from_camera,
+                    each.skew_s - own.skew_s,
+                    (tracked or {}).get(name),
+                )
+                for name, each in frames.cameras.items()
+                if each is not own and frames.seeing(name)
+            )
+            job = replace(job, flanks=tuple(flanks))
         self.pending = Request(job, purpose, frames)
         self._submit(job)
 

@@ -28,6 +28,7 @@ from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried, Fix, Odometer
 from wam_ros.tracking.prediction import Predictor, sighting_of
 from wam_ros.tracking.recent import RecentFrames
+from wam_ros.tracking.rig import RigTracker
 from wam_ros.tracking.tracker import Tracked, Tracker
 
 _REVISIONS_A_FRAME = 4
@@ -49,7 +50,7 @@ class VisualOdometry:
         self._tracker: Tracker | None = None  # None between segments
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
         self.lead, self._recent = Lead(), RecentFrames()
-        self._vanished = Vanished()
+        self._vanished, self._rig = Vanished(), RigTracker()
         self._stalled = self._bridged = self._coasted = False
         self._stretch = self._reference = 0
 
@@ -67,7 +68,7 @@ class VisualOdometry:
         """Tracks the backlog's first frame, gives out its pose, and decides whether it is a keyframe."""
         frames, stretch = self.backlog.first()
         try:
-            return self._step(frames, stretch)
+            return [*self._step(self._rig.without_frozen(frames), stretch), *self._rig.notices]
         except Exception:
             if len(self.backlog) and self.backlog.first()[0] is frames:
                 self.backlog.pop()  # or every later frame would wait behind this one
@@ -170,7 +171,9 @@ class VisualOdometry:
             carried = self._predictor.carried(frames.first, self.lead)
             vouched = self._vouches(carried)
             if frame and tracked and not self._policy.is_unsure(frame, tracked, limits, vouched=vouched):
-                return self.give(self._follow(tracker, frames, frame, tracked, carried))
+                if tracked := self._rig.refine(self.config, frames, frame, tracker.map, tracked):
+                    return self.give(self._follow(tracker, frames, frame, tracked, carried))
+                return self._step(self._rig.without_frozen(frames), stretch)
             successor = None if tracked and tracked.needs_depths else self._successor(frames)
 
         if not tracked and not successor:
@@ -320,7 +323,7 @@ class VisualOdometry:
         if purpose is Purpose.MAP:
             self._predictor.note_keyframe(frame)
         self._policy.asked_for_keyframe(frame)
-        self.requests.ask(job, purpose, frames)
+        self.requests.ask(job, purpose, frames, self._rig.tracked if purpose is Purpose.MAP else None)
 
     def _lead_at_start(self, frames: FrameSet) -> Lead:
         if len(frames.cameras) == 1:

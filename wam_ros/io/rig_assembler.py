@@ -38,7 +38,8 @@ def rig_roles(mode: str, count: int, masks: bool) -> list[str]:
 class RigAssembler:
     """Has a FrameAssembler's methods. A mask is waited for if `topics` has its role.
 
-    The first camera sets the pace. A frame goes without a camera or a mask that is late or silent.
+    A frame goes without a camera or a mask that is late or silent. A first camera that has fallen silent is
+    given as black, since outputs describe it.
     """
 
     def __init__(
@@ -64,7 +65,10 @@ class RigAssembler:
         self._companions = [prefix + "image" for prefix in self._cameras if prefix] + self._masks
         skews_ms = dict.fromkeys(self._companions, config.input.max_skew_ms)
         skews_ms |= dict.fromkeys(self._masks, max(config.input.max_skew_ms, _STALEST_MASK_MS))
-        self._joiner: StampJoiner[Exposure] = StampJoiner("image", skews_ms)
+        self._joiner: StampJoiner[Exposure] = StampJoiner(
+            "image", skews_ms, set(self._companions) - set(self._masks)
+        )
+        self._first: tuple[str, Frame] | None = None  # the first camera's latest, and the frame that it named
         self._heard: Counter[str] = Counter()
 
     @property
@@ -91,16 +95,19 @@ class RigAssembler:
                     notices.append(_of_camera(prefix, item))
                 else:
                     frames[prefix] = replace(item, mask=self._mask(prefix + "mask", exposure, notices))
-        for role in self._companions:
+        for role in ("image", *self._companions):
             if role not in exposure:
                 problem = "a frame went without it: nothing with a stamp near enough came in time"
                 notices.append(Notice(f"unjoined:{role}", problem, role))
-        if "" not in frames:
+        if "" in frames:
+            self._first = frame_name(exposure["image"][0]), (first := frames.pop(""))
+        elif "image" not in exposure and frames and self._first:
+            first = _black(self._first[1], next(iter(frames.values())).stamp_ns)
+        else:
             return [*notices]
-        first = frames.pop("")
         others: list[Frame] = []
         for prefix, frame in frames.items():
-            if isinstance(place := self._place(prefix, exposure), Notice):
+            if isinstance(place := self._place(prefix, self._first[0], exposure), Notice):
                 notices.append(place)
             else:
                 taken = frame.frame_id in [each.frame_id for each in (first, *others)]
@@ -142,9 +149,9 @@ class RigAssembler:
             notices.append(Notice(f"unusable:{role}", str(error), role))
             return None
 
-    def _place(self, prefix: str, exposure: RigExposure) -> np.ndarray | Notice:
+    def _place(self, prefix: str, first: str, exposure: RigExposure) -> np.ndarray | Notice:
         """first_from_camera."""
-        first, own = (frame_name(exposure[role][0]) for role in ("image", prefix + "image"))
+        own = frame_name(exposure[prefix + "image"][0])
         place = self._cameras[prefix].first_from_camera
         if place is None and first != own:
             place = optical_between(self._lookup, first, own, self._config.frame_axes)
@@ -159,6 +166,14 @@ class RigAssembler:
             f"not used, since {cause}: publish its mount, or give first_from_camera in the file input.rig"
         )
         return Notice(f"unmounted:{prefix}image", problem, prefix + "image")
+
+
+def _black(frame: Frame, stamp_ns: int) -> Frame:
+    return replace(
+        frame, stamp_ns=stamp_ns, image=np.zeros_like(frame.image), mask=None,
+        depth_m=None if frame.depth_m is None else np.zeros_like(frame.depth_m),
+        right=None if frame.right is None else np.zeros(frame.right.shape, np.uint8),
+    )  # fmt: skip
 
 
 def _of_camera(prefix: str, notice: Notice) -> Notice:

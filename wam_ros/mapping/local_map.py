@@ -1,15 +1,17 @@
 """A snapshot of the keyframes around the camera, for the tracker. Nothing in it changes once it is made."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from wam_ros.core.events import Estimated
 from wam_ros.core.table import Table, best_in_each
 from wam_ros.geometry.camera import unproject
 from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.mapping.keyframe import MapKeyframe
+from wam_ros.sensors.checked_frame import CheckedFrame
 
 PATCH_STEP_PX = 5.0
 
@@ -49,9 +51,17 @@ class LocalMap:
     typical_inverse_depth: float
     depth_offset: float
     headers: list[tuple[int, str]]  # each keyframe's stamp and optical frame
+    flanks: dict[str, "Flank"] = field(default_factory=dict)  # a rig's other cameras, by their optical frames
 
     def similarity(self, key: int) -> np.ndarray:
         return self.similarities[self.keyframes.index(key)]
+
+
+@dataclass(frozen=True, eq=False)
+class Flank:
+    map: LocalMap  # of that camera's own latest views, the newest first
+    frame: CheckedFrame  # the newest
+    mount: Estimated  # its pose on the camera that leads
 
 
 def local_map(

@@ -14,7 +14,7 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.table import rows_of
-from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE
+from wam_ros.estimator.bundle import DENSE_CAMERAS, DEPTH_CAMERA_SHARE
 from wam_ros.estimator.motion import MotionEstimator
 from wam_ros.estimator.motion_factors import unseen_covariance
 from wam_ros.estimator.tables import Landmarks, Observations
@@ -25,11 +25,13 @@ from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
 from wam_ros.mapping.corners import new_corners
 from wam_ros.mapping.covisibility import view_change
+from wam_ros.mapping.flanks import Flanks
 from wam_ros.mapping.keyframe import Features, MapKeyframe
-from wam_ros.mapping.local_map import LocalMap, Patches, Sites, local_map, patches_of, sites_of
+from wam_ros.mapping.local_map import Flank, LocalMap, Patches, Sites, local_map, patches_of, sites_of
 from wam_ros.mapping.pair_pose import log_scale_variance_of
 from wam_ros.mapping.pairs import Pair
 from wam_ros.mapping.store import KeyframeStore
+from wam_ros.sensors.frame_set import MOST_CAMERAS
 from wam_ros.sensors.motion_sensors import MotionSensors
 
 _NEIGHBOURHOOD = 60  # keyframes that are laid out around the camera
@@ -54,6 +56,7 @@ class LocalMapper:
         self.graph = KeyframeGraph()  # its poses are odom_from_camera
         self.motion = MotionEstimator(sensors, lambda key: self.graph.poses.get(key))
         self.window = SlidingWindow(1.0, 1.0)  # replaced when a segment begins
+        self.flanks, self._lead = Flanks(), ""  # and the optical frame of the latest keyframe
         self.segment, self._has_unit = 0, True
         self._covariances: dict[int, np.ndarray] = {}
         self.in_snapshot: set[int] = set()  # the keyframes of the latest one
@@ -63,6 +66,8 @@ class LocalMapper:
         self._patches: WeakKeyDictionary[MapKeyframe, tuple[Features, Sites, Patches]] = WeakKeyDictionary()
 
     def begin_segment(self, keyframe: MapKeyframe, pose: np.ndarray) -> None:
+        self.flanks.cameras.clear()
+        self._lead = keyframe.frame.frame_id
         self._register(keyframe, pose)
         self.add_corners(keyframe)
         self.restart_window(keyframe)
@@ -78,8 +83,13 @@ class LocalMapper:
 
     def add_keyframe(self, keyframe: MapKeyframe, reference: int, reference_from_camera: np.ndarray) -> None:
         self.lay_out(reference)
-        while len(self.window.keyframes) >= max(self.config.backend.window, 2):
-            self.window.marginalise_oldest()
+        window, self._lead = self.window, keyframe.frame.frame_id
+        while window.keyframes and (
+            len(self._leading) >= max(self.config.backend.window, 2)
+            or len(window.keyframes) > DENSE_CAMERAS - MOST_CAMERAS * bool(self.flanks.views)
+            or window.keyframes[0] in self.flanks.views
+        ):
+            window.marginalise_oldest()
         self._register(keyframe, rigid_part(self.graph.poses[reference] @ reference_from_camera))
         self.window.add_keyframe(keyframe.id, self.graph.poses[keyframe.id])
         self._references = {key: own for key, own in self._references.items() if key in self.window.keyframes}
@@ -115,7 +125,7 @@ class LocalMapper:
 
         # A landmark that the window lacks is hosted in keyframe 0. If an earlier window had it, its pixels
         # are spent, and the depth that they gave is its prior.
-        absent, scale = rows_of(rows.landmark, window.landmarks.id) < 0, scale_of(self.graph.poses[old.id])
+        absent, scale = rows_of(rows.landmark, window.landmarks.id) < 0, scale_of(self._pose(old.id))
         typical = old.typical_inverse_depth
         solved = (before.views > 1) & (before.sharp | (before.sigma < 0.3 * typical))
         guess = np.where(depths0.sigma < typical, depths0.value, typical)
@@ -123,7 +133,7 @@ class LocalMapper:
         loose = np.where(depths0.sharp & (not new.frame.metric), _FIRST_DEPTH_SIGMA, 1.0)
         mean = np.where(solved, before.inverse_depth, guess) / scale
         sigma = np.where(solved, before.sigma, np.maximum(guess, typical) * loose) / scale
-        window.add_anchor(old.id, rigid_part(self.graph.poses[old.id]), old.skew)
+        window.add_anchor(old.id, rigid_part(self._pose(old.id)), old.skew)
         window.add_landmarks(
             Landmarks(rows.landmark, np.full(len(rows), old.id), rows.rays0, mean, mean, sigma)[absent]
         )
@@ -150,15 +160,16 @@ class LocalMapper:
         """Solves the window, and writes its poses and depths into the map."""
         window, graph = self.window, self.graph
         outliers = window.optimise(_OUTLIER_TOLERANCES * tolerance_px / focal_px(newest.frame.calibration))
-        self._unsolved.intersection_update(graph.edges_of(window.keyframes))
+        self._unsolved.intersection_update(graph.edges_of(self._leading))
         unsolved = {ends: graph.measurements[ends] for ends in self._unsolved}
-        for key in window.keyframes:
+        for key in self._leading:
             graph.move(key, window.poses[key])
         graph.measurements.update(unsolved)
-        held = {key: own for key in window.poses if (own := self._store.in_memory(key))} | {newest.id: newest}
+        self.flanks.take_solution(window, newest)
+        held = {key: own for key in window.poses if (own := self._in_memory(key))} | {newest.id: newest}
         solved = window.depths_in({key: keyframe.features.landmark for key, keyframe in held.items()})
         for key, keyframe in held.items():
-            features, scale = keyframe.features, scale_of(graph.poses[key])
+            features, scale = keyframe.features, scale_of(graph.poses[key]) if key in graph.poses else 1.0
             depths, keyframe.skew = solved[key], window.skews[key]
             sigma = np.maximum(depths.sigma, _MIN_DEPTH_SIGMA * np.abs(depths.value))
             keyframe.features = replace(
@@ -169,7 +180,7 @@ class LocalMapper:
                 & (rows_of(features.landmark, outliers.landmark[outliers.camera == key]) < 0),
             )
         self._renew_covariances(held)
-        oldest = window.keyframes[0]
+        oldest = self._leading[0]
         travel = np.linalg.norm(graph.relative(oldest, newest.id)[:3, 3]) * newest.typical_inverse_depth
         if not self._has_unit and newest.has_depths and np.degrees(travel) > _UNIT_PARALLAX_DEG:
             window.hold_scale(oldest, newest.id)
@@ -204,7 +215,7 @@ class LocalMapper:
         """Places the keyframes around `centre` by their relative poses, and returns them."""
         graph, held = self.graph, self.window.poses
         # The window's own solution is not disturbed while the camera is in it.
-        placed = dict.fromkeys([centre, *(held if centre in held else ())])
+        placed = dict.fromkeys([centre, *(key for key in held if centre in held and key in graph.poses)])
         queue = deque(placed)
         while queue and len(placed) < _NEIGHBOURHOOD:
             key = queue.popleft()
@@ -234,11 +245,46 @@ class LocalMapper:
         # Poses in metres cannot be had from one camera's landmarks.
         keyframes = [middle, *(k for k in found if k.frame.metric or not middle.frame.metric)]
         self.in_snapshot = {keyframe.id for keyframe in keyframes}
-        return local_map(
+        snapshot = local_map(
             self.segment, keyframes, [self._patches_of(keyframe) for keyframe in keyframes],
             np.array([self.graph.poses[keyframe.id] for keyframe in keyframes]),
             np.array([self._covariances[keyframe.id] for keyframe in keyframes]), self.window.offset,
         )  # fmt: skip
+        flanks = {name: own for name in self.flanks.cameras if (own := self._flank(name, set(keys)))}
+        return replace(snapshot, flanks=flanks)
+
+    def flank_keyframe(self, key: int) -> MapKeyframe | None:
+        view = self.flanks.views.get(key)
+        return view.keyframe if view and view.beside in self.graph.poses else None
+
+    def _flank(self, name: str, near: set[int]) -> Flank | None:
+        views = (self.flanks.views[key] for key in reversed(self.flanks.cameras[name]))
+        keyframes, mount = (
+            [view.keyframe for view in views if view.beside in near],
+            self.flanks.mounts.get((self._lead, name)),
+        )
+        if not keyframes or mount is None:
+            return None
+        own = local_map(
+            self.segment, keyframes, list(map(self._patches_of, keyframes)),
+            np.array([self._pose(keyframe.id) for keyframe in keyframes]),
+            np.zeros((len(keyframes), 7, 7)), self.window.offset,
+        )  # fmt: skip
+        return Flank(own, keyframes[0].frame, mount)
+
+    @property
+    def _leading(self) -> list[int]:
+        """The window's keyframes, without the views of a rig's other cameras."""
+        return [key for key in self.window.keyframes if key not in self.flanks.views]
+
+    def _pose(self, key: int) -> np.ndarray:
+        view = self.flanks.views.get(key)
+        return (
+            self.graph.poses[key] if view is None else self.graph.poses[view.beside] @ view.beside_from_camera
+        )
+
+    def _in_memory(self, key: int) -> MapKeyframe | None:
+        return self.flanks.views[key].keyframe if key in self.flanks.views else self._store.in_memory(key)
 
     @property
     def _cells(self) -> int:

@@ -109,7 +109,9 @@ class CameraInput:
         self.images += role == "image"
         self._health.mend(f"silent:{role}")
         for exposure in self._assembler.collect(role, message):
-            if not self.paused and self._thinner.keeps(stamp_ns(exposure["image"][0]), self._max_rate_hz):
+            if not self.paused and self._thinner.keeps(
+                stamp_ns(next(iter(exposure.values()))[0]), self._max_rate_hz
+            ):
                 self._skipped += len(self._waiting) == _WAITING
                 self._waiting.append((exposure, time.monotonic()))
 

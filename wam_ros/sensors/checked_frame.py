@@ -27,6 +27,7 @@ class CheckedFrame:
     calibrated: bool
     depth: DepthSource | None
     mask: np.ndarray | None = None  # uint8, the image's size, 0 where pixels are ignored
+    repeats: bool = False  # it is the camera's last image bit for bit, as from a driver that hangs
 
     @property
     def metric(self) -> bool:

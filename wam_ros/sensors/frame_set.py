@@ -19,6 +19,7 @@ MOST_CAMERAS = 4
 class Mounted:
     frame: CheckedFrame
     first_from_camera: np.ndarray  # in metres
+    skew_s: float = 0.0  # from the first camera's stamp to its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ class RigIntake:
         self._others: defaultdict[str, Intake] = defaultdict(
             lambda: Intake(config.with_values({"tracker.mask": ""}))
         )
+        self._images: dict[str, np.ndarray] = {}  # each camera's last
 
     def check(self, frame: Frame) -> tuple[Admission, FrameSet | None]:
         """The first camera decides whether the set is of use. Another that is not is left out."""
@@ -51,7 +53,10 @@ class RigIntake:
         admission = self._first.check(frame)
         if admission.frame is None:
             return admission, None
-        cameras, notices = {frame.frame_id: Mounted(admission.frame, np.eye(4))}, list(admission.notices)
+        cameras, notices = (
+            {frame.frame_id: Mounted(self._compared(admission.frame), np.eye(4))},
+            list(admission.notices),
+        )
         restart = admission.restart
         for other in frame.others:
             place = other.first_from_camera
@@ -70,8 +75,16 @@ class RigIntake:
             notices += [Notice(f"rig_{n.key}", f"{other.frame_id}: {n.message}", "rig") for n in own.notices]
             restart |= own.restart
             if own.frame and own.frame.calibrated and admission.frame.calibrated:
-                cameras[other.frame_id] = Mounted(own.frame, place)
+                cameras[other.frame_id] = Mounted(
+                    self._compared(own.frame), place, (other.stamp_ns - frame.stamp_ns) / 1e9
+                )
         return replace(admission, notices=tuple(notices), restart=restart), FrameSet(cameras)
+
+    def _compared(self, frame: CheckedFrame) -> CheckedFrame:
+        last, self._images[frame.frame_id] = self._images.get(frame.frame_id), frame.grey
+        return (
+            replace(frame, repeats=True) if last is not None and np.array_equal(last, frame.grey) else frame
+        )
 
     def late_notices(self) -> list[Notice]:
         return [notice for own in (self._first, *self._others.values()) for notice in own.late_notices()]

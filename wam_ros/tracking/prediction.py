@@ -80,7 +80,6 @@ class Predictor:
         self._anchor: np.ndarray | None = None  # the pose in the map of the estimate's anchor
         self._predicted: tuple[Footing, Lead, Prediction] | None = None
         self._node_ns = self._believed_ns = 0  # the last moment, and the last frame that the camera placed
-        self._image: np.ndarray | None = None  # the last frame's
         self._repeats = self._frozen = False
 
     def restart(self) -> None:
@@ -104,9 +103,7 @@ class Predictor:
         They overrule a camera that has not checked itself against established landmarks, since new ones may
         lie on something that moves.
         """
-        if self.sensors:
-            self._repeats, self._image = np.array_equal(frame.grey, self._image), frame.grey  # type: ignore[arg-type]
-            self._frozen &= self._repeats
+        self._repeats, self._frozen = frame.repeats, self._frozen and frame.repeats
         if self._frozen:
             self.notices.append(_FROZEN)
             return None
