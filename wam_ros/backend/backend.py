@@ -229,6 +229,10 @@ class Backend:
             Edge(*ends, kind, ends in self._graph.measurements) for ends, kind in self._queue.kinds.items()
         ]
 
+    def look_alikes(self) -> list[tuple[int, int]]:
+        """The pairs of keyframes that matched, though they show two places."""
+        return list(filter(self._judge.examiner.is_look_alike, self._judge.rejected))
+
     def connected(self, first: int, second: int) -> bool:
         return self._graph.connected(first, second)
 

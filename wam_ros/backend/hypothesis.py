@@ -1,7 +1,6 @@
 """Loops that agree with one another say one thing: this stretch is that stretch. Its looks are evidence."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -22,21 +21,20 @@ ORDINARY = 0.6  # the unlike share at which a match is as likely of another plac
 
 _LOOKS = 8  # that a hypothesis keeps
 _FADING = 0.75  # views overlap, so each counts this much of the next better one
-_NOISE, _TIE = 0.03, 0.4  # an unlike share that means nothing, and a difference of two logits that does not
+_NOISE, _TIE = 0.02, 0.3  # an unlike share that means nothing, and a difference of two logits that does not
 _A_BOARD = CONVINCING - 1  # the most evidence that one flat patch gives
 _DRIFT = 0.05  # between two loops of one stretch, as a share of the way
 _ELSEWHERE = 0.2  # radians between two views. Nearer than that, two loops differ only by their errors.
 
 
-@dataclass
+@dataclass(frozen=True)
 class Look:
     """How a new keyframe's view compares with what the hypothesis expects, in unlike shares."""
 
-    old: int
     unlike: float
-    is_matched: bool
-    twin: float = 1.0  # the old keyframe's with the most alike of its known look-alikes
-    rival: float = 1.0  # this view's with the best other place
+    old: int
+    twin: float  # the old keyframe's with its best known look-alike; 0 where no loop speaks for this
+    rival: float  # this view's with the best other place
 
     def evidence(self, ordinary: float, contested: bool) -> float:
         """For it, as far as no other place would look as good. Against it, if it looks worse than an ordinary
@@ -44,7 +42,7 @@ class Look:
         own = _logit(self.unlike)
         better = _logit(min(ordinary, self.twin, self.rival)) - own - _TIE
         worse = own - _logit(min(ORDINARY, self.rival if contested else 1.0)) - _TIE
-        return 2 * (max(better, 0.0) * self.is_matched - max(worse, 0.0))
+        return 2 * (max(better, 0.0) - max(worse, 0.0))
 
 
 @dataclass(eq=False)
@@ -55,8 +53,9 @@ class Hypothesis:
     prior: float = 0.0  # its odds by geometry, when it was accepted
     broke: list[Ends] = field(default_factory=list)  # the odometry that gave way to it
     is_board: bool = False
+    was_refuted: bool = False  # by sound odometry, at one of its loops
     odds: float = -math.inf  # when it was last weighed
-    foreseen: deque[int] = field(default_factory=lambda: deque(maxlen=2 * _LOOKS))  # keyframes without a loop
+    foreseen: dict[int, tuple[float, int] | None] = field(default_factory=dict)  # a cache of the examiner's
 
     @property
     def latest(self) -> Ends:
@@ -109,13 +108,15 @@ class Examiner:
 
     def examine(self, hypothesis: Hypothesis, keys: Iterable[int], rivals: list[Hypothesis]) -> None:
         """Brings its looks at these new keyframes up to date."""
+        looks = hypothesis.looks
         for key in keys:
-            if look := self._look(hypothesis, key):
-                others = filter(None, (self._look(rival, key) for rival in rivals))
-                look.rival = min([look.rival, *(other.unlike for other in others)])
-                if look.is_matched:
-                    look.twin = self._twin(hypothesis, look.old)
-        while len(looks := hypothesis.looks) > _LOOKS:
+            if own := (matched := self._matched(hypothesis, key)) or self._foreseen(hypothesis, key):
+                others = (self._matched(rival, key) or self._foreseen(rival, key) for rival in rivals)
+                rival = min(
+                    [looks[key].rival if key in looks else 1.0, *(each[0] for each in others if each)]
+                )
+                looks[key] = Look(*own, self._twin(hypothesis, own[1]) if matched else 0.0, rival)
+        while len(looks) > _LOOKS:
             del looks[min(looks, key=lambda key: abs(looks[key].evidence(ORDINARY, True)))]
         if hypothesis.is_board or not hypothesis.links:
             hypothesis.is_board = self._evidence.is_one_board(list(hypothesis.loops)[-2 * _LOOKS :])
@@ -125,23 +126,25 @@ class Examiner:
         graph, (old, new) = self._graph, hypothesis.lead
         return graph.poses[old] @ hypothesis.loops[old, new].first_from_second @ graph.relative(new, key)
 
-    def _look(self, hypothesis: Hypothesis, key: int) -> Look | None:
-        """By its best loop with the keyframe, or else by the old keyframe that should show the same."""
-        evidence, known = self._evidence, hypothesis.looks.get(key)
-        own = (ends for ends in evidence.ends_of(key) if ends[1] == key and ends in hypothesis.loops)
-        shares = [(share, ends[0]) for ends in own if (share := evidence.unlike_by_loop(ends)) is not None]
-        if shares:
-            (unlike, old), rival = min(shares), known.rival if known else 1.0
-            hypothesis.looks[key] = Look(old, unlike, True, known.twin if known else 1.0, rival)
-        elif key not in hypothesis.foreseen and not known and self._graph.connected(key, hypothesis.lead[1]):
-            hypothesis.foreseen.append(key)
-            placed, distance = self._placed(hypothesis, key), evidence.distance(hypothesis.lead)
-            olds = self._graph.within(hypothesis.lead[0], NEARBY, hypothesis.links) - {key}
-            poses = {old: np.linalg.solve(self._graph.poses[old], placed) for old in sorted(olds)}
+    def _matched(self, hypothesis: Hypothesis, key: int) -> tuple[float, int] | None:
+        """The unlike share and the old keyframe of its best loop with this one."""
+        own = (ends for ends in self._evidence.ends_of(key) if ends[1] == key and ends in hypothesis.loops)
+        shares = ((self._evidence.unlike_by_loop(ends), ends[0]) for ends in own)
+        return min(((share, old) for share, old in shares if share is not None), default=None)
+
+    def _foreseen(self, hypothesis: Hypothesis, key: int) -> tuple[float, int] | None:
+        """The same for a keyframe that it has no loop with, by the old one that should show the same."""
+        graph, known, (first, new) = self._graph, hypothesis.foreseen, hypothesis.lead
+        if key not in known and graph.connected(key, new):
+            placed, distance = self._placed(hypothesis, key), self._evidence.distance((first, new))
+            olds = graph.within(first, NEARBY, hypothesis.links) - {key}
+            poses = {old: np.linalg.solve(graph.poses[old], placed) for old in olds}
             change, old = min((_view_change(pose, distance), old) for old, pose in poses.items())
-            if change < 2 * _ELSEWHERE and (share := evidence.unlike(old, key, poses[old])) is not None:
-                hypothesis.looks[key] = Look(old, share, False)
-        return hypothesis.looks.get(key)
+            share = self._evidence.unlike(old, key, poses[old]) if change < 2 * _ELSEWHERE else None
+            known[key] = None if share is None else (share, old)
+            if len(known) > _LOOKS:
+                del known[next(iter(known))]
+        return known.get(key)
 
     def _twin(self, hypothesis: Hypothesis, old: int) -> float:
         """The map knows its own look-alikes, from the loops that it has rejected."""

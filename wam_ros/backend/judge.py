@@ -16,7 +16,7 @@ from wam_ros.backend.archive import Ends
 from wam_ros.backend.evidence import Evidence
 from wam_ros.backend.hypothesis import MOST_EVIDENCE, NEARBY, ORDINARY, Examiner, Hypothesis
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
-from wam_ros.geometry.similarity import Measurement
+from wam_ros.geometry.similarity import Measurement, rigid_part
 from wam_ros.loops.odds import CONVINCING, fit, way_of
 
 # The odds against a measurement's being broken. One on landmarks that stood still can only drift.
@@ -26,6 +26,8 @@ _FOR_DRIFT, _FOR_A_BREAK = 0.8, 0.25
 # Where a broken measurement may have left the camera: radians, metres and log scale, and metres a second.
 _ASTRAY, _CARRIED = np.repeat([1.5, 1.0, 0.5], [3, 3, 1]), 1.0
 _ASTRAY_IN_HEIGHT = 0.3  # metres. An IMU feels a lift.
+_STOREY = 0.4  # the least height of one, as a share of the distance to the scene
+_TILT = 0.005  # radians. Gravity holds a path this level.
 _BENEFIT = 2 * CONVINCING  # of the doubt, for an earlier verdict and for a user's word
 _SHORT_PATH = 12  # keyframes. A loop that fits so few is part of the odometry.
 _STRETCH = 10  # links, after which a hypothesis takes no more loops
@@ -47,7 +49,7 @@ class _Room:
     """A way to make room for a hypothesis."""
 
     odds: float
-    ordinary: float = ORDINARY
+    is_join: bool = False  # no path is left between the loop's ends, so every rival is as welcome
     broken: tuple[Ends, ...] = ()
     wrong: tuple[Hypothesis, ...] = ()
 
@@ -78,11 +80,10 @@ class Judge:
 
     def add_odometry(self, ends: Ends, step: Measurement) -> None:
         """Loops that came first must fit it, unless it is blind."""
-        while (path := self._graph.path(*ends)) and self._fit(path, ends, step) < -CONVINCING:
-            owners = [self._owners[own] for own in self._graph.edges_on(path) if own in self._owners]
+        while (path := self._graph.path(*ends)) and self.fit(path, ends, step) < -CONVINCING:
             if self._evidence.is_blind(ends) and not self._is_sound(ends):
                 return self.reject(ends, step)
-            if not owners:
+            if not (owners := self._owners_on(path)):
                 break
             self._drop(min(owners, key=Hypothesis.evidence))
         if self.rejected.pop(ends, None):
@@ -93,10 +94,9 @@ class Judge:
     def add_loop(self, ends: Ends, loop: Measurement) -> None:
         """One that only confirms the graph is accepted at once. The others wait for `decide`."""
         path = self._graph.path(*ends)
-        owners = (self._owners.get(own) for own in self._graph.edges_on(path)[::-1])
-        owner = next(filter(None, owners), None)
+        owner = next(reversed(self._owners_on(path)), None)
         self._news.add(ends[1])
-        if 0 < len(path) <= _SHORT_PATH and self._fit(path, ends, loop) > CONVINCING:
+        if 0 < len(path) <= _SHORT_PATH and self.fit(path, ends, loop) > CONVINCING:
             self.accept(ends, loop, owner)
             if owner:
                 self._note(owner, ends, loop)
@@ -134,6 +134,20 @@ class Judge:
                 self._establish(own, best.pop(own))
                 self._news, self._due = set(news if best else ()), set(best)  # they have another graph to fit
                 return self.decide()
+
+    def fit(self, path: list[int], ends: Ends, measurement: Measurement) -> float:
+        """As `odds.fit`. The floor above is expected to look the same, so only the height tells it apart."""
+        way, distance = way_of(self._graph.steps(path)), self._evidence.distance(ends)
+        up = rigid_part(self._graph.poses[ends[1]])[2, :3]
+        height = abs(up @ np.linalg.solve(way.first_from_second, measurement.first_from_second)[:3, 3])
+        if height > _STOREY * distance:
+            sigma = math.sqrt(up @ way.covariance[3:6, 3:6] @ up)
+            if self._evidence.up(ends[1]) is not None:
+                places = [self._graph.relative(ends[1], key)[:3, 3] for key in path]
+                sigma = min(sigma, _TILT * np.linalg.norm(np.diff(places, axis=0), axis=1).sum())
+            if height > 2 * sigma:
+                return -math.inf
+        return fit(way, measurement, distance)
 
     def places(self, key: int) -> list[int]:
         """An old keyframe of each place in another map that fits what the camera has seen on its way here."""
@@ -191,6 +205,9 @@ class Judge:
         self._due.add(hypothesis)
         self._open = [*(own for own in self._open if own is not hypothesis), hypothesis][-_OPEN:]
 
+    def _owners_on(self, path: list[int]) -> list[Hypothesis]:
+        return [self._owners[ends] for ends in self._graph.edges_on(path) if ends in self._owners]
+
     def _near(self, keys: list[int], links: int) -> list[Hypothesis]:
         """The open hypotheses whose latest loop is near any of the keyframes, the latest first."""
         near = {other for key in keys if self._open for other in self._graph.within(key, links)}
@@ -199,12 +216,10 @@ class Judge:
     def _rivals(self, hypothesis: Hypothesis, others: Iterable[Hypothesis]) -> list[Hypothesis]:
         return [other for other in others if other.loops and self.examiner.are_rivals(hypothesis, other)]
 
-    def _fit(self, path: list[int], ends: Ends, measurement: Measurement) -> float:
-        return fit(way_of(self._graph.steps(path)), measurement, self._evidence.distance(ends))
-
     def _odds(self, hypothesis: Hypothesis, room: _Room) -> float:
         """The hypotheses that would have to go are examined where this one was."""
-        odds = room.odds + hypothesis.evidence(room.ordinary)
+        ordinary = _FOR_A_BREAK if room.broken else ORDINARY if room.is_join else _FOR_DRIFT
+        odds = room.odds + hypothesis.evidence(ordinary, contested=room.is_join)
         price, keys = 0.0, [key for key in hypothesis.looks if key in self._graph.poses]
         for other in room.wrong:
             if other.loops and odds > CONVINCING:
@@ -213,7 +228,9 @@ class Judge:
         return odds - price
 
     def _hopeful_rooms(self, hypothesis: Hypothesis) -> list[_Room]:
-        return [room for room in self._rooms(hypothesis) if room.odds + MOST_EVIDENCE > CONVINCING]
+        rooms = [room for room in self._rooms(hypothesis) if room.odds + MOST_EVIDENCE > CONVINCING]
+        hypothesis.was_refuted |= not rooms
+        return rooms
 
     def _rooms(self, hypothesis: Hypothesis) -> Iterator[_Room]:
         """Takes the weakest thing out of the path between the loop's ends, again and again: once beginning
@@ -222,14 +239,16 @@ class Judge:
         loop = hypothesis.loops[ends]
         favour = _BENEFIT * any(own in self._favoured for own in hypothesis.loops)
         if not (first := graph.path(*ends)):
-            yield _Room(favour + self._hinted(hypothesis))
+            yield _Room(favour + self._hinted(hypothesis), True)
             return
-        yield _Room(favour + (odds := self._fit(first, ends, loop)), _FOR_DRIFT)
+        # Looks may excuse odometry, but two hypotheses that contradict each other are not both right.
+        if (odds := self.fit(first, ends, loop)) > -CONVINCING or not self._owners_on(first):
+            yield _Room(favour + odds)
         for odometry_first in (True, False) if odds < CONVINCING else ():
             path, broken, wrong, doubt = first, dict[Ends, None](), list[Hypothesis](), 0.0
             while path and len(wrong) < _MOST_CUTS:
-                owners = [self._owners[own] for own in graph.edges_on(path) if own in self._owners]
-                weak = self._weakest(path, ends, loop) if odometry_first or not owners else None
+                owners = self._owners_on(path)
+                weak = self._weakest(path, hypothesis) if odometry_first or not owners else None
                 if weak:
                     doubt, broken = max(doubt, weak[0]), broken | dict.fromkeys(weak[1])
                 elif owners:
@@ -238,19 +257,19 @@ class Judge:
                     break
                 before, path = path, graph.path(*ends, {*broken}.union(*(own.links for own in wrong)))
                 if path:
-                    odds = self._fit(path, ends, loop)
+                    odds = self.fit(path, ends, loop)
                 else:
                     odds = self._fit_astray(before, broken, loop) if weak else self._hinted(hypothesis)
-                ordinary = _FOR_A_BREAK if broken else _FOR_DRIFT if path else ORDINARY
-                yield _Room(favour + odds - doubt, ordinary, tuple(broken), tuple(wrong))
+                yield _Room(favour + odds - doubt, not path, tuple(broken), tuple(wrong))
 
-    def _weakest(self, path: list[int], ends: Ends, loop: Measurement) -> tuple[float, list[Ends]] | None:
+    def _weakest(self, path: list[int], hypothesis: Hypothesis) -> tuple[float, list[Ends]] | None:
         """The odds against the likeliest break in the path, and the measurements that it takes."""
-        evidence = self._evidence
+        evidence, loop = self._evidence, hypothesis.loops[hypothesis.lead]
         edges = [own for own in self._graph.edges_on(path) if not self._is_sound(own)]
         if mover := next(filter(evidence.is_on_mover, edges[:-_EXAMINED:-1]), None):
             return _ON_A_MOVER, self._followed(mover)
-        if blind := list(filter(evidence.is_blind, edges)):
+        # A slip is hardly ever just as long as the way to a known look-alike.
+        if not hypothesis.was_refuted and (blind := list(filter(evidence.is_blind, edges))):
             return _BLIND, [max(blind[::-1], key=lambda own: self._fit_astray(path, [own], loop))]
         return None
 
@@ -308,7 +327,7 @@ class Judge:
         )  # fmt: skip
         for ends in dict.fromkeys([(old, new), *reversed(hypothesis.loops)]):
             loop, path = hypothesis.loops[ends], graph.path(*ends)
-            fits = ends == (old, new) or (path and self._fit(path, ends, loop) > -MOST_EVIDENCE)
+            fits = ends == (old, new) or (path and self.fit(path, ends, loop) > -MOST_EVIDENCE)
             if fits and ends not in hypothesis.broke:
                 self.accept(ends, loop, hypothesis, anchor)
 

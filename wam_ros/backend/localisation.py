@@ -21,11 +21,6 @@ _SAME_ODOMETRY = 1e-3
 _LEAST_SIGMAS = np.array([0.17, 0.25])  # of a pose that a user gives, in radians and metres
 _SUGGESTED_CONFIDENCE = 0.25
 
-AMBIGUOUS = (
-    "not localised: the place is ambiguous, since more than one in {map} may look like it: "
-    "drive on, or give the robot's pose"
-)
-
 OdometryAt = Callable[[FramePose], np.ndarray | None]
 
 
@@ -57,12 +52,14 @@ class Localiser:
         """Whether it is tracking, with odometry in metres."""
         return self.is_tracking and self._backend.odometry_in_metres(next(self._known()).segment)
 
-    @property
-    def is_ambiguous(self) -> bool:
-        """Whether what the camera sees fits the loaded map, but not surely in one place."""
-        frame = next(self._known(), None)
+    def ambiguity(self) -> str | None:
+        """A warning, while what the camera sees fits the loaded map but not surely in one place."""
+        backend, frame = self._backend, next(self._known(), None)
+        if frame is None or not backend.fits_map(frame.keyframe) or self._in_map(frame.keyframe):
+            return None
         return (
-            frame is not None and not self._in_map(frame.keyframe) and self._backend.fits_map(frame.keyframe)
+            f"not localised: the place is ambiguous, since more than one in {backend.loaded_from} may look "
+            "like it: drive on, or give the robot's pose"
         )
 
     def newest(self) -> tuple[FramePose, np.ndarray] | None:

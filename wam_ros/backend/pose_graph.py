@@ -14,12 +14,12 @@ from wam_ros.core.events import Keyframe, Kind
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import Measurement, difference, scale_of
-from wam_ros.loops.odds import CONVINCING, USUAL_DISTANCE, fit, way_of
+from wam_ros.loops.odds import CONVINCING, USUAL_DISTANCE, fit
 
 _FIRST_REGION = 24  # keyframes that a loop moves at first; more follow until it fits
 _FITS_CHI2 = 30.0
 _REFUTED = 3 * CONVINCING  # odds against a measurement that was accepted before
-_WHERE_IT_WAS_LOST = np.repeat([0.25, 0.15, 0.5], [3, 3, 1])  # sigmas: radians, metres and log scale
+_WHERE_IT_WAS_LOST = np.repeat([0.15, 0.08, 0.5], [3, 3, 1])  # sigmas: radians, metres and log scale
 _BUS_KEYFRAMES, _FLAT_WEIGHT = 60, 0.1  # the most that a passing vehicle leaves, and what each of them counts
 
 
@@ -114,13 +114,18 @@ class PoseGraph:
 
     def settle_all(self, kinds: Mapping[Ends, Kind]) -> None:
         """Judges every measurement again, and optimises every map."""
-        graph, retrial = self.graph, self._retry(kinds)
+        graph, (retrial, judge) = self.graph, self._retry(kinds)
         for ends, measurement in retrial.measurements.items():
             if ends not in graph.measurements or graph.measurements[ends] is not measurement:
                 self.judge.accept(ends, measurement)
         # What nothing contradicts stays, since the evidence for it may have been retired.
         dropped = (ends for ends in graph.measurements if ends not in retrial.measurements)
-        wrong = [ends for ends in dropped if self._contradicts(retrial, ends)]
+        paths = ((ends, retrial.path(*ends)) for ends in dropped)
+        wrong = [
+            ends
+            for ends, path in paths
+            if path and judge.fit(path, ends, graph.measurements[ends]) < -_REFUTED
+        ]
         for ends in wrong:
             self.judge.reject(ends, graph.measurements[ends])
         for members in graph.maps():
@@ -141,7 +146,7 @@ class PoseGraph:
         """Whether every keyframe that the region's measurements touch has depth in metres."""
         return self._relative.isdisjoint(other for key in region for other in self.graph.neighbours[key])
 
-    def _retry(self, kinds: Mapping[Ends, Kind]) -> KeyframeGraph:
+    def _retry(self, kinds: Mapping[Ends, Kind]) -> tuple[KeyframeGraph, Judge]:
         """A graph of the odometry, to which the loops have come one keyframe after another."""
         accepted, graph = self.graph.measurements, KeyframeGraph()
         for key, pose in self.graph.poses.items():
@@ -174,13 +179,7 @@ class PoseGraph:
                 else:
                     judge.add_odometry(ends, self._unfolded(ends) if ends in sound else measured[ends])
             judge.decide()
-        return graph
-
-    def _contradicts(self, other: KeyframeGraph, ends: Ends) -> bool:
-        path, distance = other.path(*ends), self.evidence.distance(ends)
-        return (
-            bool(path) and fit(way_of(other.steps(path)), self.graph.measurements[ends], distance) < -_REFUTED
-        )
+        return graph, judge
 
     def _is_outlier(self, ends: Ends) -> bool:
         """Whether all the other measurements together have left a loop far from fitting."""

@@ -158,6 +158,7 @@ class Mapper:
             if (row := saved.alignments.get(key)) is not None and np.isfinite(row[3]):
                 self._match.ups[key] = row[:3]
         poses = {(own.keyframe0, own.keyframe1): own for own in outlines if isinstance(own, RelativePose)}
+        poses = {ends: own for ends, own in poses.items() if ends not in saved.rejected}
         # The new keyframes are in one frame already, and then move as a whole to those that were known.
         for ends in sorted(poses, key=lambda ends: ends[0] not in keyframes or ends[1] not in keyframes):
             if not graph.connected(*ends) and all(key in keyframes for key in ends):

@@ -21,6 +21,7 @@ _WITHOUT_DEPTH, _KNOWN_SCALE = 3.0**2, 1e-3**2
 # What a calibration's error does to a pose from two views far apart: radians, scene distances and log scale.
 _TWO_VIEWS = np.repeat([0.01, 0.01, 0.03], [3, 3, 1])
 _TAILS = 6.0  # real drift has heavy tails: Student's t with this many degrees of freedom
+_SUREST = 4 * CONVINCING  # since tiles and windows repeat within one view
 
 
 def way_of(steps: Iterable[Measurement]) -> Measurement:
@@ -39,15 +40,17 @@ def way_of(steps: Iterable[Measurement]) -> Measurement:
 def fit(way: Measurement, loop: Measurement, distance: float) -> float:
     """The odds for a loop by geometry alone. `distance` is to the scene, in the second keyframe's units.
 
-    A look-alike would lie anywhere within about that distance, so a loop that hits a small target is evidence
-    in itself, and one that hits a large target is not.
+    It is weighed against a look-alike at that distance, in the direction in which the way is least sure. So a
+    loop that hits a small target is evidence in itself, and one that hits a large target is not.
     """
     floor = np.diag((_TWO_VIEWS * np.repeat([1.0, distance, 1.0], [3, 3, 1])) ** 2)
     information = np.linalg.inv(way.covariance + loop.covariance + floor)
     error = difference(np.linalg.solve(way.first_from_second, loop.first_from_second))
-    sharpness = distance * math.sqrt(max(np.linalg.eigvalsh(information[3:6, 3:6])[0], 0.0))
-    misfit = _TAILS * math.log1p(error @ information @ error / _TAILS)
-    return math.log(max(sharpness, 1.0)) + _TAILS / 2 - misfit  # a true loop misfits by about half the tails
+    look_alike = _cost(distance**2 * np.linalg.eigvalsh(information[3:6, 3:6])[0])
+    cost = _cost(error @ information @ error)
+    odds = min(look_alike, _SUREST) - cost
+    # A small target is no credit to a loop that misses it, and the usual misfit says nothing either way.
+    return max(min(odds, 2 * odds), _cost(_TAILS) - cost)
 
 
 def scene_distance(matches: Correspondences | None) -> float:
@@ -55,3 +58,8 @@ def scene_distance(matches: Correspondences | None) -> float:
     depths = np.zeros(0) if matches is None else matches.depth1[matches.inlier]
     depths = depths[np.isfinite(depths) & (depths > 0)]
     return float(np.median(depths)) if len(depths) else USUAL_DISTANCE
+
+
+def _cost(chi2: float) -> float:
+    """The negative log likelihood of Student's t, in as many dimensions as it has degrees of freedom."""
+    return _TAILS * math.log1p(max(chi2, 0.0) / _TAILS)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wam_ros.backend.localisation import AMBIGUOUS, Localiser, Placed
+from wam_ros.backend.localisation import Localiser, Placed
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import FramePose, Localisation, LocalisationState
 from wam_ros.exports.map_messages import state_marker
@@ -56,8 +56,8 @@ class LocalisationOutput:
             self._suggest(*self._suggestion)
         status = self._localiser.status(self._silent_s())
         if status.map and status.state in _WARNINGS:
-            warning = AMBIGUOUS if self._localiser.is_ambiguous else _WARNINGS[status.state]
-            self._health.say("not_localised", warning.format(map=status.map))
+            warning = self._localiser.ambiguity() or _WARNINGS[status.state].format(map=status.map)
+            self._health.say("not_localised", warning)
         else:
             self._health.mend("not_localised")
         if not self._said or status.state != self._said.state:

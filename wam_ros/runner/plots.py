@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from wam_ros.backend.backend import Backend
 
 _TRUTH, _FINAL, _ODOMETRY, _LOOP = "#444444", "#1f6fd0", "#c9a0dc", "#e67e00"
+_REJECTED = "#b42318"
 _UNKNOWN_GREY = 0.85
 _GRID_KEYFRAMES, _DRAWN_POINTS = 200, 30_000
 
@@ -39,14 +40,16 @@ def trajectory_figure(report: Report) -> Figure:
         draw(truth.positions, "--", color=_TRUTH, linewidth=1.2, label="ground truth")
     draw(odometry.positions, color=_ODOMETRY, linewidth=1, label="odometry")
     draw(final.positions, color=_FINAL, linewidth=1.5, label="final")
-    if len(loops := _loop_lines(report, final)):
+    if len(rejected := _loop_lines(report, final, accepted=False)):
+        draw(rejected, color=_REJECTED, linewidth=0.5, alpha=0.4, zorder=1, label="rejected")
+    if len(loops := _loop_lines(report, final, accepted=True)):
         draw(loops, ".-", color=_LOOP, linewidth=0.8, markersize=4, label="loops")
     draw(final.positions[:1], "o", color=_FINAL, label="start")
     unit = "m" if errors or report.figures["mode"] != "mono" else "the map's units"
     axes.set(xlabel=f"{'xyz'[across]} ({unit})", ylabel=f"{'xyz'[along]} ({unit})")
     axes.set_aspect("equal", "datalim")
     axes.grid(alpha=0.25)
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1.0), ncol=5, frameon=False, columnspacing=1.2)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1.0), ncol=6, frameon=False, columnspacing=0.8)
     return figure
 
 
@@ -73,10 +76,13 @@ def map_figure(backend: "Backend", config: GridConfig) -> Figure | None:
             x, y = points[near][:, [across, along]].T
             axes.scatter(x, y, s=2, c=colours[near] / 320, linewidths=0, rasterized=True)
     axes.plot(positions[:, across], positions[:, along], ".", color=_FINAL, markersize=4, label="keyframes")
+    if (twins := np.isin(keys, backend.look_alikes())).any():
+        x, y = positions[twins][:, [across, along]].T
+        axes.plot(x, y, "o", color=_REJECTED, markersize=6, fillstyle="none", label="with a look-alike")
     unit = "m" if backend.in_metres(keys[0]) else "the map's units"
     axes.set(xlabel=f"{'xyz'[across]} ({unit})", ylabel=f"{'xyz'[along]} ({unit})")
     axes.set_aspect("equal", "datalim")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1.0), frameon=False)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1.0), ncol=2, frameon=False)
     return figure
 
 
@@ -124,9 +130,9 @@ def _ground_axes(path: Trajectory) -> tuple[int, int]:
     return (first, second) if up[vertical] >= 0 else (second, first)
 
 
-def _loop_lines(report: Report, path: Trajectory) -> np.ndarray:
-    """The two ends of each accepted loop, and then a NaN, which lifts the pen."""
-    stamps = [loop["stamps_ns"] for loop in report.figures["loops"] if loop["accepted"]]
+def _loop_lines(report: Report, path: Trajectory, *, accepted: bool) -> np.ndarray:
+    """The two ends of each such loop, and then a NaN, which lifts the pen."""
+    stamps = [loop["stamps_ns"] for loop in report.figures["loops"] if loop["accepted"] is accepted]
     if not stamps or not len(path):
         return np.zeros((0, 3))
     path, wanted = path.in_time_order(), np.array(stamps)

@@ -18,6 +18,7 @@ from wam_ros.runner.trajectory_errors import Comparison, compare
 from wam_ros.sensors.scale_check import SCALE_SOURCES
 
 REPORT_VERSION = 1
+_MOST_STRETCHES = 20  # of look-alikes. Those that are nearer to each other are named as one.
 _STATUS_COUNTS = ("posed", "lost", "refused", "repeated", "dropped")
 
 
@@ -78,7 +79,8 @@ def make_report(replay: Replay, seconds: float, interrupted: bool) -> Report:
         "odometry_up_error_deg": _up_error_deg(odometry, source.ground_truth) if source.imu else None,
         "odometry_consistency": _consistency(replay, odometry_errors),
         "keyframe_pose_errors": _sequential_errors(replay),
-        "loops": _loops(replay),
+        "loops": (loops := _loops(replay)),
+        "look_alike_frames": _look_alike_frames(loops, len(replay.stamps_ns)),
         "seconds": seconds,
         "interrupted": interrupted,
         "timings_ms": {stage: _spread(times) for stage, times in replay.times_ms.items()},
@@ -141,6 +143,7 @@ def _consistency(replay: Replay, errors: Comparison | None) -> dict[str, float |
 def _loops(replay: Replay) -> list[dict[str, Any]]:
     edges = [] if replay.backend is None else replay.backend.edges()
     accepted = {(edge.keyframe0, edge.keyframe1): edge.accepted for edge in edges}
+    look_alikes = set() if replay.backend is None else set(replay.backend.look_alikes())
     frame_at = {stamp: index for index, stamp in enumerate(replay.stamps_ns, replay.source.first_frame)}
     return [
         {
@@ -149,11 +152,22 @@ def _loops(replay: Replay) -> list[dict[str, Any]]:
             "stamps_ns": [int(pose.stamp0_ns), int(pose.stamp_ns)],
             "inliers": int(pose.inliers),
             "accepted": accepted.get((pose.keyframe0, pose.keyframe1)),
+            "look_alike": (pose.keyframe0, pose.keyframe1) in look_alikes,
             **_pose_errors(pose, replay.source.ground_truth),
         }
         for pose in replay.relative_poses
         if pose.kind == Kind.LOOP
     ]
+
+
+def _look_alike_frames(loops: list[dict[str, Any]], count: int) -> list[list[int]]:
+    """The first and last frame of each stretch that looks like another place."""
+    stretches: list[list[int]] = []
+    for frame in sorted({at for loop in loops if loop["look_alike"] for at in loop["frames"]} - {None}):
+        if not stretches or frame - stretches[-1][1] > count / _MOST_STRETCHES:
+            stretches.append([frame, frame])
+        stretches[-1][1] = frame
+    return stretches
 
 
 def _sequential_errors(replay: Replay) -> dict[str, float | None]:

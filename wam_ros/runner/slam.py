@@ -288,6 +288,8 @@ class Slam:
                 self.backend.update()
             for verdict in self.backend.verdicts():
                 self.frontend.hear(verdict)
+            if self.config.map.load and (warning := self._localiser.ambiguity()):
+                self.hear(Notice("ambiguous", warning, "map"))
             self._map_changed(self.backend)
         return {f.stamp_ns: placed.map_from_camera for f in frames if (placed := self._localiser.note(f))}
 
