@@ -76,7 +76,7 @@ def test_only_the_nodes_and_their_trials_import_ros():
     [
         ([], ["torch", "cv2", "numpy"]),
         (["geometry", "estimator", "backend", "io"], ["torch", "rclpy"]),
-        (["frontend", "runner", "evaluation", "training"], ["gtsam", "rclpy"]),
+        (["frontend", "runner", "evaluation", "training"], ["gtsam", "rclpy", "poselib"]),
     ],
 )
 def test_layers_load_without_what_they_must_not_need(folders, absent):

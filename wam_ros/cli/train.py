@@ -16,6 +16,7 @@ from wam_ros.cli.options import non_negative_int, positive_float, positive_int
 from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
 from wam_ros.core.errors import WamError
 from wam_ros.core.outputs import check_inputs
+from wam_ros.evaluation.protocol_solver import poselib
 from wam_ros.matching.preparation import MAX_SIDE, MIN_SIDE
 from wam_ros.model.presets import ABLATIONS, PRESETS, MatchingRules, preset_named
 from wam_ros.model.weight_files import Weights, load_weights, save_weights
@@ -75,6 +76,8 @@ def run(args: argparse.Namespace) -> int:
         plan = _on_megadepth if args.megadepth else _on_recording if args.recording else _on_scenes
         recipe, usual = plan(args, start, device)
         given = loop.Budget(args.minutes or math.inf, args.steps or math.inf)
+        if recipe.validate:
+            poselib()  # if it is missing, say so before the training and not a tenth into it
         before = recipe.validate(start) if args.recording and recipe.validate else None
         half = args.precision == "half" if args.precision else device.type == "cuda" and not args.megadepth
         _log.info("training %s on %s", start.network.preset.name, device)

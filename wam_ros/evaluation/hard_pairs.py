@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import poselib
 
 from wam_ros.core.errors import WamError
+from wam_ros.evaluation.protocol_solver import poselib
 from wam_ros.io.images import IMAGE_SUFFIXES, read_image
 from wam_ros.io.text import parse_numbers, read_rows
 from wam_ros.matching.interface import Matches, PairMatcher
@@ -60,7 +60,7 @@ def epipolar_recall(matches: Matches, correspondences: np.ndarray, seed: int = 0
     if len(matches) < _MIN_MATCHES:
         return 0.0
     points = matches.points0.astype(float), matches.points1.astype(float)
-    fundamental = poselib.estimate_fundamental(*points, {**_RANSAC, "seed": seed}, {})[0]
+    fundamental = poselib().estimate_fundamental(*points, {**_RANSAC, "seed": seed}, {})[0]
     true0, true1 = (np.pad(correspondences[:, side], ((0, 0), (0, 1)), constant_values=1) for side in (0, 1))
     lines0, lines1 = true1 @ fundamental, true0 @ fundamental.T
     residual = np.abs((lines1 * true1).sum(1))

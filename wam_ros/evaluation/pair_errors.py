@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import poselib
 
 from wam_ros.evaluation.pairs import PosePair
+from wam_ros.evaluation.protocol_solver import poselib
 from wam_ros.matching.interface import Matches
 
 POSE_THRESHOLDS_DEG = (5, 10, 20)
@@ -40,7 +40,7 @@ def pose_error_deg(pair: PosePair, matches: Matches, seed: int = 0, ransac: Rans
     """The larger of the rotation error and the sign-agnostic error of the translation's direction."""
     if len(matches) < 5:
         return FAILED_POSE_DEG
-    pose, info = poselib.estimate_relative_pose(
+    pose, info = poselib().estimate_relative_pose(
         _undistorted(matches.points0, pair.intrinsics0, pair.distortion0),
         _undistorted(matches.points1, pair.intrinsics1, pair.distortion1),
         _pinhole(pair.intrinsics0),
@@ -61,7 +61,7 @@ def estimate_homography(matches: Matches, seed: int) -> np.ndarray | None:
         return None
     options = {"max_reproj_error": HOMOGRAPHY_RANSAC.max_error_px, **_sampling(HOMOGRAPHY_RANSAC, seed)}
     points = matches.points0.astype(float), matches.points1.astype(float)
-    return poselib.estimate_homography(*points, options, {})[0]
+    return poselib().estimate_homography(*points, options, {})[0]
 
 
 def corner_error_px(estimate: np.ndarray | None, truth: np.ndarray, shape0: tuple[int, ...]) -> float:

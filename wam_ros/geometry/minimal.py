@@ -1,48 +1,76 @@
-"""First estimates from matches with outliers: PoseLib's RANSAC solvers, on rays and seeded to repeat."""
+"""First estimates from matches with outliers, on rays and seeded to repeat.
 
+The search is OpenCV's USAC (Ivashechkin et al., ICCV 2021). What it does with its best sample differs between
+releases, so each result is then refined on its inliers.
+"""
+
+import cv2
 import numpy as np
-import poselib
 
 from wam_ros.geometry.camera import homogeneous
+from wam_ros.geometry.epipolar import refined_motion
 from wam_ros.geometry.rigid import invert, make_pose
 
-# PoseLib's tolerances suit pixels, so rays are passed as the pixels of this camera.
+# USAC's own tolerances suit pixels, so rays are passed as the pixels of this camera.
 _FOCAL = 500.0
-_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 0, "height": 0, "params": [_FOCAL, 0.0, 0.0]}
-_RANSAC = {"min_iterations": 30, "max_iterations": 1000, "success_prob": 0.999, "seed": 0}
-_BUNDLE = {"max_iterations": 10}
+_CAMERA = np.diag([_FOCAL, _FOCAL, 1.0])
 _MOST_POINTS = 400
+_REFITS = 2  # the second takes in the inliers that the sample missed
+_FEW_STEPS = (cv2.TERM_CRITERIA_COUNT, 3, 0.0)
 
 
 def absolute_pose(points0: np.ndarray, rays1: np.ndarray, max_error: float) -> np.ndarray | None:
     """camera0_from_camera1, from (N, 3) points in camera 0 and their rays in camera 1."""
-    some = _sample(len(rays1))
-    options = {**_RANSAC, "max_reproj_error": max_error * _FOCAL}
-    pose, info = poselib.estimate_absolute_pose(
-        rays1[some] * _FOCAL, points0[some], _CAMERA, options, _BUNDLE
+    points0, rays1 = _sample(points0, rays1)
+    if len(rays1) < 5:
+        return None
+    search = _search(max_error)
+    search.loMethod = cv2.LOCAL_OPTIM_NULL  # it triples the time, and the refits do as well
+    found, _, turn, shift, _ = cv2.solvePnPRansac(
+        points0, rays1 * _FOCAL, _CAMERA.copy(), None, params=search
     )
-    return _checked(pose, info["num_inliers"] >= 5)
+    if not found:
+        return None
+    for _ in range(_REFITS):
+        seen = points0 @ cv2.Rodrigues(turn)[0].T + shift.ravel()
+        inliers = np.linalg.norm(seen[:, :2] - rays1 * seen[:, 2:], axis=1) < max_error * seen[:, 2]
+        if inliers.sum() < 5:
+            return None
+        turn, shift = cv2.solvePnPRefineLM(
+            points0[inliers], rays1[inliers] * _FOCAL, _CAMERA, None, turn, shift, _FEW_STEPS
+        )
+    return invert(make_pose(cv2.Rodrigues(turn)[0], shift.ravel()))
 
 
 def relative_pose(rays0: np.ndarray, rays1: np.ndarray, max_error: float) -> np.ndarray | None:
     """camera0_from_camera1 with a translation of length 1, which is arbitrary without parallax."""
-    some = _sample(len(rays1))
-    options = {**_RANSAC, "max_epipolar_error": max_error * _FOCAL}
-    pose, info = poselib.estimate_relative_pose(
-        rays0[some] * _FOCAL, rays1[some] * _FOCAL, _CAMERA, _CAMERA, options, _BUNDLE
+    rays0, rays1 = _sample(rays0, rays1)
+    if len(rays1) < 6:
+        return None
+    lens = np.zeros(4)
+    essential, _ = cv2.findEssentialMat(
+        rays0 * _FOCAL, rays1 * _FOCAL, _CAMERA, _CAMERA, lens, lens, _search(max_error)
     )
-    result = _checked(pose, info["num_inliers"] >= 6 and float(np.linalg.norm(pose.t)) > 1e-9)
-    return None if result is None else make_pose(result[:3, :3], result[:3, 3] / np.linalg.norm(pose.t))
+    if essential is None or not np.isfinite(essential).all():
+        return None
+    motion = refined_motion(essential, homogeneous(rays0), homogeneous(rays1), max_error)
+    return None if motion is None else invert(motion)
 
 
 def homography(rays0: np.ndarray, rays1: np.ndarray, max_error: float) -> np.ndarray | None:
     """The 3×3 map from rays of camera 0 to rays of camera 1, if one plane holds a good share of them."""
-    some = _sample(len(rays1))
-    options = {**_RANSAC, "max_iterations": 200, "max_reproj_error": max_error * _FOCAL}
-    matrix, info = poselib.estimate_homography(rays0[some] * _FOCAL, rays1[some] * _FOCAL, options, _BUNDLE)
-    scale = np.array([_FOCAL, _FOCAL, 1.0])
-    usable = info["num_inliers"] >= 6 and np.isfinite(matrix).all() and abs(np.linalg.det(matrix)) > 0
-    return matrix * scale / scale[:, None] if usable else None
+    rays0, rays1 = _sample(rays0, rays1)
+    if len(rays1) < 6:
+        return None
+    pixels0, pixels1 = rays0 * _FOCAL, rays1 * _FOCAL
+    matrix = cv2.findHomography(pixels0, pixels1, _search(max_error, 200))[0]
+    for _ in range(_REFITS):
+        if matrix is not None:
+            inliers = transfer_error(matrix, pixels0, pixels1) < max_error * _FOCAL
+            matrix = cv2.findHomography(pixels0[inliers], pixels1[inliers])[0] if inliers.sum() >= 6 else None
+    if matrix is None or not np.isfinite(matrix).all() or np.linalg.det(matrix) == 0:
+        return None
+    return np.linalg.inv(_CAMERA) @ matrix @ _CAMERA
 
 
 def rotation(rays0: np.ndarray, rays1: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,10 +104,14 @@ def triangulate(
     return inverse_depth, distance
 
 
-def _sample(count: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, _MOST_POINTS)).astype(int)
+def _sample(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    some = np.linspace(0, len(first) - 1, min(len(first), _MOST_POINTS)).astype(int)
+    some = some[np.isfinite(first[some]).all(axis=1) & np.isfinite(second[some]).all(axis=1)]
+    return first[some].astype(float), second[some].astype(float)
 
 
-def _checked(pose: poselib.CameraPose, supported: bool) -> np.ndarray | None:
-    camera1_from_camera0 = make_pose(pose.R, pose.t)
-    return invert(camera1_from_camera0) if supported and np.isfinite(camera1_from_camera0).all() else None
+def _search(max_error: float, iterations: int = 1000) -> cv2.UsacParams:
+    search = cv2.UsacParams()
+    search.threshold, search.confidence, search.maxIterations = max_error * _FOCAL, 0.999, iterations
+    search.randomGeneratorState, search.isParallel = 0, False
+    return search
