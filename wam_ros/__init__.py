@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from wam_ros.core.calibration import Calibration
     from wam_ros.core.errors import WamError
     from wam_ros.core.frame import Frame
+    from wam_ros.core.gnss import GnssFix
     from wam_ros.core.motion import ImuCalibration, ImuNoise, ImuSample, WheelSample
     from wam_ros.matching.interface import Matches
     from wam_ros.matching.matcher import Matcher
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Calibration",
     "Frame",
+    "GnssFix",
     "ImuCalibration",
     "ImuNoise",
     "ImuSample",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "Calibration": "core.calibration",
     "Frame": "core.frame",
+    "GnssFix": "core.gnss",
     **dict.fromkeys(["ImuCalibration", "ImuNoise", "ImuSample", "WheelSample"], "core.motion"),
     "Slam": "runner.slam",
     "Matcher": "matching.matcher",

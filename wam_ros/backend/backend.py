@@ -12,6 +12,7 @@ import numpy as np
 from wam_ros.backend.archive import Archive
 from wam_ros.backend.cloud import Cloud
 from wam_ros.backend.floor_levelling import FloorLeveller, starts_unmounted
+from wam_ros.backend.gnss.georeference import Georeference
 from wam_ros.backend.levelling import Leveller
 from wam_ros.backend.pose_graph import PoseGraph
 from wam_ros.backend.pose_queue import PoseQueue
@@ -33,6 +34,7 @@ from wam_ros.core.events import (
     Odometry,
     RelativePose,
 )
+from wam_ros.core.gnss import GnssFix
 from wam_ros.formats.event_checks import check_alignment
 from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.map_layout import MapLayout
@@ -71,6 +73,7 @@ class Backend:
         self._floor = FloorLeveller(self._graph, self.with_pictures, config.grid.max_range_m)
         self._retirement = Retirement(config, self._archive, self._pose_graph, self._age)
         self._heirs = Heirs(None if keeps_history else _RECENTLY_RETIRED)
+        self.earth = Georeference(self._pose_graph, self._leveller, self._heirs, keeps_history=keeps_history)
         self._retired: list[int] = []  # not told yet
         self._unmounted = False
         self._scaled_segments: set[int] = set()  # of one camera, whose odometry is in metres all the same
@@ -104,7 +107,7 @@ class Backend:
         self._saver.close()
         self._archive.close()
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Event | FramePose | GnssFix) -> None:
         """Cheap: the work is in `update`. Repeats, and events that are not the graph's, are ignored."""
         if isinstance(event, GraphEvent):
             if not any(key in self._heirs for key in named_by(event)):
@@ -116,6 +119,10 @@ class Backend:
             self._leveller.add(event)
             self._note_scale(event.keyframe)
             self._saver.stale = True
+        elif isinstance(event, Odometry | FramePose):
+            self.earth.ties.add_frame(event)
+        elif isinstance(event, GnssFix):
+            self.earth.ties.add_fix(event)
 
     def update(self) -> bool:
         """Takes in what has arrived. Returns whether anything changed."""
@@ -137,6 +144,8 @@ class Backend:
         new, self._new = [keyframe.id for keyframe in self._new], []
         if self._leveller.update([*moved, *(pose.keyframe1 for pose in ready)]):
             changed = self._saver.stale = True
+        if self.earth.update(moved, [pose.keyframe1 for pose in ready]):
+            changed = self._saver.stale = True
         if changed and self.latest is not None and self.is_placed(self.latest):
             self._level_by_floor(self._graph.map_of(self.latest))
         self._retirement.expect(sorted(new, key=self._age))
@@ -154,10 +163,11 @@ class Backend:
         retired, self._retired = self._retired, []
         return told + [LoopVerdict(key, key, False) for key in retired]
 
-    def finish(self) -> int:
+    def finish(self, odometry: Iterable[Odometry] = ()) -> int:
         """Optimises everything, and then adjusts each map over all its tracks, those of loops included.
 
         A large map is adjusted in parts. Returns the number of keyframes adjusted.
+        All of a run's `odometry` lets it find the offset of a GNSS receiver's clock.
         """
         while self.update() and self._queue:
             pass
@@ -170,6 +180,7 @@ class Backend:
             order = np.array(self._graph.nearest(members[:1], len(members)))
             for part in np.array_split(order, -(-len(order) // most)):
                 self._adjust(part.tolist())
+        self.earth.finish(odometry)
         self._leveller.finish()
         for members in self._graph.maps():
             self._level_by_floor(members, final=True)
@@ -268,7 +279,7 @@ class Backend:
 
     def in_metres(self, key: int) -> bool:
         """Whether the map that `key` is in has metres for its unit."""
-        return self._leveller.in_metres(key)
+        return self._leveller.in_metres(key) or self.earth.in_metres(key)
 
     def odometry_in_metres(self, segment: int) -> bool:
         return segment in self._scaled_segments or (
@@ -357,6 +368,7 @@ class Backend:
         self._homes.update([key for key in self._pose_graph.anchors if key in saved.poses][:1])
         self._loaded.update(saved.poses)
         self._leveller.restore(saved.alignments)
+        self.earth.restore(saved.places, saved.ties)
         self.loaded_from = str(path)
         if self._config.map.localise_only:
             self._pose_graph.held.update(saved.poses)
@@ -381,6 +393,7 @@ class Backend:
                 self._archive.add(link, whole=self._keeps_pictures)
             self._own.discard(key)
             self._leveller.forget(key)
+            self.earth.forget(key, heir, pose)
             self._floor.forget(key)
             self._retirement.forget(key, named)
             self._retired.append(key)
@@ -421,12 +434,17 @@ class Backend:
     def _layout(self) -> MapLayout:
         self._untold = self.update()
         rejected = [(edge.keyframe0, edge.keyframe1) for edge in self.edges() if not edge.accepted]
+        of_keyframes = (
+            self._leveller.rows,
+            self.earth.ties.rows,
+            self.earth.places(self._as_loaded or self._keyframes),
+        )
         if poses := self._as_loaded:
             among = [ends for ends in rejected if poses.keys() >= set(ends)]
-            return MapLayout(poses, among, list(self._pose_graph.anchors), self._leveller.rows)
+            return MapLayout(poses, among, list(self._pose_graph.anchors), *of_keyframes)
         poses = {key: self._graph.poses[key] for key in sorted(self._keyframes, key=self._age)}
         anchors = [self._graph.map_of(keys[0])[0] for keys in self.maps()]
-        return MapLayout(poses, rejected, anchors, self._leveller.rows)
+        return MapLayout(poses, rejected, anchors, *of_keyframes)
 
     def _age(self, key: int) -> tuple[int, int]:
         return self._runs[key >> _RUN_BITS], key

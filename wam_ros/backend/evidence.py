@@ -12,7 +12,7 @@ from wam_ros.geometry.extent import inlier_points, is_one_board
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import transform
 from wam_ros.geometry.similarity import Measurement
-from wam_ros.loops.odds import scene_distance
+from wam_ros.loops.odds import CONVINCING, scene_distance
 
 _WITNESSES = 3  # links to each side of a measurement
 _UNSEEN = 0.02  # the unlike share of a loop without pictures or matches, which only its sender could verify
@@ -28,6 +28,8 @@ class Evidence:
         self._archive, self._graph, self._loaded = archive, graph, loaded
         self.keyframes, self.ends_of, self.pose = archive.keyframes, archive.ends_of, archive.relative_pose
         self.alignments: Mapping[int, np.ndarray] = known.alignments if known else {}  # as in `MapLayout`
+        # The odds for a loop by GNSS fixes.
+        self.by_fixes: Callable[[Ends, Measurement], float] = known.by_fixes if known else lambda *_: 0.0
         self._view = lru_cache(64)(self._read_view)
         self._points = lru_cache(256)(self._read_points)
         self.distance = lru_cache(256)(lambda ends: scene_distance(archive.correspondences(ends)))
@@ -40,6 +42,10 @@ class Evidence:
 
     def is_matched(self, ends: Ends) -> bool:
         return (pose := self.pose(ends)) is not None and pose.inliers > 0
+
+    def is_elsewhere(self, ends: Ends, loop: Measurement) -> bool:
+        """Whether GNSS fixes rule the loop out."""
+        return self.by_fixes(ends, loop) < -CONVINCING
 
     def up(self, key: int) -> np.ndarray | None:
         """In the keyframe's axes, if an IMU has measured it."""

@@ -150,7 +150,11 @@ class Examiner:
         """The map knows its own look-alikes, from the loops that it has rejected."""
         evidence, near = self._evidence, self._graph.within(old, 1, hypothesis.links)
         loops = {ends for key in near for ends in evidence.ends_of(key) if ends not in hypothesis.loops}
-        shares = (evidence.unlike_by_loop(ends) for ends in loops if self.is_look_alike(ends))
+        twins = list(filter(self.is_look_alike, loops))
+        if twins and evidence.by_fixes(hypothesis.lead, hypothesis.loops[hypothesis.lead]) > 0:
+            poses = {ends: pose for ends in twins if (pose := evidence.pose(ends))}
+            twins = [ends for ends in poses if not evidence.is_elsewhere(ends, Measurement.of(poses[ends]))]
+        shares = map(evidence.unlike_by_loop, twins)
         return min((share for share in shares if share is not None), default=1.0)
 
     def is_look_alike(self, ends: Ends) -> bool:

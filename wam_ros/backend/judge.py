@@ -214,7 +214,8 @@ class Judge:
         return [own for own in reversed(self._open) if own.latest[1] in near]
 
     def _rivals(self, hypothesis: Hypothesis, others: Iterable[Hypothesis]) -> list[Hypothesis]:
-        return [other for other in others if other.loops and self.examiner.are_rivals(hypothesis, other)]
+        rivals = (other for other in others if other.loops and self.examiner.are_rivals(hypothesis, other))
+        return [own for own in rivals if not self._evidence.is_elsewhere(own.lead, own.loops[own.lead])]
 
     def _odds(self, hypothesis: Hypothesis, room: _Room) -> float:
         """The hypotheses that would have to go are examined where this one was."""
@@ -238,6 +239,7 @@ class Judge:
         graph, ends = self._graph, hypothesis.lead
         loop = hypothesis.loops[ends]
         favour = _BENEFIT * any(own in self._favoured for own in hypothesis.loops)
+        favour += self._evidence.by_fixes(ends, loop)
         if not (first := graph.path(*ends)):
             yield _Room(favour + self._hinted(hypothesis), True)
             return

@@ -1,7 +1,7 @@
 """Turns each map so that z is up, and scales it to metres, by what an IMU or wheels say of its keyframes."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +48,8 @@ class Leveller:
     def __init__(self, pose_graph: PoseGraph, keyframes: Mapping[int, Keyframe]) -> None:
         self._pose_graph, self._graph, self._keyframes = pose_graph, pose_graph.graph, keyframes
         self.rows: dict[int, np.ndarray] = {}  # as in `MapLayout.alignments`
+        # Whether GNSS holds a keyframe's map. It is then only turned here, and is bent along with its fixes.
+        self.is_held: Callable[[int], bool] = lambda _: False
         self._fresh: set[int] = set()
         self._sizes: dict[int, int] = {}  # of each map when it was last fitted, by its anchor
         self._levelled: set[int] = set()  # anchors
@@ -101,6 +103,13 @@ class Leveller:
         for members in self._graph.maps() if self.rows else ():
             self._fit(members, final=True)
 
+    def priors_towards(self, keys: list[int], up: np.ndarray, log_scale: float) -> list[Prior]:
+        """For a solve in which the map's `up`, and the log of its unit in metres, are known."""
+        if not any(key in self.rows for key in keys):
+            return []
+        estimates = self._estimates(keys)
+        return self._towards(estimates, up, log_scale, estimates.up_weight, estimates.scale_weight)
+
     def _fit(self, members: list[int], *, final: bool) -> None:
         self._fresh.difference_update(members)
         self._sizes.pop(members[0], None)
@@ -110,7 +119,7 @@ class Leveller:
         loaded, fixed = self._pose_graph.loaded, members[0] in self._pose_graph.anchors
         if not fixed:
             self._move_whole(members)
-        if priors := self._priors(self._estimates(members)):
+        if not self.is_held(members[0]) and (priors := self._priors(self._estimates(members))):
             free = [key for key in self._pose_graph.free(members) if final or key not in loaded]
             optimise(
                 self._graph, free if fixed else members, metric=self._pose_graph.is_metric(members),
@@ -120,7 +129,8 @@ class Leveller:
     def _move_whole(self, members: list[int]) -> None:
         estimates = self._estimates(members)
         up, log_scale = estimates.fit()
-        self._graph.turn_map(members[0], np.exp(log_scale) * turn_between(up, UP))
+        gain = 1.0 if self.is_held(members[0]) else np.exp(log_scale)
+        self._graph.turn_map(members[0], gain * turn_between(up, UP))
         for known, weight in ((self._levelled, estimates.up_weight), (self._scaled, estimates.scale_weight)):
             if weight.any():
                 known.add(members[0])
@@ -146,7 +156,17 @@ class Leveller:
         if not drifted.any():
             return []
         self._drifted |= drifted
-        up_weight, scale_weight = weights * self._drifted[:, None]
+        return self._towards(estimates, up, log_scale, *(weights * self._drifted[:, None]))
+
+    def _towards(
+        self,
+        estimates: _Estimates,
+        up: np.ndarray,
+        log_scale: float,
+        up_weight: np.ndarray,
+        scale_weight: np.ndarray,
+    ) -> list[Prior]:
+        keys = estimates.keys.tolist()
         stretches = [self._keyframes[key].stamp_ns // _SHARED_ERRORS_NS for key in keys]
         counts, priors = Counter(stretches), []
         for index in np.flatnonzero(up_weight + scale_weight):

@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
             tuple(args.export),
             lambda frames: progress(frames, source.mode, "frame", source.frame_count or None),
             lambda: bool(received),
-            (args.config, args.ground_truth),
+            (args.config, args.ground_truth, args.gnss),
         )
         figures = run_slam(source, config, args.out, options)
     print(json.dumps(figures, indent=1) if args.json else _summary(figures, args.out))
@@ -121,4 +121,8 @@ def _summary(figures: dict[str, Any], out: Path) -> str:
             lines[-1] += f"; up is off by {up_deg:.2f}°"
     if (offset_s := figures["calibration"].get("imu_time_offset_s")) is not None:
         lines.append(f"the IMU's time offset is {1e3 * offset_s:.1f} ms; its mount is in calibration.yaml")
+    if (gnss := figures.get("gnss")) and gnss["frames"]:
+        lines.append(
+            f"GNSS places {gnss['frames']} frames on the Earth: see geodetic.csv and trajectory.geojson"
+        )
     return "\n".join([*lines, f"report: {out / 'report.html'}"])

@@ -19,6 +19,7 @@ from wam_ros.io.faults import naming
 from wam_ros.io.parameter_files import read_sections, slam_values
 from wam_ros.io.source import Source, SourceOptions
 from wam_ros.io.sources import open_source
+from wam_ros.io.text import is_number
 
 _log = logging.getLogger(__name__)
 _TOPIC_FLAGS = FLAGS | MOTION_FLAGS
@@ -51,7 +52,10 @@ def add_source_arguments(parser: argparse.ArgumentParser, *, sensors: bool = Fal
         _add_sensor_arguments(parser)
     else:
         parser.set_defaults(**{f"no_{sensor}": True for sensor in _SENSORS})
-        parser.set_defaults(**dict.fromkeys(["rig", "imu_calibration", "imu_noise", "masks"]))
+        parser.set_defaults(
+            **dict.fromkeys(["rig", "imu_calibration", "imu_noise", "masks", "gnss", "gnss_antenna"]),
+            no_gnss=True,
+        )
     for role, flag in (_TOPIC_FLAGS if sensors else FLAGS).items():
         add(flag, dest=f"topic:{role}", metavar="TOPIC", help=f"a bag's topic for {role}")
     add = parser.add_argument_group("settings").add_argument
@@ -73,6 +77,15 @@ def _add_sensor_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--imu-noise", metavar="FILE", help="Kalibr's IMU file")
     add("--masks", type=Path, metavar="DIR", help="a mask for each image file, 0 where it is to be ignored")
+    add("--gnss", metavar="FILE|TOPIC", help="fixes, instead of the recording's own: see docs/gnss.md")
+    add(
+        "--gnss-antenna",
+        nargs=3,
+        type=_metres,
+        metavar=("X", "Y", "Z"),
+        help="the antenna in the first camera's optical frame, instead of a bag's tf",
+    )
+    add("--no-gnss", action="store_true", help="leave out the recording's fixes")
     for sensor in _SENSORS:
         add(
             f"--no-{sensor}",
@@ -120,6 +133,9 @@ def source_from_arguments(
     options = replace(
         options, **wanted, defer_right=defer_right, mask_folder=args.masks if wanted["masks"] else None
     )
+    if not args.no_gnss:
+        antenna = args.gnss_antenna and tuple(args.gnss_antenna)
+        options = replace(options, gnss=args.gnss or "", gnss_antenna=antenna)
     source = open_source(path, config, options)
     if source.topics:
         _log.info("topics: %s", ", ".join(f"{role} from {topic}" for role, topic in source.topics.items()))
@@ -148,6 +164,12 @@ def _typed(text: str, default: object) -> object:
         return type(default)(text) if isinstance(default, int | float) else text
     except ValueError:
         return text
+
+
+def _metres(text: str) -> float:
+    if not is_number(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of metres")
+    return float(text)
 
 
 def _frame_range(text: str) -> tuple[int, int | None]:

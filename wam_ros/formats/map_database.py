@@ -1,4 +1,6 @@
-"""Version 2 of the map: an SQLite database, which can grow by transactions that survive a power cut.
+"""Versions 2 and 3 of the map: an SQLite database, which grows by transactions that survive a power cut.
+
+Version 3 adds GNSS. A map without that is written as version 2, which older releases open too.
 
 SQLite does not notice a changed byte in a value, so each row carries a checksum. The rollback journal is used
 rather than the write-ahead log, so that a map is one file and can be read in a folder that cannot be written.
@@ -13,10 +15,18 @@ from pathlib import Path
 
 import numpy as np
 
-from wam_ros.formats.map_layout import MAX_RECORD_BYTES, MapLayout, NewerMapError, StoredMap, pose_from_rows
+from wam_ros.formats.map_layout import (
+    MAX_RECORD_BYTES,
+    MOST_TIES,
+    TIE,
+    MapLayout,
+    NewerMapError,
+    StoredMap,
+    pose_from_rows,
+)
 from wam_ros.formats.records import decode_event, encode_outline, named_by, outline_of
 
-MAP_VERSION = 2
+MAP_VERSION, _WITHOUT_GNSS = 3, 2
 _APPLICATION_ID = b"WAMm"
 _APPLICATION_ID_AT = 68  # in the file's header
 _TABLES = (
@@ -24,12 +34,15 @@ _TABLES = (
     "CREATE TABLE records (number INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL)",
     # Each record's outline, under the same number. Opening a map needs no more than these.
     "CREATE TABLE outline (number INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL)",
-    # A pose is a _POSE.
+    # A pose is a _POSE, and in version 3 the keyframe's ties after it.
     "CREATE TABLE poses (number INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL)",
     # Three arrays of uint64: the counts of records and poses, the rejected pairs, and the anchors.
+    # Version 3 has a fourth, of _PLACE.
     "CREATE TABLE summary (number INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL)",
 )
 _POSE = np.dtype([("keyframe", "<u8"), ("rows", "<f8", (3, 4)), ("alignment", "<f8", (6,))])
+_PLACE = np.dtype([("keyframe", "<u8"), ("rows", "<f8", (3, 4))])
+_MAX_POSE_BYTES = _POSE.itemsize + MOST_TIES * TIE.itemsize
 _NO_ALIGNMENT = np.full(6, np.nan)
 _MAX_SUMMARY_BYTES = 16 << 20
 _MAX_OUTLINE_BYTES = 1 << 17
@@ -61,21 +74,25 @@ def read_database(path: Path) -> Iterator[StoredMap]:
             raise NewerMapError(version)
         if {sql for (sql,) in database.execute("SELECT sql FROM sqlite_master")} != set(_TABLES):
             raise ValueError("its tables are not a map's")
-        counts, rejected, anchors = (
-            np.frombuffer(data, "<u8").tolist()
-            for _, data in _rows(database, "summary", 3, _MAX_SUMMARY_BYTES)
-        )
-        rows = np.frombuffer(
-            b"".join(row[1] for row in _rows(database, "poses", counts[1], _POSE.itemsize)), _POSE
-        )
+        parts = 4 if version > _WITHOUT_GNSS else 3
+        summary = [data for _, data in _rows(database, "summary", parts, _MAX_SUMMARY_BYTES)]
+        counts, rejected, anchors = (np.frombuffer(data, "<u8").tolist() for data in summary[:3])
+        placed = np.frombuffer(b"".join(summary[3:]), _PLACE)
+        places = {int(row["keyframe"]): pose_from_rows(row["rows"]) for row in placed}
+        stored = [data for _, data in _rows(database, "poses", counts[1], _MAX_POSE_BYTES)]
+        rows = np.frombuffer(b"".join(data[: _POSE.itemsize] for data in stored), _POSE)
+        ties = {
+            key: np.frombuffer(data, TIE, offset=_POSE.itemsize)
+            for key, data in zip(rows["keyframe"].tolist(), stored, strict=True)
+            if len(data) > _POSE.itemsize
+        }
         poses = {int(row["keyframe"]): pose_from_rows(row["rows"]) for row in rows}
         aligned = rows[~np.isnan(rows["alignment"][:, 0])]
         alignments = dict(zip(aligned["keyframe"].tolist(), aligned["alignment"], strict=True))
-        layout = MapLayout(poses, set(zip(rejected[::2], rejected[1::2], strict=True)), anchors, alignments)
+        pairs = set(zip(rejected[::2], rejected[1::2], strict=True))
+        layout = MapLayout(poses, pairs, anchors, alignments, ties, places)
         records = (data for _, data in _rows(database, "records", counts[0], MAX_RECORD_BYTES))
-        yield StoredMap(
-            MAP_VERSION, layout, records, _rows(database, "outline", counts[0], _MAX_OUTLINE_BYTES)
-        )
+        yield StoredMap(version, layout, records, _rows(database, "outline", counts[0], _MAX_OUTLINE_BYTES))
 
 
 def read_record(database: sqlite3.Connection, number: int) -> bytes:
@@ -126,7 +143,7 @@ class MapDatabase:
         with database:
             if not database.execute("PRAGMA user_version").fetchone()[0]:
                 database.execute(f"PRAGMA application_id = {int.from_bytes(_APPLICATION_ID, 'big')}")
-                database.execute(f"PRAGMA user_version = {MAP_VERSION}")
+                database.execute(f"PRAGMA user_version = {_WITHOUT_GNSS}")
                 for table in _TABLES:
                     database.execute(table)
             for table in ("records", "outline"):
@@ -142,6 +159,11 @@ class MapDatabase:
                 _store(database, "poses", changed.values())
                 summary = (count, len(layout.poses)), sorted(layout.rejected), layout.anchors
                 _store(database, "summary", enumerate(np.array(part, "<u8").tobytes() for part in summary))
+                if layout.ties or layout.places:
+                    database.execute(f"PRAGMA user_version = {MAP_VERSION}")
+                if database.execute("PRAGMA user_version").fetchone()[0] > _WITHOUT_GNSS:
+                    places = np.array([(key, place[:3]) for key, place in layout.places.items()], _PLACE)
+                    _store(database, "summary", [(len(summary), places.tobytes())])
         self._count, self._next_record = count, self._next_record + len(added)
         self._poses.update(changed)
         for number, keys in dropped.items():
@@ -159,6 +181,7 @@ class MapDatabase:
         for key, pose in layout.poses.items():
             data = key.to_bytes(8, "little") + pose[:3].astype("<f8").tobytes()
             data += layout.alignments.get(key, _NO_ALIGNMENT).astype("<f8").tobytes()
+            data += layout.ties[key].tobytes() if key in layout.ties else b""
             number, stored = self._poses.get(key, (self._next_pose, b""))
             self._next_pose += not stored
             if data != stored:

@@ -20,7 +20,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import Alignment, GraphEvent, Keyframe, RelativePose
 from wam_ros.formats.event_checks import check_alignment, check_event, check_keyframes, check_relative_poses
 from wam_ros.formats.map_database import MAP_VERSION, connect, is_map_database, read_database, read_record
-from wam_ros.formats.map_layout import MapLayout, NewerMapError, StoredMap
+from wam_ros.formats.map_layout import TIE, MapLayout, NewerMapError, StoredMap
 from wam_ros.formats.map_zip import read_zip
 from wam_ros.formats.records import Outline, decode_event, decode_outline, named_by, outline_of
 
@@ -55,6 +55,7 @@ class MapFile:
             self.poses, self.rejected = dict(layout.poses), set(layout.rejected)
             self.anchors = list(layout.anchors)  # none in version 1
             self.alignments = dict(layout.alignments)
+            self.ties, self.places = dict(layout.ties), dict(layout.places)
             # Each record's number and outline; None in version 1.
             self.outline: list[tuple[int, Outline]] | None = None
             if stored.outline is None:
@@ -84,7 +85,7 @@ class MapFile:
 
 
 class MapRecords:
-    """Reads single records of a version 2 map, from any thread, also once the file has been replaced."""
+    """Reads single records of a map in a database, from any thread, also once the file has been replaced."""
 
     def __init__(self, path: str | Path, identity: os.stat_result) -> None:
         self._path, self._file, self._identity = path, Path(path).expanduser().resolve(), identity
@@ -156,6 +157,7 @@ def _check_graph(layout: MapLayout, outlines: list[Outline]) -> None:
             raise ValueError(f"the pose of keyframe {key} is not a finite rotation, scale and translation")
     for key, row in layout.alignments.items():
         check_alignment(Alignment(0, "", key, row[:3], *row[3:]))
+    _check_gnss(layout)
     check_keyframes([outline for outline in outlines if isinstance(outline, Keyframe)])
     check_relative_poses([outline for outline in outlines if isinstance(outline, RelativePose)])
     for outline in outlines:
@@ -168,6 +170,18 @@ def _check_graph(layout: MapLayout, outlines: list[Outline]) -> None:
             seen.add(outline.id)
     if seen != poses.keys() or not seen.issuperset(layout.anchors):
         raise ValueError(f"its {len(poses)} poses are not those of its {len(seen)} keyframes")
+
+
+def _check_gnss(layout: MapLayout) -> None:
+    places = np.reshape([*layout.places.values()], (-1, 4, 4))
+    if not (layout.places.keys() <= layout.poses.keys() and _are_similarities(places).all()):
+        raise ValueError("its place on the Earth is not a finite pose of one of its keyframes")
+    ties = np.frombuffer(b"".join(rows.tobytes() for rows in layout.ties.values()), TIE)
+    if not (
+        all((np.abs(ties[name]) < 1e12).all() for name in ("camera", "lever_m", "position", "sigmas_m"))
+        and (ties["sigmas_m"] > 0).all()
+    ):
+        raise ValueError("one of its GNSS fixes is not finite")
 
 
 def _are_similarities(poses: np.ndarray) -> np.ndarray:

@@ -7,6 +7,17 @@ import numpy as np
 
 MAX_RECORD_BYTES = 128 << 20
 METRES_WITHIN = 0.1  # a saved map is never scaled, so it is in metres only if its alignments agree this well
+# A GNSS fix, against the keyframe near which it was taken.
+TIE = np.dtype(
+    [
+        ("stamp_ns", "<i8"),
+        ("camera", "<f8", 3),  # where the camera was, in the keyframe's frame and units
+        ("lever_m", "<f8", 3),  # from there to the antenna, in the keyframe's axes
+        ("position", "<f8", 3),  # the antenna in the frame `earth`
+        ("sigmas_m", "<f8", 2),  # horizontal and vertical
+    ]
+)
+MOST_TIES = 8  # of one keyframe. A parked robot's further fixes would only repeat their error.
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,8 @@ class MapLayout:
     anchors: Sequence[int] = ()
     # What an IMU or wheels said of keyframes: up (3), its sigma, metres_per_unit, and log_scale_sigma.
     alignments: Mapping[int, np.ndarray] = field(default_factory=dict)
+    ties: Mapping[int, np.ndarray] = field(default_factory=dict)  # (N,) of TIE, by keyframe
+    places: Mapping[int, np.ndarray] = field(default_factory=dict)  # earth_from_keyframe, by anchor
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,10 @@ def summarise_map(path: Path) -> dict[str, Any]:
 
 
 def _is_scaled(saved: MapFile, keys: set[int]) -> bool:
-    """Whether one camera's poses are in the metres that an IMU or wheels gave."""
+    """Whether one camera's poses are in the metres that GNSS, an IMU or wheels gave."""
+    for key in keys & saved.places.keys():
+        metres, units = (np.linalg.norm(pose[:3, 0]) for pose in (saved.places[key], saved.poses[key]))
+        return bool(abs(np.log(metres / units)) < METRES_WITHIN)
     rows = ((key, saved.alignments[key]) for key in keys & saved.alignments.keys())
     ratios = [row[4] / np.linalg.norm(saved.poses[key][:3, 0]) for key, row in rows if row[5] < np.inf]
     return bool(ratios and abs(np.log(np.median(ratios))) < METRES_WITHIN)

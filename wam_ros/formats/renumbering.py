@@ -30,6 +30,8 @@ def write_renumbered(saved: MapFile, first_id: int, path: Path) -> MapFile:
         [(first + shift, second + shift) for first, second in saved.rejected],
         [key + shift for key in saved.anchors],
         {key + shift: row for key, row in saved.alignments.items()},
+        {key + shift: rows for key, rows in saved.ties.items()},
+        {key + shift: place for key, place in saved.places.items()},
     )
     write_map(path, (encode_event(renumbered(event)) for event in saved.events()), layout)
     return MapFile(path)

@@ -25,7 +25,7 @@ MOTION_FLAGS = {
     WHEEL_ROLE: "--wheels-topic",
 }
 _WHEELS = re.compile(r"wheel|encoder|diff_?(drive|cont)|mecanum|ackermann|(base|velocity)_controller", re.I)
-_TRUTH = re.compile(r"truth|(\b|_)gt(\b|_)|mocap|vicon|optitrack|wam_frontend", re.IGNORECASE)
+TRUTH_TOPIC = re.compile(r"truth|(\b|_)gt(\b|_)|mocap|vicon|optitrack|wam_frontend", re.IGNORECASE)
 _ESTIMATORS = re.compile(
     r"zed|camera|t265|realsense|vio|visual|slam|rtab|lidar|laser|icp|filter|ekf|fus|gps|gnss|mavros", re.I
 )
@@ -106,7 +106,7 @@ def _wheels(bag: Bag, options: SourceOptions) -> str | None:
         return _resolved(bag, WHEEL_ROLE, options, known)
     truth = (options.ground_truth or "").strip("/")
     possible = [
-        t for t in known if t.strip("/") != truth and not _TRUTH.search(t) and not _ESTIMATORS.search(t)
+        t for t in known if t.strip("/") != truth and not TRUTH_TOPIC.search(t) and not _ESTIMATORS.search(t)
     ]
     likely = [topic for topic in possible if _WHEELS.search(topic)]
     likely = likely or [t for t in possible if posixpath.basename(t) == "odom" and _is_planar(bag, t)]

@@ -14,6 +14,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.motion import ImuSample, MotionSample, WheelSample
 from wam_ros.io.bag import TF_TYPES, Bag
+from wam_ros.io.bag_gnss import bag_gnss
 from wam_ros.io.bag_motion import IMU_TYPE, MOTION_FLAGS, find_motion
 from wam_ros.io.bag_topics import IMAGE_TYPES, CameraTopics
 from wam_ros.io.image_messages import stamp_ns
@@ -96,7 +97,8 @@ def open_bag(path: Path, config: Config, options: SourceOptions) -> Source:
     calibrated = "camera_info" in topics or bool(config.input.calibration or rig[0].left)
     source = Source(path, "bag", config.mode, count, read, calibrated, truth, topics, static)
     masks = any(role.endswith("mask") for role in topics)
-    return replace(source, imu=motion.imu, wheels=wheels, masks=masks, cameras=len(rig))
+    gnss = bag_gnss(bag, options, static.lookup, cameras.frame(topics["image"]), config.input.frame_axes)
+    return replace(source, imu=motion.imu, wheels=wheels, masks=masks, cameras=len(rig), gnss=gnss)
 
 
 def _choose(

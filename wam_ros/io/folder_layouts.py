@@ -18,7 +18,7 @@ from wam_ros.io.euroc_sensors import euroc_rig
 from wam_ros.io.images import IMAGE_SUFFIXES
 from wam_ros.io.rig_files import RigCamera
 from wam_ros.io.source import DEFAULT_RATE_HZ, SourceOptions
-from wam_ros.io.text import read_lines, read_rows
+from wam_ros.io.text import date_ns, read_lines, read_rows
 from wam_ros.io.trajectories import SECOND_NS, Trajectory, parse_stamp_ns, read_trajectory
 
 # The TUM RGB-D sequences come without calibration; these are the values on the benchmark's site.
@@ -140,7 +140,7 @@ def _kitti_raw(root: Path, left: CameraInfo | None, right: CameraInfo | None) ->
         """A file's name is its line in timestamps.txt."""
         folder = root / f"image_0{number}"
         files = image_files(folder / "data")
-        stamps = [_date_ns(*line) for line in read_lines(folder / "timestamps.txt")] if files else []
+        stamps = [date_ns(*line) for line in read_lines(folder / "timestamps.txt")] if files else []
         if stray := [file for file in files if not file.stem.isdecimal() or int(file.stem) >= len(stamps)]:
             raise WamError(f"{stray[0]}: its name is not the number of a line of timestamps.txt")
         return [(stamps[int(file.stem)], file) for file in files]
@@ -153,14 +153,6 @@ def _kitti_raw(root: Path, left: CameraInfo | None, right: CameraInfo | None) ->
         left, listed_right = [*cameras[first:], None, None][:2]
         right = right or listed_right
     return Layout("kitti_raw", images(first), {"stereo": images(first + 1)}, left, right)
-
-
-def _date_ns(where: str, line: str) -> int:
-    """The file names no time zone, so it is taken as UTC."""
-    try:
-        return int(np.datetime64(line.strip(), "ns").astype(np.int64))
-    except ValueError as error:
-        raise WamError(f"{where}: expected a time such as 2011-09-26 13:02:25.964389445") from error
 
 
 def _kitti_stamps(root: Path) -> list[int]:

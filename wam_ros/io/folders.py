@@ -21,6 +21,7 @@ from wam_ros.io.depth_units import check_tum_unit
 from wam_ros.io.euroc_sensors import euroc_imu
 from wam_ros.io.faults import naming
 from wam_ros.io.folder_layouts import Layout, Stream, find_layouts, ground_truth, image_files
+from wam_ros.io.gnss import read_exif, read_oxts
 from wam_ros.io.images import as_mask, deferred_image, read_pixels
 from wam_ros.io.sample_order import interleaved, lead_for
 from wam_ros.io.source import Item, Source, SourceOptions, choose_mode
@@ -56,7 +57,11 @@ def open_folder(path: Path, settings: Config, options: SourceOptions) -> Source:
         yield from interleaved(items, samples, lead_for(imu.time_offset_s if imu else 0.0))
 
     source = Source(path, layout.kind, mode, len(images), read, layout.left is not None, truth)
-    return replace(source, imu=imu, masks=bool(masks), cameras=1 + len(others))
+    gnss = None
+    if options.gnss == "":
+        has_oxts = (root / "oxts/data").is_dir() and layout.kind == "kitti_raw"
+        gnss = read_oxts(root / "oxts") if has_oxts else read_exif(images)
+    return replace(source, imu=imu, masks=bool(masks), cameras=1 + len(others), gnss=gnss)
 
 
 def _read(

@@ -9,7 +9,9 @@ import numpy as np
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
+from wam_ros.core.gnss import Antenna
 from wam_ros.core.motion import ImuCalibration, MotionSample
+from wam_ros.io.gnss import GnssLog
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.io.transforms import TransformTree
 
@@ -36,6 +38,8 @@ class SourceOptions:
     masks: bool = False
     mask_folder: Path | None = None  # for a folder of images: a mask under each image's name
     defer_right: bool = False  # whether a folder's right images may come as DeferredImage
+    gnss: str | None = None  # a file, a folder or a bag's topic; "" takes the recording's own, and None none
+    gnss_antenna: Antenna | None = None  # instead of the recording's
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,15 @@ class Source:
     wheels: bool = False  # whether wheel samples, of ros.base_frame, are read
     masks: bool = False
     cameras: int = 1  # or stereo pairs
+    gnss: GnssLog | None = None
 
     @property
     def sensors(self) -> list[str]:
         """What is read besides one camera or pair, in words."""
         rig = f"{self.cameras} {'stereo pairs' if self.mode == 'stereo' else 'cameras'}"
         used = {rig: self.cameras > 1, "an IMU": self.imu, "wheels": self.wheels, "masks": self.masks}
-        return [name for name, is_used in used.items() if is_used]
+        gnss = [f"GNSS from {self.gnss.origin}"] if self.gnss else []
+        return [name for name, is_used in used.items() if is_used] + gnss
 
     @property
     def is_metric(self) -> bool:

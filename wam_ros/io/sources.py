@@ -9,6 +9,7 @@ from wam_ros.io.bag import bag_files
 from wam_ros.io.bag_source import open_bag
 from wam_ros.io.folder_layouts import is_data_set
 from wam_ros.io.folders import open_folder
+from wam_ros.io.gnss import GnssLog, read_gnss
 from wam_ros.io.source import TRUTH_FILE, Source, SourceOptions
 from wam_ros.io.trajectories import read_trajectory
 from wam_ros.io.video import VIDEO_SUFFIXES, open_video
@@ -41,10 +42,19 @@ def open_source(
         raise WamError(f"{path}: --masks is for folders of images; in a bag, pass --mask-topic")
     if options.start and not source.frame_count:
         raise WamError(f"{path}: --frames starts at {options.start}, which is past its end")
-    source = replace(source, first_frame=options.start)
+    source = replace(source, first_frame=options.start, gnss=_gnss(source, options))
     if options.ground_truth and source.ground_truth is None:
         truth = read_trajectory(Path(options.ground_truth))
         if not truth.stamped:
             raise WamError(f"{options.ground_truth}: a KITTI file has no stamps; give ground truth as TUM")
         return replace(source, ground_truth=truth.in_time_order())
     return source
+
+
+def _gnss(source: Source, options: SourceOptions) -> GnssLog | None:
+    log = source.gnss or (read_gnss(Path(options.gnss).expanduser()) if options.gnss else None)
+    if options.gnss_antenna is None:
+        return log
+    if log is None:
+        raise WamError(f"{source.path}: --gnss-antenna is given, but no fixes: pass --gnss FILE or TOPIC")
+    return replace(log, antenna=options.gnss_antenna)

@@ -11,6 +11,7 @@ import numpy as np
 from wam_ros.core.errors import WamError
 
 _DECIMAL_COMMA = re.compile(r'"?[-+]?\d+,\d+([eE][-+]?\d+)?"?')
+_EMPTY_FIELD = re.compile(r"([,;\t]) *(?=\1)")
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g|p[gp]m|bmp|tiff?|webp)$", re.IGNORECASE)
 
 
@@ -44,9 +45,13 @@ def read_lines(path: Path) -> list[tuple[str, str]]:
     return [(f"{path}:{n}", line) for n, line in lines if line.strip(' \t,;"')[:1] not in ("", "#")]
 
 
-def read_rows(path: Path) -> list[Row]:
-    """A table whose rows start with a number, after any lines of words such as a title and column names."""
-    rows = [Row(at, _fields(re.sub(r"\s#.*", "", line))) for at, line in read_lines(path)]
+def read_rows(path: Path, *, keep_empty: bool = False) -> list[Row]:
+    """A table whose rows start with a number, after any lines of words such as a title and column names.
+
+    With `keep_empty`, an empty field between two others keeps its place, as "nan".
+    """
+    lines = [(at, re.sub(r"\s#.*", "", line)) for at, line in read_lines(path)]
+    rows = [Row(at, _fields(_EMPTY_FIELD.sub(r"\1nan", line) if keep_empty else line)) for at, line in lines]
     first = next((n for n, row in enumerate(rows) if not _is_heading(row)), len(rows))
     return rows[first:]
 
@@ -73,6 +78,14 @@ def parse_numbers(words: Sequence[str], counts: Sequence[int], where: str) -> np
         if not is_number(word):
             raise WamError(f"{where}: {word[:40]!r} is not a finite number")
     return np.array([float(word) for word in words])
+
+
+def date_ns(where: str, line: str) -> int:
+    """The file names no time zone, so it is taken as UTC."""
+    try:
+        return int(np.datetime64(line.strip(), "ns").astype(np.int64))
+    except ValueError as error:
+        raise WamError(f"{where}: expected a time such as 2011-09-26 13:02:25.964389445") from error
 
 
 def is_number(word: str) -> bool:

@@ -16,6 +16,7 @@ from wam_ros.core.events import Alignment, Kind
 from wam_ros.exports.files import export_map
 from wam_ros.formats.map_writer import check_map_target
 from wam_ros.io.event_messages import verdicts_message
+from wam_ros.ros.gnss_link import GnssLink
 from wam_ros.ros.graph_feed import GraphFeed
 from wam_ros.ros.grid_view import GridView
 from wam_ros.ros.handover import Handover
@@ -46,6 +47,7 @@ class BackendNode(Node):
         self._views, self._transform = MapViews(self), MapTransform(self, self.health, config.ros)
         self._localiser = Localiser(self._backend)
         self._localisation = LocalisationOutput(self, self.health, self._localiser, self._transform)
+        self._gnss = GnssLink(self, self.health, self._backend, self._localiser, self._transform)
         self._grid = GridView(self, self.health)
         self._verdicts = BACKEND_TOPICS["loop_verdicts"].publisher(self)
         self._feed = GraphFeed(self, self.health, self._receive)
@@ -129,6 +131,7 @@ class BackendNode(Node):
             self.health.report(error)
 
     def _update(self) -> None:
+        self._gnss.feed()
         began = time.perf_counter()
         with self._localisation.uninterrupted():
             changed = self._backend.update()
@@ -140,6 +143,7 @@ class BackendNode(Node):
         self._localisation.catch_up()
         self._transform.update(self._localiser)
         self._localisation.update()
+        self._gnss.publish()
         newest = self._localiser.newest()
         with self._localisation.uninterrupted():
             self._handover.update(self._backend, self._settings.config)

@@ -8,7 +8,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseWithCovarianceStamped, TwistWithCovarianceStamped
 from nav_msgs.msg import OccupancyGrid, Odometry, Path
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import CameraInfo, Image, Imu, PointCloud2
+from sensor_msgs.msg import CameraInfo, Image, Imu, NavSatFix, PointCloud2
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import Marker, MarkerArray
@@ -111,11 +111,15 @@ FRONTEND_SERVICES = _table(
 )
 BACKEND_INPUTS = _table(
     Interface("initialpose", PoseWithCovarianceStamped, "Where the robot is in the loaded map, as for AMCL."),
+    Interface("gnss", NavSatFix, "A GNSS receiver. tf gives the place of its frame on the robot.", 200),
 )
 BACKEND_TOPICS = _table(
     Interface("~/pose", PoseWithCovarianceStamped, "The robot in the map, for every frame while localised."),
     Interface(
         "~/localisation", Localisation, "Whether the robot's place in the map is known.", 1, latched=True
+    ),
+    Interface(
+        "~/fix", NavSatFix, "The robot on the Earth, five times a second, once the map has a place there."
     ),
     Interface("~/state", Marker, "That state as a word over the map, for RViz.", 1, latched=True),
     Interface("~/path", Path, "The optimised keyframe poses of the current map.", 1, latched=True),

@@ -83,6 +83,9 @@ class MapTransform:
     def base_from(self, camera: str) -> np.ndarray | None:
         return next((mount for _, mount in self._mounts(camera)), None)
 
+    def named_base_from(self, camera: str) -> tuple[str, np.ndarray] | None:
+        return next(self._mounts(camera), None)
+
     def close(self) -> None:
         self._closing.set()
         self._thread.join()

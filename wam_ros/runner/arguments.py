@@ -16,6 +16,7 @@ import numpy as np
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.errors import WamError
 from wam_ros.core.frame import DeferredImage, Frame
+from wam_ros.core.gnss import GnssFix
 from wam_ros.core.motion import ImuCalibration, ImuNoise, ImuSample, MotionSample, WheelSample
 from wam_ros.formats.event_checks import is_pose
 
@@ -89,6 +90,21 @@ def sample(given: Any) -> MotionSample:
         stamp_ns,
         *(None if own is None else _floats(own, (3,), f"sample.{name}") for name, own in halves.items()),
     )
+
+
+def fix(given: GnssFix) -> GnssFix:
+    values = {
+        name: float(_floats(own, (), f"sample.{name}"))
+        for name, own in vars(given).items()
+        if name != "stamp_ns"
+    }
+    return GnssFix(_stamp(given.stamp_ns, "sample.stamp_ns"), **values)
+
+
+def point(given: Any, name: str) -> np.ndarray:
+    if not np.isfinite(position := _floats(given, (3,), name)).all():
+        raise WamError(f"{name} must be 3 finite numbers, not {given!r}")
+    return position
 
 
 def _stamp(value: Any, name: str) -> int:

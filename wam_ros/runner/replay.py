@@ -41,7 +41,8 @@ class Replay(Slam):
             "wheels.enabled": source.wheels,
             "input.masks": source.masks,
         }
-        super().__init__(source.mode, config.values() | used, imu=source.imu, **options)
+        antenna = (source.gnss and source.gnss.antenna) or (0.0, 0.0, 0.0)
+        super().__init__(source.mode, config.values() | used, imu=source.imu, gnss_antenna=antenna, **options)
         self.source = source
         self.times_ms: defaultdict[str, list[float]] = defaultdict(list)  # by stage
         self.stamps_ns: list[int] = []  # of every frame read
@@ -81,6 +82,11 @@ class Replay(Slam):
     @libraries_frozen()
     def feed(self, frames: Iterable[Frame], recorder: "Recorder | None" = None) -> None:
         self._recorder = recorder
+        if (gnss := self.source.gnss) and self.backend is not None:
+            for fix in sorted(gnss.fixes, key=lambda fix: fix.stamp_ns):  # each waits for its frames
+                self.backend.add(fix)
+            if gnss.antenna is None and gnss.unmounted:
+                self.hear(Notice("gnss_antenna", gnss.unmounted, "gnss"))
         for frame in frames:
             self.stamps_ns.append(frame.stamp_ns)
             self._calibration = frame.calibration

@@ -19,6 +19,7 @@ from wam_ros.core.frame import Frame
 from wam_ros.core.outputs import Failures, naming_output
 from wam_ros.core.staging import staging_folder
 from wam_ros.exports.files import check_export_name, export_map, export_trajectory
+from wam_ros.exports.geodetic import geodetic_csv, geojson
 from wam_ros.formats.map_writer import map_target
 from wam_ros.frontend.configured_matcher import configured_matcher
 from wam_ros.io.bag_writer import BagWriter
@@ -26,6 +27,7 @@ from wam_ros.io.sensor_calibration import KALIBR_FILE, kalibr_text
 from wam_ros.io.source import Source
 from wam_ros.io.trajectories import write_tum
 from wam_ros.matching.interface import PairMatcher
+from wam_ros.runner.gnss_report import gnss_figures
 from wam_ros.runner.html_report import render_html
 from wam_ros.runner.late_camera import right_lag
 from wam_ros.runner.plots import map_figure, trajectory_figure
@@ -103,6 +105,8 @@ def run_slam(
             if failures.errors:
                 raise failures.errors[0]
             raise WamError(f"{source.path}: {_why_nothing(replay)}")
+        if gnss := gnss_figures(replay):
+            report.figures["gnss"] = gnss
         if config.map.save:
             with failures.kept():
                 replay.save_map(config.map.save)
@@ -139,6 +143,8 @@ def _check(source: Source, config: Config, out: Path, options: RunOptions) -> No
         )
     if not options.backend and (config.map.save or config.map.load or set(options.exports) - {"kitti"}):
         raise WamError("maps, g2o, PLY and grids come from the back end: leave out --no-backend")
+    if not options.backend and source.gnss and source.gnss.is_named:
+        raise WamError("GNSS fixes are used by the back end: leave out --no-backend")
     try:
         if options.backend:
             importlib.import_module("wam_ros.backend.backend")
@@ -167,6 +173,9 @@ def _write(folder: ResultFolder, replay: Replay, report: Report, options: RunOpt
     paths |= {f"segments/{number}.tum": path for number, path in enumerate(report.maps[1:], 1)}
     for name, path in paths.items():
         folder.write(name, partial(write_tum, trajectory=path))
+    if parts := replay.geodetic_paths():
+        folder.write_text("geodetic.csv", lambda: geodetic_csv(parts))
+        folder.write_text("trajectory.geojson", lambda: geojson(parts))
     folder.write_text("report.json", lambda: json.dumps(report.figures, indent=1) + "\n")
     folder.write_text("config.yaml", lambda: settings)
     if lens := replay.lens:

@@ -15,10 +15,14 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Alignment, Event, GraphEvent, Notice, Odometry, Revision, Scale
 from wam_ros.core.frame import Frame
+from wam_ros.core.gnss import Antenna, GnssFix
 from wam_ros.core.motion import ImuCalibration, ImuSample, MotionSample, Mounts, WheelSample
 from wam_ros.core.thread_pools import SingleThreaded, loading_passive_openmp
 from wam_ros.exports.files import export_map
+from wam_ros.exports.geodetic import GeodeticPath
 from wam_ros.frontend.pipeline import Frontend
+from wam_ros.geometry.earth import to_geodetic
+from wam_ros.geometry.rigid import transform
 from wam_ros.io.imu_files import configured_imu
 from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.io.trajectories import Trajectory
@@ -41,7 +45,7 @@ class Slam:
     pose. Without it, the map's x points along the camera's first view, and its z to the top of that image
     until an RGB-D or stereo camera has seen the floor, by which the map is then levelled.
     An IMU, given as `imu` or by the setting imu.calibration, makes z point up. Wheels need `base_from_camera`
-    and the setting wheels.enabled.
+    and the setting wheels.enabled. `gnss_antenna` is the antenna's position in the optical frame, in metres.
 
     Without `backend` there is odometry alone, and no need for GTSAM. With `worker_delay`, a keyframe takes
     that many frames, as on a robot.
@@ -54,6 +58,7 @@ class Slam:
         *,
         base_from_camera: np.ndarray | None = None,
         imu: ImuCalibration | None = None,
+        gnss_antenna: Antenna = (0.0, 0.0, 0.0),
         matcher: PairMatcher | None = None,
         backend: bool = True,
         worker_delay: int = 0,
@@ -80,6 +85,7 @@ class Slam:
         self._warned: set[str] = set()
         self._unsaved = False
         self._given: tuple[np.ndarray, np.ndarray] | None = None  # a pose and its covariance, not yet taken
+        self._antenna = arguments.point(gnss_antenna, "gnss_antenna")
         self._mounts = Mounts(
             None if base_from_camera is None else arguments.pose(base_from_camera, "base_from_camera"),
             None if imu is None else arguments.imu(imu),
@@ -99,9 +105,14 @@ class Slam:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def sense(self, sample: MotionSample) -> None:
-        """Takes a sample of the IMU or the wheels. Give those up to 50 ms past a frame before that frame."""
+    def sense(self, sample: MotionSample | GnssFix) -> None:
+        """Takes a sample of the IMU or the wheels. Give those up to 50 ms past a frame before that frame.
+
+        A GNSS fix may come before its frames, or some seconds after them.
+        """
         self._check_open()
+        if isinstance(sample, GnssFix):
+            return self._map().add(arguments.fix(sample))
         sample = arguments.sample(sample)
         if isinstance(sample, ImuSample) and self._mounts.imu is None:
             raise WamError("an ImuSample needs the IMU's mount: pass imu=ImuCalibration(...) to Slam")
@@ -163,6 +174,24 @@ class Slam:
             self._optimise()
             return self._paths()
 
+    def geodetic(self, position: np.ndarray) -> np.ndarray | None:
+        """The latitude, longitude and altitude of a point in the map that the camera is in.
+
+        None until fixes have placed that map on the Earth.
+        """
+        self._check_open()
+        backend, position = self._map(), arguments.point(position, "position")
+        newest = self._localiser.newest()
+        place = backend.earth.earth_from_map(newest[0].keyframe) if newest else None
+        return None if place is None else to_geodetic(transform(place, position))
+
+    def geodetic_paths(self) -> list[GeodeticPath]:
+        """The frames of each part that has a place on the Earth. Call `trajectories` first, to optimise."""
+        self._check_open()
+        if self.backend is None:
+            return []
+        return [GeodeticPath(*own) for own in self.backend.earth.paths(map(self._revised, self.posed))]
+
     def save_map(self, path: str | Path) -> None:
         self._check_open()
         self._save(arguments.path(path, "path"))
@@ -206,7 +235,9 @@ class Slam:
         if self.backend is not None:
             self._unsaved = bool(self.posed)
             with self._timed("back end, the final adjustment"):
-                self.backend.finish()
+                self.backend.finish(map(self._revised, self.posed))
+            if warning := self.backend.earth.warning():
+                self.hear(Notice("gnss", warning, "gnss"))
 
     def _paths(self) -> list[Trajectory]:
         if self.backend is None:
@@ -232,7 +263,7 @@ class Slam:
         from wam_ros.backend.localisation import Localiser
 
         backend = Backend(self.config)
-        self._localiser = Localiser(backend)
+        self._localiser, backend.earth.ties.antenna = Localiser(backend), self._antenna
         backend.keep_saved(self.config.map.save)
         return backend
 

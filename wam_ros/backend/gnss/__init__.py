@@ -1,0 +1,1 @@
+"""GNSS fixes in the graph, and each map's place on the Earth."""

@@ -1,0 +1,24 @@
+"""What report.json says of GNSS."""
+
+from typing import Any
+
+from wam_ros.geometry.earth import earth_from_enu, to_geodetic
+from wam_ros.geometry.rigid import invert
+from wam_ros.runner.slam import Slam
+
+
+def gnss_figures(slam: Slam) -> dict[str, Any]:
+    """Empty for a run that has neither fixes nor a place on the Earth."""
+    parts = slam.geodetic_paths()
+    if slam.backend is None or not (parts or slam.backend.earth.ties.fixes):
+        return {}
+    earth = slam.backend.earth
+    figures: dict[str, Any] = {
+        "fixes": len(earth.ties.fixes),
+        "frames": sum(len(part.stamps_ns) for part in parts),
+        "time_offset_s": None if earth.clock_offset_ns is None else earth.clock_offset_ns / 1e9,
+    }
+    if len(slam.backend) and (place := earth.earth_from_map(slam.backend.maps()[0][0])) is not None:
+        figures["origin"] = to_geodetic(place[:3, 3]).tolist()
+        figures["enu_from_map"] = (invert(earth_from_enu(place[:3, 3])) @ place).tolist()
+    return figures
