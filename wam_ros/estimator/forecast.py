@@ -4,11 +4,12 @@ Each sensor is tested against all that was taken in before it, and is taken in o
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from wam_ros.estimator.motion_factors import ROW_GROUPS, Group, Measured, Readings, linearise
+from wam_ros.core.native import call
+from wam_ros.estimator.motion_factors import GROUP_ROWS, ROWS, Group, Measured, Readings, linearise
 from wam_ros.estimator.motion_state import (
     ACCELEROMETER,
     CALIBRATION_DOF,
@@ -31,6 +32,7 @@ _SIZE = FRAME + NODE_DOF
 _FROM_ANCHOR, _FROM_NEWEST = (
     np.r_[first : first + NODE_DOF, FRAME:_SIZE, _CALIBRATION:FRAME] for first in (0, _NEWEST)
 )
+_ENDS = np.tile((0, 1), (len(GROUP_ROWS), 1))
 UNKNOWN_VARIANCE = 100.0  # of anything about a node that nothing has measured
 
 
@@ -60,12 +62,18 @@ class Forecast:
         return moved(self.estimate.values[0], self.change[:_NEWEST])
 
     @property
-    def newest(self) -> np.ndarray:
-        return moved(self.estimate.values[1], self.change[_NEWEST:_CALIBRATION])
-
-    @property
     def frame(self) -> np.ndarray:
         return moved(self.guess, self.change[FRAME:])
+
+    def values(self) -> list[np.ndarray]:
+        """Of the anchor, the newest node, the calibration and the frame."""
+        changes = np.split(self.change, [_NEWEST, _CALIBRATION, FRAME])
+        return list(map(moved, (*self.estimate.values, self.guess), changes))
+
+    def next_covariance(self, *, moves_anchor: bool) -> np.ndarray:
+        """As an estimate's, once the frame is the newest node, and perhaps the anchor too."""
+        own = np.r_[FRAME:_SIZE, FRAME:_SIZE, _CALIBRATION:FRAME] if moves_anchor else _FROM_ANCHOR
+        return self.covariance[np.ix_(own, own)]
 
     def rows(
         self, factors: list[Measured], *, from_anchor: bool = False, weighed: bool = True
@@ -73,28 +81,21 @@ class Forecast:
         """Of factors that lead to the frame from the newest node, or from the anchor."""
         anchor, newest, calibration = self.estimate.values
         nodes = np.array([anchor if from_anchor else newest, self.guess])
-        errors, jacobians = linearise(factors, np.tile((0, 1), (len(factors), 1)), nodes, calibration)
-        groups = ROW_GROUPS[[factor.kind for factor in factors]].ravel()
-        weights = self.estimate.noise_gains[groups] ** (-0.5 if weighed else 0.0)
-        whole = np.zeros((len(groups), _SIZE))
-        whole[:, _FROM_ANCHOR if from_anchor else _FROM_NEWEST] = jacobians.reshape(len(groups), -1)
-        errors, whole = errors.ravel() * weights, whole * weights[:, None]
+        errors, jacobians = linearise(factors, _ENDS[: len(factors)], nodes, calibration)
+        whole = np.zeros((len(factors), ROWS, _SIZE))
+        whole[:, :, _FROM_ANCHOR if from_anchor else _FROM_NEWEST] = jacobians
+        weights = (self.estimate.noise_gains ** (-0.5 if weighed else 0.0)).tolist()
         return {
-            Group(group): Rows(errors[own := groups == group], whole[own])
-            for group in set(groups.tolist()) - {Group.NONE}
+            group: Rows(errors[index, own] * weights[group], whole[index, own] * weights[group])
+            for index, factor in enumerate(factors)
+            for group, own in GROUP_ROWS[factor.kind].items()
         }
 
     def given(self, rows: Rows) -> tuple["Forecast", float]:
         """Kalman's update, and the χ² by which the rows contradict the forecast."""
-        shared = rows.jacobian @ self.covariance
-        information = np.linalg.inv(shared @ rows.jacobian.T + np.eye(len(shared)))
-        surprise = rows.errors + rows.jacobian @ self.change
-        gain = shared.T @ information
-        covariance = self.covariance - gain @ shared
-        after = replace(
-            self, change=self.change - gain @ surprise, covariance=(covariance + covariance.T) / 2
-        )
-        return after, float(surprise @ information @ surprise)
+        change, covariance, misfit = self.change.copy(), self.covariance.copy(), np.empty(1)
+        call("kalman_update", change, covariance, rows.jacobian, rows.errors, misfit, _SIZE, len(rows.errors))
+        return Forecast(self.estimate, self.guess, change, covariance), float(misfit[0])
 
 
 def carried_node(estimate: Estimate, readings: Readings, base_from_camera: np.ndarray | None) -> np.ndarray:

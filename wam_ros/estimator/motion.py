@@ -38,7 +38,7 @@ from wam_ros.geometry.rigid import make_pose
 from wam_ros.geometry.similarity import rigid_part, turn_between
 from wam_ros.sensors.motion_sensors import MotionSensors
 
-_KEPT_NODES, _MOST_NODES = 10, 13  # two seconds, marginalised a few at a time
+_KEPT_NODES, _NODES_A_SOLVE = 10, 3  # two seconds; a solve costs as much as tracking several frames
 _ITERATIONS = 8
 # The prior is linear in the calibration and the scale. Beyond these changes, the window is built anew.
 _LINEAR_RAD, _LINEAR_S, _LINEAR_LOG_UNITS = math.radians(2), 0.015, 0.2
@@ -97,7 +97,7 @@ class MotionEstimator:
             forecast = judge_step(
                 step, self._estimate(), self._trust.values(), self.sensors.mounts.base_from_camera
             )
-            self.chain.add(step, forecast.newest, forecast.frame)
+            self.chain.add(step, forecast)
         self.trail.add(step)
         for sensor in [sensor for sensor in admitted if not self._trust[sensor].is_admitted]:
             self._leave_out(sensor)
@@ -124,10 +124,10 @@ class MotionEstimator:
     def solve(self) -> Footing:
         if self.trail is None or not self.sensors:
             return Footing()
-        if self._keyframe and self._keyframe[1] is self.trail.steps[-1]:  # the window has moved it
-            self._keyframe[1].look(self._pose_of)
+        if is_keyframe := self._keyframe is not None and self._keyframe[1] is self.trail.steps[-1]:
+            self.trail.steps[-1].look(self._pose_of)  # the window has moved it
         try:
-            if self.chain:
+            if self.chain and (is_keyframe or self.chain.unsolved >= _NODES_A_SOLVE):
                 self._solve_chain()
             self._examine()
             for sensor, trust in self._trust.items():
@@ -175,7 +175,7 @@ class MotionEstimator:
             self._build(
                 run, pose_of(chain.nodes[chain.newest])[2, :3], self._units(chain.nodes[chain.newest])
             )
-        elif len(chain.nodes) > _MOST_NODES:
+        elif len(chain.nodes) > _KEPT_NODES + 1:
             chain.marginalise_nodes(_KEPT_NODES, self._noise)
 
     def _examine(self) -> None:
@@ -272,7 +272,7 @@ class MotionEstimator:
             if all(step.readings.suit(chain.calibration) for step in run[:-1]):
                 break
         self._linearised = chain.calibration, numbers_of(chain.nodes[chain.newest])[LOG_UNITS]
-        if len(chain.nodes) > _MOST_NODES:
+        if len(chain.nodes) > _KEPT_NODES + 1:
             chain.marginalise_nodes(_KEPT_NODES, self._noise)
 
     def _stop(self) -> None:

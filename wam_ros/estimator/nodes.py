@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.calibration_prior import CalibrationPrior
-from wam_ros.estimator.forecast import UNKNOWN_VARIANCE
+from wam_ros.estimator.forecast import UNKNOWN_VARIANCE, Forecast
 from wam_ros.estimator.motion_factors import (
     GROUP_OF,
     ROW_GROUPS,
@@ -37,7 +37,7 @@ _DEPTH_GAIN_SIGMA = 0.01  # what an ordinary calibration leaves
 # Stated noise is measured at rest. Vibration and jitter may multiply its variance by up to this.
 _NOISE_GAINS = 1.0, 50.0
 _FIRST_NOISE_GAINS = np.array([1.0 if group == Group.DRIFT else 4.0 for group in Group])
-_NOISE_INERTIA = 60.0  # degrees of freedom that the gains so far count as, beside those in the window
+_NOISE_INERTIA = 20.0  # degrees of freedom that the gains so far count as, beside those in the window
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class NodeChain:
             (0, 0)
         )  # of the anchor, the newest node and the calibration, as last solved
         self._keyframes: dict[Hashable, np.ndarray] = {}  # and the depth's offset
+        self.unsolved = 0  # nodes that have come since the last solve
         self._ties: list[_Factor] = []
 
     def __bool__(self) -> bool:
@@ -121,11 +122,14 @@ class NodeChain:
                 CALIBRATION, part, np.full(part.stop - part.start, UNKNOWN_VARIANCE)
             )
 
-    def add(self, step: Step, start: np.ndarray, end: np.ndarray) -> None:
-        """With the values of the nodes at its ends."""
+    def add(self, step: Step, forecast: Forecast) -> None:
+        """The forecast by the step's factors is the solution, but for linearising the older ones again."""
         self.steps.append(step)
-        self.nodes[Node(step.start_ns)], self.nodes[Node(step.moment.stamp_ns)] = start, end
+        anchor, start, self.calibration, end = forecast.values()
+        self.nodes |= {self.anchor: anchor, self.newest: start, Node(step.moment.stamp_ns): end}
         self.anchor = self.newest if step.moment.sighting else self.anchor
+        self.covariance = forecast.next_covariance(moves_anchor=step.moment.sighting is not None)
+        self.unsolved += 1
 
     def tie(self, keys: tuple[int, int], keyframes: Values, steps: tuple[Step, Step]) -> bool:
         """Two keyframes, and the steps that lead to their nodes. False if one of those nodes has gone."""
@@ -154,7 +158,7 @@ class NodeChain:
 
         With `fresh` values, large errors are no outliers, and the noise so far has no weight.
         """
-        factors = self._factors()
+        factors, self.unsolved = self._factors(), 0
         for iteration in range(iterations):
             settled = not fresh or iteration > 1
             system, rows = self._system(factors, robust=settled)
@@ -174,7 +178,7 @@ class NodeChain:
                 not fresh or -change @ system.gradient < _CONVERGED_CHI2
             )
             if settled and (fresh or done):
-                self._fit_noise(rows, change, covariance, _NOISE_INERTIA / (iterations if fresh else 1))
+                self._fit_noise(rows, change, covariance, _NOISE_INERTIA / (2 if fresh else 1))
             if settled and done:
                 break
 

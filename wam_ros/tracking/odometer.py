@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.core.events import UNKNOWN_VARIANCE, Odometry, Scale
+from wam_ros.core.native import call
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.motion_factors import MOTION_ERROR
 from wam_ros.geometry.rigid import from_vector, invert, skew, to_vector
@@ -100,17 +101,14 @@ class Odometer:
 
 def _drift(fix: Fix, way: np.ndarray, footing: Footing) -> np.ndarray:
     """6×6, since the start, which is `way` behind. What the window knows bounds the tilt and the scale."""
-    covariance, rows, variances = fix.map_covariance, [], []
-    if footing.up is not None:
-        rows += [*np.pad(skew(footing.up @ fix.pose[:3, :3]), ((0, 0), (0, 4)))]
-        variances += [footing.up_sigma**2] * 3
-    if knows_scale := math.isfinite(footing.log_units_sigma):
-        rows, variances = [*rows, np.eye(7)[6]], [*variances, footing.log_units_sigma**2]
-    if rows:
-        shared = np.array(rows) @ covariance
-        covariance = covariance - shared.T @ np.linalg.solve(
-            shared @ np.transpose(rows) + np.diag(variances), shared
-        )
+    covariance, knows_scale = fix.map_covariance, math.isfinite(footing.log_units_sigma)
+    if footing.up is not None or knows_scale:
+        rows = np.zeros((4, 7))  # whitened, so that one with an infinite sigma is zero
+        rows[3, 6] = 1 / footing.log_units_sigma
+        if footing.up is not None:
+            rows[:3, :3] = skew(footing.up @ fix.pose[:3, :3]) / footing.up_sigma
+        covariance = covariance.copy()
+        call("kalman_update", np.zeros(7), covariance, rows, np.zeros(4), np.empty(1), 7, 4)
     stretch = (footing.log_units_sigma if knows_scale else _CALIBRATION_ERROR) * way @ fix.pose[:3, :3]
     covariance = covariance[:6, :6].copy()
     covariance[3:, 3:] += np.outer(stretch, stretch)

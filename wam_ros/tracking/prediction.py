@@ -6,6 +6,7 @@ The window runs in the worker, and is a few frames behind. Its factors carry its
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from wam_ros.estimator.motion_factors import (
     camera_factor,
     drift_factor,
     step_covariance,
+    whitening_of,
 )
 from wam_ros.estimator.motion_state import (
     ACCELEROMETER,
@@ -46,6 +48,7 @@ LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer i
 _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
+_NO_DRIFT = drift_factor(0.0, metric=True)
 _FROZEN = Notice(
     "frozen",
     "the image is frozen: it repeats while the robot moves, so the IMU or the wheels carry the pose; "
@@ -64,7 +67,7 @@ class Prediction:
     motion: np.ndarray  # from the anchor
     rows: Rows  # of a camera that measured just that motion, with unit noise
 
-    @property
+    @cached_property
     def covariance(self) -> np.ndarray:
         return self.rows.jacobian @ self.forecast.covariance @ self.rows.jacobian.T
 
@@ -206,7 +209,7 @@ class Predictor:
         forecast = Forecast.unmeasured(
             estimate, carried_node(estimate, readings, self.sensors.mounts.base_from_camera)
         )
-        rows, sensors = forecast.rows([drift_factor(0.0, metric=True), *readings.factors]), list[str]()
+        rows, sensors = forecast.rows([_NO_DRIFT, *readings.factors]), list[str]()
         forecast = forecast.given(rows[Group.DRIFT])[0]
         for sensor in (own for own in SENSORS if own in estimate.sensors and GROUP_OF[own] in rows):
             after, misfit = forecast.given(rows[GROUP_OF[sensor]])
@@ -238,7 +241,7 @@ class Predictor:
         noise *= forecast.estimate.noise_gains[Group.CAMERA]
         error, whitening = (
             to_vector(invert(motion) @ prediction.motion),
-            np.linalg.inv(np.linalg.cholesky(noise)),
+            whitening_of(noise),
         )
         rows = Rows(whitening @ (prediction.rows.errors + error), whitening @ prediction.rows.jacobian)
         return rows, error, np.linalg.inv(noise + prediction.covariance)

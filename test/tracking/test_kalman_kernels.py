@@ -1,4 +1,4 @@
-"""The velocity filter's kernel, against its equations in plain NumPy."""
+"""The Kalman kernels, against their equations in plain NumPy."""
 
 import numpy as np
 from builds import every_build  # noqa: F401
@@ -15,6 +15,20 @@ def plain_update(covariance, jacobian, error, noise):
     information = np.linalg.inv(jacobian @ covariance @ jacobian.T + noise)
     gain = covariance @ jacobian.T @ information
     return gain @ error, covariance - gain @ jacobian @ covariance, error @ information @ error
+
+
+def test_the_update_is_kalmans():
+    rng = np.random.default_rng(0)
+    covariance, jacobian, errors, change = (
+        covariance_of(rng, 46),
+        *(rng.normal(size=n) for n in ((6, 46), 6, 46)),
+    )
+    step, expected, misfit = plain_update(covariance, jacobian, -errors - jacobian @ change, np.eye(6))
+    ours, found = change.copy(), np.empty(1)
+    call("kalman_update", ours, covariance, jacobian, errors, found, 46, 6)
+    np.testing.assert_allclose(
+        [*ours, *covariance.ravel(), *found], [*(change + step), *expected.ravel(), misfit], atol=1e-10
+    )
 
 
 def test_the_velocity_filter_predicts_and_updates_each_axis_by_one_model():
