@@ -25,7 +25,8 @@ from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS, Simulatio
 
 SETS = "rgbd", "stereo", "rgbd+imu", "rgbd+wheels", "mono+imu", "mono+wheels"
 SIZE, RATE_HZ, SECONDS = (320, 240), 10, 6
-FOCAL_ERROR, DEPTH_ERROR, PIXEL_NOISE = 0.003, 0.01, 2.0
+FOCAL_ERROR, CENTRE_ERROR, DEPTH_ERROR = 0.003, 0.007, 0.01  # the first two as shares of the focal length
+PIXEL_NOISE = 2.0
 
 
 def run(sensors: str, seed: int, exact: bool) -> tuple[np.ndarray, np.ndarray] | None:
@@ -39,7 +40,8 @@ def run(sensors: str, seed: int, exact: bool) -> tuple[np.ndarray, np.ndarray] |
 
     simulation = Simulation(World.room(seed), path, lens := pinhole(SIZE), mode)
     focal, depth = np.exp(rng.normal(0, (FOCAL_ERROR, DEPTH_ERROR)) * (not exact))
-    stated = replace(lens, fx=lens.fx * focal, fy=lens.fy * focal)
+    cx, cy = (lens.cx, lens.cy) + rng.normal(0, CENTRE_ERROR * lens.fx, 2) * (not exact)
+    stated = replace(lens, fx=lens.fx * focal, fy=lens.fy * focal, cx=cx, cy=cy)
 
     def noisy(image: np.ndarray) -> np.ndarray:
         return (image + rng.normal(0, PIXEL_NOISE, (*image.shape[:2], 1))).clip(0, 255).astype(np.uint8)

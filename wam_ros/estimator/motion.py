@@ -216,7 +216,7 @@ class MotionEstimator:
     def _finding(self, sensor: str, run: Sequence[Step]) -> Finding:
         mount, base = pose_of(self.chain.calibration), self.sensors.mounts.base_from_camera
         metric, known = run[-1].moment.metric, self._trust[sensor].finding
-        units = 1.0 if metric else self._known_units()
+        units = 1.0 if metric else self.known_units()
         if sensor == GYROSCOPE:
             return examine_gyroscope(run, mount, known)
         if sensor == WHEELS:
@@ -229,7 +229,7 @@ class MotionEstimator:
         return finding
 
     def _admit(self, sensor: str, finding: Finding, run: Sequence[Step]) -> None:
-        chain, trust, units = self.chain, self._trust[sensor], self._known_units()
+        chain, trust, units = self.chain, self._trust[sensor], self.known_units()
         trust.admit()
         for step in run:
             step.believed.add(sensor)
@@ -308,7 +308,7 @@ class MotionEstimator:
         failed = {trust.sensor for trust in trusts if trust.notice}
         admitted = {trust.sensor for trust in trusts if trust.is_admitted}
         up, up_sigma = self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
-        variances, units = chain.covariance.diagonal(), self._known_units()
+        variances, units = chain.covariance.diagonal(), self.known_units()
         if chain:
             self._found = self._found | sensor_calibration(chain, admitted, metric=trail.anchor.metric)
         if ACCELEROMETER in admitted and (sigma := math.sqrt(variances[:3].sum() / 2)) < _UNKNOWN_SIGMA:
@@ -341,7 +341,7 @@ class MotionEstimator:
             direction @ sighting.first_from_camera[:3, :3]
         )
 
-    def _known_units(self) -> float | None:
+    def known_units(self) -> float | None:
         chain, own = self.chain, NODE_DOF + LOG_UNITS
         return (
             self._units(chain.nodes[chain.newest])

@@ -124,10 +124,12 @@ class LocalMapper:
         )
 
         # A landmark that the window lacks is hosted in keyframe 0. If an earlier window had it, its pixels
-        # are spent, and the depth that they gave is its prior.
+        # are spent, and the depth that they gave is its prior. A measured depth serves instead where there is
+        # one, since such a prior knows nothing of the depths' offset, and would hold it at its first estimate.
         absent, scale = rows_of(rows.landmark, window.landmarks.id) < 0, scale_of(self._pose(old.id))
         typical = old.typical_inverse_depth
         solved = (before.views > 1) & (before.sharp | (before.sigma < 0.3 * typical))
+        solved &= ~np.isfinite(rows.depth0)
         guess = np.where(depths0.sigma < typical, depths0.value, typical)
         # Where one camera mostly turns, little else ties the new landmarks' scale to the old ones'.
         loose = np.where(depths0.sharp & (not new.frame.metric), _FIRST_DEPTH_SIGMA, 1.0)
@@ -312,7 +314,7 @@ class LocalMapper:
                 covariance = np.zeros((7, 7))
                 covariance[:6, :6] = self.window.relative_covariance(reference, key)
                 covariance[:6, :6] += unseen_covariance(rigid_part(step), own.typical_inverse_depth, math.inf)
-                if not own.frame.metric:
+                if not (own.frame.metric or self.motion.known_units()):
                     covariance[6, 6] = log_scale_variance_of(own.features[own.features.views > 2].depths)
                 self._covariances[key] = self._covariance_through(reference, Measurement(step, covariance))
 

@@ -18,6 +18,7 @@ from wam_ros.tracking.velocity import VelocityFilter
 # An error of the focal length or the depth's gain is the same at every step, so it does not average out, and
 # no residual of the camera's shows it. This is what an ordinary calibration leaves, as a share of the way.
 _CALIBRATION_ERROR = 0.01
+_DIRECTION_ERROR = 0.007  # likewise across the way, from a principal point that is a few pixels off
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
 _FASTEST_BLEND = 0.1  # rad/s, of turn and parallax: in a room, a large one enters at a slow walk
 
@@ -109,7 +110,7 @@ def _drift(fix: Fix, way: np.ndarray, footing: Footing) -> np.ndarray:
             rows[:3, :3] = skew(footing.up @ fix.pose[:3, :3]) / footing.up_sigma
         covariance = covariance.copy()
         call("kalman_update", np.zeros(7), covariance, rows, np.zeros(4), np.empty(1), 7, 4)
-    stretch = (footing.log_units_sigma if knows_scale else _CALIBRATION_ERROR) * way @ fix.pose[:3, :3]
+    way, along = way @ fix.pose[:3, :3], footing.log_units_sigma if knows_scale else _CALIBRATION_ERROR
     covariance = covariance[:6, :6].copy()
-    covariance[3:, 3:] += np.outer(stretch, stretch)
+    covariance[3:, 3:] += along**2 * np.outer(way, way) - _DIRECTION_ERROR**2 * skew(way) @ skew(way)
     return covariance
