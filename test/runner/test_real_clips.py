@@ -15,7 +15,6 @@ from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
 from wam_ros.io.trajectories import read_trajectory
 
-
 pytestmark = needs_data
 
 

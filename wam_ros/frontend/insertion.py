@@ -201,7 +201,7 @@ class Inserter:
 
         Returns the pairs by their older keyframe, and the widest tolerance that they needed, in pixels.
         """
-        pairs, tolerance_px = {}, job.tracked.tolerance_px if job.tracked else 0.0
+        pairs, tolerance_px = {}, job.tracked.tolerance_px if job.tracked else keyframe.frame.max_error_px
         others = [self._attempt(old, keyframe, job) for old in self._also_covisible(keyframe, job)]
         for each in (matched, *others):
             if each and each.estimate is not None:

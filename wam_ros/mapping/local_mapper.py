@@ -124,8 +124,8 @@ class LocalMapper:
         )
 
         # A landmark that the window lacks is hosted in keyframe 0. If an earlier window had it, its pixels
-        # are spent, and the depth that they gave is its prior. A measured depth serves instead where there is
-        # one, since such a prior knows nothing of the depths' offset, and would hold it at its first estimate.
+        # are spent, and the depth that they gave is its prior. A measured depth serves instead, if there is
+        # one: such a prior knows nothing of the depths' offset, and would hold it where it began.
         absent, scale = rows_of(rows.landmark, window.landmarks.id) < 0, scale_of(self._pose(old.id))
         typical = old.typical_inverse_depth
         solved = (before.views > 1) & (before.sharp | (before.sigma < 0.3 * typical))
