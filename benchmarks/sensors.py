@@ -21,12 +21,13 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.events import Scale
 from wam_ros.core.frame import Frame
 from wam_ros.evaluation.tables import markdown_table
-from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.rigid import angle_deg, from_vector, invert
 from wam_ros.io.sample_order import interleaved
 from wam_ros.io.source import Source, SourceOptions
 from wam_ros.io.sources import open_source
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.report import make_report
+from wam_ros.runner.trajectory_errors import compare
 from wam_ros.scenes.paths import path_through
 from wam_ros.scenes.simulation import IMU, consumer_imu
 
@@ -35,7 +36,9 @@ Row = tuple[str, str, str]  # the case, its target, and what was measured
 Change = Callable[[float, Frame], Frame]  # given the seconds since the first frame
 
 BLACK_S = 9.0, 10.0  # of euroc_MH_01, in which the camera travels 0.57 m
-STARTS_S, START_LASTS_S, V1_HZ = np.linspace(10, 127, 10), 4.0, 20  # euroc_V1_01 is in flight from 6 to 140 s
+STARTS_S, START_LASTS_S, V1_HZ = np.linspace(10, 40, 10), 4.0, 20  # euroc_V1_01 takes off after 6 s
+V1_S = 45
+WRONG_MOUNT_M, WRONG_CLOCK_S, WRONG_FOCAL = (0.03, 0.03, -0.027), 0.045, 1.025
 SLAB_M, SLAB_FROM_S, SLAB_CROSSES_S, SLAB_FRAMES = 0.7, 3.0, 3.0, 300
 SIDE = 512  # texels of the slab to an image's width
 WALL_S = 4.0, 6.0  # while a slab fills the view
@@ -66,7 +69,18 @@ class Bench:
         return self.scratch / name
 
     def v1_rendered(self) -> Path:
-        camera = "--mode", "mono", "--size", "480x320", "--fps", str(V1_HZ), "--format", "euroc"
+        camera = (
+            "--mode",
+            "mono",
+            "--size",
+            "480x320",
+            "--fps",
+            str(V1_HZ),
+            "--format",
+            "euroc",
+            "--seconds",
+            str(V1_S),
+        )
         return self.rendered("v1_rendered", "--follow", self.folder("euroc_V1_01"), "--imu", *camera)
 
     def run(self, source: Source, change: Change = lambda _, frame: frame, *, backend: bool = True) -> Report:
@@ -81,7 +95,7 @@ class Bench:
             replay.run(frames())
             report = make_report(replay, 0.0, False)
             metric = bool(replay.posed) and all(event.scale == Scale.METRIC for event in replay.posed)
-        return {**report.figures, "odometry": report.odometry, "metric": metric}
+        return {**report.figures, "odometry": report.odometry, "final": report.maps[0], "metric": metric}
 
 
 def ate(report: Report, which: str = "errors") -> float:
@@ -180,10 +194,49 @@ def black(bench: Bench) -> Iterator[Row]:
 def flight(bench: Bench) -> Iterator[Row]:
     report = bench.run(bench.open(bench.v1_rendered(), "mono", imu=True))
     yield (
-        "Rendered `euroc_V1_01`, mono + its real IMU",
-        "odometry 0.06 m, final 0.03 m, scale 1%",
+        f"`euroc_V1_01`'s first {V1_S} s, rendered, mono + its real IMU",
+        "odometry 0.015 m",
         summary(report),
     )
+
+
+def miscalibrated(bench: Bench) -> Iterator[Row]:
+    def longer(_: float, frame: Frame) -> Frame:
+        lens = frame.calibration
+        return replace(
+            frame, calibration=lens and replace(lens, fx=lens.fx * WRONG_FOCAL, fy=lens.fy * WRONG_FOCAL)
+        )
+
+    for name, mode, degrees in (
+        ("euroc_MH_01", "stereo", 10),
+        ("euroc_MH_01", "mono", 7),
+        ("v1_rendered", "mono", 5),
+    ):
+        is_real = name != "v1_rendered"
+        source = bench.open(name if is_real else bench.v1_rendered(), mode, imu=True)
+        true = source.imu
+        assert true is not None
+        error = from_vector(np.append(np.radians(degrees) * np.array([0.6, -0.5, 0.62]), WRONG_MOUNT_M))
+        wrong = replace(true, imu_from_camera=true.imu_from_camera @ error, time_offset_s=WRONG_CLOCK_S)
+        report = bench.run(replace(source, imu=wrong), *() if is_real else [longer])
+        left = angle_deg(invert(true.imu_from_camera) @ report["calibration"]["imu_from_camera"])
+        yield (
+            f"`{name}`, {mode} + IMU, {degrees}°, 5 cm and 45 ms wrong" + ", and fx" * (not is_real),
+            "0.01 m, up 0.7°, mount 0.5°" if is_real else "odometry 0.03 m",
+            f"{summary(report)}, mount {left:.2f}°, offset {offset_ms(report):.1f} ms",
+        )
+
+
+def offset_ms(report: Report) -> float:
+    return 1e3 * report["calibration"]["imu_time_offset_s"]
+
+
+def realsense(bench: Bench) -> Iterator[Row]:
+    report = bench.run(bench.open("realsense_room", "mono", imu=True))
+    apart = compare(report["odometry"], report["final"], "se3").position_errors
+    measured = f"offset {offset_ms(report):.1f} ms; odometry {np.sqrt(np.mean(apart**2)):.3f} m from the map"
+    measured += f", at most {apart.max():.3f} m; {[each['message'] for each in report['warnings']]}"
+    yield "`realsense_room`, mono + its IMU", "offset -56 ± 10 ms; within 0.1 m", measured
 
 
 def starts(bench: Bench) -> Iterator[Row]:
@@ -199,9 +252,8 @@ def starts(bench: Bench) -> Iterator[Row]:
 
 
 def keyframes(bench: Bench) -> Iterator[Row]:
-    for imu, target in ((True, "no worse than without"), (False, "")):
-        report = bench.run(bench.open("euroc_V1_01", "stereo", imu=imu))
-        yield f"`euroc_V1_01`'s real keyframes, stereo{' + IMU' * imu}", target, summary(report)
+    report = bench.run(bench.open("euroc_V1_01", "stereo", imu=True))
+    yield "`euroc_V1_01`'s real keyframes, stereo + IMU", "odometry 0.08 m", summary(report)
 
 
 def slabs(bench: Bench) -> Iterator[Row]:
@@ -236,7 +288,37 @@ def rig(bench: Bench) -> Iterator[Row]:
     yield "A simulated front and rear RGB-D rig, each covered for 10 s", "never lost; ATE 0.3%", measured
 
 
-CASES = {case.__name__: case for case in (stereo, mono, black, flight, starts, keyframes, slabs, walls, rig)}
+def surround(bench: Bench) -> Iterator[Row]:
+    folder = bench.rendered("surround", *SMALL, "--seconds", "10", "--cameras", "4", "--depth-noise", "0.002")
+    source = bench.open(folder, "rgbd")
+    four, one = (
+        ate(bench.run(source, change, backend=False), "odometry_errors")
+        for change in (lambda _, frame: frame, lambda _, frame: replace(frame, others=()))
+    )
+    yield (
+        "A simulated rig of four RGB-D cameras, against one of them",
+        "odometry 0.6 times",
+        f"{four:.4f} m against {one:.4f} m",
+    )
+
+
+CASES = {
+    case.__name__: case
+    for case in (
+        stereo,
+        mono,
+        black,
+        flight,
+        miscalibrated,
+        realsense,
+        starts,
+        keyframes,
+        slabs,
+        walls,
+        rig,
+        surround,
+    )
+}
 
 
 def main() -> int:

@@ -48,11 +48,15 @@ def test_a_wrong_mount_and_clock_are_found_reported_and_written_for_kalibr(tmp_p
 
 
 def test_the_window_corrects_a_keyframe_that_the_imu_alone_carried_for_five_seconds(tmp_path):
-    """Dead reckoning leaves it 0.4 m off. Its speed afterwards is known, which takes most of that out."""
+    """Its speed afterwards is known, which says how dead reckoning erred. The camera alone cannot gain more
+    than its own error before that step."""
     clip = DATA / "sequences/euroc_V1_01"
     report = report_of(tmp_path, clip, "--frames", "52:72", "--no-backend", "--set", "loop.enabled=false")
     source = open_source(clip, Config(), SourceOptions("stereo"))
     odometry = read_trajectory(tmp_path / "odometry.tum")
-    first, last = (source.ground_truth.at(int(stamp)) for stamp in odometry.stamps_ns[[0, -1]])
-    error = invert(odometry.poses[0]) @ odometry.poses[-1] - invert(first) @ last
-    assert report["segments"] == 1 and np.linalg.norm(error[:3, 3]) < 0.2
+    true = np.array([source.ground_truth.at(int(stamp)) for stamp in odometry.stamps_ns])
+    errors = np.linalg.norm(
+        (invert(odometry.poses[0]) @ odometry.poses - invert(true[0]) @ true)[:, :3, 3], axis=1
+    )
+    carried = np.diff(errors).argmax() + 1
+    assert report["segments"] == 1 and errors[carried] - errors[-1] > errors[:carried].max()

@@ -20,7 +20,8 @@ from wam_ros.tracking.velocity import VelocityFilter
 _CALIBRATION_ERROR = 0.01
 _DIRECTION_ERROR = 0.007  # likewise across the way, from a principal point that is a few pixels off
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
-_FASTEST_BLEND = 0.1  # rad/s, of turn and parallax: in a room, a large one enters at a slow walk
+# A large one enters at this many rad/s of turn and parallax. In a room or less, that is a slow walk.
+_FASTEST_BLEND, _ROOM_M = 0.1, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,8 @@ class Odometer:
             invert(self._best) @ fix.pose, fix.own_covariance, seconds
         )
         lag = to_vector(invert(self._best) @ self.published)
-        parallax = math.hypot(*lag[:3], *lag[3:] * inverse_depth) + 1e-12
+        nearness = min(inverse_depth, 1 / _ROOM_M) if frame.metric else inverse_depth
+        parallax = math.hypot(*lag[:3], *lag[3:] * nearness) + 1e-12
         lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
         self._turned += fix.pose[:3, :3] @ (to_vector(invert(self._best) @ fix.pose)[:3] * (1, 1, 0))
         self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
