@@ -55,7 +55,7 @@ def test_refining_with_little_parallax_stays_at_the_true_direction():
         truth, _, rays0, rays1 = views(seed, depths=(2, 3), wrong=0, step=0.1)
         motion = invert(truth)
         essential = np.cross(motion[:3, 3], motion[:3, :3].T).T
-        refined = refined_motion(essential, homogeneous(rays0), homogeneous(rays1), PIXEL)
+        refined, _ = refined_motion(essential, homogeneous(rays0), homogeneous(rays1), PIXEL)
         errors.append(degrees_between(refined[:3, 3], motion[:3, 3]))
     assert np.median(errors) < 3
 

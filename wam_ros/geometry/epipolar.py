@@ -15,8 +15,8 @@ _MIN_INLIERS = 6  # any five matches fit
 
 def refined_motion(
     essential: np.ndarray, points0: np.ndarray, points1: np.ndarray, max_error: float
-) -> np.ndarray | None:
-    """camera1_from_camera0 with a translation of length 1, or None if too few matches support it."""
+) -> tuple[np.ndarray, float] | None:
+    """camera1_from_camera0 with a translation of length 1, and its MSAC cost. None if too few matches fit."""
     *turns, shift = cv2.decomposeEssentialMat(essential)
     shift = shift.ravel()
     near = np.abs(_distances(turns[0], shift, points0, points1)[0]) < max_error
@@ -25,7 +25,10 @@ def refined_motion(
     near = np.abs(error) < max_error
     parallax, _ = _parallaxes(turn, shift, points0[near], points1[near])
     votes = np.clip(parallax / max_error, -1, 1)  # a point that is too far to tell has less of a say
-    return make_pose(turn, shift if votes.sum() >= 0 else -shift) if near.sum() >= _MIN_INLIERS else None
+    sign = 1 if votes.sum() >= 0 else -1
+    inliers = error[near][sign * parallax > -max_error]
+    cost = float((inliers**2).sum() / max_error**2 + len(error) - len(inliers))
+    return (make_pose(turn, sign * shift), cost) if len(inliers) >= _MIN_INLIERS else None
 
 
 def _parallaxes(

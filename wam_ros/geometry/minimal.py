@@ -47,14 +47,18 @@ def relative_pose(rays0: np.ndarray, rays1: np.ndarray, max_error: float) -> np.
     rays0, rays1 = _sample(rays0, rays1)
     if len(rays1) < 6:
         return None
-    lens = np.zeros(4)
-    essential, _ = cv2.findEssentialMat(
-        rays0 * _FOCAL, rays1 * _FOCAL, _CAMERA, _CAMERA, lens, lens, _search(max_error)
-    )
-    if essential is None or not np.isfinite(essential).all():
-        return None
-    motion = refined_motion(essential, homogeneous(rays0), homogeneous(rays1), max_error)
-    return None if motion is None else invert(motion)
+    views = rays0 * _FOCAL, rays1 * _FOCAL, _CAMERA, _CAMERA, np.zeros(4), np.zeros(4)
+    # USAC stops at the first pose that most matches fit, and on a scene that is nearly flat a wrong one does.
+    # At half the tolerance it has to look further, but then misses poses that few matches support.
+    searches = _search(max_error), _search(max_error / 2, 200)
+    essentials = (cv2.findEssentialMat(*views, search)[0] for search in searches)
+    fits = [
+        refined_motion(essential, homogeneous(rays0), homogeneous(rays1), max_error)
+        for essential in essentials
+        if essential is not None and np.isfinite(essential).all()
+    ]
+    best = min(filter(None, fits), key=lambda fit: fit[1], default=None)
+    return None if best is None else invert(best[0])
 
 
 def homography(rays0: np.ndarray, rays1: np.ndarray, max_error: float) -> np.ndarray | None:
