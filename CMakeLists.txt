@@ -35,7 +35,7 @@ if(WAM_WITH_ROS)
   # The exclusions are what an editable pip install generates in the checkout.
   install(DIRECTORY wam_ros DESTINATION ${PYTHON_INSTALL_DIR}
     PATTERN __pycache__ EXCLUDE PATTERN "*.so" EXCLUDE PATTERN msg EXCLUDE PATTERN srv EXCLUDE)
-  foreach(command frontend backend guard play sim)
+  foreach(command frontend backend guard mavlink play sim)
     install(PROGRAMS scripts/wam DESTINATION lib/${PROJECT_NAME} RENAME ${command})
   endforeach()
   install(PROGRAMS scripts/wam DESTINATION bin)

@@ -24,11 +24,12 @@ COMMANDS = {
     "frontend": "start the front-end ROS node",
     "backend": "start the back-end ROS node",
     "guard": "start the ROS node that holds a robot still while it is lost",
+    "mavlink": "start the ROS node that sends odometry to PX4 or ArduPilot",
     "play": "publish a bag or data set on ROS topics",
     "sim": "publish a simulated camera on ROS topics",
     "trial": "run the live nodes on this machine and measure them",
 }
-ROS_COMMANDS = {"frontend", "backend", "guard", "play", "sim"}
+ROS_COMMANDS = {"frontend", "backend", "guard", "mavlink", "play", "sim"}
 _SLAM_COMMANDS = {"run", "frontend", "backend"}
 
 

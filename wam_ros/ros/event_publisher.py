@@ -17,6 +17,7 @@ from wam_ros.io.event_messages import (
 )
 from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.io.transforms import BODY_FROM_OPTICAL, check_mounting, named_from_optical
+from wam_ros.ros.flight_odometry import FlightOdometry
 from wam_ros.ros.health import Health
 from wam_ros.ros.interfaces import FRONTEND_TOPICS, TF_STATIC
 from wam_ros.ros.messages import FACTORY
@@ -33,6 +34,7 @@ class EventPublisher:
         )
         self._publishers = {name: topic.publisher(node) for name, topic in FRONTEND_TOPICS.items()}
         self._standstill = Standstill(node, self._publishers["standstill"])
+        self._flight = FlightOdometry(self._publishers["flight_odometry"])
         self._optical_frames: dict[tuple[str, str], np.ndarray] = {}
 
     @property
@@ -81,6 +83,7 @@ class EventPublisher:
         elif isinstance(event, Extrapolated):
             moved = self._robot.odometry(event.odometry)
             self._publishers["imu_odometry"].publish(odometry_message(FACTORY, moved, ros.odom_frame))
+            self._flight.hear(moved, ros.odom_frame, mounted=self.mount is not None)
         elif isinstance(event, Alignment):
             self._publishers["alignment"].publish(alignment_message(FACTORY, event))
         elif not isinstance(event, Lost):
@@ -108,6 +111,7 @@ class EventPublisher:
     def _odometry(self, event: Odometry) -> None:
         ros = self.config.ros
         self._publishers["odometry"].publish(odometry_message(FACTORY, event, ros.odom_frame))
+        self._flight.hear(event, ros.odom_frame, mounted=self.mount is not None)
         self._standstill.hear(event)
         in_own_units = self.config.mode == "mono" and event.scale != Scale.METRIC
         if not ros.publish_odom_tf or (in_own_units and not ros.mono_tf):

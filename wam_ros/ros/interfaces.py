@@ -90,6 +90,11 @@ FRONTEND_TOPICS = GRAPH | _table(
         "~/imu_odometry", Odometry, "With `imu.odometry`: the same, carried on to each sample.", depth=100
     ),
     Interface(
+        "~/flight_odometry",
+        Odometry,
+        "Both of those, only in metres and for a mounted camera. Its `frame_id` changes at each break.",
+    ),
+    Interface(
         "~/standstill",
         TwistWithCovarianceStamped,
         "A speed of zero while `~/odometry` is silent, for a filter.",

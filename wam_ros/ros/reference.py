@@ -60,6 +60,11 @@ It copies `cmd_vel_unguarded` to `cmd_vel` while `wam_backend/pose` is newer tha
 `timeout_s` (0.3). Its diagnostics give its `state` (open or closed) and its `stops`.
 See [Nav2](nav2.md#a-lost-robot-stops).
 
+## wam_mavlink
+
+It sends `wam_frontend/flight_odometry` to an autopilot. Its diagnostics give its `rate_hz` and its `resets`.
+See [Drones](drones.md).
+
 ## Frames
 
 | Transform | Published by | Meaning |
