@@ -9,6 +9,7 @@ import numpy as np
 from wam_ros.backend.archive import Archive, Ends
 from wam_ros.backend.evidence import Evidence
 from wam_ros.backend.judge import Hint, Judge
+from wam_ros.backend.kidnapping import refuted_links
 from wam_ros.backend.optimiser import optimise
 from wam_ros.core.events import Keyframe, Kind
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
@@ -33,6 +34,7 @@ class PoseGraph:
         self.judge = Judge(graph, self.evidence, self._link, self.loaded.issuperset)
         self._relative: set[int] = set()  # keyframes whose units are not metres
         self._unsettled: list[Ends] = []
+        self._linked: set[int] = set()  # the keyframes that have got a link since the last `settle`
 
     def add_keyframe(self, keyframe: Keyframe, pose: np.ndarray, lost_at: int | None = None) -> None:
         self.graph.add(keyframe.id, pose)
@@ -95,6 +97,9 @@ class PoseGraph:
         """Judges the new loops, and optimises around them: near them if that makes them fit, else ever more
         widely. Returns the keyframes that it took."""
         self.judge.decide()
+        linked, self._linked = self._linked, set()
+        for ends in refuted_links(self.graph, self.evidence, self.loaded, linked):
+            self.judge.reject(ends, self.graph.measurements[ends])
         pending = [ends for ends in self._unsettled if ends in self.graph.measurements]
         self._unsettled, count = [], _FIRST_REGION + 2 * len(pending)
         starts = [key for ends in pending for key in ends]
@@ -209,6 +214,7 @@ class PoseGraph:
     def _link(self, ends: Ends, measurement: Measurement, stays: int | None) -> None:
         """Of two maps that it joins, a saved one keeps its frame, or that of `stays`, or the larger."""
         graph = self.graph
+        self._linked.add(ends[1])
         if graph.connected(*ends):
             self._unsettled.append(ends)
         first, second = (

@@ -26,7 +26,7 @@ from wam_ros.trials.rig import Rig
 
 _log = logging.getLogger(__name__)
 WITHIN_M = 0.1
-_GOAL_S = 90.0  # after which a goal is given up
+_GOAL_S = 90.0  # for each 40 m of a lap, after which a goal is given up
 # A robot that stays lost is turned once round by hand, and after that it is told roughly where it is.
 _WAIT_S, _TURN_RPS = 3.0, 0.5
 _HINT_SIGMAS = np.array([0.0, 0.0, 0.1, 0.2, 0.2, 0.0])
@@ -82,7 +82,9 @@ def drive(
     rig.wait(lambda: slam.seen.messages["map"], "the grid", slam.backend, timeout_s=300)
     lockstep = Lockstep(rig, slam, replace(robot, simulation=errands.simulation), errands.shots(fps))
     run = _Run(rig, slam, lockstep, errands, world_from_map)
-    rows = [run.go(number) for number in range(goals)]
+    rows = [run.go(0)]
+    while len(rows) < goals and rows[-1]["arrived"]:  # a robot that is stuck would miss all the others too
+        rows.append(run.go(len(rows)))
     draw_drive(
         out / "drive.png", slam.seen.messages["map"][0], world_from_map, np.array(run.track), errands, rows
     )
@@ -140,6 +142,7 @@ class _Run:
         self._map_from_world, self._rng = invert(world_from_map), np.random.default_rng(0)
         self._controls, self._navigator = Controls(rig, lockstep), Navigator(slam.seen.messages["map"][0])
         self._hints = BACKEND_INPUTS["initialpose"].publisher(rig.node)
+        self._patience_s = _GOAL_S * errands.hall.lap_m / 40
         self._lost_since_s, self._is_turned = 0.0, False
         self.time_s = self.unposed_s = 0.0
         self.turns = self.hints = 0
@@ -148,7 +151,7 @@ class _Run:
     def go(self, number: int) -> Report:
         goal, began_s, drive = self._errands.goals[number], self.time_s, self._errands.drive
         self._navigator.head_for((self._map_from_world @ (*goal, 0.4, 1))[:2])
-        while not (arrived := self._step(number)) and self.time_s < began_s + _GOAL_S:
+        while not (arrived := self._step(number)) and self.time_s < began_s + self._patience_s:
             pass
         error_m = math.dist(drive.world_from_base(self.time_s)[:2, 3], goal)
         _log.info("goal %d: %s %.3f m from it", number + 1, "arrived" if arrived else "gave up", error_m)

@@ -30,7 +30,7 @@ class Errands:
     """The world of the second visit. Each mishap comes once, while the robot is at speed."""
 
     def __init__(self, hall: Warehouse, simulation: Simulation, goals: int) -> None:
-        self._hall, self._rng = hall, np.random.default_rng([hall.seed, 7])
+        self.hall, self._rng = hall, np.random.default_rng([hall.seed, 7])
         start = x, y = self._place()
         self.goals = [self._place(start)]
         while len(self.goals) < goals:
@@ -75,7 +75,7 @@ class Errands:
             )
             self._walker = Walker(start, end, _WALK_MPS), time_s
         elif name == "light":
-            self._world = self._hall.world("lamps")
+            self._world = self.hall.world("lamps")
         elif name == "covered":
             self._blind_until_s = time_s + _COVERED_S
         else:
@@ -91,7 +91,7 @@ class Errands:
     def _place(self, away_from: np.ndarray | None = None) -> np.ndarray:
         """Anywhere along an aisle, its two ends included."""
         while True:
-            y = self._rng.integers(AISLES) * self._hall.pitch_m + self._rng.uniform(-_ASIDE_M, _ASIDE_M)
-            place = np.array([self._rng.uniform(0, self._hall.size_m[0]), y])
+            y = self._rng.integers(AISLES) * self.hall.pitch_m + self._rng.uniform(-_ASIDE_M, _ASIDE_M)
+            place = np.array([self._rng.uniform(0, self.hall.size_m[0]), y])
             if away_from is None or np.linalg.norm(place - away_from) > _APART_M:
                 return place
