@@ -51,6 +51,14 @@ def test_faulty_wheels_are_named_left_out_and_taken_back_and_the_imu_is_kept(fau
     assert "wheels" in flown.last.estimate.sensors and "IMU" not in flown.said
 
 
+def test_wheels_that_change_their_scale_do_not_change_one_cameras():
+    wheels = changed(
+        wheels_of(drive), 4, odom_from_base=lambda pose: make_pose(pose[:3, :3], 2 * pose[:3, 3])
+    )
+    flown = fly(drive, wheels, units=0.5)
+    assert re.search(r"distances are (1\.9|2)", flown.said) and not any(flown.used(5.5))
+
+
 def test_stuck_wheels_stay_out_while_the_robot_stands():
     def halting(time_s):
         return drive(3 * np.tanh(time_s / 3) if time_s < 3 else 3 * np.tanh(1))

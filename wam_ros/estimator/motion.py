@@ -60,6 +60,7 @@ class MotionEstimator:
         self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
         self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
+        self._last_units: float | None = None  # which the camera keeps while the sensor that gave them is out
         self._rides = False
         self._keeps_units = True  # whether the next sighting is in the last one's units
 
@@ -68,7 +69,7 @@ class MotionEstimator:
         if self.chain:
             self._learnt = self.chain.learnt()
         self._stop()
-        self.trail, self._keyframe = Trail(moment), None
+        self.trail, self._keyframe, self._last_units = Trail(moment), None, None
         for trust in self._trust.values():
             trust.since_ns = 0  # the clock may have gone back
 
@@ -80,6 +81,8 @@ class MotionEstimator:
         if moment.sighting and not self._keeps_units:
             moment = replace(moment, sighting=replace(moment.sighting, keeps_units=False))
         self._keeps_units = True
+        if moment.sighting and not moment.sighting.keeps_units:
+            self._last_units = None
         if moment.stamp_ns <= self.trail.stamp_ns:  # another camera takes over at the last node
             self._keeps_units = False
             return False
@@ -141,6 +144,7 @@ class MotionEstimator:
 
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
+        self._last_units = self.known_units() or self._last_units
         self._found = {
             name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
         }
@@ -216,7 +220,7 @@ class MotionEstimator:
     def _finding(self, sensor: str, run: Sequence[Step]) -> Finding:
         mount, base = pose_of(self.chain.calibration), self.sensors.mounts.base_from_camera
         metric, known = run[-1].moment.metric, self._trust[sensor].finding
-        units = 1.0 if metric else self.known_units()
+        units = 1.0 if metric else self.known_units() or self._last_units
         if sensor == GYROSCOPE:
             return examine_gyroscope(run, mount, known)
         if sensor == WHEELS:
