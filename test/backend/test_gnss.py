@@ -226,3 +226,21 @@ def test_fixes_give_a_first_fix_in_a_place_whose_twin_the_map_knows(tmp_path, wi
             events.append(link(backend.keyframe(41 + index), events[0], np.eye(4), Kind.LOOP))
         feed(backend, steps, fixes(3 * with_fixes, where=lambda seconds: road(20 + seconds)))
         assert backend.is_in_loaded_map(LATER_RUN) == with_fixes
+
+
+def test_a_later_run_with_the_same_stamps_leaves_a_maps_fixes_in_it(saved):
+    with Backend(Config().with_values({"map.load": str(saved)})) as backend:
+        backend.finish(feed(backend, drive(5, first_id=LATER_RUN), fixes(5, seed=1)))
+        assert backend.earth.ties.rows.keys() > MapFile(saved).ties.keys()
+
+
+def test_a_map_that_was_made_without_a_receiver_gets_an_ever_better_place(tmp_path):
+    with Backend(Config().with_values({"map.save": str(path := tmp_path / "plain.wam")})) as backend:
+        feed(backend, drive(30))
+        backend.save(path)
+    with Backend(Config().with_values({"map.load": str(path), "map.localise_only": True})) as backend:
+        steps, before = drive(30, first_id=LATER_RUN), backend.pose(60)
+        for index, events in enumerate(steps):
+            events.append(link(backend.keyframe(1 + index), events[0], np.eye(4), Kind.LOOP))
+        assert rms(errors_m(backend, feed(backend, steps, fixes(30)))) < 1.0
+        assert (backend.pose(60) == before).all()

@@ -118,6 +118,7 @@ def test_a_table_is_read_as_people_save_it(tmp_path, text):
         ("", "no fixes"),
         ("1,151.2,-33.9\n", ":1: .* not a latitude"),
         ("1,2,3\n2,x,3\n", ":2: 'x'"),
+        ("1,2,3\n,2,3,4\n", ":2: 'nan'"),
         ("1,2\n", "found 2 fields"),
     ],
 )

@@ -11,7 +11,7 @@ import numpy as np
 from wam_ros.core.errors import WamError
 
 _DECIMAL_COMMA = re.compile(r'"?[-+]?\d+,\d+([eE][-+]?\d+)?"?')
-_EMPTY_FIELD = re.compile(r"([,;\t]) *(?=\1)")
+_EMPTY_FIELD = re.compile(r"([,;\t]) *(?=\1)|^(?=[,;])")
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g|p[gp]m|bmp|tiff?|webp)$", re.IGNORECASE)
 
 
@@ -48,7 +48,7 @@ def read_lines(path: Path) -> list[tuple[str, str]]:
 def read_rows(path: Path, *, keep_empty: bool = False) -> list[Row]:
     """A table whose rows start with a number, after any lines of words such as a title and column names.
 
-    With `keep_empty`, an empty field between two others keeps its place, as "nan".
+    With `keep_empty`, an empty field before another keeps its place, as "nan".
     """
     lines = [(at, re.sub(r"\s#.*", "", line)) for at, line in read_lines(path)]
     rows = [Row(at, _fields(_EMPTY_FIELD.sub(r"\1nan", line) if keep_empty else line)) for at, line in lines]

@@ -37,7 +37,9 @@ _UPRIGHT_SIGMA, _LEVEL_SIGMA = (
     0.01,
 )  # radians between z and up: in any map, and in one levelled by an IMU
 _WINDOW_FIXES = 30  # the latest, whose keyframes a new one moves. Their mean is five times better than one.
-_SOLVE_AFTER = 1.25  # growth, after which a whole map is solved, so that a keyframe's cost is constant
+_SOLVE_AFTER = (
+    1.25  # growth in keyframes or fixes, after which a whole map is solved, at a constant cost each
+)
 # Odometry may drift more than it claims. Its sigmas are widened by the first of these under which the median
 # fix is met. Noise alone leaves that one at 1.54 sigmas.
 _SLACKS, _MET_SIGMAS = (1.0, 3.0, 9.0), 2.0
@@ -59,6 +61,8 @@ class Georeference:
         self.clock_offset_ns: int | None = 0  # as `finish` found it
         self._places: dict[int, np.ndarray] = {}  # earth_from_keyframe, by anchor
         self._sizes: dict[int, int] = {}  # of each map when it was last solved as a whole
+        self._fixes_due: dict[int, float] = {}  # how many more a map takes before that is done again
+        self._saved: set[int] = set()  # the anchors whose place came with their map
         self._refuted: set[int] = set()  # anchors
         self._slack = _SLACKS[0]
 
@@ -116,15 +120,18 @@ class Georeference:
     def restore(self, places: Mapping[int, np.ndarray], ties: Mapping[int, np.ndarray]) -> None:
         self._places.update(places)
         self._sizes.update((key, len(self._graph.map_of(key))) for key in places)
-        self.ties.rows.update(ties)
+        self._saved.update(places)
+        self.ties.restore(ties)
 
     def forget(self, key: int, heir: int | None, pose: np.ndarray) -> None:
         """The keyframe, which was at `pose`, has left the graph."""
         self.ties.inherit(key, heir, pose)
         self._sizes.pop(key, None)
+        self._fixes_due.pop(key, None)
         self._refuted.discard(key)
         if (place := self._places.pop(key, None)) is not None and heir is not None:
             anchor = self._graph.map_of(heir)[0]
+            self._saved.update([anchor] * (key in self._saved))
             self._places.setdefault(anchor, place @ np.linalg.solve(pose, self._graph.poses[anchor]))
 
     def update(self, moved: Sequence[int], linked: Iterable[int]) -> bool:
@@ -138,9 +145,12 @@ class Georeference:
         news: defaultdict[int, list[int]] = defaultdict(list)
         for key in (*tied, *moved):
             news[self._graph.map_of(key)[0]].append(key)
+        for anchor in (self._graph.map_of(key)[0] for key in tied):
+            self._fixes_due[anchor] = self._fixes_due.get(anchor, 0) - 1
         for anchor in {*news, *(self._graph.map_of(key)[0] for key in linked)}:
             members, size = self._graph.map_of(anchor), self._sizes.get(anchor, 0)
-            if not size / _SOLVE_AFTER < len(members) < size * _SOLVE_AFTER:
+            has_grown = not size / _SOLVE_AFTER < len(members) < size * _SOLVE_AFTER
+            if has_grown or self._fixes_due.get(anchor, 0) < 0:
                 self._solve_whole(members, final=False)
             elif anchor in news and anchor not in self._refuted:
                 region = self._region(news[anchor]) if self.holds(anchor) else members
@@ -231,12 +241,12 @@ class Georeference:
 
     def _solve_whole(self, members: list[int], *, final: bool) -> None:
         graph, anchor, (keys, rows) = self._graph, members[0], self.ties.of(members)
-        self._sizes[anchor] = len(members)
+        self._sizes[anchor], self._fixes_due[anchor] = len(members), (_SOLVE_AFTER - 1) * len(keys)
         still = self._pose_graph.held if final else self._pose_graph.loaded
-        if anchor in still and anchor in self._places:
+        if anchor in still and anchor in self._saved:
             self._solve_part(members)
             return
-        if anchor not in self._pose_graph.loaded:
+        if anchor not in self._saved:
             self._places.pop(anchor, None)
         self._refuted.discard(anchor)
         if (place := self._first_place(members, keys, rows)) is None:

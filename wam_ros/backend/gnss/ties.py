@@ -2,7 +2,7 @@
 
 import bisect
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
 import numpy as np
@@ -18,6 +18,7 @@ from wam_ros.geometry.similarity import rigid_part, scale_of
 Posed = FramePose | Odometry
 _STAMP = attrgetter("stamp_ns")
 _RECENT = 600  # frames or fixes that wait for the other: 20 s of a camera, and 6 s of the fastest receivers
+_BEFORE_A_FIX = 60  # frames, which is all that a robot without a receiver keeps
 _APART_NS = 9 * 10**8  # a keyframe takes about a fix a second, since faster ones repeat the same error
 _ACCELERATION = 2.0  # m/s², by which the camera may leave the straight line between two frames
 _LEAST_SIGMA_M = 0.02  # of the antenna's place on the robot, however good the receiver
@@ -31,7 +32,13 @@ class Ties:
         self.fixes: list[GnssFix] = []  # in the order of their stamps
         self._frames: deque[Posed] = deque(maxlen=_RECENT)
         self._tied_until_ns: int | None = None
-        self._altitude_m = 0.0
+        self._altitude_m = 0.0  # the latest, for a fix that has none
+        self._loaded: set[tuple[int, bytes]] = set()
+
+    def restore(self, saved: Mapping[int, np.ndarray]) -> None:
+        self.rows.update(saved)
+        if self._keeps_history:
+            self._loaded.update(_name(row) for rows in saved.values() for row in rows)
 
     def add_fix(self, fix: GnssFix) -> None:
         """A receiver that has lost the sky may repeat its last position, which is no measurement."""
@@ -46,6 +53,8 @@ class Ties:
             self._frames.clear()
             self._tied_until_ns = None
         self._frames.append(frame)
+        if not self.fixes and len(self._frames) > _BEFORE_A_FIX:
+            self._frames.popleft()
 
     def update(self) -> list[int]:
         """Ties the fixes that the frames now cover. Returns the keyframes that took one."""
@@ -61,10 +70,7 @@ class Ties:
 
         With None, the receiver's clock is unknown, and no fix is tied.
         """
-        stamps = {fix.stamp_ns for fix in self.fixes}
-        kept = {
-            key: rows[[s not in stamps for s in rows["stamp_ns"].tolist()]] for key, rows in self.rows.items()
-        }
+        kept = {key: rows[[_name(row) in self._loaded for row in rows]] for key, rows in self.rows.items()}
         self.rows = {key: rows for key, rows in kept.items() if len(rows)}
         for fix in self.fixes if offset_ns is not None else ():
             self._tie(fix, fix.stamp_ns - (offset_ns or 0), frames)
@@ -126,3 +132,8 @@ class Ties:
 
 def _angles(fix: GnssFix) -> tuple[float, float]:
     return fix.latitude_deg, fix.longitude_deg
+
+
+def _name(row: np.void) -> tuple[int, bytes]:
+    """A stamp alone may be another run's too, as among photographs."""
+    return int(row["stamp_ns"]), row["position"].tobytes()
