@@ -118,3 +118,17 @@ def test_a_map_that_was_saved_folded_opens_as_it_is_and_unfolds(tmp_path, monkey
         assert worst_m(backend, truth) > BAY * STEP_M / 2
         backend.finish()
         assert worst_m(backend, truth) < 0.3 and len(backend.maps()) == 1
+
+
+def test_a_join_is_taken_back_when_a_rival_turns_out_as_good():
+    """After a loss in the third bay, the loops into the first two arrive one after the other."""
+    *events, rival = (
+        event
+        for event in drive(aisle(25), [(15, 25), (5, 25)])
+        if not (isinstance(event, RelativePose) and (event.keyframe0, event.keyframe1) == (24, 25))
+    )
+    with Backend(Config()) as backend:
+        feed(backend, events)
+        assert len(backend.maps()) == 1
+        feed(backend, [rival])
+        assert len(backend.maps()) == 2

@@ -11,7 +11,7 @@ from wam_ros.runner.run import run_slam
 from wam_ros.runner.slam import Slam
 from wam_ros.scenes.warehouse import Warehouse
 
-HALL, SIZE, RATE_HZ = Warehouse(seed=1, alike=1.0, lap_m=56), (320, 240), 4
+HALL, SIZE, RATE_HZ = Warehouse(seed=1, alike=1.0, lap_m=50), (320, 240), 4
 END_M = HALL.size_m[0] - 2  # from where the east cross aisle fills the view
 
 

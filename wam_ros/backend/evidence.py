@@ -15,6 +15,7 @@ from wam_ros.geometry.similarity import Measurement
 from wam_ros.loops.odds import CONVINCING, scene_distance
 
 _WITNESSES = 3  # links to each side of a measurement
+_ONE_VISIT_NS = 600 * 10**9
 _UNSEEN = 0.02  # the unlike share of a loop without pictures or matches, which only its sender could verify
 
 
@@ -47,6 +48,10 @@ class Evidence:
         """Whether GNSS fixes rule the loop out."""
         return self.by_fixes(ends, loop) < -CONVINCING
 
+    def is_one_visit(self, ends: Ends) -> bool:
+        old, new = (self.keyframes[key].stamp_ns for key in ends)
+        return ends[0] not in self._loaded and abs(new - old) < _ONE_VISIT_NS
+
     def up(self, key: int) -> np.ndarray | None:
         """In the keyframe's axes, if an IMU has measured it."""
         row = self.alignments.get(key)
@@ -75,9 +80,11 @@ class Evidence:
         return any(self._sees_through(key, ends) for key in sorted(witnesses))
 
     def _unlike_by_loop(self, ends: Ends) -> float | None:
-        if (pose := self.pose(ends)) is None or not pose.inliers or not all(map(self._view, ends)):
+        if (pose := self.pose(ends)) is None or not all(map(self._view, ends)):
             return _UNSEEN
-        return self.unlike(*ends, Measurement.of(pose).first_from_second)
+        share = self.unlike(*ends, Measurement.of(pose).first_from_second)
+        # A link in a retired keyframe's place may join views far apart, so only a gross misfit tells.
+        return share if pose.inliers or (share or 0) > 0.5 else _UNSEEN
 
     def _is_blind(self, ends: Ends) -> bool:
         """Whether an IMU, wheels or bare surfaces gave the pose. A rig's mount has no matches either."""

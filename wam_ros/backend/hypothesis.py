@@ -22,6 +22,7 @@ ORDINARY = 0.6  # the unlike share at which a match is as likely of another plac
 _LOOKS = 8  # that a hypothesis keeps
 _FADING = 0.75  # views overlap, so each counts this much of the next better one
 _NOISE, _TIE = 0.02, 0.3  # an unlike share that means nothing, and a difference of two logits that does not
+_AMONG_TWINS = 0.5  # of that ordinary share: where some look-alikes are known, others are likely
 _A_BOARD = CONVINCING - 1  # the most evidence that one flat patch gives
 _DRIFT = 0.05  # between two loops of one stretch, as a share of the way
 _ELSEWHERE = 0.2  # radians between two views. Nearer than that, two loops differ only by their errors.
@@ -52,7 +53,9 @@ class Hypothesis:
     looks: dict[int, Look] = field(default_factory=dict)  # by the new keyframe
     prior: float = 0.0  # its odds by geometry, when it was accepted
     broke: list[Ends] = field(default_factory=list)  # the odometry that gave way to it
-    is_board: bool = False
+    ordinary: float = ORDINARY  # for what it had to overturn
+    is_board: bool = False  # all that speaks for it is one flat patch
+    is_among_twins: bool = False  # it has met a rival or a known look-alike
     was_refuted: bool = False  # by sound odometry, at one of its loops
     odds: float = -math.inf  # when it was last weighed
     foreseen: dict[int, tuple[float, int] | None] = field(default_factory=dict)  # a cache of the examiner's
@@ -69,11 +72,12 @@ class Hypothesis:
 
     @property
     def is_established(self) -> bool:
-        return bool(self.links) and len(self.looks) >= _LOOKS
+        return bool(self.links) and self.odds >= MOST_EVIDENCE
 
-    def evidence(self, ordinary: float = ORDINARY, *, contested: bool = False) -> float:
+    def evidence(self, *, contested: bool = False) -> float:
         """The odds by its looks. A camera that stands sees the same old keyframe again, which counts once."""
         scores: dict[int, float] = {}
+        ordinary = self.ordinary * (_AMONG_TWINS if self.is_among_twins else 1.0)
         for look in self.looks.values():
             score = look.evidence(ordinary, contested)
             scores[look.old] = max(scores.get(look.old, 0.0), score, key=abs)
@@ -116,10 +120,13 @@ class Examiner:
                     [looks[key].rival if key in looks else 1.0, *(each[0] for each in others if each)]
                 )
                 looks[key] = Look(*own, self._twin(hypothesis, own[1]) if matched else 0.0, rival)
+                hypothesis.is_among_twins |= min(rival, looks[key].twin if matched else 1.0) < ORDINARY
         while len(looks) > _LOOKS:
             del looks[min(looks, key=lambda key: abs(looks[key].evidence(ORDINARY, True)))]
-        if hypothesis.is_board or not hypothesis.links:
-            hypothesis.is_board = self._evidence.is_one_board(list(hypothesis.loops)[-2 * _LOOKS :])
+        telling = {key for key, look in looks.items() if look.evidence(ORDINARY, False) > 0} or looks
+        loops = [ends for ends in hypothesis.loops if ends[1] in telling]
+        if loops and (hypothesis.is_board or not hypothesis.links):
+            hypothesis.is_board = self._evidence.is_one_board(loops)
 
     def _placed(self, hypothesis: Hypothesis, key: int) -> np.ndarray:
         """Where it puts a new keyframe, in the old ones' frame."""
@@ -128,7 +135,10 @@ class Examiner:
 
     def _matched(self, hypothesis: Hypothesis, key: int) -> tuple[float, int] | None:
         """The unlike share and the old keyframe of its best loop with this one."""
-        own = (ends for ends in self._evidence.ends_of(key) if ends[1] == key and ends in hypothesis.loops)
+        own = [ends for ends in self._evidence.ends_of(key) if ends[1] == key and ends in hypothesis.loops]
+        if own and any(map(self._evidence.is_matched, hypothesis.loops)):
+            # One without matches only repeats what the front end believed.
+            own = list(filter(self._evidence.is_matched, own))
         shares = ((self._evidence.unlike_by_loop(ends), ends[0]) for ends in own)
         return min(((share, old) for share, old in shares if share is not None), default=None)
 

@@ -8,7 +8,7 @@ hypothesis was wrong. Measurements never change and a rejected one is kept, so a
 import math
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from wam_ros.loops.odds import CONVINCING, fit, way_of
 
 # The odds against a measurement's being broken. One on landmarks that stood still can only drift.
 _ON_A_MOVER, _BLIND = 0.0, 2.0
-# In place of ORDINARY: any match will do where drift explains it, and only a near perfect one for a break.
+# In place of ORDINARY: any match will do where drift explains it, and only a near perfect one for a break
+# or a loss of tracking, since the place has had no time to change.
 _FOR_DRIFT, _FOR_A_BREAK = 0.8, 0.25
 # Where a broken measurement may have left the camera: radians, metres and log scale, and metres a second.
 _ASTRAY, _CARRIED = np.repeat([1.5, 1.0, 0.5], [3, 3, 1]), 1.0
@@ -115,7 +116,9 @@ class Judge:
         rooms = {own: self._hopeful_rooms(own) for own in active if own in due and not own.links}
         for own in active:
             if rooms.get(own, own.links or own.odds > 0) and not own.is_established:
-                keys = [key for key in news if own in self._near([key], NEARBY)]
+                # A rival that has only just come up may explain the last few views as well.
+                near = self._graph.within(own.latest[1], NEARBY)
+                keys = sorted(near.intersection([*news, *own.looks]))
                 self.examiner.examine(own, keys, self._rivals(own, active))
                 own.odds = own.prior + own.evidence()
                 if (
@@ -127,7 +130,10 @@ class Judge:
             own.odds = -math.inf
             for room in ways:
                 if (odds := self._odds(own, room)) > own.odds:
-                    own.odds, own.prior, best[own] = odds, odds - own.evidence(), room
+                    own.odds, best[own] = odds, room
+            if own in best:
+                own.ordinary = self._ordinary(own, best[own])
+                own.prior = own.odds - own.evidence()
         for own in sorted(best, key=lambda own: -own.odds):
             rivals = [rival.odds for rival in self._rivals(own, active) if not rival.links]
             if own.odds - max([0.0, *rivals]) > CONVINCING:
@@ -185,9 +191,9 @@ class Judge:
     def forget(self, key: int, named: list[Ends], heir: int | None, added: list[Ends]) -> None:
         """A keyframe has left the graph. The links `added` in its place stand or fall as its own did."""
         owners = {ends[ends[0] == key]: self._owners.pop(ends) for ends in named if ends in self._owners}
-        for own in {*owners.values(), *self._open}:
-            own.links.difference_update(named)
-            own.loops = {ends: loop for ends, loop in own.loops.items() if key not in ends}
+        for own, ends in product({*owners.values(), *self._owners.values(), *self._open}, named):
+            own.links.discard(ends)
+            own.loops.pop(ends, None)
         for ends in (*named, *added):
             self.rejected.pop(ends, None)
         for ends in added:
@@ -217,10 +223,14 @@ class Judge:
         rivals = (other for other in others if other.loops and self.examiner.are_rivals(hypothesis, other))
         return [own for own in rivals if not self._evidence.is_elsewhere(own.lead, own.loops[own.lead])]
 
+    def _ordinary(self, hypothesis: Hypothesis, room: _Room) -> float:
+        is_break = room.broken or (room.is_join and self._evidence.is_one_visit(hypothesis.lead))
+        return _FOR_A_BREAK if is_break else ORDINARY if room.is_join else _FOR_DRIFT
+
     def _odds(self, hypothesis: Hypothesis, room: _Room) -> float:
         """The hypotheses that would have to go are examined where this one was."""
-        ordinary = _FOR_A_BREAK if room.broken else ORDINARY if room.is_join else _FOR_DRIFT
-        odds = room.odds + hypothesis.evidence(ordinary, contested=room.is_join)
+        hypothesis.ordinary = self._ordinary(hypothesis, room)
+        odds = room.odds + hypothesis.evidence(contested=room.is_join)
         price, keys = 0.0, [key for key in hypothesis.looks if key in self._graph.poses]
         for other in room.wrong:
             if other.loops and odds > CONVINCING:

@@ -25,6 +25,7 @@ _DEPTH_ERRORS = (-0.1, -0.05, 0.05, 0.1)
 _ALIKE = 0.7  # the correlation of two patches
 _TEXTURED = 0.04  # of the picture's variance
 _OTHER_SURFACE = 1.15  # the ratio of two depths
+_WITHOUT_DEPTH = 0.5  # of what differs then. The landmarks' coarse depth misplaces the rest, on real walks.
 _LEAST_SHARED = 0.1  # of a view
 
 
@@ -63,10 +64,10 @@ class View:
         pixels = project(
             self.lens, np.where(ahead[:, None], points[:, :2], 0) / np.where(ahead, z, 1)[:, None]
         )
-        pixels[~ahead] = np.nan
-        x, y = np.rint(np.nan_to_num(pixels)).astype(int).T
-        nearest = self._nearest[y.clip(0, self.lens.height - 1), x.clip(0, self.lens.width - 1)]
-        return pixels.astype(np.float32), nearest / np.where(ahead, z, np.nan)
+        x, y = np.rint(pixels).astype(int).T
+        inside = ahead & (x >= 0) & (x < self.lens.width) & (y >= 0) & (y < self.lens.height)
+        pixels[~inside] = np.nan
+        return pixels.astype(np.float32), self._nearest[y * inside, x * inside] / np.where(inside, z, np.nan)
 
     def sees_through(self, points: np.ndarray) -> bool:
         """Whether most of these points lie in its free space."""
@@ -84,6 +85,7 @@ def unlike_share(first: View, second: View, first_from_second: np.ndarray) -> fl
     """Of what both views should show, the share that differs in look or in depth. None if there is little."""
     ways = (first, second, first_from_second), (second, first, np.linalg.inv(first_from_second))
     unlike, compared = np.sum([_differences(*way) for way in ways], axis=0)
+    unlike = unlike * (1.0 if first.is_measured or second.is_measured else _WITHOUT_DEPTH)
     return float(unlike / compared) if compared > _LEAST_SHARED * second.grey.size else None
 
 
