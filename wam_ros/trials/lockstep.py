@@ -20,6 +20,7 @@ from wam_ros.trials.live_slam import LiveSlam
 from wam_ros.trials.rig import Rig
 
 _PATIENCE_S = 1.0  # for an answer that may never come, as to a frame that waits for the matcher
+_LONGEST_WORK_S = 20.0
 
 
 class Lockstep:
@@ -50,7 +51,10 @@ class Lockstep:
         def answered(topic: str) -> bool:
             return bool(heard[topic]) and stamp_ns(heard[topic][-1]) == item.stamp_ns
 
-        tracked = self.wait(lambda: answered("odometry")) and not is_lost(heard["odometry"][-1])
+        self.wait(lambda: answered("odometry"))
+        # The matcher works on after the answer, and frames that came back to back would starve it.
+        self.wait(lambda: not self._slam.frontend.is_busy, _LONGEST_WORK_S)
+        tracked = answered("odometry") and not is_lost(heard["odometry"][-1])
         if tracked:  # a pose that did not come for the last frame is not waited for
             self.wait(lambda: answered("pose"), _PATIENCE_S if self.has_pose else 0.05)
         self.has_pose = answered("pose")
