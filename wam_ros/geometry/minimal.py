@@ -42,7 +42,9 @@ def absolute_pose(points0: np.ndarray, rays1: np.ndarray, max_error: float) -> n
     return invert(make_pose(cv2.Rodrigues(turn)[0], shift.ravel()))
 
 
-def relative_pose(rays0: np.ndarray, rays1: np.ndarray, max_error: float) -> np.ndarray | None:
+def relative_pose(
+    rays0: np.ndarray, rays1: np.ndarray, max_error: float, *, twice: bool = True
+) -> np.ndarray | None:
     """camera0_from_camera1 with a translation of length 1, which is arbitrary without parallax."""
     rays0, rays1 = _sample(rays0, rays1)
     if len(rays1) < 6:
@@ -50,7 +52,7 @@ def relative_pose(rays0: np.ndarray, rays1: np.ndarray, max_error: float) -> np.
     views = rays0 * _FOCAL, rays1 * _FOCAL, _CAMERA, _CAMERA, np.zeros(4), np.zeros(4)
     # USAC stops at the first pose that most matches fit, and on a scene that is nearly flat a wrong one does.
     # At half the tolerance it has to look further, but then misses poses that few matches support.
-    searches = _search(max_error), _search(max_error / 2, 200)
+    searches = [_search(max_error), _search(max_error / 2, 200)] if twice else [_search(max_error)]
     essentials = (cv2.findEssentialMat(*views, search)[0] for search in searches)
     fits = [
         refined_motion(essential, homogeneous(rays0), homogeneous(rays1), max_error)

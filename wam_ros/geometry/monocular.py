@@ -92,7 +92,9 @@ def _sharpest(
     pose: np.ndarray, sigma: float, rays0: np.ndarray, rays1: np.ndarray, max_error: float
 ) -> tuple[np.ndarray, float]:
     """With little parallax, wrong poses too fit within a tolerance far above the noise. A tight one tells."""
-    other = minimal.relative_pose(rays0, rays1, 1.5 * sigma) if 0 < 4 * sigma < max_error else None
+    other = (
+        minimal.relative_pose(rays0, rays1, 1.5 * sigma, twice=False) if 0 < 4 * sigma < max_error else None
+    )
     if other is None:
         return pose, sigma
     errors = [minimal.triangulate(each, rays0, rays1)[1] for each in (pose, other)]
