@@ -31,10 +31,6 @@ if(WAM_WITH_ROS)
       -DBUILD_TESTING=OFF -DCMAKE_INSTALL_PREFIX=${CMAKE_INSTALL_PREFIX} -DPython3_EXECUTABLE=${Python3_EXECUTABLE})
   endif()
 
-  # rosidl has claimed this name with ament_python_install_package(), so the sources are laid over it.
-  # The exclusions are what an editable pip install generates in the checkout.
-  install(DIRECTORY wam_ros DESTINATION ${PYTHON_INSTALL_DIR}
-    PATTERN __pycache__ EXCLUDE PATTERN "*.so" EXCLUDE PATTERN msg EXCLUDE PATTERN srv EXCLUDE)
   foreach(command frontend backend guard mavlink play sim)
     install(PROGRAMS scripts/wam DESTINATION lib/${PROJECT_NAME} RENAME ${command})
   endforeach()
@@ -54,4 +50,10 @@ endif()
 if(WAM_WITH_ROS)
   ament_export_dependencies(rosidl_default_runtime)
   ament_package()
+
+  # rosidl has claimed this name with ament_python_install_package(), so the sources are laid over it.
+  # That comes last: since Lyrical, ament_package() is what installs rosidl's empty __init__.py.
+  # The exclusions are what an editable pip install generates in the checkout.
+  install(DIRECTORY wam_ros DESTINATION ${PYTHON_INSTALL_DIR}
+    PATTERN __pycache__ EXCLUDE PATTERN "*.so" EXCLUDE PATTERN msg EXCLUDE PATTERN srv EXCLUDE)
 endif()

@@ -23,6 +23,8 @@ _ARGUMENTS = {
 _LAST_ON_HUMBLE = ("velocity_smoother:cmd_vel_smoothed", "behavior_server:cmd_vel")
 _LAST_SINCE_JAZZY = ("collision_monitor:cmd_vel", "docking_server:cmd_vel", "following_server:cmd_vel")
 _JAZZY = (1, 3)
+# Kilted's default parameters leave these to bringup_launch.py, which alone starts the zones' servers.
+_ZONES = {"KEEPOUT_ZONE_ENABLED": "false", "SPEED_ZONE_ENABLED": "false"}
 
 
 def _check(context: Any) -> None:
@@ -34,6 +36,8 @@ def _check(context: Any) -> None:
 
 
 def _navigation(context: Any) -> list[Any]:
+    from nav2_common.launch import ReplaceString  # only now is Nav2 known to be installed
+
     given = context.launch_configurations
     clock = given["use_sim_time"] == "true"
     # Humble's launch file sets the clock only for the nodes whose parameters name it.
@@ -54,7 +58,7 @@ def _navigation(context: Any) -> list[Any]:
             )
         ]
     # Unlike bringup_launch.py, this file starts neither AMCL nor the map server.
-    parameters = str(Path(given["nav2_params_file"]).expanduser())
+    parameters = ReplaceString(str(Path(given["nav2_params_file"]).expanduser()), _ZONES)
     return [
         *guard,
         include(

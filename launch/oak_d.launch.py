@@ -21,10 +21,16 @@ def generate_launch_description() -> LaunchDescription:
         default_value="OAK-D-PRO",
         description="as depthai_descriptions names it; it places the IMU",
     )
+    parent = DeclareLaunchArgument(
+        "parent_frame",
+        default_value="oak-d-base-frame",
+        description="where the camera is; for another frame, give base_frame too",
+    )
     camera = include(
         "depthai_ros_driver",
         "camera.launch.py",
         camera_model=LaunchConfiguration("camera_model"),
+        parent_frame=LaunchConfiguration("parent_frame"),
         params_file=config_file("cameras/oak_d.yaml"),
     )
-    return LaunchDescription([model, *with_driver("depthai_ros_driver", camera, nodes)])
+    return LaunchDescription([model, parent, *with_driver("depthai_ros_driver", camera, nodes)])

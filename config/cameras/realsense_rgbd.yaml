@@ -10,6 +10,8 @@
     # With imu:=true, one topic carries both of the IMU's sensors.
     unite_imu_method: 2
     rgb_camera.color_profile: 640x480x30
+    # A D405 takes its colour from the depth module.
+    depth_module.color_profile: 640x480x30
     depth_module.depth_profile: 640x480x30
     align_depth.enable: true
     enable_sync: true

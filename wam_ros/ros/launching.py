@@ -58,6 +58,11 @@ _TF_TOPICS = ("/tf", "/tf_static")
 # For each node that a launch file starts after `slam`. The names are absolute, since a driver has a
 # namespace of its own.
 TF_REMAPPINGS = [(topic, [LaunchConfiguration("wam_tf_prefix", default=""), topic]) for topic in _TF_TOPICS]
+# A D405's colour and a D555's IMU, under the names that the other models use.
+_REALSENSE_NAMES = [
+    ("/camera/camera/color/image_rect_raw", "/camera/camera/color/image_raw"),
+    ("/camera/camera/motion/sample", "/camera/camera/imu"),
+]
 
 
 def config_file(name: str) -> str:
@@ -139,7 +144,7 @@ def realsense_driver(config: str, nodes: Sequence[Any] = ()) -> list[Any]:
         namespace="camera",
         name="camera",
         parameters=[config_file(config), {"enable_gyro": imu, "enable_accel": imu, "enable_motion": imu}],
-        remappings=TF_REMAPPINGS,
+        remappings=[*TF_REMAPPINGS, *_REALSENSE_NAMES],
     )
     switch = DeclareLaunchArgument("imu", default_value="false", description="start the camera's IMU")
     return with_driver("realsense2_camera", camera, list(nodes) or [switch])  # the nodes bring their own

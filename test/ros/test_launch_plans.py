@@ -1,0 +1,75 @@
+"""What each launch file would start. test_launch.py runs them, but only where a system ROS is installed."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from launch_model import planned
+
+from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
+from wam_ros.io.parameter_files import OWNED_BY_ROS
+
+ROOT = Path(__file__).parents[2]
+FILES = sorted(file.name.split(".")[0] for file in ROOT.glob("launch/*.launch.py"))
+PACKAGES = (
+    "depthai_ros_driver nav2_bringup realsense2_camera robot_localization ros_gz_bridge ros_gz_sim "
+    "rtabmap_slam tf2_ros usb_cam zed_wrapper"
+)
+
+
+@pytest.fixture
+def shares(tmp_path):
+    (tmp_path / "package.xml").write_text("<package><version>1.4.2</version></package>")
+    return dict.fromkeys(PACKAGES.split(), tmp_path)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_file_starts_installed_programs_with_valid_parameters_in_the_namespace(name, shares):
+    started = planned(name, shares, source="a.bag", namespace="rover", namespace_tf="true")
+    installed = re.search(r"foreach\(command (.*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
+    assert {each.name for each in started.values() if vars(each).get("package") == "wam_ros"} <= set(
+        installed
+    )
+    frontend = started["frontend"]
+    assert frontend.namespace == "rover" and frontend.remappings["/tf"] == "/rover/tf"
+    Config().with_values({k: v for k, v in frontend.parameters.items() if not k.startswith(OWNED_BY_ROS)})
+
+
+@pytest.mark.parametrize(("argument", "topic"), [("image", "color/image_rect_raw"), ("imu", "motion/sample")])
+def test_a_d405s_colour_and_a_d555s_imu_reach_the_front_end(argument, topic, shares):
+    started = planned("realsense_rgbd", shares, imu="true")
+    driver = started["realsense2_camera_node"]
+    assert driver.remappings[f"/camera/camera/{topic}"] == started["frontend"].remappings[argument]
+    assert driver.parameters["enable_motion"] is True
+
+
+def test_an_oak_ds_frames_hang_from_the_frame_that_odometry_is_for(shares):
+    started = planned("oak_d", shares)
+    assert (
+        started["camera.launch.py"].given["parent_frame"] == started["frontend"].parameters["ros.base_frame"]
+    )
+    assert planned("oak_d", shares, parent_frame="mast")["camera.launch.py"].given["parent_frame"] == "mast"
+
+
+def test_nav2_gets_no_placeholder_and_steers_through_the_guard(shares, tmp_path):
+    file = tmp_path / "kilted.yaml"
+    file.write_text("keepout: KEEPOUT_ZONE_ENABLED\nspeed: SPEED_ZONE_ENABLED\n")
+    started = planned("nav2", shares, nav2_params_file=str(file))
+    nav2 = started["navigation_launch.py"]
+    assert yaml.safe_load(Path(nav2.given["params_file"]).read_text()) == {"keepout": False, "speed": False}
+    assert "guard" in started and nav2.remappings["collision_monitor:cmd_vel"] == "cmd_vel_unguarded"
+
+
+def test_a_driver_is_needed_only_if_it_is_to_be_started():
+    assert planned("usb_cam", {}, driver="false").keys() == {"frontend", "backend"}
+    with pytest.raises(WamError, match="needs the ROS package usb_cam"):
+        planned("usb_cam", {})
+
+
+def test_an_argument_beats_the_users_file_which_beats_the_shipped_one(tmp_path):
+    file = tmp_path / "own.yaml"
+    file.write_text("wam_frontend:\n  ros__parameters: {mode: mono, ros.base_frame: mine}\n")
+    values = planned("rgbd", {}, params_file=str(file), mode="stereo")["frontend"].parameters
+    assert (values["mode"], values["ros.base_frame"]) == ("stereo", "mine")
