@@ -20,7 +20,7 @@ from wam_ros.geometry.similarity import Measurement, rigid_part
 from wam_ros.loops.odds import CONVINCING, fit, way_of
 
 # The odds against a measurement's being broken. One on landmarks that stood still can only drift.
-_ON_A_MOVER, _BLIND = 0.0, 2.0
+_ON_A_MOVER, _BLIND = 0.0, CONVINCING
 # In place of ORDINARY: any match will do where drift explains it, and only a near perfect one for a break
 # or a loss of tracking, since the place has had no time to change.
 _FOR_DRIFT, _FOR_A_BREAK = 0.8, 0.25
