@@ -1,6 +1,10 @@
+import os
 from importlib.util import find_spec
 
 import pytest
+
+# Humble always checks the types of a message's fields. Later releases do so only when asked.
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 
 if find_spec("rclpy") is None:  # the ROS wheels exist for Linux x86-64 alone
     collect_ignore_glob = ["test_*.py"]
