@@ -6,7 +6,7 @@ import room_recordings as room
 from wam_ros.core.errors import WamError
 from wam_ros.evaluation.degradations import Degradation
 from wam_ros.evaluation.pair_errors import FAILED_POSE_DEG, auc, corner_error_px, pose_error_deg
-from wam_ros.evaluation.pairs import PosePair
+from wam_ros.evaluation.pairs import HomographyPair, PosePair
 from wam_ros.evaluation.scoring import Scores, score_pairs
 from wam_ros.matching.classical import SiftMatcher
 from wam_ros.matching.interface import Matches
@@ -72,9 +72,8 @@ def test_darkness_has_its_gain_and_noise():
 
 
 def test_rolled_matches_are_scored_in_the_clean_image():
-    motion = np.linalg.solve(room.truth(3), room.truth(0))
-    pair = PosePair("room", room.view(0).image, room.view(3).image, room.INTRINSICS, room.INTRINSICS, motion)
-    assert score_pairs(SiftMatcher(), [pair], 2, Degradation.parse("roll")).errors.max() < 5
+    pair = HomographyPair("room", room.view(0).image, room.view(0).image, np.eye(3))
+    assert score_pairs(SiftMatcher(), [pair], 2, Degradation.parse("roll")).errors.max() < 1  # px
 
 
 @pytest.mark.parametrize("text", ["turn", "turn:180", "turn:-90"])

@@ -28,7 +28,7 @@ def test_the_front_end_does_not_search_a_hard_pair(monkeypatch):
     def looks(matcher):
         taken, pair = [], matcher._engine.pair
         monkeypatch.setattr(matcher._engine, "pair", lambda *both: taken.append(1) or pair(*both))
-        matcher(view(0).image, 255 - view(0).image)
+        matcher(view(0).image, view(0).image[::-1, ::-1].copy())
         return len(taken)
 
     assert looks(configured_matcher(MatcherConfig(device="cpu"), live=False)) <= 2
