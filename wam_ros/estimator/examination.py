@@ -112,7 +112,7 @@ def examine_accelerometer(
     if up @ usual < least and (
         doubt := comparison.unrefuted(*np.array([up, usual]) @ imu_from_camera[:3, :3].T)
     ):
-        return Finding(doubt, "readings put the robot on its side or upside down, as if they")
+        return Finding(doubt, "readings put the robot on its side or upside down, as if they", up=up)
     return Finding(decided=units is not None and _is_cleared(comparison, known), up=up, units=units)
 
 

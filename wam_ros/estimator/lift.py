@@ -36,9 +36,10 @@ def is_ride(chain: NodeChain, steps: Sequence[Step]) -> bool:
         starts[:, :3, :3] @ pose_of(chain.calibration)[:3, :3].T,
     )
     gained = np.einsum("nij,nj->ni", turns, [imu.velocity for imu in imus]) - seconds * (0, 0, GRAVITY)
-    # From the middle of the first step to that of the last, where the camera's speeds hold.
+    # At the steps' middles, where the camera's speeds hold. Braking takes back what was gained before it.
     speeds = (ends - starts)[:, :3, 3] / seconds
-    *aside, upwards = gained.sum(axis=0) - (gained[0] + gained[-1]) / 2 - (speeds[-1] - speeds[0])
+    lead = gained.cumsum(axis=0) - gained / 2 - speeds
+    *aside, upwards = max(lead[-1] - lead[:-1], key=np.linalg.norm)
     is_gentle = np.abs(gained[:, 2:] / seconds).max() < _MOST_ACCELERATION
     return bool(
         is_gentle and abs(upwards) > max(_LEAST_SPEED, 3 * math.hypot(*aside), 3 * np.abs(speeds[:, 2]).max())

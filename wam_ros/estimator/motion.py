@@ -28,6 +28,7 @@ from wam_ros.estimator.motion_state import (
     WHEELS,
     Estimate,
     Moment,
+    Sighting,
     stated_calibration,
 )
 from wam_ros.estimator.nodes import NodeChain
@@ -58,6 +59,9 @@ class MotionEstimator:
         self._learnt = Quadratic.around({})  # of the calibration, before the trail began
         self._linearised = self.chain.calibration, 0.0  # and the log units, when the nodes were built
         self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
+        self.felt_up: tuple[int, np.ndarray] | None = (
+            None  # by the last solve, even if doubted, in a keyframe
+        )
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
         self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
         self._last_units: float | None = None  # which the camera keeps while the sensor that gave them is out
@@ -125,6 +129,7 @@ class MotionEstimator:
             self.trail.revise(revision)
 
     def solve(self) -> Footing:
+        self.felt_up = None
         if self.trail is None or not self.sensors:
             return Footing()
         if is_keyframe := self._keyframe is not None and self._keyframe[1] is self.trail.steps[-1]:
@@ -208,6 +213,8 @@ class MotionEstimator:
                 self._admit(sensor, finding, run)
             if sensor == ACCELEROMETER:
                 self._rough_up = None if finding.up is None or trust.finding else self._in_map(finding.up)
+                if finding.up is not None and (sighting := self.trail.anchor.sighting):
+                    self.felt_up = sighting.keyframe, _in_keyframe(sighting, finding.up)
 
     def _evidence(self, sensor: str, since_ns: int) -> list[Step]:
         """With the map and the calibration as they are now."""
@@ -341,9 +348,7 @@ class MotionEstimator:
         assert sighting is not None
         if (keyframe := self._pose_of(sighting.keyframe)) is None:
             return None
-        return rigid_part(keyframe @ sighting.keyframe_from_camera)[:3, :3] @ (
-            direction @ sighting.first_from_camera[:3, :3]
-        )
+        return rigid_part(keyframe)[:3, :3] @ _in_keyframe(sighting, direction)
 
     def known_units(self) -> float | None:
         chain, own = self.chain, NODE_DOF + LOG_UNITS
@@ -360,6 +365,12 @@ class MotionEstimator:
     @property
     def _noise(self) -> ImuNoise:
         return self._imu.noise if self._imu else ImuNoise()
+
+
+def _in_keyframe(sighting: Sighting, direction: np.ndarray) -> np.ndarray:
+    return rigid_part(sighting.keyframe_from_camera)[:3, :3] @ (
+        direction @ sighting.first_from_camera[:3, :3]
+    )
 
 
 def _bears_on(sensor: str, since_ns: int, step: Step) -> bool:

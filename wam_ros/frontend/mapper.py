@@ -73,7 +73,10 @@ class Mapper:
             yield self._loops.hear(job)
         elif isinstance(job, Moment):
             self._map.motion.add(job)
-            yield [self._map.motion.solve()]
+            footing = self._map.motion.solve()
+            if felt := self._map.motion.felt_up:  # a wrong one costs the matcher no more than a second look
+                self._match.ups.setdefault(*felt)
+            yield [footing]
         elif isinstance(job, Displaced):
             for key in job.keyframes:
                 self._loops.detector.places.remove(key)
