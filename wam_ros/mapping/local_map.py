@@ -12,6 +12,7 @@ from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.patch_image import PatchImage
 
 PATCH_STEP_PX = 5.0
 
@@ -46,7 +47,7 @@ class LocalMap:
     poses: np.ndarray  # (K, 4, 4), the same without the scale
     skews: np.ndarray  # (K, 3)
     covariances: np.ndarray  # (K, 7, 7) of the similarities, accumulated since the segment began
-    images: list[np.ndarray]
+    images: list[PatchImage]
     patches: Patches
     typical_inverse_depth: float
     depth_offset: float
@@ -108,7 +109,7 @@ def sites_of(keyframe: MapKeyframe, known: Sites | None) -> Sites:
     if known and not len(pixels):
         return known
     rays = unproject(frame.calibration, pixels[:, None] + _CORNERS).reshape(-1, 3, 2)
-    usable = frame.sees(pixels, _MARGIN_PX) & np.isfinite(rays.sum(axis=(1, 2)))
+    usable = frame.sees(pixels, _MARGIN_PX * frame.smooth.step) & np.isfinite(rays.sum(axis=(1, 2)))
     new = Sites(usable, keyframe.strength_at(pixels), rays)
     return Sites.joined([known, new]) if known else new
 

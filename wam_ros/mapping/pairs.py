@@ -10,7 +10,7 @@ from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.matching.interface import Matches
-from wam_ros.matching.polish import align, local_affines
+from wam_ros.matching.polish import local_affines
 
 _MOST_MATCHES = 1200
 _MIN_CORRELATION = 0.85
@@ -131,7 +131,7 @@ def _carry(keyframe0: MapKeyframe, keyframe1: MapKeyframe, matches: Matches) -> 
     features, guess = features[near], (features.pixels + flow)[near].astype(np.float32)
     if not len(features):
         return features, guess
-    pixels, correlation = align(frame0.smooth, frame1.smooth, features.pixels, guess, affines[near])
+    pixels, correlation = frame0.smooth.find(frame1.smooth, features.pixels, guess, affines[near])
     found = (correlation > _MIN_CORRELATION) & frame1.sees(pixels)
     found &= np.linalg.norm(pixels - guess, axis=1) < _SPACING * size
 

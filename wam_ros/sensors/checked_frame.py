@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from wam_ros.core.calibration import Calibration
-from wam_ros.core.smoothing import smoothed
 from wam_ros.sensors.depth import DepthSource
 from wam_ros.sensors.flow import pyramid
+from wam_ros.sensors.patch_image import PatchImage
 
 _SMALL_PIXELS = 150_000
 _DARK = 16
@@ -36,7 +36,7 @@ class CheckedFrame:
     @property
     def max_error_px(self) -> float:
         """How far from its prediction a good match may lie. Large images are rarely sharp to the pixel."""
-        return 1.5 * max(1.0, math.sqrt(self.grey.size) / 700)
+        return 1.5 * max(self.smooth.step, math.sqrt(self.grey.size) / 700)
 
     @cached_property
     def small(self) -> np.ndarray:
@@ -47,9 +47,8 @@ class CheckedFrame:
         return grey
 
     @cached_property
-    def smooth(self) -> np.ndarray:
-        """The grey image for aligning patches."""
-        return smoothed(self.grey)
+    def smooth(self) -> PatchImage:
+        return PatchImage.of(self.grey)
 
     @cached_property
     def pyramid(self) -> list[np.ndarray]:

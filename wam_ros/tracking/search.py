@@ -8,7 +8,6 @@ import numpy as np
 from wam_ros.core.native import call
 from wam_ros.geometry.camera import packed
 from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
-from wam_ros.matching.polish import GUESS_SIGMA_PX
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.flow import follow
 from wam_ros.tracking.frame_pose import Sighted
@@ -38,7 +37,8 @@ def choose_patches(
         "choose_patches", packed(frame.calibration), frame.mask, np.ascontiguousarray(pose), local_map.poses,
         appeal, patches.landmark, patches.keyframe, patches.rays, patches.inverse_depth, patches.established,
         patches.worth, followed.landmark, chosen, *frame.grey.shape, len(appeal), len(chosen), len(followed),
-        count, _MARGIN_PX, math.sqrt(_CELLS_A_POINT * count / frame.grey.size), _ESTABLISHED, _FOLLOWED,
+        count, _MARGIN_PX * frame.smooth.step, math.sqrt(_CELLS_A_POINT * count / frame.grey.size),
+        _ESTABLISHED, _FOLLOWED,
     )  # fmt: skip
     return patches[chosen]
 
@@ -59,18 +59,18 @@ def find_patches(
         followed.pixels, places, maps, len(local_map.poses), count, len(followed), PATCH_STEP_PX,
     )  # fmt: skip
     pixels = frame.from_small(follow(last.pyramid, frame.pyramid, *places)[0]).astype(np.float32)
-    quality, smooth = np.empty((count, 2), np.float32), frame.smooth
+    quality = np.empty((count, 2), np.float32)
     bounds = patches.keyframe.searchsorted(np.arange(len(local_map.images) + 1)).tolist()
     for image, (start, stop) in zip(local_map.images, pairwise(bounds), strict=True):
         if start < stop:
-            call(
-                "align", image, smooth, patches.pixels[start:], pixels[start:], maps[start:], quality[start:],
-                *image.shape, *smooth.shape, stop - start, GUESS_SIGMA_PX, 1,
-            )  # fmt: skip
+            own = slice(start, stop)
+            pixels[own], quality[own, 0] = image.find(
+                frame.smooth, patches.pixels[own], pixels[own], maps[own]
+            )
     found, seen = np.empty(count, bool), np.empty((2, count, 2))
     call(
-        "judge_patches", lens, frame.mask, pixels, quality, found, seen, *smooth.shape, count,
-        _MARGIN_PX, _MIN_CORRELATION,
+        "judge_patches", lens, frame.mask, pixels, quality, found, seen, *frame.grey.shape, count,
+        _MARGIN_PX * frame.smooth.step, _MIN_CORRELATION,
     )  # fmt: skip
     patches, (pixels, rays) = patches[found], seen.compress(found, axis=1)
     measured = frame.depth is not None and frame.depth.is_measured

@@ -195,13 +195,8 @@ class Tracker:
             return None
 
         pose, scale = fit.pose, Scale.METRIC if frame.metric else Scale.RELATIVE
-        if (
-            not scaled
-            and (
-                turned := self._only_turned(inliers, max(_PARALLAX_SIGMAS * fit.noise, _PARALLAX_PX / focal))
-            )
-            is not None
-        ):
+        parallax = max(_PARALLAX_SIGMAS * fit.noise, _PARALLAX_PX * frame.smooth.step / focal)
+        if not scaled and (turned := self._only_turned(inliers, parallax)) is not None:
             pose, scale = turned, Scale.ROTATION_ONLY
         inverse_depth = fit.typical_inverse_depth if scaled else self.inverse_depth
         held = scaled and established > _WELL_HELD * self.config.tracker.points

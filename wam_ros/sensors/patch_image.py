@@ -1,0 +1,33 @@
+"""The image in which landmarks' patches are aligned."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from wam_ros.core.smoothing import smoothed
+from wam_ros.matching.polish import align
+
+# A patch has 13×13 pixels. In a larger image it covers so little that it holds mostly noise and blur.
+_MOST_PIXELS = 700_000
+
+
+@dataclass(frozen=True, eq=False)
+class PatchImage:
+    grey: np.ndarray
+    step: int  # the frame's pixels between two of these
+
+    @classmethod
+    def of(cls, grey: np.ndarray) -> "PatchImage":
+        step = 1
+        while grey.size > _MOST_PIXELS:
+            grey, step = cv2.pyrDown(grey), 2 * step
+        return cls(smoothed(grey), step)
+
+    def find(
+        self, other: "PatchImage", pixels: np.ndarray, guesses: np.ndarray, affines: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where these patches lie in the other image, and their correlation. All is in the frames' pixels."""
+        affines = affines * (self.step / other.step)
+        found, correlation = align(self.grey, other.grey, pixels / self.step, guesses / other.step, affines)
+        return found * other.step, correlation
