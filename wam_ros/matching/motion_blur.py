@@ -14,7 +14,7 @@ from scipy import fft
 _PATCH_PX = 48
 _PATCHES = 48
 _MIN_PATCHES = 8
-_LENGTHS_PX = np.arange(5.0, 31.0)
+_LENGTHS_PX = np.arange(5.0, 30.5, 0.5)
 _DIRECTIONS = 36
 _MAX_FREQUENCY = 0.2  # cycles a pixel; above it noise and resampling outweigh the scene
 _FLOOR = 0.02  # the share of the power that noise and the window's leakage leave at a zero of the sinc
