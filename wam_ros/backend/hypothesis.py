@@ -119,7 +119,7 @@ class Examiner:
                 rival = min(
                     [looks[key].rival if key in looks else 1.0, *(each[0] for each in others if each)]
                 )
-                looks[key] = Look(*own, self._twin(hypothesis, own[1]) if matched else 0.0, rival)
+                looks[key] = Look(*own, self._twin(hypothesis, own[1], rivals) if matched else 0.0, rival)
                 hypothesis.is_among_twins |= min(rival, looks[key].twin if matched else 1.0) < ORDINARY
         while len(looks) > _LOOKS:
             del looks[min(looks, key=lambda key: abs(looks[key].evidence(ORDINARY, True)))]
@@ -156,11 +156,16 @@ class Examiner:
                 del known[next(iter(known))]
         return known.get(key)
 
-    def _twin(self, hypothesis: Hypothesis, old: int) -> float:
+    def _twin(self, hypothesis: Hypothesis, old: int, rivals: list[Hypothesis]) -> float:
         """The map knows its own look-alikes, from the loops that it has rejected."""
         evidence, near = self._evidence, self._graph.within(old, 1, hypothesis.links)
         loops = {ends for key in near for ends in evidence.ends_of(key) if ends not in hypothesis.loops}
-        twins = list(filter(self.is_look_alike, loops))
+        # Once a rival join is rejected, no path is left to show that its loops were look-alikes.
+        joins = (
+            own for own in rivals if own.links & loops and not self._graph.path(*hypothesis.lead, own.links)
+        )
+        opposed = {ends for own in joins for ends in own.links if evidence.is_matched(ends)}
+        twins = [ends for ends in loops if ends in opposed or self.is_look_alike(ends)]
         if twins and evidence.by_fixes(hypothesis.lead, hypothesis.loops[hypothesis.lead]) > 0:
             poses = {ends: pose for ends in twins if (pose := evidence.pose(ends))}
             twins = [ends for ends in poses if not evidence.is_elsewhere(ends, Measurement.of(poses[ends]))]
