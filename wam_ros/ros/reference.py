@@ -90,6 +90,8 @@ Each node publishes one status under its full name. The message is the state, or
 
 {diagnostics}
 
+The front end adds each value of the [calibration that it has estimated](sensor-fusion.md#calibration).
+
 The back end gives its `state` (waiting, catching up or mapping), `keyframes`, connected `maps`, accepted
 `loops`, `rejected_loops`, and `update_ms` for its latest update. A disk with less than 500 MiB free,
 where the map or the scratch file goes, is an error.
