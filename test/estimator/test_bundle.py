@@ -8,7 +8,7 @@ from room_recordings import pose
 from wam_ros.estimator.bundle import Bundle, Noise, offset_shows
 from wam_ros.estimator.equations import DOF, LENS, SHARED
 from wam_ros.estimator.factors import Between, Prior
-from wam_ros.estimator.lens_error import as_seen, corrected
+from wam_ros.estimator.lens_error import as_seen, corrected, explains
 from wam_ros.estimator.tables import Cameras
 from wam_ros.geometry.rigid import angle_deg, from_vector, invert
 
@@ -65,6 +65,26 @@ def test_a_lenss_error_is_found_and_no_longer_bends_one_cameras_path(cameras):
     np.testing.assert_allclose(mended.shared[LENS], error, atol=0.003)
     turns = [angle_deg(invert(case.true[-1]) @ own.cameras.pose[-1]) for own in (mended, stated)]
     assert turns[0] < turns[1] / 3
+
+
+@pytest.mark.parametrize("is_radial", [True, False])
+def test_a_lenss_estimate_counts_only_if_it_explains_the_residuals(is_radial):
+    def bend(rays):
+        ripple = 2 * NOISE_PX / FOCAL * np.sin(9 * rays)
+        return as_seen(rays, np.array([0.02, -0.03])) if is_radial else rays + ripple
+
+    case = problem(20, turns=6)
+    landmarks = replace(case.landmarks, ray=bend(case.landmarks.ray))
+    seen = replace(case.observations, ray=bend(case.observations.ray))
+    seen = replace(seen, inverse_depth=np.full(len(seen), np.nan))
+    free, prior = np.arange(20) > 0, [Prior.on_shared(np.array([0.01, 0.05, 0.05]))]
+    bundles = [Bundle(landmarks, seen, free, prior, lensed=np.full(20, flag)) for flag in (True, False)]
+    mended, stated = (
+        own.solve(Cameras.unskewed(case.true), Noise(NOISE_PX / FOCAL, 1), 20) for own in bundles
+    )
+    gain = stated.equations.cost[0] - mended.equations.cost[0]
+    assert gain > 20  # so the estimate would pass for significant among independent errors
+    assert explains(gain, bundles[0].fixed_pattern(mended)) == is_radial
 
 
 def test_a_rolling_shutter_is_found_and_a_global_one_is_not():

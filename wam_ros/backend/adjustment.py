@@ -91,11 +91,17 @@ def adjust(
     lenses = [(keyframe.frame_id, keyframe.calibration) for keyframe in keyframes]
     usual = Counter(lenses).most_common(1)[0][0]
     lensed = np.array([own == usual and lens_error.is_estimated(mode) for own in lenses])
-    solution = Bundle(landmarks, observations, np.isin(keys, list(free)), factors, share, lensed).solve(
-        Cameras.unskewed(np.array([rigid_part(graph.poses[keyframe.id]) for keyframe in keyframes])),
-        Noise(pixel, 0.02 * typical), _ITERATIONS,
+    start = Cameras.unskewed(np.array([rigid_part(graph.poses[keyframe.id]) for keyframe in keyframes]))
+    problem = landmarks, observations, np.isin(keys, list(free)), factors, share
+    bundle = Bundle(*problem, lensed)
+    solution = bundle.solve(
+        start, Noise(pixel, 0.02 * typical), _ITERATIONS,
         least_noise=Noise(0.02 * pixel, 2e-4 * typical), free_offset=offset_shows(measured),
     )  # fmt: skip
+    if lensed.any() and (pattern := bundle.fixed_pattern(solution)):
+        stated = Bundle(*problem).solve(start, solution.noise, _ITERATIONS)
+        gain = float(stated.equations.cost[0] - solution.equations.cost[0])
+        solution = solution if lens_error.explains(gain, pattern) else stated
     if not metric:
         changed = scales * _scale_changes(solution, seen)
         scales = np.where([keyframe.metric for keyframe in keyframes], scales, changed)

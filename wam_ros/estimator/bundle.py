@@ -165,6 +165,15 @@ class Bundle:
                 factors.append(inflation(sums, covariance, DOF))
         return sum(factors) / len(factors) if factors else 1.0
 
+    def fixed_pattern(self, solution: Solution) -> float:
+        """The part of the cost that errors common to a region of the image make, in all cameras alike."""
+        rows = np.flatnonzero(self._has_ray & np.isfinite(solution.errors[:, 0]))
+        errors, weights = solution.errors[rows, :2], self._weights[rows, :1] / solution.noise.ray**2
+        weights /= 1 + weights * np.square(errors).sum(axis=1, keepdims=True) / _CAUCHY_CHI2
+        sums = region_sums(self._observations.ray[rows], np.hstack([weights * errors, weights]))
+        sums = sums[sums[:, 2] > 0]
+        return max(float(np.sum(sums[:, :2] ** 2 / sums[:, 2:] - 1)), 0.0)  # less what noise would make
+
     def _measure_noise(self, solution: Solution, least: Noise, iteration: int) -> Noise:
         """Keeps the present noise while the residuals roughly agree, which saves a linearisation."""
         observations, noise = self._observations, solution.noise

@@ -29,3 +29,13 @@ def _gains(rays: np.ndarray, error: np.ndarray) -> np.ndarray:
 def is_estimated(mode: str) -> bool:
     """Measured depths hold the scale, and have errors of their own that would pass for these."""
     return mode == "mono"
+
+
+def explains(gain: float, pattern: float) -> bool:
+    """Whether an estimate that lowers the cost by `gain` is two sigmas from the stated lens.
+
+    A lens that is wrong in other ways leaves a fixed `pattern` in the cost, and as much again may have passed
+    for these two numbers. That bends a map, since over flat ground a dome looks like radial distortion
+    (James and Robson 2014).
+    """
+    return gain > 2**2 * pattern
