@@ -70,7 +70,7 @@ class Output:
         """Takes the events of the latest frame or keyframe, in the map's frame."""
         if not self._sensors:
             self._has_begun |= bool(events)
-            return events
+            return events if self._metric else [self._in_first_unit(event, local_map) for event in events]
         self._levelling.base_from_camera = self._sensors.mounts.base_from_camera
         if self._waits and local_map:
             self._similarities.update(zip(local_map.keyframes, local_map.similarities, strict=True))
@@ -136,6 +136,15 @@ class Output:
         in_metres = self._metric or self._levelling.in_metres
         carried = self._extrapolator.carry(self._latest, sample) if self._latest and in_metres else None
         return [Extrapolated(carried)] if carried else []
+
+    def _in_first_unit(self, event: Event, local_map: LocalMap | None) -> Event:
+        if isinstance(event, Keyframe):
+            return replace(event, odom_from_camera=self._levelling.pose(event.odom_from_camera))
+        if not isinstance(event, Odometry):
+            return event
+        if local_map:
+            self._levelling.stretch(local_map.stretch, event.odom_from_camera[:3, 3])
+        return self._levelling.odometry(event, 0.0)
 
     def _ready(self) -> list[Event]:
         footing, sensors = self._predictor.footing, self._sensors

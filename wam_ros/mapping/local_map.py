@@ -57,6 +57,7 @@ class LocalMap:
     # To calibrate the camera in a new map, or to find a place in one that it is apart from, as after a loss.
     needs_keyframes: bool = False
     flanks: dict[str, "Flank"] = field(default_factory=dict)  # a rig's other cameras, by their optical frames
+    stretch: float = 1.0  # from the map's unit to the one that one camera's segment began with
 
     def true_rays(self, patches: Patches) -> np.ndarray:
         """(N, 2). The patches' own are by the stated lens, as their pixels are."""

@@ -34,6 +34,7 @@ from wam_ros.mapping.keyframe import LEAST_DEPTH_SIGMA, Features, MapKeyframe
 from wam_ros.mapping.local_map import Flank, LocalMap, Patches, Sites, local_map, patches_of, sites_of
 from wam_ros.mapping.pairs import Pair
 from wam_ros.mapping.store import KeyframeStore
+from wam_ros.mapping.unit import FirstUnit
 from wam_ros.sensors.motion_sensors import MotionSensors
 
 _NEIGHBOURHOOD = 60  # keyframes that are laid out around the camera
@@ -58,7 +59,7 @@ class LocalMapper:
         self.flanks, self._lead = Flanks(), ""  # and the optical frame of the latest keyframe
         self.segment, self._has_unit = 0, True
         self._lens: tuple[str, Calibration] | None = None  # whose error the window estimates
-        self._drift = Drift()
+        self._drift, self._unit = Drift(), FirstUnit()
         self.in_snapshot: set[int] = set()  # the keyframes of the latest one
         self._references: dict[int, int] = {}  # of the window's keyframes
         self._unsolved: set[tuple[int, int]] = set()  # links of which the window knows nothing
@@ -68,6 +69,7 @@ class LocalMapper:
     def begin_segment(self, keyframe: MapKeyframe, pose: np.ndarray) -> None:
         self.flanks.begin_segment(self.window, metric=keyframe.frame.metric)
         self._lead = keyframe.frame.frame_id
+        self._unit.begin_segment()
         self._register(keyframe, pose)
         self.add_corners(keyframe)
         known, self._lens = self._is_lensed(keyframe), (keyframe.frame.frame_id, keyframe.frame.calibration)
@@ -217,6 +219,7 @@ class LocalMapper:
     def forget(self, key: int) -> None:
         """A keyframe that has left the graph."""
         self._drift.covariances.pop(key, None)
+        self._unit.forget(key)
 
     def add_corners(self, keyframe: MapKeyframe) -> None:
         corners = new_corners(keyframe, self._cells)
@@ -279,7 +282,8 @@ class LocalMapper:
             size < _YOUNG_WINDOWS * self.config.backend.window,
             2 * size < len(self.graph.poses),
         )
-        return replace(snapshot, flanks=flanks, needs_keyframes=is_young or is_apart)
+        self._unit.take_nearby(dict(zip(snapshot.keyframes, snapshot.similarities, strict=True)))
+        return replace(snapshot, flanks=flanks, needs_keyframes=is_young or is_apart, stretch=self._unit.stretch)
 
     @property
     def calibration(self) -> dict[str, Estimated]:
@@ -335,6 +339,8 @@ class LocalMapper:
 
     def _register(self, keyframe: MapKeyframe, pose: np.ndarray) -> None:
         self.graph.add(keyframe.id, pose)
+        if not keyframe.frame.metric:
+            self._unit.add(keyframe.id, pose)
         self._next_landmark = max(self._next_landmark, least_landmark(keyframe.id))
 
     def _new_landmarks(self, count: int) -> np.ndarray:
