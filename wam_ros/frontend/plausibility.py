@@ -3,14 +3,16 @@
 import numpy as np
 
 from wam_ros.core.events import Scale
+from wam_ros.core.table import rows_of
 from wam_ros.estimator.forecast import CONTRADICTS_CHI2
 from wam_ros.estimator.lens_error import as_seen, corrected
 from wam_ros.geometry.camera import project, unproject
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert, to_vector
+from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.loops.verification import is_plausible
-from wam_ros.mapping.keyframe import MapKeyframe
+from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.pairs import Pair
 from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED
 from wam_ros.tracking.odometer import Carried
@@ -26,8 +28,10 @@ _APART_TOLERANCES = 2.0  # two poses that put the landmarks further apart than t
 
 def trails_of(old: MapKeyframe, keyframe: MapKeyframe, old_from_new: np.ndarray) -> np.ndarray:
     """(N, 2, 2): some of the old keyframe's pixels, and where the tracker's pose puts them."""
-    start, end, visible = _moved(old, keyframe, old_from_new)
-    return np.stack([start, end], axis=1)[visible]
+    features = _placeable(old)
+    features = features[:: 1 + len(features) // _TRAILS]
+    end, visible = _moved(features, old, keyframe, old_from_new)
+    return np.stack([features.pixels, end], axis=1)[visible]
 
 
 def agrees_with_tracker(
@@ -47,8 +51,12 @@ def agrees_with_tracker(
         vouched or tracked.inliers.established.sum() >= ENOUGH_ESTABLISHED
     ):
         return True
-    _, by_tracker, visible = _moved(pair.keyframe0, pair.keyframe1, old_from_new, lens)
-    by_matcher = _moved(pair.keyframe0, pair.keyframe1, estimate.camera0_from_camera1)[1]
+    # The tracker's pose is sure only where its landmarks are, which may be one corner of the view.
+    features = _placeable(pair.keyframe0)
+    followed = features[rows_of(features.landmark, tracked.inliers.landmark) >= 0]
+    features = followed if len(followed) >= MIN_DEPTHS else features
+    by_tracker, visible = _moved(features, pair.keyframe0, pair.keyframe1, old_from_new, lens)
+    by_matcher = _moved(features, pair.keyframe0, pair.keyframe1, estimate.camera0_from_camera1)[0]
     apart = np.linalg.norm(by_tracker - by_matcher, axis=1)[visible]
     return not len(apart) or bool(np.median(apart) < _APART_TOLERANCES * tracked.tolerance_px)
 
@@ -68,14 +76,16 @@ def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried, st
     return bool(error @ np.linalg.solve(covariance[axes, axes], error) < CONTRADICTS_CHI2)
 
 
+def _placeable(keyframe: MapKeyframe) -> Features:
+    return keyframe.features[keyframe.features.sharp if keyframe.has_depths else keyframe.features.trusted]
+
+
 def _moved(
-    old: MapKeyframe, keyframe: MapKeyframe, old_from_new: np.ndarray, lens: np.ndarray = _AS_STATED
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Some of the old keyframe's pixels, where the pose puts them, and which of those are about in view."""
-    features = old.features[old.features.sharp if old.has_depths else old.features.trusted]
-    features = features[:: 1 + len(features) // _TRAILS]
+    features: Features, old: MapKeyframe, keyframe: MapKeyframe, old_from_new: np.ndarray, lens: np.ndarray = _AS_STATED
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the pose puts features of the old keyframe, and which of those are about in view."""
     inverse_depth = np.where(features.sharp, features.inverse_depth, old.typical_inverse_depth)
     rays = np.nan_to_num(unproject(old.frame.calibration, features.pixels))
     view = reproject_rays(invert(old_from_new), corrected(rays, lens), inverse_depth)
     pixels = project(keyframe.frame.calibration, as_seen(view.seen[:, :2].clip(-9, 9), lens))
-    return features.pixels, pixels, view.in_front & keyframe.frame.sees(pixels, -32)
+    return pixels, view.in_front & keyframe.frame.sees(pixels, -32)
