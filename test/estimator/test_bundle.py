@@ -84,7 +84,7 @@ def test_a_lenss_estimate_counts_only_if_it_explains_the_residuals(is_radial):
     )
     gain = stated.equations.cost[0] - mended.equations.cost[0]
     assert gain > 20  # so the estimate would pass for significant among independent errors
-    assert explains(gain, bundles[0].fixed_pattern(mended)) == is_radial
+    assert explains(mended.lens_gain, bundles[0].fixed_pattern(mended)) == is_radial
 
 
 def test_a_rolling_shutter_is_found_and_a_global_one_is_not():

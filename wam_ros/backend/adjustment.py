@@ -94,14 +94,14 @@ def adjust(
     start = Cameras.unskewed(np.array([rigid_part(graph.poses[keyframe.id]) for keyframe in keyframes]))
     problem = landmarks, observations, np.isin(keys, list(free)), factors, share
     bundle = Bundle(*problem, lensed)
+    least, free_offset = Noise(0.02 * pixel, 2e-4 * typical), offset_shows(measured)
     solution = bundle.solve(
-        start, Noise(pixel, 0.02 * typical), _ITERATIONS,
-        least_noise=Noise(0.02 * pixel, 2e-4 * typical), free_offset=offset_shows(measured),
-    )  # fmt: skip
-    if lensed.any() and (pattern := bundle.fixed_pattern(solution)):
-        stated = Bundle(*problem).solve(start, solution.noise, _ITERATIONS)
-        gain = float(stated.equations.cost[0] - solution.equations.cost[0])
-        solution = solution if lens_error.explains(gain, pattern) else stated
+        start, Noise(pixel, 0.02 * typical), _ITERATIONS, least_noise=least, free_offset=free_offset
+    )
+    if lensed.any() and not lens_error.explains(solution.lens_gain, bundle.fixed_pattern(solution)):
+        solution = Bundle(*problem).solve(
+            start, solution.noise, _ITERATIONS, least_noise=least, free_offset=free_offset
+        )
     if not metric:
         changed = scales * _scale_changes(solution, seen)
         scales = np.where([keyframe.metric for keyframe in keyframes], scales, changed)

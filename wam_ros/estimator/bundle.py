@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from wam_ros.core.native import call
-from wam_ros.estimator.equations import DOF, SHARED, NormalEquations
+from wam_ros.estimator.equations import DOF, LENS, SHARED, NormalEquations
 from wam_ros.estimator.factors import Factor
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_evidence, skew_sigma
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
@@ -57,6 +56,11 @@ class Solution:
     @property
     def ray_errors(self) -> np.ndarray:
         return np.sqrt(self.errors[:, 0] ** 2 + self.errors[:, 1] ** 2)  # np.hypot takes ten times as long
+
+    @property
+    def lens_gain(self) -> float:
+        """Roughly how far the cost would rise if the lens were held as it was stated."""
+        return float(self.shared[LENS] @ self.equations.shared_information()[LENS, LENS] @ self.shared[LENS])
 
 
 class Bundle:
@@ -204,6 +208,8 @@ class Bundle:
 
     def _joined_pairs(self) -> np.ndarray:
         """(2, N): the places of every two free cameras that share a landmark or a factor."""
+        from scipy import sparse  # slow to import, and a window never needs it
+
         landmarks, observations = self._landmarks, self._observations
         groups = [observations.landmark, np.arange(len(landmarks))]
         groups += [np.full(len(f.cameras), len(landmarks) + index) for index, f in enumerate(self._factors)]

@@ -1,8 +1,6 @@
 """Normal equations whose unknowns are DOF for each free camera, and then those that all share."""
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 DOF = 9  # a camera's rotation, translation and skew
 SHARED, OFFSET, LENS = 3, 0, slice(1, 3)  # a measured inverse depth less the true one, and the lens's error
@@ -66,12 +64,8 @@ class NormalEquations:
             hessian = self.dense()
             hessian.flat[:: len(held) + 1] += damping * np.abs(hessian.diagonal()) + _RIDGE + held
             return np.linalg.solve(hessian, -self.gradient)
-        (rows, columns), (across, own) = self._pairs, np.split(self.shared_rows, [-SHARED], axis=1)
-        starts = np.searchsorted(rows, np.arange(len(self._block_of) + 1))
-        cameras = sparse.bsr_matrix((self.blocks, columns, starts), (len(held) - SHARED,) * 2)
-        cameras = cameras.tocsc() + sparse.diags(damping * np.abs(cameras.diagonal()) + _RIDGE, format="csc")
-        factor = splu(cameras, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
-        solved = factor.solve(np.column_stack([across.T, self.gradient[:-SHARED]]))
+        across, solved = self._eliminate_cameras(damping)
+        own = self.shared_rows[:, -SHARED:]
         own = (
             own
             + np.diag(damping * np.abs(own.diagonal()) + _RIDGE + held[-SHARED:])
@@ -79,3 +73,17 @@ class NormalEquations:
         )
         shared = np.linalg.solve(own, across @ solved[:, -1] - self.gradient[-SHARED:])
         return np.append(-solved @ np.append(shared, 1.0), shared)
+
+    def shared_information(self) -> np.ndarray:
+        """SHARED square, with the cameras free."""
+        across, solved = self._eliminate_cameras(0.0)
+        return self.shared_rows[:, -SHARED:] - across @ solved[:, :-1]
+
+    def _eliminate_cameras(self, damping: float) -> tuple[np.ndarray, np.ndarray]:
+        """The shared rows over the cameras, and the cameras' solutions for those and for the gradient."""
+        from wam_ros.estimator.banded import solve_blocks  # SciPy is slow to import
+
+        across, count = self.shared_rows[:, :-SHARED], len(self._block_of)
+        pairs = np.indices((count, count)).reshape(2, -1) if self._pairs is None else self._pairs
+        sides = np.column_stack([across.T, self.gradient[:-SHARED]])
+        return across, solve_blocks(self.blocks, pairs, sides, damping, _RIDGE)

@@ -27,8 +27,8 @@ def _gains(rays: np.ndarray, error: np.ndarray) -> np.ndarray:
 
 
 def is_estimated(mode: str) -> bool:
-    """Measured depths hold the scale, and have errors of their own that would pass for these."""
-    return mode == "mono"
+    """A stereo pair's depths come through both of its lenses, which this does not model."""
+    return mode != "stereo"
 
 
 def explains(gain: float, pattern: float) -> bool:

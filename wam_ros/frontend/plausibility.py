@@ -81,7 +81,11 @@ def _placeable(keyframe: MapKeyframe) -> Features:
 
 
 def _moved(
-    features: Features, old: MapKeyframe, keyframe: MapKeyframe, old_from_new: np.ndarray, lens: np.ndarray = _AS_STATED
+    features: Features,
+    old: MapKeyframe,
+    keyframe: MapKeyframe,
+    old_from_new: np.ndarray,
+    lens: np.ndarray = _AS_STATED,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the pose puts features of the old keyframe, and which of those are about in view."""
     inverse_depth = np.where(features.sharp, features.inverse_depth, old.typical_inverse_depth)

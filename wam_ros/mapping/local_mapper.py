@@ -283,7 +283,9 @@ class LocalMapper:
             2 * size < len(self.graph.poses),
         )
         self._unit.take_nearby(dict(zip(snapshot.keyframes, snapshot.similarities, strict=True)))
-        return replace(snapshot, flanks=flanks, needs_keyframes=is_young or is_apart, stretch=self._unit.stretch)
+        return replace(
+            snapshot, flanks=flanks, needs_keyframes=is_young or is_apart, stretch=self._unit.stretch
+        )
 
     @property
     def calibration(self) -> dict[str, Estimated]:
