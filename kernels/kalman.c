@@ -59,3 +59,21 @@ void wam_filter_velocity(double *state /* [3, 6] */, double *covariance /* [18, 
     slope[k] /= sqrt(diagonal[0] + diagonal[7] + diagonal[14]);
   }
 }
+
+// The inverse of Cholesky's lower factor. Where the matrix is not positive definite, its last entry is not finite.
+void wam_whiten(const double *covariance /* [size, size] */,
+                double *whitening /* [size * size if 0 < size <= 64 else -1] */, long size) {
+  double lower[size * size];
+  for (long i = 0; i < size; i++) {
+    for (long j = 0; j <= i; j++) {
+      double sum = covariance[size * i + j];
+      for (long k = 0; k < j; k++) sum -= lower[size * i + k] * lower[size * j + k];
+      lower[size * i + j] = i == j ? sqrt(sum) : sum / lower[size * j + j];
+    }
+    for (long j = 0; j < size; j++) {
+      double sum = i == j;
+      for (long k = j; k < i; k++) sum -= lower[size * i + k] * whitening[size * k + j];
+      whitening[size * i + j] = j <= i ? sum / lower[size * i + i] : 0;
+    }
+  }
+}

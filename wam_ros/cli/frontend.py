@@ -1,6 +1,7 @@
 """`wam frontend`: the front-end node."""
 
 import argparse
+import importlib
 
 from wam_ros.core.allocator import keep_freed_memory
 from wam_ros.ros.installed import require_ros
@@ -18,5 +19,8 @@ def run(args: argparse.Namespace) -> int:
     from wam_ros.ros.frontend_node import FrontendNode
     from wam_ros.ros.process import run_node
 
+    importlib.import_module(
+        "scipy.linalg"
+    )  # or an IMU's first solve would hold up the frames
     keep_freed_memory(128)
     return run_node(FrontendNode, args.ros_args, finish_callback=False)

@@ -1,7 +1,6 @@
 """Drop-offs: where the ground ends, as at a stairwell, a loading dock or the side of a ramp."""
 
 import numpy as np
-from scipy import ndimage
 
 _MIN_RAYS = 3  # fewer are stray depths
 _GROUND_SHARE = 0.1  # a shiny floor mirrors most rays, and a hole returns none
@@ -33,6 +32,8 @@ class Drops:
 
     def find(self, step_m: float) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the drops, and of the unseen cells that may belong to them."""
+        from scipy import ndimage
+
         fallen = self._fallen >= _MIN_RAYS
         ground = self._grounded > _GROUND_SHARE * self._fallen
         hole = fallen & ~ground

@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import cKDTree
 
 SAME_HEIGHT_M = 0.1  # the noise of depth and poses, between neighbouring keyframes
 STEEPEST = 0.35  # the rise of a ramp for each metre; stairs begin near 0.5
@@ -65,6 +62,8 @@ def neighbours(points: np.ndarray) -> np.ndarray:
 
     Where a camera lingers there are too many, so a row takes some from all distances.
     """
+    from scipy.spatial import cKDTree
+
     rows = np.flatnonzero(np.isfinite(points).all(axis=1))
     if not len(rows):
         return np.zeros((0, 2), int)
@@ -78,6 +77,9 @@ def neighbours(points: np.ndarray) -> np.ndarray:
 
 def groups(rows: np.ndarray, links: np.ndarray) -> list[np.ndarray]:
     """`rows`, split into those that the (M, 2) links join."""
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+
     if not len(rows):
         return []
     graph = coo_matrix((np.ones(len(links)), tuple(links.T)), (rows.max() + 1,) * 2)
@@ -90,6 +92,8 @@ def _underfoot(cameras: np.ndarray, treads: list[np.ndarray]) -> np.ndarray:
 
     The view that was made soonest before or after tells it. Another visit's may have drifted.
     """
+    from scipy.spatial import cKDTree
+
     points, heights = np.concatenate(treads), np.full(len(cameras), np.nan)
     views = np.repeat(np.arange(len(cameras)), list(map(len, treads)))
     tree = cKDTree(points[:, :2], balanced_tree=False)
@@ -133,5 +137,7 @@ def _guesses(cameras: np.ndarray, feet: np.ndarray, known: np.ndarray) -> tuple[
 
 def nearest_keyframe(cameras: np.ndarray, places: np.ndarray) -> np.ndarray:
     """For each place a row of `cameras`. A height counts as the way that it takes on a gentle ramp."""
+    from scipy.spatial import cKDTree
+
     weights = (1.0, 1.0, 10.0)
     return cKDTree(cameras * weights).query(places * weights)[1]

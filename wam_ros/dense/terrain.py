@@ -1,7 +1,6 @@
 """The ground round a camera, spread out from the ground along its path."""
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from wam_ros.dense.ground import SAME_HEIGHT_M, STEEPEST
 
@@ -16,6 +15,8 @@ class Terrain:
 
     def __init__(self, feet: np.ndarray, reach_m: float) -> None:
         """`feet` is (N, 3): the ground under the keyframes, in their order."""
+        from scipy.spatial import cKDTree
+
         self._feet, self._reach_m = feet, reach_m
         steps = np.diff(feet, axis=0)
         ways_m = np.hypot(*steps[:, :2].T)
@@ -34,6 +35,8 @@ class Terrain:
 
         Only the path just before and after it counts, since another visit may have drifted.
         """
+        from scipy.spatial import cKDTree
+
         first, end = np.searchsorted(self._along_m, self._along_m[row] + np.array([-1, 1]) * self._reach_m)
         path = np.concatenate(
             [self._path[self._starts[first] : self._starts[end]], self._onwards(first, end)]

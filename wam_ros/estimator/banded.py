@@ -1,4 +1,4 @@
-"""Solves a large bundle's equations, in the order of Cuthill and McKee (1969), which makes them a narrow band.
+"""Solves a large bundle's equations, as a band, in the order of Cuthill and McKee (1969).
 
 A path's keyframes share landmarks with few others, loops or not. LAPACK factorises that band several times as
 fast as SciPy's sparse solver does the same equations.

@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 DECISIVE_CHI2 = 16.0  # four sigmas: less evidence for one explanation over another decides nothing
 
@@ -77,6 +76,8 @@ class Comparison:
         any_gain: bool = False,
         repeats: bool = False,
     ) -> None:
+        from scipy.linalg import solve_triangular
+
         self._repeats = repeats
         self._times, self._felt, self._any_gain = times, felt, any_gain
         columns = np.zeros((seen.size, 1)) if nuisance is None else nuisance.reshape(seen.size, -1)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
-from scipy.linalg import lapack
 
 from wam_ros.core.motion import ImuNoise
 from wam_ros.core.native import call
@@ -124,10 +123,11 @@ class Readings:
 
 def whitening_of(covariance: np.ndarray) -> np.ndarray:
     """The inverse of Cholesky's factor, in a fifth of NumPy's time. Raises LinAlgError if there is none."""
-    factor, failed = lapack.dpotrf(covariance, lower=True)
-    if failed:
+    whitening = np.empty(covariance.shape)
+    call("whiten", np.ascontiguousarray(covariance, float), whitening, len(covariance))
+    if not math.isfinite(whitening[-1, -1]):
         raise np.linalg.LinAlgError("a covariance is not positive definite")
-    return lapack.dtrtri(factor, lower=True)[0]
+    return whitening
 
 
 def bias_walk(noise: ImuNoise, seconds: float) -> np.ndarray:

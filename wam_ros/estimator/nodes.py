@@ -9,7 +9,6 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.calibration_prior import CalibrationPrior
@@ -326,6 +325,8 @@ def _motion(values: Values, keys: tuple[int, ...]) -> np.ndarray:
 
 def _inverse(hessian: np.ndarray) -> np.ndarray:
     """Raises LinAlgError if it is not positive definite."""
+    from scipy.linalg import lapack
+
     scales = (np.abs(hessian.diagonal()) + 1 / UNKNOWN_VARIANCE) ** -0.5
     scaled = hessian * np.outer(scales, scales)
     scaled.flat[:: len(scaled) + 1] += 1e-11

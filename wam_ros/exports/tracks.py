@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
 
 from wam_ros.geometry.camera import homogeneous, project, unproject
 from wam_ros.geometry.rigid import invert, transform
@@ -51,6 +49,9 @@ def join_tracks(backend: "Backend", keys: list[int]) -> Tracks:
 def _observations(backend: "Backend", keys: list[int]) -> tuple[np.ndarray, ...]:
     """Each one's keyframe, pixel, depth and point. Two front ends may have used one track id, so an id joins
     only the keyframes that a correspondence joins."""
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+
     place = {key: index for index, key in enumerate(keys)}
     names, values = [np.zeros((0, 2, 2), np.int64)], [np.zeros((0, 2, 3))]  # by match and side
     for edge in backend.edges():

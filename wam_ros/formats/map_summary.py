@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from wam_ros.core.events import Keyframe, Kind, RelativePose
 from wam_ros.formats.map_file import MapFile
@@ -16,6 +15,8 @@ _COUNTS = ("keyframes", "with_images", "with_depth", "loops", "rejected_loops")
 
 def summarise_map(path: Path) -> dict[str, Any]:
     """The connected parts are in the order in which exports number them."""
+    from scipy.cluster.hierarchy import DisjointSet
+
     saved, counts, metric = MapFile(path, thoroughly=True), Counter[str](), {}
     joined = DisjointSet(saved.poses)
     for event in saved.events():

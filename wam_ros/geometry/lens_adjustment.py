@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from wam_ros.geometry.minimal import relative_pose
+from wam_ros.geometry.rigid import from_vector
 
 # A lens is seven numbers. The shutter's are the frames that pass along a unit of x and of y.
 LOG_FOCAL, BEND, CENTRE, SHUTTER = 0, slice(1, 3), slice(3, 5), slice(5, 7)
@@ -35,8 +35,8 @@ class _Values:
 
     def moved(self, lens_step: np.ndarray, steps: np.ndarray) -> "_Values":
         """Turning U and V alike about their third axis changes nothing, so V keeps that angle."""
-        turns = steps[:, :3], np.pad(steps[:, 3:], [(0, 0), (0, 1)])
-        left, right = (Rotation.from_rotvec(turn).as_matrix() for turn in turns)
+        motions = np.pad(steps[:, :3], [(0, 0), (0, 3)]), np.pad(steps[:, 3:], [(0, 0), (0, 4)])
+        left, right = (np.array([from_vector(own)[:3, :3] for own in each]) for each in motions)
         return _Values(self.lens + lens_step, self.u @ left, self.v @ right)
 
 

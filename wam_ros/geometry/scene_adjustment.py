@@ -7,15 +7,17 @@ which hold a view that sees too few points.
 """
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.polynomial.legendre import legvander2d
-from scipy.linalg import cho_factor, cho_solve
-from scipy.sparse import bsr_matrix
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.geometry import rigid
 from wam_ros.geometry.camera import homogeneous, project, unproject
+
+if TYPE_CHECKING:
+    from scipy.sparse import bsr_matrix
 
 SHARP_SIDE_PX = 1280  # points in a larger image are found at this longer side, or are no more precise
 _OUTLIER_PX = 2.0  # at that size
@@ -221,6 +223,8 @@ class _Equations:
         return float(self._costs(scene.errors_px()).sum()) + self._priors.cost(scene)
 
     def stepped(self, damping: float) -> Scene:
+        from scipy.linalg import cho_solve
+
         scene, (factor, gradient, roots, coupling, rest) = self._scene, self._reduced(damping)
         step = -cho_solve(factor, gradient, check_finite=False)
         pull = coupling.T @ step[:-_SHARED] + rest @ np.append(step[-_SHARED:], 1)
@@ -230,6 +234,8 @@ class _Equations:
         return self._settled(_with_shared(replace(scene, poses=scene.poses @ moves, points=points), shared))
 
     def focal_sigma(self) -> FocalSigma:
+        from scipy.linalg import cho_solve
+
         unit, scene = np.eye(1, len(self._gradient), len(self._gradient) - _SHARED)[0], self._scene
         factor, _, roots, coupling, rest = self._reduced(1e-9)
         response = cho_solve(factor, unit, check_finite=False)
@@ -269,8 +275,11 @@ class _Equations:
 
     def _reduced(
         self, damping: float
-    ) -> tuple[tuple[np.ndarray, bool], np.ndarray, np.ndarray, bsr_matrix, np.ndarray]:
+    ) -> tuple[tuple[np.ndarray, bool], np.ndarray, np.ndarray, "bsr_matrix", np.ndarray]:
         """Without the points: Cholesky's factor and the gradient. The rest gives the points' step back."""
+        from scipy.linalg import cho_factor
+        from scipy.sparse import bsr_matrix
+
         scene, own = self._scene, self._points_normal
         roots = np.linalg.inv(np.linalg.cholesky(_damped(own, damping)))
         blocks = self._pose_point @ roots[scene.point].swapaxes(1, 2)

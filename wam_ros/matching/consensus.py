@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from wam_ros.matching.rough import Rough
 
@@ -18,6 +17,8 @@ _MOST_MATCHES = 1500
 
 def consensus(looks: Sequence[Rough]) -> Rough:
     """The matches that another look confirms, each moved to the mean of those that confirm it."""
+    from scipy.spatial import cKDTree
+
     pooled, owner = Rough.joined(looks), np.repeat(np.arange(len(looks)), [len(look) for look in looks])
     near = cKDTree(pooled.points.reshape(-1, 4)).query_pairs(_REACH_PX, output_type="ndarray")
     near = near[owner[near[:, 0]] != owner[near[:, 1]]]

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy import fft
 
 _PATCH_PX = 48
 _PATCHES = 48
@@ -93,6 +92,8 @@ def _fitted(
 
 def _log_power(grey: np.ndarray, centres: np.ndarray, axes: np.ndarray) -> np.ndarray:
     """The mean over patches, each sampled along its own axes."""
+    from scipy import fft
+
     corners = centres - axes.sum(2) * (_PATCH_PX - 1) / 2
     size, flags = (_PATCH_PX, _PATCH_PX), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     maps = np.dstack([axes, corners])

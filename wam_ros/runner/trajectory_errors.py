@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from wam_ros.core.errors import WamError
 from wam_ros.geometry import rigid
@@ -110,6 +109,8 @@ def _fit(kind: str, estimate: Trajectory, truth: Trajectory) -> Alignment:
 
 
 def _angles_deg(poses: np.ndarray) -> np.ndarray:
+    from scipy.spatial.transform import Rotation
+
     return np.degrees(Rotation.from_matrix(poses[:, :3, :3]).magnitude())
 
 

@@ -8,9 +8,6 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import cKDTree
 
 from wam_ros.geometry.camera import focal_px, unproject
 from wam_ros.geometry.scene_adjustment import SHARP_SIDE_PX, Scene, triangulated
@@ -63,6 +60,8 @@ def completed(scene: Scene, features: Sequence[Features]) -> Scene:
 
     That lengthens tracks, and joins those of one point that a poor view or a loop has parted.
     """
+    from scipy.spatial import cKDTree
+
     if not len(scene.points):
         return scene
     firsts, trees = _firsts(features), [cKDTree(own.pixels) for own in features]
@@ -143,6 +142,9 @@ def _revisits(scene: Scene) -> Iterator[tuple[int, int]]:
 
 def _joined(scene: Scene, features: Sequence[Features], links: list[np.ndarray]) -> Scene:
     """A chain that passes one view twice has a false link, and loses both of those observations."""
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+
     view = np.repeat(np.arange(len(features)), np.diff(_firsts(features)))
     pixels = np.concatenate([own.pixels for own in features])
     # SIFT gives a spot a feature for each of its main directions.

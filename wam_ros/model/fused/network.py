@@ -1,10 +1,10 @@
 """A network of one round, such as `small`, on the fused layers alone. It mirrors `model/network.py`."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
 from wam_ros.core.native import call
 from wam_ros.model.fused import layers
@@ -48,6 +48,10 @@ class Backbone:
         return maps
 
 
+_STEPS = np.linspace(-6, 6, 4801)  # between these, the normal distribution is linear to 1e-6
+_NORMAL_SHARES = [(1 + math.erf(step / math.sqrt(2))) / 2 for step in _STEPS.tolist()]
+
+
 def position_encoding(own: Parameters, preset: Preset, h: int, w: int) -> np.ndarray:
     """(h, w, C). It is made once for a size, and its layers are too narrow for the kernels."""
     x = (np.stack(np.meshgrid(np.arange(w), np.arange(h)), -1) - (w / 2, h / 2)) / (max(h, w) / 2)
@@ -56,7 +60,7 @@ def position_encoding(own: Parameters, preset: Preset, h: int, w: int) -> np.nda
         if n < 3 * len(preset.position_widths):
             x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + EPSILON)
             x = x * own[f"encoder.{n + 1}.ln.weight"] + own[f"encoder.{n + 1}.ln.bias"]
-            x = x * ndtr(x)
+            x = x * np.interp(x, _STEPS, _NORMAL_SHARES)
     return x.astype(np.float32)
 
 
