@@ -6,7 +6,7 @@ import pytest
 from room_views import room_pair
 
 from wam_ros import Matcher
-from wam_ros.matching import motion_blur, relatedness
+from wam_ros.matching import growth, motion_blur, relatedness
 from wam_ros.matching.consensus import consensus
 from wam_ros.matching.rough import Rough
 
@@ -42,12 +42,14 @@ def test_a_quarter_turn_is_found(thorough, quarters):
     assert len(matches) > 400 and np.median(np.linalg.norm(true - matches.points1, axis=1)) < 0.25
 
 
-def test_a_small_overlap_gains_from_the_larger_looks(thorough, quick):
+def test_a_small_overlap_gains_matches_beside_the_networks(quick, monkeypatch):
     image0, image1, partners = room_pair()
     window = np.full_like(image1, 128)
     window[170:310, 230:410] = image1[170:310, 230:410]
-    few, many = (np.sum(errors_px(matcher(image0, window), partners) < 0.5) for matcher in (quick, thorough))
-    assert many > max(1.5 * few, 60)
+    many = errors_px(quick(image0, window), partners) < 0.5
+    monkeypatch.setattr(growth, "grown", lambda *_: np.zeros((2, 0, 2), np.float32))
+    few = errors_px(quick(image0, window), partners) < 0.5
+    assert many.sum() > max(1.5 * few.sum(), 60) and many.mean() > 0.9 * few.mean()
 
 
 @pytest.mark.parametrize(("zoom", "negative"), [(3.5, False), (1, True)])

@@ -19,8 +19,6 @@ def run(args: argparse.Namespace) -> int:
     from wam_ros.ros.frontend_node import FrontendNode
     from wam_ros.ros.process import run_node
 
-    importlib.import_module(
-        "scipy.linalg"
-    )  # or an IMU's first solve would hold up the frames
+    importlib.import_module("scipy.linalg")  # or an IMU's first solve would hold up the frames
     keep_freed_memory(128)
     return run_node(FrontendNode, args.ros_args, finish_callback=False)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from wam_ros.core.errors import WamError
-from wam_ros.matching import motion_blur, polarity, preparation, relatedness, rough, search
+from wam_ros.matching import growth, motion_blur, polarity, preparation, relatedness, rough, search
 from wam_ros.matching import polish as polishing
 from wam_ros.matching.consensus import consensus
-from wam_ros.matching.engine_interface import CellMatches, Encoded, Runtime
+from wam_ros.matching.engine_interface import Encoded, Runtime
 from wam_ros.matching.engines import create_engine
 from wam_ros.matching.interface import MIN_EVIDENCE, Matches
 from wam_ros.matching.rough import Rough
@@ -151,30 +151,43 @@ class Matcher:
     def _match(self, a: ImageEncoding, b: ImageEncoding, *, may_invert: bool) -> Matches:
         engine = self._engine
         with engine.running():
-            cells = engine.pair(a._encoded, b._encoded)
-            if easy := self._without_fine_stage(a, b, cells):
-                return easy
-            found = rough.supported(engine, cells.refined())
-            if engine.rules.second_look:
-                found = rough.second_look(engine, a._encoded, b._pixels, found)
-        is_firm = found.firm.sum() >= engine.rules.min_firm
-        if may_invert and is_firm and polarity.is_negative((a._pixels, b._pixels), found[found.firm]):
+            if not engine.rules.second_look:
+                found = rough.look(engine, a._encoded, b._encoded)
+                return self._finished(a, b, found if self._is_firm(found) else found[:0])
+            sketch = rough.sketch(engine, a._encoded, b._encoded, b._pixels)
+            if not self._thorough or search.is_strong(sketch.found):
+                if not self._is_firm(sketch.found):
+                    return self._finished(a, b, sketch.found[:0])
+                easy = self._finished(a, b, sketch.found, sketched=True) if self._polish else None
+                if easy and np.sum(np.asarray(easy.sharp)) >= _ENOUGH_SHARP:
+                    return easy if search.is_strong(sketch.found) else self._grown(a, b, easy)
+            found = sketch.refined()
+        if (
+            may_invert
+            and self._is_firm(found)
+            and polarity.is_negative((a._pixels, b._pixels), found[found.firm])
+        ):
             return self._match(a, self.encode(255 - b._source), may_invert=False)
-        if self._thorough and search.is_worth_searching(found, a._pixels.shape[:2]):
-            found = self._searched(a, b, found)
-        elif not is_firm:
-            found = found[:0]
-        return self._finished(a, b, found)
+        if self._thorough and search.is_worth_searching(found):
+            return self._finished(a, b, self._searched(a, b, found))
+        return self._grown(a, b, self._finished(a, b, found))
 
-    def _without_fine_stage(self, a: ImageEncoding, b: ImageEncoding, cells: CellMatches) -> Matches | None:
-        """On an easy pair polish gets as far from the coarse matches alone, in a third less time."""
-        if not (self._polish and self._engine.rules.second_look):
-            return None
-        found = rough.supported(self._engine, cells.sketched())
-        if not search.is_strong(found) or rough.warp_to_undo(found) is not None:
-            return None
-        matches = self._finished(a, b, found, sketched=True)
-        return matches if np.sum(np.asarray(matches.sharp)) >= _ENOUGH_SHARP else None
+    def _is_firm(self, found: Rough) -> bool:
+        return bool(found.firm.sum() >= self._engine.rules.min_firm)
+
+    def _grown(self, a: ImageEncoding, b: ImageEncoding, matches: Matches) -> Matches:
+        """The new matches have the least confidence of the network's."""
+        if matches.sharp is None or not matches.sharp.any():
+            return matches
+        with self._engine.stopwatch("polish"):
+            points0, points1 = growth.grown(
+                [a._levels, b._levels], matches.points0[matches.sharp], matches.points1[matches.sharp],
+                a._zoom.max(), self._engine.threads,
+            )  # fmt: skip
+        more = points0, points1, np.full(len(points0), matches.confidence.min()), np.ones(len(points0), bool)
+        joined = Matches(*map(np.concatenate, zip(vars(matches).values(), more, strict=True)))
+        room = max(self._engine.rules.max_matches or len(joined), len(matches))
+        return Matches(*(column[:room] for column in vars(joined).values()))
 
     def _searched(self, a: ImageEncoding, b: ImageEncoding, found: Rough) -> Rough:
         looks = [found]

@@ -45,7 +45,7 @@ def local_affines(
     return out[:, :4].reshape(-1, 2, 2), out[:, 4:6], out[:, 6].astype(int)
 
 
-def _align(
+def align_near(
     greys: tuple[np.ndarray, np.ndarray],
     points0: np.ndarray,
     guess1: np.ndarray,
@@ -53,6 +53,7 @@ def _align(
     trust_px: float,
     threads: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `align`, for guesses that are trusted to so many pixels. Also gives the sigmas."""
     grey0, grey1 = (np.ascontiguousarray(grey, np.uint8) for grey in greys)
     points1, quality = np.array(guess1, np.float32, order="C"), np.empty((len(guess1), 2), np.float32)
     arrays = grey0, grey1, _floats(points0), points1, _floats(affines), quality
@@ -72,7 +73,7 @@ def align(
     The images are uint8, and the guesses within about two pixels.
     """
     maps = np.broadcast_to(np.eye(2), (len(points0), 2, 2)) if affines is None else affines
-    return _align((grey0, grey1), points0, guess1, maps, GUESS_SIGMA_PX, 1)[:2]
+    return align_near((grey0, grey1), points0, guess1, maps, GUESS_SIGMA_PX, 1)[:2]
 
 
 def pyramid(grey: np.ndarray, zoom: float) -> list[np.ndarray]:
@@ -83,15 +84,20 @@ def pyramid(grey: np.ndarray, zoom: float) -> list[np.ndarray]:
     return levels
 
 
+def best_corners(levels: list[np.ndarray], points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The best corner in each point's cell, and the first point of each corner."""
+    grey, shrink = levels[-1], 2 ** (len(levels) - 1)
+    corners = np.rint(points / shrink).astype(np.int32, order="C")
+    call("best_corners", grey, corners, *grey.shape, len(corners))
+    distinct = np.sort(np.unique(corners[:, 0] + (corners[:, 1] << 16), return_index=True)[1])
+    return (shrink * corners).astype(points.dtype), distinct
+
+
 def at_corners(
     levels0: list[np.ndarray], points0: np.ndarray, points1: np.ndarray, affines: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Slides each match to the best corner of its cell in image 0. Also gives one match of each corner."""
-    grey, shrink = levels0[-1], 2 ** (len(levels0) - 1)
-    corners = np.rint(points0 / shrink).astype(np.int32, order="C")
-    call("best_corners", grey, corners, *grey.shape, len(corners))
-    moved = (shrink * corners).astype(points0.dtype)
-    distinct = np.sort(np.unique(corners[:, 0] + (corners[:, 1] << 16), return_index=True)[1])
+    moved, distinct = best_corners(levels0, points0)
     return moved, points1 + np.einsum("nij,nj->ni", affines, moved - points0), distinct
 
 
@@ -112,7 +118,7 @@ def polish(
         level: int, guess: np.ndarray, rows: np.ndarray | slice
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         greys, shrink = (levels0[level], levels1[level]), 2**level
-        found, correlation, sigma = _align(
+        found, correlation, sigma = align_near(
             greys, whole[rows] / shrink, guess[rows] / shrink, affines[rows], 1.5 * zoom / shrink, threads
         )
         near = np.linalg.norm(found * shrink - start[rows], axis=1) < _MAX_MOVE * zoom

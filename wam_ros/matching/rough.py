@@ -1,7 +1,7 @@
 """The network's matches that their neighbours support, with a second look at a turned or zoomed image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -11,7 +11,7 @@ from wam_ros.matching.engine_interface import Encoded, RawMatches, Runtime
 from wam_ros.matching.polish import local_affines
 from wam_ros.model.presets import CELL_PX
 
-_NEIGHBOURHOOD_PX = 44.0
+NEIGHBOURHOOD_PX = 44.0
 _FIRM_SUPPORT = 9
 GUIDE_SUPPORT = 5  # of the matches that a warp is fitted to
 _SIMILARITY_TOLERANCE_PX = 24.0  # wide, since parallax is no error here
@@ -79,37 +79,52 @@ def look(engine: Runtime, first: Encoded, second: Encoded) -> Rough:
 def supported(engine: Runtime, raw: RawMatches) -> Rough:
     with engine.stopwatch("polish"):
         affines, _, support = local_affines(
-            raw.points[:, 0], raw.points[:, 1], None, _NEIGHBOURHOOD_PX, engine.threads
+            raw.points[:, 0], raw.points[:, 1], None, NEIGHBOURHOOD_PX, engine.threads
         )
     return Rough(raw.points, raw.confidence, affines, support)[support >= engine.rules.min_neighbours]
 
 
-def second_look(engine: Runtime, first: Encoded, pixels1: np.ndarray, found: Rough) -> Rough:
-    """If `found` is weak, or shows a strong roll or zoom, undoes that in image 1 and matches again.
+@dataclass(frozen=True)
+class Sketch:
+    """Matches from the coarse descriptors alone. Polish often gets as far from these as from finer ones."""
+
+    found: Rough
+    refined: Callable[[], Rough]  # the same looks, by the network's fine stage
+
+
+def sketch(engine: Runtime, first: Encoded, second: Encoded, pixels1: np.ndarray) -> Sketch:
+    """If a first look is weak, or shows a strong roll or zoom, undoes that in image 1 and matches again.
 
     A small network finds few matches under such a change, but enough to measure it.
     """
-    warp = warp_to_undo(found)
-    # Half of the unrelated pairs have only scattered matches, whose warp leads nowhere.
-    if warp is None or fit_similarity(found[found.support >= GUIDE_SUPPORT]) is None:
-        return found
-    return merged(found, warped_look(engine, first, pixels1, warp))
-
-
-def warp_to_undo(found: Rough) -> np.ndarray | None:
-    similarity = fit_similarity(found)
-    return similarity if similarity is not None and (is_large(similarity) or found.strength < _WEAK) else None
-
-
-def warped_look(engine: Runtime, first: Encoded, pixels1: np.ndarray, affine: np.ndarray) -> Rough:
-    """Matches image 1 as it looks in the frame of image 0. `affine` is (2, 3), from image 0 to image 1."""
+    cells = engine.pair(first, second)
+    found = supported(engine, cells.sketched())
+    warp = _warp_to_undo(found)
+    if warp is None:
+        return Sketch(found, lambda: supported(engine, cells.refined()))
     size = tuple(CELL_PX * side for side in first.valid[::-1])
     fill = (float(pixels1.mean()),) * 3
     upright = cv2.warpAffine(
-        pixels1, affine, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=fill
+        pixels1, warp, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=fill
     )
-    found = look(engine, first, engine.encode(upright.reshape(*size[::-1], -1))).moved(1, affine)
-    return found.within(1, pixels1.shape[1::-1])
+    again = engine.pair(first, engine.encode(upright.reshape(*size[::-1], -1)))
+
+    def with_second(own: Rough, raw: RawMatches) -> Rough:
+        return merged(own, supported(engine, raw).moved(1, warp).within(1, pixels1.shape[1::-1]))
+
+    return Sketch(
+        with_second(found, again.sketched()),
+        lambda: with_second(supported(engine, cells.refined()), again.refined()),
+    )
+
+
+def _warp_to_undo(found: Rough) -> np.ndarray | None:
+    """(2, 3), from image 0 to image 1."""
+    similarity = fit_similarity(found)
+    if similarity is None or not (is_large(similarity) or found.strength < _WEAK):
+        return None
+    # Half of the unrelated pairs have only scattered matches, whose warp leads nowhere.
+    return None if fit_similarity(found[found.support >= GUIDE_SUPPORT]) is None else similarity
 
 
 def merged(*looks: Rough) -> Rough:

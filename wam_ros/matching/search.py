@@ -14,7 +14,6 @@ from wam_ros.matching.views import View
 # Levels of `Rough.evidence`. These and the other figures were chosen on generated validation pairs.
 _STRONG = 120.0
 _WORTH_SEARCHING = 50.0  # a search adds 0.15 to the score of weaker pairs, and 0.03 to that of stronger ones
-_SMALL_OVERLAP = 0.15  # of the image
 _CLEAR = 40.0  # a look at a wrongly turned or zoomed image is hardly ever stronger
 _SCATTERED_WORTH = 0.1  # of a match that is not firm, in the choice among weak looks
 _LEAST_SHARE = 0.15  # of the best look's evidence; weaker looks add more wrong matches than right ones
@@ -39,12 +38,8 @@ def is_strong(found: Rough) -> bool:
     return found.evidence >= _STRONG
 
 
-def is_worth_searching(found: Rough, frame: tuple[int, ...]) -> bool:
-    """Whether it is weak, or lies in so small a part of image 0 that larger looks add many matches."""
-    if is_strong(found) or found.evidence < _WORTH_SEARCHING:
-        return not is_strong(found)
-    outline = cv2.convexHull(found[found.firm].sides[0].astype(np.float32))
-    return bool(cv2.contourArea(outline) < _SMALL_OVERLAP * np.prod(frame))
+def is_worth_searching(found: Rough) -> bool:
+    return found.evidence < _WORTH_SEARCHING
 
 
 def search(engine: Runtime, first: View, second: View, found: Rough) -> list[Rough]:
