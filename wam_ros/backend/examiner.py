@@ -8,11 +8,12 @@ import numpy as np
 
 from wam_ros.backend.archive import Ends
 from wam_ros.backend.evidence import Evidence
-from wam_ros.backend.hypothesis import UNRELATED, Hypothesis, Look
+from wam_ros.backend.hypothesis import MOST_EVIDENCE, UNRELATED, Hypothesis, Look
 from wam_ros.core.events import Kind
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import angle_deg
 from wam_ros.geometry.similarity import Measurement, rigid_part
+from wam_ros.loops.odds import CONVINCING
 
 STRETCH = 10  # links, over which a hypothesis can tell where the camera is
 _LOOKS = 12  # that a hypothesis keeps
@@ -70,11 +71,25 @@ class Examiner:
                 own.looks[key] = replace(own.looks[key], twin=twin)
                 own.is_among_twins |= twin < UNRELATED
 
+    def distinction(self, hypothesis: Hypothesis, rivals: list[Hypothesis]) -> float:
+        """Against the best of its rivals, as a place that is not in the map would be one more of those.
+
+        Pictures are slow to compare, so it stops once that cannot convince.
+        """
+        least = MOST_EVIDENCE if rivals else 0.0
+        for rival in sorted(rivals, key=lambda own: (-len(own.looks), own.flaws)):
+            if len(rival.looks) < len(hypothesis.looks) or rival.flaws > 2 * hypothesis.flaws:
+                self.examine(rival, list(hypothesis.looks))
+                self.examine(hypothesis, list(rival.looks))
+            if (least := min(least, hypothesis.stands_out(rival))) < CONVINCING:
+                return 0.0
+        return least
+
     def trim(self, hypothesis: Hypothesis) -> None:
         """To its most telling looks, and of equal ones the latest."""
         looks = hypothesis.looks
         while len(looks) > _LOOKS:
-            del looks[min(looks, key=lambda key: abs(looks[key].odds))]
+            del looks[min(looks, key=lambda key: (abs(looks[key].odds), looks[key].unlike))]
 
     def is_look_alike(self, ends: Ends) -> bool:
         """Whether the two keyframes matched, though the map has them far from where that would put them."""

@@ -53,6 +53,7 @@ class Hypothesis:
     prior: float = -math.inf  # its odds by geometry
     span: float = 0.0  # how far the camera's view has changed along its loops, roughly in radians
     probation: float = math.inf  # the span over which flaws in its looks come to pass for change
+    distinction: float = 0.0  # the odds by how its looks together stand out among its look-alikes'
     is_board: bool = False  # all that speaks for it is one flat patch
     is_among_twins: bool = False  # it has met a rival or a known look-alike
     was_refuted: bool = False  # by sound odometry, at one of its loops
@@ -77,11 +78,16 @@ class Hypothesis:
         return sum(look.odds for look in self.looks.values()) < 0
 
     @property
+    def flaws(self) -> float:
+        return sum(look.unlike for look in self.looks.values())
+
+    @property
     def odds(self) -> float:
         """Against a place that is not in the map. Change is local, so one view may contradict it. Each
         further one counts in full."""
         scores = _once_a_view((look.old, look.odds) for look in self.looks.values())
-        pro = min(self._benefit + _faded(scores), _A_BOARD if self.is_board else MOST_EVIDENCE)
+        pro = max(self._benefit + _faded(scores), self.distinction)
+        pro = min(pro, _A_BOARD if self.is_board else MOST_EVIDENCE)
         return self.prior + pro + sum(min(score, 0.0) for score in sorted(scores)[1:])
 
     def lead(self, rival: "Hypothesis") -> float:
@@ -97,6 +103,14 @@ class Hypothesis:
         scores = _once_a_view(views)
         by_looks = _faded(scores) - _faded(-score for score in scores)
         return self.prior + self._benefit - rival.prior - rival._benefit + by_looks
+
+    def stands_out(self, rival: "Hypothesis") -> float:
+        """As `Look.odds`, for all the views that they share as one. Each may have a twin that is as good,
+        and yet no other place fit them all."""
+        shared = sorted(self.looks.keys() & rival.looks.keys(), key=lambda key: rival.looks[key].unlike)
+        shared = shared[:-1]  # its worst may be a passer-by
+        own, other = (min(sum(each.looks[key].unlike for key in shared), 1.0) for each in (self, rival))
+        return _better(own, other / 2)
 
     @property
     def _benefit(self) -> float:

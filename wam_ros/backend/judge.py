@@ -202,6 +202,11 @@ class Judge:
 
     def _wins(self, hypothesis: Hypothesis, room: Room, rivals: list[Hypothesis]) -> bool:
         """Pictures are slow to compare, so it stops at the first failure."""
+        # Only a robot that starts in a map has reason to think that one of the look-alikes is the place.
+        old, new = hypothesis.speaker
+        is_search = self._evidence.is_loaded(old) and not self._graph.connected(old, new)
+        if is_search and hypothesis.is_among_twins and hypothesis.span >= hypothesis.probation:
+            hypothesis.distinction = self.examiner.distinction(hypothesis, rivals)
         if hypothesis.odds > CONVINCING:
             last_views = self._graph.within(hypothesis.latest[1], NEARBY, {*self._owners, *room.broken})
             self.examiner.examine(hypothesis, sorted(last_views))
