@@ -35,6 +35,12 @@ class NormalEquations:
         self.gradient[:-SHARED].reshape(-1, DOF)[places, 6:] += skews * information
         self.cost += np.vdot(skews, skews) * information
 
+    def discount_lens(self, share: float) -> None:
+        """Keeps that share of what they say of the lens. For the rest, it counts as known."""
+        self.shared_rows[LENS] *= share
+        self.shared_rows[OFFSET, -SHARED:][LENS] *= share
+        self.gradient[-SHARED:][LENS] *= share
+
     def block(self, place: int | np.ndarray) -> np.ndarray:
         """A camera's information, with everything else held."""
         return self.blocks[self._block_of[place, place]] + _RIDGE * np.eye(DOF)

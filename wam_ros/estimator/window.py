@@ -6,6 +6,7 @@ keyframes that the camera sees again take part as anchors, whose poses are held.
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,13 +20,14 @@ from wam_ros.estimator.nodes import LENS_ERROR, Mount, NodeChain
 from wam_ros.estimator.quadratic import Quadratic, Values, with_pose
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
-from wam_ros.geometry.rigid import adjoint, invert, orthonormalised
+from wam_ros.geometry.rigid import adjoint, invert, orthonormalised, to_vector
 
 _OFFSET = "offset"  # the depths', among the variables
 _ITERATIONS = 8
 _HELD_SIGMA, _HELD_SCALE_SIGMA = 1e-7, 1e-4
 _IMPLAUSIBLE_SIGMAS = 8.0  # from its prior: a wrong match that lies on its epipolar line
 SCALE_DRIFT = 0.01  # from one keyframe to the next
+_BIASED = 0.2  # the turn, for each radian of parallax, that shows a lens as well as the tracks' bias hides it
 _MIN_SIGMA_PX = 0.02
 ASSUMED_DEPTH_NOISE, _MIN_DEPTH_NOISE = 0.01, 2e-4  # as shares of the typical inverse depth
 
@@ -216,10 +218,13 @@ class SlidingWindow:
         # The keyframes that stay get their skews' prior anew in every solve.
         staying = np.arange(1, len(self.keyframes))
         equations.add_skew_prior(staying, self._cameras(self.keyframes[1:]).skew, -(self.noise.skew**-2))
+        has_depths = bool(np.isfinite(self.observations.inverse_depth).any())
+        if has_depths and self._lensed:
+            equations.discount_lens(self._turning_share())
         self._chain.marginalise_keyframe(oldest, self._quadratic(equations))
         self._chain.prior = self._chain.prior.loosened(LENS_ERROR, slice(2), lens_error.WALK**2)
         self.keyframes.pop(0)
-        if self.keyframes and np.isfinite(self.observations.inverse_depth).any():
+        if self.keyframes and has_depths:
             self._let_scale_drift()
 
         self._sigmas = self._sigmas[~leaving[: len(self._sigmas)]]
@@ -239,6 +244,17 @@ class SlidingWindow:
     @property
     def _shared(self) -> np.ndarray:
         return np.append(self.offset, self.lens)
+
+    def _turning_share(self) -> float:
+        """Of the image's motion across the window. Only that part tells a depth camera's lens: in travel,
+        the tracks' bias against the depths looks the same as a lens's error."""
+        keys = [key for key in self.keyframes if key in self._lensed]
+        steps = np.array(
+            [to_vector(invert(self.poses[a]) @ self.poses[b]) for a, b in pairwise(keys)]
+        ).reshape(-1, 6)
+        turn = np.sum(steps[:, :3] ** 2)
+        parallax = np.sum(steps[:, 3:] ** 2) * np.nanmedian(self.observations.inverse_depth) ** 2
+        return float(turn / (turn + _BIASED**2 * parallax + 1e-12))
 
     def _let_scale_drift(self) -> None:
         """Tracks hand the scale on with a bias, as a patch on an edge keeps to its nearer side. A prior that
