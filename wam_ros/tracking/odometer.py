@@ -19,6 +19,9 @@ from wam_ros.tracking.velocity import VelocityFilter
 # no residual of the camera's shows it. This is what an ordinary calibration leaves, as a share of the way.
 _CALIBRATION_ERROR = 0.01
 _DIRECTION_ERROR = 0.007  # radians by which a principal point that is a few pixels off turns the camera
+# About such a point, a turn also zooms the image, twice as much along the turn as across it. That passes for
+# travel along the optical axis.
+_ZOOM = 1.5
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
 # A large one enters at this many rad/s of turn and parallax. In a room or less, that is a slow walk.
 _FASTEST_BLEND, _ROOM_M = 0.1, 3.0
@@ -65,13 +68,14 @@ class Odometer:
         self._best, self._stamp_ns, self._segment = np.eye(4), 0, 0
         self._velocity, self._start = VelocityFilter(), np.eye(4)
         self._turned = np.zeros(3)  # the sum of the turns that the focal length measures
+        self._zoomed = np.zeros((3, 2))  # the false travel for each radian of the principal point's error
         self._stretched: np.ndarray | None = None  # the sum of the steps, each times the sigma of its scale
 
     def begin(self, frame: CheckedFrame, segment: int) -> Odometry:
         """A segment starts where odometry left off."""
         self._best, self._stamp_ns, self._segment = self.published, frame.stamp_ns, segment
         self._velocity, self._start = VelocityFilter(), self.published
-        self._turned, self._stretched = np.zeros(3), None
+        self._turned, self._zoomed, self._stretched = np.zeros(3), np.zeros((3, 2)), None
         return Odometry(
             frame.stamp_ns, frame.frame_id, self.published, np.eye(6) * 1e-9,
             np.zeros(6), np.eye(6) * UNKNOWN_VARIANCE,
@@ -95,10 +99,16 @@ class Odometer:
         nearness = min(inverse_depth, 1 / _ROOM_M) if frame.metric else inverse_depth
         parallax = math.hypot(*lag[:3], *lag[3:] * nearness) + 1e-12
         lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
-        self._turned += fix.pose[:3, :3] @ (to_vector(invert(self._best) @ fix.pose)[:3] * (1, 1, 0))
+        turn = to_vector(invert(self._best) @ fix.pose)[:2]
+        self._turned += fix.pose[:3, :2] @ turn
+        self._zoomed += fix.pose[:3, 2:3] * (turn * (_ZOOM / inverse_depth))
         stretched = self._scale_error(fix.pose[:3, 3], footing.log_units_sigma) @ fix.pose[:3, :3]
         self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
-        covariance = fix.own_covariance + _drift(fix, invert(fix.pose) @ self._start, footing)
+        off_centre = np.eye(6, 2) - adjoint(invert(fix.pose) @ self._start)[:6, :2]
+        off_centre[3:] -= fix.pose[:3, :3].T @ self._zoomed
+        covariance = (
+            fix.own_covariance + _drift(fix, footing) + _DIRECTION_ERROR**2 * off_centre @ off_centre.T
+        )
         turned = MOTION_ERROR * self._turned @ fix.pose[:3, :3]
         covariance[:3, :3] += np.outer(turned, turned)
         covariance[3:, 3:] += np.outer(stretched, stretched)
@@ -119,8 +129,8 @@ class Odometer:
         return error
 
 
-def _drift(fix: Fix, start: np.ndarray, footing: Footing) -> np.ndarray:
-    """6×6, since the `start`, a pose in the camera. What the window knows bounds the tilt and the scale."""
+def _drift(fix: Fix, footing: Footing) -> np.ndarray:
+    """6×6, since the segment began. What the window knows bounds the tilt and the scale."""
     covariance, knows_scale = fix.map_covariance, math.isfinite(footing.log_units_sigma)
     if footing.up is not None or knows_scale:
         rows = np.zeros((4, 7))  # whitened, so that one with an infinite sigma is zero
@@ -129,5 +139,4 @@ def _drift(fix: Fix, start: np.ndarray, footing: Footing) -> np.ndarray:
             rows[:3, :3] = skew(footing.up @ fix.pose[:3, :3]) / footing.up_sigma
         covariance = covariance.copy()
         call("kalman_update", np.zeros(7), covariance, rows, np.zeros(4), np.empty(1), 7, 4)
-    turned = _DIRECTION_ERROR * (np.eye(6, 2) - adjoint(start)[:6, :2])
-    return covariance[:6, :6] + turned @ turned.T
+    return covariance[:6, :6]
