@@ -233,7 +233,8 @@ def test_a_new_run_replaces_the_old_one_and_nothing_else(out, tmp_path, capsys):
     assert run(source, folder, "--no-backend", "--json") == 0
     assert json.loads(capsys.readouterr().out) == report(folder)
     names = (
-        ".wam_written config.yaml odometry.tum report.html report.json room.map trajectory.png trajectory.tum"
+        ".wam_written calibration.yaml config.yaml odometry.tum report.html report.json room.map "
+        "trajectory.png trajectory.tum"
     )
     assert sorted(file.name for file in folder.iterdir()) == names.split()
 

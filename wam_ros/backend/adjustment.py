@@ -82,8 +82,9 @@ def adjust(
     measured = given if metric else np.full(len(given), np.nan)
     observations = Observations(seen.landmark, seen.camera, seen.ray, measured, seen.weight)
 
+    lens_sigmas = lens_error.SIGMAS / (lens_error.OVERRATED_WITH_DEPTH if metric else 1.0)
     factors: list[Factor] = [
-        Prior.on_shared(np.append(OFFSET_SIGMA * typical, lens_error.SIGMAS)),
+        Prior.on_shared(np.append(OFFSET_SIGMA * typical, lens_sigmas)),
         *_links(graph, keys, scales, {} if metric else metres),
     ]
     share = DEPTH_CAMERA_SHARE if mode == "rgbd" else 1.0

@@ -13,6 +13,7 @@ from wam_ros.estimator.calibration_report import sensor_calibration, wheel_notic
 from wam_ros.estimator.examination import Finding, examine_accelerometer, examine_gyroscope, examine_wheels
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.judging import judge_step
+from wam_ros.estimator.kept_scale import SCALE_SENSORS, KeptScale, KnownScale
 from wam_ros.estimator.lift import RIDE, is_ride
 from wam_ros.estimator.motion_factors import GROUP_OF, Readings
 from wam_ros.estimator.motion_state import (
@@ -64,7 +65,7 @@ class MotionEstimator:
         )
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
         self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
-        self._last_units: float | None = None  # which the camera keeps while the sensor that gave them is out
+        self._kept = KeptScale()
         self._rides = False
         self._keeps_units = True  # whether the next sighting is in the last one's units
 
@@ -73,7 +74,8 @@ class MotionEstimator:
         if self.chain:
             self._learnt = self.chain.learnt()
         self._stop()
-        self.trail, self._keyframe, self._last_units = Trail(moment), None, None
+        self.trail, self._keyframe = Trail(moment), None
+        self._kept.forget()
         for trust in self._trust.values():
             trust.since_ns = 0  # the clock may have gone back
 
@@ -86,7 +88,7 @@ class MotionEstimator:
             moment = replace(moment, sighting=replace(moment.sighting, keeps_units=False))
         self._keeps_units = True
         if moment.sighting and not moment.sighting.keeps_units:
-            self._last_units = None
+            self._kept.forget()
         if moment.stamp_ns <= self.trail.stamp_ns:  # another camera takes over at the last node
             self._keeps_units = False
             return False
@@ -99,6 +101,7 @@ class MotionEstimator:
         )
         step.look(self._pose_of)
         self._note_samples(step)
+        self._kept.drift(step)
         admitted = [sensor for sensor, trust in self._trust.items() if trust.is_admitted]
         if self.chain:
             forecast = judge_step(
@@ -108,8 +111,9 @@ class MotionEstimator:
         self.trail.add(step)
         for sensor in [sensor for sensor in admitted if not self._trust[sensor].is_admitted]:
             self._leave_out(sensor)
+        is_held = any(own.believed for own in self.chain.steps[-_KEPT_NODES:])
         if self.chain and not (
-            (step.seen or step.believed) and any(own.is_admitted for own in self._trust.values())
+            is_held and (step.seen or step.believed) and any(own.is_admitted for own in self._trust.values())
         ):
             self._stop()
         if keyframes is None or not step.moment.sighting:
@@ -145,11 +149,15 @@ class MotionEstimator:
                     break
         except np.linalg.LinAlgError:  # the sensors are examined anew, and the camera goes on meanwhile
             self._stop()
+        if not (scale := self._measured_scale()):
+            self._kept.keep()
+        elif not self.trail.anchor.metric:
+            self._kept.note(self.trail.stamp_ns, scale)
         return self._footing(self.trail)
 
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
-        self._last_units = self.known_units() or self._last_units
+        self._kept.keep(self._trust[sensor].since_ns)
         self._found = {
             name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
         }
@@ -227,7 +235,7 @@ class MotionEstimator:
     def _finding(self, sensor: str, run: Sequence[Step]) -> Finding:
         mount, base = pose_of(self.chain.calibration), self.sensors.mounts.base_from_camera
         metric, known = run[-1].moment.metric, self._trust[sensor].finding
-        units = 1.0 if metric else self.known_units() or self._last_units
+        units = 1.0 if metric else self.known_units()
         if sensor == GYROSCOPE:
             return examine_gyroscope(run, mount, known)
         if sensor == WHEELS:
@@ -240,14 +248,21 @@ class MotionEstimator:
         return finding
 
     def _admit(self, sensor: str, finding: Finding, run: Sequence[Step]) -> None:
-        chain, trust, units = self.chain, self._trust[sensor], self.known_units()
+        chain, trust, units, is_measured = (
+            self.chain,
+            self._trust[sensor],
+            self.known_units(),
+            self._measured_scale(),
+        )
         trust.admit()
         for step in run:
             step.believed.add(sensor)
-        if sensor == WHEELS and units:
+        if sensor == WHEELS and is_measured:
             chain.solve(_ITERATIONS, fresh=True)
             return
-        if units and finding.units and abs(math.log(finding.units / units)) > _LINEAR_LOG_UNITS:
+        is_other = units and finding.units and abs(math.log(finding.units / units)) > _LINEAR_LOG_UNITS
+        if is_other and sensor == ACCELEROMETER and not (self._kept.scale and self._kept.scale.is_by_gravity):
+            self._kept.forget()
             self._trust[WHEELS].is_admitted, self._trust[WHEELS].since_ns = False, run[0].start_ns
             for step in run:
                 step.believed.discard(WHEELS)
@@ -260,7 +275,8 @@ class MotionEstimator:
         )
         chain.calibration = chain.calibration.copy()
         numbers_of(chain.calibration)[TIME_OFFSET] += finding.delay_s
-        self._build(run, up, 1.0 if run[-1].moment.metric else finding.units or units or 1.0)
+        units = units if self._kept.scale else finding.units or units
+        self._build(run, up, 1.0 if run[-1].moment.metric else units or 1.0)
 
     def _build(self, run: Sequence[Step], up: np.ndarray, units: float) -> None:
         """The nodes anew, from the camera's path. `up` is in the first camera's axes at its end."""
@@ -275,6 +291,7 @@ class MotionEstimator:
             run,
             [with_pose(*own, math.log(units)) for own in zip(poses, velocities, strict=True)],
             self._learnt,
+            self._kept.scale,
         )
         for _ in range(LEAST_STEPS):  # the readings are summed again as the time offset and the bias settle
             for step in run:
@@ -319,7 +336,7 @@ class MotionEstimator:
         failed = {trust.sensor for trust in trusts if trust.notice}
         admitted = {trust.sensor for trust in trusts if trust.is_admitted}
         up, up_sigma = self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
-        variances, units = chain.covariance.diagonal(), self.known_units()
+        variances, scale = chain.covariance.diagonal(), self._measured_scale() or self._kept.scale
         if chain:
             self._found = self._found | sensor_calibration(chain, admitted, metric=trail.anchor.metric)
         if ACCELEROMETER in admitted and (sigma := math.sqrt(variances[:3].sum() / 2)) < _UNKNOWN_SIGMA:
@@ -327,7 +344,7 @@ class MotionEstimator:
             up_sigma = math.inf if up is None else sigma
         return Footing(
             self._estimate() if chain else None, up, up_sigma,
-            units or 1.0, math.sqrt(variances[NODE_DOF + LOG_UNITS]) if units else math.inf,
+            scale.units if scale else 1.0, math.sqrt(scale.log_variance) if scale else math.inf,
             frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
             (*filter(None, (trust.notice for trust in trusts)), *wheel_notices(self._found), *[RIDE] * rides),
             self._found, rides,
@@ -351,11 +368,20 @@ class MotionEstimator:
         return rigid_part(keyframe)[:3, :3] @ _in_keyframe(sighting, direction)
 
     def known_units(self) -> float | None:
+        scale = self._measured_scale() or self._kept.scale
+        return scale.units if scale else None
+
+    def _measured_scale(self) -> KnownScale | None:
+        """Where no sensor measures it, rounding and linearisation would make one up."""
         chain, own = self.chain, NODE_DOF + LOG_UNITS
-        return (
-            self._units(chain.nodes[chain.newest])
-            if chain and chain.covariance[own, own] < _UNKNOWN_SIGMA**2
-            else None
+        sensors = {sensor for step in chain.steps for sensor in step.believed & SCALE_SENSORS}
+        if (
+            not (sensors or (chain and chain.steps[-1].moment.metric))
+            or chain.covariance[own, own] > _UNKNOWN_SIGMA**2
+        ):
+            return None
+        return KnownScale(
+            self._units(chain.nodes[chain.newest]), chain.covariance[own, own], ACCELEROMETER in sensors
         )
 
     @staticmethod

@@ -13,6 +13,7 @@ import numpy as np
 from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.calibration_prior import CalibrationPrior
 from wam_ros.estimator.forecast import UNKNOWN_VARIANCE, Forecast
+from wam_ros.estimator.kept_scale import KnownScale
 from wam_ros.estimator.motion_factors import (
     GROUP_OF,
     ROW_GROUPS,
@@ -25,7 +26,7 @@ from wam_ros.estimator.motion_factors import (
     unseen_covariance,
 )
 from wam_ros.estimator.motion_state import BIAS, CALIBRATION, CALIBRATION_DOF, LOG_UNITS, NODE_DOF
-from wam_ros.estimator.quadratic import Quadratic, Values, pose_of, starts_of
+from wam_ros.estimator.quadratic import Quadratic, Values, numbers_of, pose_of, starts_of
 from wam_ros.estimator.trail import Step
 from wam_ros.geometry.rigid import adjoint, invert
 
@@ -98,15 +99,21 @@ class NodeChain:
     def newest(self) -> Node:
         return next(reversed(self.nodes))
 
-    def begin(self, run: Sequence[Step], values: Sequence[np.ndarray], learnt: Quadratic) -> None:
-        """With a node at each end of these steps, and what is known of the calibration from before them."""
+    def begin(
+        self, run: Sequence[Step], values: Sequence[np.ndarray], learnt: Quadratic, scale: KnownScale | None
+    ) -> None:
+        """With a node at each end of these steps, and what was known before of the calibration and scale."""
         self.clear()
         stamps = [run[0].start_ns, *(step.moment.stamp_ns for step in run)]
         self.nodes, self.steps = dict(zip(map(Node, stamps), values, strict=True)), list(run)
         self.anchor, self.noise_gains = self.newest, _FIRST_NOISE_GAINS
-        information = np.zeros((NODE_DOF, NODE_DOF))
-        information[LOG_UNITS, LOG_UNITS] = run[0].moment.metric * _DEPTH_GAIN_SIGMA**-2
-        self.prior += learnt + Quadratic.around({Node(stamps[0]): values[0]}, information)
+        first = Quadratic.around({Node(stamps[0]): values[0]})
+        if scale := KnownScale(1.0, _DEPTH_GAIN_SIGMA**2, False) if run[0].moment.metric else scale:
+            first.hessian[LOG_UNITS, LOG_UNITS] = 1 / scale.log_variance
+            first.gradient[LOG_UNITS] = (
+                numbers_of(values[0])[LOG_UNITS] - np.log(scale.units)
+            ) / scale.log_variance
+        self.prior += learnt + first
 
     def clear(self) -> None:
         """The keyframes keep what has been marginalised."""

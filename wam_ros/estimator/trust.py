@@ -41,8 +41,8 @@ class Trust:
 
     @property
     def is_believed(self) -> bool:
-        """Whether it may carry the pose."""
-        return self.is_admitted and not (self._failures and self._failures[-1])
+        """Whether it may carry the pose. One step after a failure proves nothing, as some velocity fits it."""
+        return self.is_admitted and not any(list(self._failures)[-2:])
 
     @property
     def notice(self) -> Notice | None:

@@ -42,6 +42,7 @@ class SlidingWindow:
         depth_share: float = 1.0,
         chain: NodeChain | None = None,
         lens: np.ndarray | None = None,
+        lens_overrated: float = 1.0,
     ) -> None:
         """The `chain` of nodes outlasts an earlier window's keyframes, and so may its `lens`'s error."""
         self._depth_share, self._chain = (
@@ -57,12 +58,12 @@ class SlidingWindow:
         self._least_noise = Noise(_MIN_SIGMA_PX / focal_px, _MIN_DEPTH_NOISE * typical_inverse_depth)
         self._chain.forget_keyframes()
         self.lens, self._lensed = np.zeros(2) if lens is None else lens, set[int]()
-        self.lens_sigmas = lens_error.SIGMAS
+        self.lens_sigmas, self._lens_overrated = lens_error.SIGMAS, lens_overrated
         self._offset_sigma = OFFSET_SIGMA * typical_inverse_depth
         information = np.diag([self._offset_sigma**-2, 0, 0])
         if lens is None:
             self._chain.prior = self._chain.prior.without([LENS_ERROR])
-            information[LENS, LENS] = np.diag(lens_error.SIGMAS**-2)
+            information[LENS, LENS] = np.diag((lens_overrated / lens_error.SIGMAS) ** 2)
         self._chain.prior += Quadratic.around(self.values([]), information)
         self._correlation = (
             1.0  # how far the bundle, which takes errors as independent, overrates its information
@@ -155,7 +156,8 @@ class SlidingWindow:
             self._chain.take_landmarks(landmarks)
         self._correlation = bundle.correlation(solution)
         covariance = self._correlation * solution.equations.covariance()
-        self._covariance, self.lens_sigmas = covariance, np.sqrt(covariance.diagonal()[-SHARED:][LENS])
+        self._covariance = covariance
+        self.lens_sigmas = self._lens_overrated * np.sqrt(covariance.diagonal()[-SHARED:][LENS])
         astray = (
             np.abs(solution.depths.value - self.landmarks.prior_mean)
             > _IMPLAUSIBLE_SIGMAS * self.landmarks.prior_sigma

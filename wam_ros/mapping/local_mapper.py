@@ -85,6 +85,7 @@ class LocalMapper:
             share,
             self.motion.chain,
             self.window.lens if keeps_lens else None,
+            lens_error.OVERRATED_WITH_DEPTH if keyframe.frame.metric else 1.0,
         )
         self.window.add_first_keyframe(
             keyframe.id, self.graph.poses[keyframe.id], lensed=self._is_lensed(keyframe)

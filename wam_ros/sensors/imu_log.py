@@ -1,6 +1,7 @@
 """An IMU's samples, as pieces of time with constant readings that say how far each can be trusted."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,8 @@ _CHANGE_A_SECOND = np.array([3.0, 20.0])  # of a lively robot's readings, which 
 _LEAST_RANGE = 1.0, 12.0  # a reading that stays at its axis's record is saturated if it is above this
 # Stated densities are measured at rest. On a robot, vibration leaves no IMU better than a consumer one.
 _LEAST_DENSITY = ImuNoise().gyroscope, ImuNoise().accelerometer
+# A reading that is this far from the last two is a glitch, or a blow too short for the samples to describe.
+_SPIKE = 3.0, 30.0
 _SATURATED_DENSITY = np.array([1.0, 10.0])
 # An axis's gain and direction are off by about this share, which acts as noise over about a second.
 _GAIN_ERROR = 0.003
@@ -35,7 +38,10 @@ class ImuLog:
 
     def __init__(self) -> None:
         self.streams = SampleLog(), SampleLog()
-        self._records, self._previous = ([0.0] * 3, [0.0] * 3), ([0.0] * 3, [0.0] * 3)
+        self._records, self._previous = (
+            ([0.0] * 3, [0.0] * 3),
+            (deque[list[float]](maxlen=2), deque[list[float]](maxlen=2)),
+        )
 
     def __bool__(self) -> bool:
         return all(self.streams)
@@ -50,8 +56,8 @@ class ImuLog:
         """False if a reading is no three numbers that an IMU could give. That reading is left out."""
         sound = True
         readings = sample.angular_velocity, sample.acceleration
-        for stream, records, previous, least, reading in zip(
-            self.streams, self._records, self._previous, _LEAST_RANGE, readings, strict=True
+        for stream, records, previous, least, spike, reading in zip(
+            self.streams, self._records, self._previous, _LEAST_RANGE, _SPIKE, readings, strict=True
         ):
             if reading is None:
                 continue
@@ -61,12 +67,16 @@ class ImuLog:
                 continue
             if stream is self.streams[1] and not any(values):  # how a dead sensor reads, and no falling one
                 continue
-            saturated = any(
+            is_unsure = bool(previous) and any(
                 value == last and least <= abs(value) >= record
-                for value, last, record in zip(values, previous, records, strict=True)
+                for value, last, record in zip(values, previous[-1], records, strict=True)
             )
-            previous[:], records[:] = values, map(max, map(abs, values), records)
-            stream.add(sample.stamp_ns, [*values, float(saturated)])
+            kept = values
+            if len(previous) == 2 and min(math.dist(values, last) for last in previous) > spike:
+                kept, is_unsure = [sorted(axis)[1] for axis in zip(values, *previous, strict=True)], True
+            previous.append(values)
+            records[:] = map(max, map(abs, kept), records)
+            stream.add(sample.stamp_ns, [*kept, float(is_unsure)])
         return sound
 
     def between(self, start_ns: int, end_ns: int, noise: ImuNoise) -> ImuPieces | None:
