@@ -38,3 +38,18 @@ def test_a_flawless_twin_falls_where_it_ends_but_a_place_outlasts_one_change():
         return Hypothesis(looks=dict(enumerate(looks)), prior=0.0).odds
 
     assert odds(0.9, 0.9, 0.9) < 0 < CONVINCING < odds(0.9, 0.0, 0.0)
+
+
+def stretch(shares):
+    """Each of its views has a twin that is as good."""
+    return Hypothesis(looks={key: Look(share, key, True, 0.0) for key, share in enumerate(shares)}, prior=0.0)
+
+
+def test_a_flawless_stretch_stands_out_among_look_alikes_that_each_differ_here_and_there():
+    true, other, third = map(stretch, ([0.0] * 12, [0.0, 0.02] * 6, [0.02, 0.0, 0.015] * 4))
+    assert true.odds < CONVINCING < min(true.stands_out(other), true.stands_out(third))
+    assert other.stands_out(third) == third.stands_out(other) == other.stands_out(true) == 0
+
+
+def test_one_view_alone_does_not_make_a_stretch_stand_out():
+    assert stretch([0.0] * 12).stands_out(stretch([0.0] * 11 + [0.3])) == 0

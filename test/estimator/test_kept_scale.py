@@ -1,0 +1,44 @@
+"""One camera's scale outlasts a fault of the sensor that measured it."""
+
+import numpy as np
+import pytest
+from sightings import changed, drive, flight, fly, imu_of, seconds_of, wheels_of
+
+from wam_ros.estimator.footing import KNOWN_SCALE
+
+UNITS, FAULT_S = 0.4, 6.0
+
+
+def units_since(flown, since_s):
+    return np.array([own.units for at, own in flown.footings.items() if at > since_s])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda force: force[[1, 0, 2]], lambda force: force + np.array([1.0, 0, 0.5])],
+    ids=["axes", "bias"],
+)
+def test_an_accelerometer_that_goes_wrong_leaves_the_scale_as_it_was(change):
+    flown = fly(drive, changed(imu_of(drive), FAULT_S, acceleration=change), seconds=13, units=UNITS)
+    np.testing.assert_allclose(units_since(flown, FAULT_S + 2), UNITS, rtol=2 * KNOWN_SCALE)
+
+
+def test_the_scale_stays_and_grows_less_sure_once_the_wheels_are_silent():
+    flown = fly(
+        drive, [own for own in wheels_of(drive) if seconds_of(own) < FAULT_S], seconds=13, units=UNITS
+    )
+    np.testing.assert_allclose(units_since(flown, FAULT_S), UNITS, rtol=KNOWN_SCALE)
+    sigmas = [own.log_units_sigma for at, own in flown.footings.items() if at > FAULT_S + 3]
+    assert np.isfinite(sigmas).all() and (np.diff(sigmas) > 0).all()
+
+
+def test_spikes_in_an_imus_readings_leave_the_scale_right():
+    rng = np.random.default_rng(0)
+    spiked = changed(
+        imu_of(flight),
+        acceleration=lambda own: own + 150 * (rng.random() < 0.005),
+        angular_velocity=lambda own: own + 20 * (rng.random() < 0.005),
+    )
+    flown = fly(flight, spiked, units=UNITS)
+    np.testing.assert_allclose(units_since(flown, 3), UNITS, rtol=KNOWN_SCALE)
+    assert not flown.said
