@@ -14,6 +14,7 @@ class DeferredImage:
 
     shape: tuple[int, int]  # the height and the width
     decode: Callable[[], np.ndarray]  # may raise WamError
+    content: bytes  # of the file
 
     def __array__(self, *_: object, **__: object) -> np.ndarray:
         return self.decode()

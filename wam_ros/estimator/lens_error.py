@@ -9,8 +9,8 @@ import numpy as np
 SIGMAS = np.array([0.005, 0.005])  # of a calibration with a chessboard
 # For each keyframe, as warmth and focus change a lens. A wrong estimate thus fades within about a hundred.
 WALK = SIGMAS / 100
-# A depth camera's errors are smooth across its image, and so pass for a lens's. A bundle then overrates what it
-# knows of the lens by about this factor in sigmas, and the prior must be overrated alike.
+# A depth camera's errors are smooth across its image, and so pass for a lens's. A bundle then overrates what
+# it knows of the lens by about this factor in sigmas, and the prior must be overrated alike.
 OVERRATED_WITH_DEPTH = 6.0
 
 

@@ -41,7 +41,7 @@ class Trust:
 
     @property
     def is_believed(self) -> bool:
-        """Whether it may carry the pose. One step after a failure proves nothing, as some velocity fits it."""
+        """Whether it may carry the pose. One step after a failure proves nothing: some velocity fits it."""
         return self.is_admitted and not any(list(self._failures)[-2:])
 
     @property

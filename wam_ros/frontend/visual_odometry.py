@@ -171,6 +171,8 @@ class VisualOdometry:
         if tracker:
             tracker.config, limits = self.config, self.config.keyframe
             tracked = self._predictor.track(tracker, frame, self.lead) if frame else None
+            if frame and tracked and self._rig.has_stale_depth(frame, tracker.map, tracked):
+                return self._step(self._rig.without_frozen(frames), stretch)
             carried = self._predictor.carried(frames.first, self.lead)
             vouched = self._vouches(carried)
             if frame and tracked and not self._policy.is_unsure(frame, tracked, limits, vouched=vouched):
@@ -182,7 +184,7 @@ class VisualOdometry:
         if not tracked and not successor:
             if frame is None or frame.is_blank:
                 return self.give([_BLANK, self._pass_over(frames, carried)])
-            if self._predictor.is_frozen or self._can_wait(tracker, frame, carried):
+            if frame.is_frozen or self._predictor.is_frozen or self._can_wait(tracker, frame, carried):
                 return self.give([self._pass_over(frames, carried)])
         if busy:
             self._stalled = True

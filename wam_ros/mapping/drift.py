@@ -34,7 +34,8 @@ class Drift:
         covariance[:6, :6] = solved + unseen_covariance(
             rigid_part(step), keyframe.typical_inverse_depth, math.inf
         )
-        if self._gauge and keyframe.id not in self._gauge and not in_metres:
+        has_unit = keyframe.frame.metric or (self._gauge and keyframe.id not in self._gauge)
+        if has_unit and not in_metres:
             covariance[6, 6] = _log_scale_variance(keyframe.features)
         self.extend(known, keyframe.id, Measurement(step, covariance))
 

@@ -352,14 +352,13 @@ class LocalMapper:
 
     def _renew_covariances(self, keyframes: dict[int, MapKeyframe]) -> None:
         """Each of the window's keyframes is as unsure as its reference, and as the window is of the step."""
-        window, scaled = self.window, bool(self.motion.known_units())
+        window = self.window
+        in_metres = bool(self.motion.known_units() or np.isfinite(window.observations.inverse_depth).any())
         for key, reference in self._references.items():
             is_known = reference in window.poses and reference in self._drift.covariances
             if is_known and key in window.keyframes and (own := keyframes.get(key)):
                 step, solved = self.graph.relative(reference, key), window.relative_covariance(reference, key)
-                self._drift.extend_by_window(
-                    reference, own, step, solved, in_metres=scaled or own.frame.metric
-                )
+                self._drift.extend_by_window(reference, own, step, solved, in_metres=in_metres)
 
     def _patches_of(self, keyframe: MapKeyframe) -> Patches:
         features, sites, patches = self._patches.get(keyframe, (None, None, None))

@@ -1,14 +1,15 @@
 """A frame that has passed the checks, in the forms that the front end works with."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
 import numpy as np
 
 from wam_ros.core.calibration import Calibration
-from wam_ros.sensors.depth import DepthSource
+from wam_ros.core.config import DepthConfig
+from wam_ros.sensors.depth import DepthImage, DepthSource
 from wam_ros.sensors.flow import pyramid
 from wam_ros.sensors.patch_image import PatchImage
 
@@ -31,6 +32,8 @@ class CheckedFrame:
     depth: DepthSource | None
     mask: np.ndarray | None = None  # uint8, the image's size, 0 where pixels are ignored
     repeats: bool = False  # it is the camera's last image bit for bit, as from a driver that hangs
+    depth_repeats: bool = False  # likewise
+    is_frozen: bool = False  # the right image or the depth has shown that this image is an old one
 
     @property
     def metric(self) -> bool:
@@ -122,6 +125,10 @@ class CheckedFrame:
             x, y = np.rint(pixels[inside]).astype(int).clip(0, np.subtract(self.calibration.size, 1)).T
             inside[inside] = self.mask[y, x] > 0
         return inside
+
+    def without_depth(self) -> "CheckedFrame":
+        """Still of a camera that measures in metres."""
+        return replace(self, depth=DepthImage(np.zeros((2, 2)), self.calibration.size, DepthConfig()))
 
     def depth_at(self, pixels: np.ndarray) -> np.ndarray:
         return self.depth.at(pixels) if self.depth else np.full(len(pixels), np.nan)

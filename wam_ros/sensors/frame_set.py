@@ -42,9 +42,9 @@ class FrameSet:
         return [name for name, own in self.cameras.items() if not own.is_rim]
 
     def seeing(self, name: str) -> CheckedFrame | None:
-        """That camera's frame, unless it is missing or blank, or its depth image is empty."""
+        """That camera's frame, unless it is missing, blank or frozen, or its depth image is empty."""
         frame = self.cameras[name].frame if name in self.cameras else None
-        if frame is None or frame.is_blank:
+        if frame is None or frame.is_blank or frame.is_frozen:
             return None
         return None if frame.depth and frame.depth.is_measured and frame.lacks_depth else frame
 

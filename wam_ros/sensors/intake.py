@@ -15,6 +15,7 @@ from wam_ros.core.events import Notice
 from wam_ros.core.frame import DeferredImage, Frame
 from wam_ros.sensors.checked_frame import CheckedFrame, eroded, guessed_calibration
 from wam_ros.sensors.depth import DepthImage, DepthSource
+from wam_ros.sensors.frozen_half import FrozenHalf
 from wam_ros.sensors.stereo import StereoDepth, StereoRig
 from wam_ros.sensors.stereo_check import StereoCheck, StereoGeometry
 from wam_ros.sensors.stereo_lag import StereoLag
@@ -46,6 +47,7 @@ class Intake:
         self._stereo: StereoCheck | None = None
         self._lag, self._mended_lag = StereoLag(config.input.right_lag), config.input.right_lag
         self._late: list[Notice] = []
+        self._halves = FrozenHalf()
 
     def check(self, frame: Frame) -> Admission:
         if self.config.mode == "stereo" and not _is_in_rig(frame):
@@ -118,9 +120,13 @@ class Intake:
         if frame.mask is not None:
             own = _frame_mask(np.asarray(frame.mask), width, height)
             mask = own if mask is None else cv2.min(mask, own)
-        return CheckedFrame(
+        checked = CheckedFrame(
             frame.stamp_ns, frame.frame_id, frame.image, grey, camera, calibration is not None, depth, mask
         )
+        if depth and (partner := frame.depth_m if depth.is_measured else frame.right) is not None:
+            checked, frozen = self._halves.judged(checked, partner)
+            notices += frozen
+        return checked
 
     def _lag_notices(self) -> tuple[Notice, ...]:
         return () if self._lag.lag == self.config.input.right_lag else (self._lag.notice,)

@@ -15,6 +15,7 @@ from wam_ros.estimator.shutter import skew_evidence
 from wam_ros.estimator.single_camera import CameraSolution, solve_camera
 from wam_ros.estimator.tables import Cameras, Landmarks
 from wam_ros.geometry import minimal
+from wam_ros.geometry.rigid import invert, transform
 from wam_ros.mapping.local_map import LocalMap
 
 ENOUGH_ESTABLISHED, FEW_ESTABLISHED = 40, 15
@@ -102,6 +103,16 @@ def agreeing_with(
     baselines = np.linalg.norm(local_map.poses[:, :3, 3] - pose[:3, 3], axis=1)[found.keyframe]
     sigmas = np.sqrt(turn**2 + (travel * found.inverse_depth) ** 2 + (baselines * found.sigma) ** 2)
     return _errors(local_map, found, pose) < np.hypot(max_error, _GATE_SIGMAS * sigmas)
+
+
+def contradicts_depths(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> bool:
+    """Whether many landmarks were measured at other depths than the pose puts them at."""
+    found = found[found.sharp & np.isfinite(found.measured)]
+    if len(found) < FEW_ESTABLISHED:
+        return False
+    expected = transform(invert(pose), _points(local_map, found))[:, 2]
+    errors = np.abs((found.measured - local_map.depth_offset) * expected - 1)
+    return bool(np.quantile(errors, 0.75) > _GATE_SIGMAS * _DEPTH_NOISE)
 
 
 def _errors(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:

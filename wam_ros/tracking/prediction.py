@@ -107,6 +107,8 @@ class Predictor:
         lie on something that moves.
         """
         self._repeats, self._frozen = frame.repeats, self._frozen and frame.repeats
+        if frame.is_frozen:
+            return None
         if self._frozen:
             self.notices.append(_FROZEN)
             return None

@@ -15,6 +15,8 @@ from wam_ros.geometry.similarity import pose_in
 from wam_ros.mapping.local_map import LocalMap, has_depths
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
+from wam_ros.sensors.frozen_half import frozen_notice
+from wam_ros.tracking.frame_pose import contradicts_depths
 from wam_ros.tracking.tracker import Tracked, Tracker
 
 _MAP_ERRORS = 4.0  # two cameras' maps disagree by about twice the sigma of a pose in one
@@ -25,14 +27,17 @@ class RigTracker:
         self.tracked: dict[str, Tracked] = {}  # the other cameras at the latest frame, where they agreed
         self._trackers: dict[str, Tracker] = {}
         self._frozen: set[str] = set()
+        self._stale: set[str] = set()  # the cameras whose depth is frozen
 
     @property
     def notices(self) -> list[Notice]:
         problem = "the image is frozen: it repeats while the other cameras move; restart its driver"
-        return [Notice(f"frozen:{name}", f"{name}: {problem}", "rig") for name in self._frozen]
+        frozen = [Notice(f"frozen:{name}", f"{name}: {problem}", "rig") for name in self._frozen]
+        return [*frozen, frozen_notice("depth")] if self._stale else frozen
 
     def without_frozen(self, frames: FrameSet) -> FrameSet:
-        """A camera that was found frozen counts as covered, until its image changes."""
+        """An image or a depth that was found frozen counts as blank, until it changes."""
+        self._stale &= {name for name, own in frames.cameras.items() if own.frame.depth_repeats}
         self._frozen = {
             name for name in self._frozen if name in frames.cameras and frames.cameras[name].frame.repeats
         }
@@ -41,7 +46,17 @@ class RigTracker:
             for name, own in frames.cameras.items()
             if name in self._frozen
         }
+        for name in self._stale - self._frozen:
+            blanks[name] = replace(own := frames.cameras[name], frame=own.frame.without_depth())
         return FrameSet(frames.cameras | blanks) if blanks else frames
+
+    def has_stale_depth(self, frame: CheckedFrame, local_map: LocalMap, tracked: Tracked) -> bool:
+        """Whether a depth image that repeats has just proved to be frozen."""
+        is_behind = frame.depth_repeats and not frame.repeats
+        if not (is_behind and contradicts_depths(local_map, tracked.inliers, tracked.pose)):
+            return False
+        self._stale.add(frame.frame_id)
+        return True
 
     def refine(
         self, config: Config, frames: FrameSet, frame: CheckedFrame, local_map: LocalMap, lead: Tracked

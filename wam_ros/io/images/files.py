@@ -39,7 +39,7 @@ def deferred_image(path: Path) -> DeferredImage:
             return BitDepth().to_uint8(decode_pixels(data))
 
     with naming(path):
-        return DeferredImage(checked_shape(data := path.read_bytes()), decode)
+        return DeferredImage(checked_shape(data := path.read_bytes()), decode, data)
 
 
 def check_image_name(path: str | Path) -> None:

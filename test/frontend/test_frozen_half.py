@@ -1,0 +1,57 @@
+"""One stream of a stereo or RGB-D camera hangs, and no other sensor is there to tell."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from flights import CAMERA, apart, frame, index_of, run
+from room_recordings import stamp, truth
+
+from wam_ros.core.events import Notice
+from wam_ros.core.frame import Frame
+from wam_ros.geometry.rigid import invert
+
+SINCE, FRAMES = 8, 24
+
+
+def hung(mode, field, until=FRAMES):
+    old = {field: getattr(frame(SINCE, mode), field)}
+    return [replace(frame(at, mode), **old if SINCE < at < until else {}) for at in range(FRAMES)]
+
+
+def frozen_streams(flown):
+    return {notice.stream for notice in flown.of(Notice) if "frozen" in notice.message}
+
+
+def worst_m(flown):
+    return max(apart(invert(truth(0)) @ truth(index_of(at)), pose)[0] for at, pose in flown.odometry)
+
+
+@pytest.mark.parametrize(
+    ("mode", "field", "stream"), [("stereo", "right", "right"), ("rgbd", "depth_m", "depth")]
+)
+def test_a_frozen_partner_is_named_and_the_image_alone_gives_the_path(mode, field, stream):
+    flown = run(hung(mode, field), mode)
+    assert frozen_streams(flown) == {stream}
+    assert len(flown.odometry) == FRAMES and worst_m(flown) < 0.05  # of a way of 2 m
+
+
+@pytest.mark.parametrize("mode", ["stereo", "rgbd"])
+def test_a_frozen_image_is_named_and_gives_no_pose(mode):
+    flown = run(hung(mode, "image", until=SINCE + 4), mode)
+    assert frozen_streams(flown) == {"image"}
+    assert [index_of(at) for at, _ in flown.odometry] == [*range(SINCE + 1), *range(SINCE + 4, FRAMES)]
+    assert worst_m(flown) < 0.05
+
+
+def test_depth_that_repeats_along_a_flat_wall_is_not_frozen():
+    wall, depth_m = np.hstack([frame(at).image for at in (0, 20)]), np.full(CAMERA.size[::-1], 2, np.float32)
+    views = (wall[:, 10 * at : 10 * at + CAMERA.width].copy() for at in range(16))
+    flown = run([Frame(stamp(at), view, CAMERA, depth_m=depth_m) for at, view in enumerate(views)])
+    assert not frozen_streams(flown)
+    assert flown.odometry[-1][1][0, 3] == pytest.approx(150 * 2 / CAMERA.fx, rel=0.01)
+
+
+def test_a_camera_without_noise_that_stands_still_is_not_frozen():
+    flown = run([frame(min(at, 3), "stereo", at) for at in range(10)], "stereo")
+    assert not frozen_streams(flown) and len(flown.odometry) == 10
