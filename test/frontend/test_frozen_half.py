@@ -44,6 +44,12 @@ def test_a_frozen_image_is_named_and_gives_no_pose(mode):
     assert worst_m(flown) < 0.05
 
 
+@pytest.mark.parametrize(("mode", "field"), [("stereo", "right"), ("rgbd", "depth_m"), ("rgbd", "image")])
+def test_a_picture_that_is_paired_twice_gives_no_warning(mode, field):
+    flown = run(hung(mode, field, until=SINCE + 2), mode)
+    assert not frozen_streams(flown) and worst_m(flown) < 0.05
+
+
 def test_depth_that_repeats_along_a_flat_wall_is_not_frozen():
     wall, depth_m = np.hstack([frame(at).image for at in (0, 20)]), np.full(CAMERA.size[::-1], 2, np.float32)
     views = (wall[:, 10 * at : 10 * at + CAMERA.width].copy() for at in range(16))

@@ -17,11 +17,13 @@ Picture = np.ndarray | DeferredImage
 
 _THUMBNAIL = 40, 30  # in which noise has averaged out
 _CHANGED, _CHANGED_SHARE = 0.05, 0.1  # of the mean pixel, and of the pixels
+_PAIRED_AGAIN = 2  # times that a sound picture may be, where the streams differ in rate or one drops a frame
+_NAMES = {"image": "image", "right": "right image", "depth": "depth image"}
 
 
-def frozen_notice(stream: str) -> Notice:
-    problem = "this stream is frozen: it repeats while the camera's other one moves on; restart its driver"
-    return Notice(f"frozen:{stream}", problem, stream)
+def frozen_notices(stream: str, repeats: int) -> list[Notice]:
+    problem = f"the {_NAMES[stream]} is frozen: it repeats while the camera's other stream moves on"
+    return [Notice(f"frozen:{stream}", f"{problem}; restart its driver", stream)] * (repeats > _PAIRED_AGAIN)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class _Stream:
     picture: Picture
     beside: Picture  # the other stream's, when this one came first
     is_frozen: bool = False
+    repeats: int = 0
 
 
 class FrozenHalf:
@@ -39,20 +42,22 @@ class FrozenHalf:
     def judged(self, frame: CheckedFrame, partner: Picture) -> tuple[CheckedFrame, list[Notice]]:
         """`partner` is the frame's right image or its depth."""
         assert frame.depth is not None
-        before = self._partner
         self._image = _followed(self._image, frame.grey, partner)
-        self._partner = _followed(before, partner, frame.grey)
+        self._partner = _followed(self._partner, partner, frame.grey)
         if self._image.is_frozen and not frame.is_blank:
-            return replace(frame, is_frozen=True), [frozen_notice("image")]
+            return replace(frame, is_frozen=True), frozen_notices("image", self._image.repeats)
         if frame.depth.is_measured:
-            return replace(frame, depth_repeats=bool(before and before.beside is self._partner.beside)), []
-        return (frame.without_depth(), [frozen_notice("right")]) if self._partner.is_frozen else (frame, [])
+            return replace(frame, depth_repeats=self._partner.repeats), []
+        if self._partner.is_frozen:
+            return frame.without_depth(), frozen_notices("right", self._partner.repeats)
+        return frame, []
 
 
 def _followed(last: _Stream | None, picture: Picture, other: Picture) -> _Stream:
     if last is None or not _is_same(last.picture, picture):
         return _Stream(picture, other)
-    return replace(last, is_frozen=last.is_frozen or _has_changed(last.beside, other))
+    is_frozen = last.is_frozen or _has_changed(last.beside, other)
+    return replace(last, is_frozen=is_frozen, repeats=last.repeats + 1)
 
 
 def _is_same(one: Picture, other: Picture) -> bool:

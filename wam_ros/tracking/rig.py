@@ -15,7 +15,7 @@ from wam_ros.geometry.similarity import pose_in
 from wam_ros.mapping.local_map import LocalMap, has_depths
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
-from wam_ros.sensors.frozen_half import frozen_notice
+from wam_ros.sensors.frozen_half import frozen_notices
 from wam_ros.tracking.frame_pose import contradicts_depths
 from wam_ros.tracking.tracker import Tracked, Tracker
 
@@ -27,17 +27,18 @@ class RigTracker:
         self.tracked: dict[str, Tracked] = {}  # the other cameras at the latest frame, where they agreed
         self._trackers: dict[str, Tracker] = {}
         self._frozen: set[str] = set()
-        self._stale: set[str] = set()  # the cameras whose depth is frozen
+        self._stale: dict[str, int] = {}  # the cameras whose depth is frozen, and how often it has repeated
 
     @property
     def notices(self) -> list[Notice]:
         problem = "the image is frozen: it repeats while the other cameras move; restart its driver"
         frozen = [Notice(f"frozen:{name}", f"{name}: {problem}", "rig") for name in self._frozen]
-        return [*frozen, frozen_notice("depth")] if self._stale else frozen
+        return frozen + frozen_notices("depth", max(self._stale.values(), default=0))
 
     def without_frozen(self, frames: FrameSet) -> FrameSet:
         """An image or a depth that was found frozen counts as blank, until it changes."""
-        self._stale &= {name for name, own in frames.cameras.items() if own.frame.depth_repeats}
+        repeats = {name: own.frame.depth_repeats for name, own in frames.cameras.items()}
+        self._stale = {name: repeats[name] for name in self._stale if repeats.get(name)}
         self._frozen = {
             name for name in self._frozen if name in frames.cameras and frames.cameras[name].frame.repeats
         }
@@ -46,7 +47,7 @@ class RigTracker:
             for name, own in frames.cameras.items()
             if name in self._frozen
         }
-        for name in self._stale - self._frozen:
+        for name in self._stale.keys() - self._frozen:
             blanks[name] = replace(own := frames.cameras[name], frame=own.frame.without_depth())
         return FrameSet(frames.cameras | blanks) if blanks else frames
 
@@ -55,7 +56,7 @@ class RigTracker:
         is_behind = frame.depth_repeats and not frame.repeats
         if not (is_behind and contradicts_depths(local_map, tracked.inliers, tracked.pose)):
             return False
-        self._stale.add(frame.frame_id)
+        self._stale[frame.frame_id] = frame.depth_repeats
         return True
 
     def refine(
