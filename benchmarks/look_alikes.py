@@ -26,6 +26,7 @@ MODES, ALIKE = ("rgbd", "stereo", "mono"), (0.7, 1.0, 0.9, 0.5, 0.8)
 SENSORS = ("", "imu", "wheels", "imu wheels")
 WRONG_M, WRONG_DEG, SEARCH_M = 1.0, 10.0, 12.0  # look-alikes lie 2.7 m apart or more
 FOLLOWED_M = 1.0  # after a fix
+REAR = surround(2)
 
 MATCHER = configured_matcher(Config().with_values({"matcher.size": SIZE[0]}).matcher, live=False)
 
@@ -44,7 +45,7 @@ class Drive:
         simulation, seconds = touring(
             self.hall, self.mode, SIZE, waypoints, lighting=self.lighting, people=self.people
         )
-        simulation = replace(simulation, others=surround(2)) if self.rear else simulation
+        simulation = replace(simulation, others=REAR) if self.rear else simulation
         robot = SimulatedRobot(
             simulation, "imu" in self.sensors, "wheels" in self.sensors, seed=self.hall.seed
         )
@@ -79,9 +80,12 @@ def lap(drive: Drive, path: Path) -> tuple[Trajectory, dict]:
         for edge in (edge for edge in backend.edges() if edge.kind == Kind.LOOP):
             first, second = (backend.keyframe(key) for key in (edge.keyframe0, edge.keyframe1))
             rejected += not edge.accepted
-            if edge.accepted and first.frame_id == second.frame_id:
+            if edge.accepted:
                 step = backend.measurement(edge).first_from_second
-                true = invert(truth[first.stamp_ns]) @ truth[second.stamp_ns]
+                start, end = (
+                    truth[own.stamp_ns] @ REAR.get(own.frame_id, np.eye(4)) for own in (first, second)
+                )
+                true = invert(start) @ end
                 error = invert(true) @ rigid_part(step)
                 error[:3, 3] = metres * scale_of(backend.similarity(first.id)) * step[:3, 3] - true[:3, 3]
                 is_wrong = np.linalg.norm(error[:3, 3]) > WRONG_M or angle_deg(error) > WRONG_DEG
