@@ -9,6 +9,7 @@ from wam_ros.core.events import Estimated, Notice
 from wam_ros.estimator.motion_state import SENSORS, Estimate
 
 KNOWN_SCALE = 0.05  # one camera's lengths are metres once their sigma is below this share
+SCALE_DRIFT = 0.01  # from one keyframe to the next
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wam_ros.estimator.footing import KNOWN_SCALE
+from wam_ros.estimator.footing import KNOWN_SCALE, SCALE_DRIFT
 from wam_ros.estimator.motion_state import ACCELEROMETER, WHEELS
 from wam_ros.estimator.trail import MOST_STEPS, Step
 
 SCALE_SENSORS = frozenset({ACCELEROMETER, WHEELS})
 
-_VARIANCE_A_RADIAN = 1e-3  # of parallax: 1% for each keyframe, which come about a tenth of a radian apart
+_VARIANCE_A_RADIAN = SCALE_DRIFT**2 / 0.1  # of parallax, as keyframes come about a tenth of a radian apart
 _UNNOTICED_NS = 1_000_000_000  # for so long a fault may have bent the scale before it failed a test
 
 

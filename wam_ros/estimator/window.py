@@ -15,6 +15,7 @@ from wam_ros.estimator import lens_error
 from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, offset_shows
 from wam_ros.estimator.equations import DOF, LENS, OFFSET, SHARED, NormalEquations
 from wam_ros.estimator.factors import Prior
+from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.estimator.motion_state import stated_calibration
 from wam_ros.estimator.nodes import LENS_ERROR, Mount, NodeChain
 from wam_ros.estimator.quadratic import Quadratic, Values, with_pose
@@ -26,7 +27,6 @@ _OFFSET = "offset"  # the depths', among the variables
 _ITERATIONS = 8
 _HELD_SIGMA, _HELD_SCALE_SIGMA = 1e-7, 1e-4
 _IMPLAUSIBLE_SIGMAS = 8.0  # from its prior: a wrong match that lies on its epipolar line
-SCALE_DRIFT = 0.01  # from one keyframe to the next
 _BIASED = 0.2  # the turn, for each radian of parallax, that shows a lens as well as the tracks' bias hides it
 _MIN_SIGMA_PX = 0.02
 ASSUMED_DEPTH_NOISE, _MIN_DEPTH_NOISE = 0.01, 2e-4  # as shares of the typical inverse depth

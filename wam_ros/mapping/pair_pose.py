@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from wam_ros.core.events import Scale
-from wam_ros.estimator.window import SCALE_DRIFT
+from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.geometry.camera import focal_px, homogeneous
 from wam_ros.geometry.epipolar import refined_motion
 from wam_ros.geometry.estimate import PoseEstimate

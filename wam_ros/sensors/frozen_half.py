@@ -22,8 +22,10 @@ _NAMES = {"image": "image", "right": "right image", "depth": "depth image"}
 
 
 def frozen_notices(stream: str, repeats: int) -> list[Notice]:
+    if repeats <= _PAIRED_AGAIN:
+        return []
     problem = f"the {_NAMES[stream]} is frozen: it repeats while the camera's other stream moves on"
-    return [Notice(f"frozen:{stream}", f"{problem}; restart its driver", stream)] * (repeats > _PAIRED_AGAIN)
+    return [Notice(f"frozen:{stream}", f"{problem}; restart its driver", stream)]
 
 
 @dataclass(frozen=True, eq=False)
