@@ -6,7 +6,7 @@
 #include "motion.h"
 
 enum { IMU, WHEELS, CAMERA, DRIFT };
-enum { ROWS = 9, NODE_DOF = 10, CALIBRATION_DOF = 16, COLUMNS = 2 * NODE_DOF + CALIBRATION_DOF };
+enum { ROWS = 9, NODE_DOF = 10, CALIBRATION_DOF = 17, COLUMNS = 2 * NODE_DOF + CALIBRATION_DOF };
 enum { NODE = 10 + NODE_DOF, CALIBRATION = 10 + CALIBRATION_DOF, MEASURED = 84 };
 
 #define GRAVITY 9.81
@@ -16,13 +16,13 @@ typedef struct {
   double pose[16], velocity[3], log_units;
 } Node;
 typedef struct {
-  double imu_from_camera[16], time_offset, bias[6], log_force_gain, log_turn_gain, log_travel_gain;
+  double imu_from_camera[16], time_offset, bias[6], log_force_gain, log_turn_gain, log_travel_gain, wheel_offset;
 } Calibration;
 typedef struct {
   double seconds, rotation[9], gained[6], by_bias[9][6], bias[6], rates[2][3], time_offsets[2];
 } Imu;
 typedef struct {
-  double camera_from_base[16], motion[6];
+  double camera_from_base[16], motion[6], speeding[6], time_offset;
 } Wheels;
 typedef struct {
   double motion[16], mounts[2][16];
@@ -66,14 +66,15 @@ static void imu_residual(const Node *a, const Node *b, const Calibration *c, con
   for (int k = 0; k < 9; k++) summed[k / 3 * 4 + k % 3] = m->rotation[k];
   moved(summed, (double[]){mended[0], mended[1], mended[2], 0, 0, 0}, felt);
   relative_pose(felt, motion, error), to_vector(error, r);
-  double per_gain = exp(-c->log_force_gain), t = m->seconds;
+  // In the sensor's own units, or a larger gain would seem to lessen its noise.
+  double gain = exp(c->log_force_gain), t = m->seconds;
   for (int i = 0; i < 3; i++) {
-    r[3 + i] = -per_gain * (m->gained[i] + mended[3 + i]);
-    r[6 + i] = motion[4 * i + 3] - per_gain * (m->gained[3 + i] + mended[6 + i]);
+    r[3 + i] = -m->gained[i] - mended[3 + i];
+    r[6 + i] = gain * motion[4 * i + 3] - m->gained[3 + i] - mended[6 + i];
     for (int k = 0; k < 3; k++) {
       double fall = k == 2 ? GRAVITY * t : 0;
-      r[3 + i] += first[4 * k + i] * (b->velocity[k] - a->velocity[k] + fall);
-      r[6 + i] += first[4 * k + i] * (fall / 2 - a->velocity[k]) * t;
+      r[3 + i] += gain * first[4 * k + i] * (b->velocity[k] - a->velocity[k] + fall);
+      r[6 + i] += gain * first[4 * k + i] * (fall / 2 - a->velocity[k]) * t;
     }
   }
 }
@@ -87,7 +88,8 @@ static void residual(long kind, const Node *a, const Node *b, const Calibration 
     const Wheels *m = measured;
     motion_of(a, b, m->camera_from_base, m->camera_from_base, motion), to_vector(motion, r);
     r[2] *= exp(c->log_turn_gain);
-    for (int k = 0; k < 6; k++) r[k] = r[k] * (k < 3 ? 1 : exp(c->log_travel_gain)) - m->motion[k];
+    double late = c->wheel_offset - m->time_offset, gain = exp(c->log_travel_gain);
+    for (int k = 0; k < 6; k++) r[k] = r[k] * (k < 3 ? 1 : gain) - m->motion[k] - m->speeding[k] * late;
   } else if (kind == CAMERA) {
     const Camera *m = measured;
     motion_of(a, b, m->mounts[0], m->mounts[1], motion);
@@ -110,10 +112,10 @@ static void nudge(double *value, int unknown, double by) {
 
 // Factor i is of kinds[i], between the nodes ends[i]. Its errors, and their Jacobian by the first node, the second
 // and the calibration, are not whitened. Rows that its kind lacks are zero.
-void wam_motion_factors(const double *nodes /* [node_count, 20] */, const double *calibration /* [26] */,
+void wam_motion_factors(const double *nodes /* [node_count, 20] */, const double *calibration /* [27] */,
                         const int64_t *kinds /* [count] */, const int64_t *ends /* [count, 2] below node_count */,
                         const double *measured /* [count, 84] */, double *errors /* [count, 9] */,
-                        double *jacobians /* [count, 9, 36] */, long node_count, long count) {
+                        double *jacobians /* [count, 9, 37] */, long node_count, long count) {
   for (long i = 0; i < count; i++) {
     double values[3][CALIBRATION], kept[CALIBRATION], sides[2][ROWS];
     for (int end = 0; end < 2; end++) memcpy(values[end], nodes + NODE * ends[2 * i + end], sizeof(Node));

@@ -25,6 +25,10 @@ from wam_ros.geometry.rigid import from_vector, invert, to_vector
 IMU = frozenset(SENSORS[:2])
 
 
+def surge(time_s):
+    return drive(time_s + 0.6 * np.sin(1.3 * time_s))
+
+
 @pytest.mark.parametrize("units", [0.05, 3.0])
 def test_three_seconds_of_flight_give_one_camera_its_scale_and_up(units):
     flown = fly(flight, imu_of(flight), seconds=3.6, units=units)
@@ -68,6 +72,35 @@ def test_the_wheels_gains_are_found():
     found = fly(drive, wheels_of(drive, scale=1.08, turn_scale=0.93)).last.calibration
     assert found["wheel_travel_gain"].value == pytest.approx(1.08, abs=0.02)
     assert found["wheel_turn_gain"].value == pytest.approx(0.93, abs=0.02)
+
+
+@pytest.mark.parametrize("late_s", [-0.06, 0.08, 0.3])
+def test_the_wheels_delay_is_found_and_costs_one_camera_no_scale(late_s):
+    wheels = changed(wheels_of(surge), stamp_ns=lambda stamp: stamp + round(late_s * 1e9))
+    last = fly(surge, wheels, units=0.4, base=True).last
+    assert last.calibration["wheel_time_offset_s"].value == pytest.approx(late_s, abs=0.03)
+    assert last.units == pytest.approx(0.4, rel=0.03)
+
+
+@pytest.mark.parametrize("gain", [0.85, 1.15])
+def test_a_gross_gain_of_the_accelerometer_is_found_once_it_tilts(gain):
+    last = fly(flight, changed(imu_of(flight), acceleration=lambda a: gain * a), units=0.4).last
+    assert last.calibration["accelerometer_gain"].value == pytest.approx(gain, abs=0.02)
+    assert last.units == pytest.approx(0.4, rel=0.04)
+
+
+@pytest.mark.parametrize("bias", [-0.8, 0.4, 0.8])
+def test_a_bias_along_gravity_that_data_sheets_allow_is_not_taken_for_a_gain(bias):
+    up = IMU_FROM_CAMERA[:3, :3] @ drive(0)[2, :3]
+    samples = changed(imu_of(surge), acceleration=lambda a: a + bias * up)
+    assert fly(surge, samples, units=0.4).last.units == pytest.approx(0.4, rel=0.04)
+
+
+def test_a_shaken_imu_gives_no_scale_that_it_does_not_know():
+    noise = np.random.default_rng(0)
+    flown = fly(surge, changed(imu_of(surge), acceleration=lambda a: a + noise.normal(0, 3, 3)), units=0.4)
+    assert all(abs(np.log(each.units / 0.4)) < 3.5 * each.log_units_sigma for each in flown.footings.values())
+    assert flown.last.estimate.sensors >= IMU and not flown.said
 
 
 def test_wheels_of_half_the_size_are_named_and_take_nothing_from_the_depth():

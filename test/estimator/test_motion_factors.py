@@ -17,7 +17,8 @@ from wam_ros.sensors.motion_sensors import MotionSensors
 
 TIMES_S, UNITS, LATE_S, BIAS = (0.3, 0.6), 0.4, 0.004, np.array([0.01, -0.02, 0.03, 0.1, 0.05, -0.1])
 GAINS = np.log([1.02, 0.95, 1.05])  # of the accelerometer, and of the wheels' turn and travel
-TRUE = with_pose(IMU_FROM_CAMERA, LATE_S, BIAS, GAINS)
+WHEELS_LATE_S = 0.02
+TRUE = with_pose(IMU_FROM_CAMERA, LATE_S, BIAS, GAINS, WHEELS_LATE_S)
 BEHIND = from_vector(np.array([0, 3.0, 0, 0.1, 0, -0.4]))
 
 
@@ -47,7 +48,9 @@ def case(kind):
         return drift_factor(0.1, metric=False), true_nodes(path)
     if kind == Kind.WHEELS:
         turn, travel = np.exp(GAINS[1:])
-        samples = wheel_samples(drive_pose, 1, start_ns=START_NS, scale=travel, turn_scale=turn)
+        samples = wheel_samples(
+            lambda at: drive_pose(at - WHEELS_LATE_S), 1, start_ns=START_NS, scale=travel, turn_scale=turn
+        )
     else:
         exact = imu_samples(lambda at: path(at - LATE_S) @ invert(IMU_FROM_CAMERA), 1, start_ns=START_NS)
         samples = (
@@ -59,7 +62,7 @@ def case(kind):
     assert not [notice for sample in samples for notice in sensors.add(sample)]
     stamps = tuple(START_NS + round(at * 1e9) for at in TIMES_S)
     (factor,) = Readings.between(
-        sensors, stamps, with_pose(IMU_FROM_CAMERA, 0.0, 0.8 * BIAS, 0, 0, 0)
+        sensors, stamps, with_pose(IMU_FROM_CAMERA, 0.0, 0.8 * BIAS, 0, 0, 0, 0)
     ).factors
     return factor, true_nodes(path)
 

@@ -19,6 +19,7 @@ IMU_FAULTS = {
     "in g": ("accelerometer", "in g", {"acceleration": lambda a: a / 9.81}),
     "negated force": ("accelerometer", "wrong sign", {"acceleration": np.negative}),
     "swapped forces": ("accelerometer", "x and z axes swapped", {"acceleration": lambda a: a[[2, 1, 0]]}),
+    "dead axis": ("accelerometer", "repeat one value in y", {"acceleration": lambda a: a * (1, 0, 1)}),
     "stuck force": ("accelerometer", "repeat one value", {"acceleration": lambda _: np.array([0, 0, 9.8])}),
 }
 WHEEL_FAULTS = {
@@ -57,6 +58,18 @@ def test_wheels_that_change_their_scale_do_not_change_one_cameras():
     )
     flown = fly(drive, wheels, units=0.5)
     assert re.search(r"distances are (1\.9|2)", flown.said) and not any(flown.used(5.5))
+
+
+def test_wheels_in_millimetres_are_named_to_one_camera():
+    wheels = changed(wheels_of(drive), odom_from_base=lambda pose: make_pose(pose[:3, :3], 1e3 * pose[:3, 3]))
+    flown = fly(drive, wheels, units=0.5, seconds=3)
+    assert "other units" in flown.said and flown.last.log_units_sigma == np.inf
+
+
+def test_a_step_in_the_accelerometers_gain_is_no_ride_in_a_lift():
+    flown = fly(drive, changed(imu_of(drive), 4, acceleration=lambda a: 1.15 * a), seconds=18)
+    assert "accelerometer" in flown.said and not any(each.rides for each in flown.footings.values())
+    assert flown.last.calibration["accelerometer_gain"].value == pytest.approx(1.15, abs=0.02)
 
 
 def test_stuck_wheels_stay_out_while_the_robot_stands():

@@ -366,3 +366,21 @@ def test_a_ride_in_a_lift_begins_a_part_of_the_map_that_no_loop_joins():
 
     flown = run(rising, [replace(shot(parked, 0), stamp_ns=START_NS + k * 10**8) for k in range(60)], imu=IMU)
     assert keys(flown) == {"lift"} and len(flown.maps()) > 1 and not flown.loops
+
+
+@pytest.mark.parametrize("gain", [0.5, 1.4])
+def test_the_accelerometer_corrects_depths_in_a_wrong_unit(gain):
+    frames = [replace(frame, depth_m=np.float32(gain) * frame.depth_m) for frame in shots(wobble)]
+    flown = run(wobble, frames, imu=IMU)
+    assert "gain:depth" in keys(flown) and "fault:accelerometer" not in keys(flown)
+    assert flown.calibration["depth_gain"].value == pytest.approx(gain, rel=0.03)
+    assert len(flown.odometry) == len(frames) and worst_m(wobble, flown.odometry[30:]) < 0.05
+
+
+def test_odometry_goes_on_through_a_reset():
+    frames, events = shots(drive, seconds=2), []
+    with Frontend(configured("rgbd", ()), wam()) as frontend:
+        for index, frame in enumerate(frames):
+            events += (frontend.reset() if index == 10 else []) + frontend.process(frame)
+        flown = Run(events + frontend.finish(), frontend.status())
+    assert flown.status.segments == 2 and worst_m(drive, flown.odometry) < 0.015  # a frame's way is 0.04

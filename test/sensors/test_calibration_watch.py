@@ -6,9 +6,6 @@ from lens_views import SIZE, matched
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.events import Correspondences, Keyframe, Odometry, Scale
-from wam_ros.core.motion import Mounts
-from wam_ros.geometry.rigid import from_vector
-from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS, Simulation
 from wam_ros.sensors.calibration_watch import CalibrationWatch
 
 UNCERTAINTY = np.eye(6), np.zeros(6), np.eye(6)
@@ -29,7 +26,7 @@ def said_of_focal(watch, stated, turn_rad, first=0):
 
 @pytest.mark.parametrize("stated", [330.0, 700.0])
 def test_a_wrong_focal_length_is_said_until_it_is_mended(stated):
-    watch = CalibrationWatch("mono")
+    watch = CalibrationWatch()
     shown, named = map(int, re.findall(r"\d+", said_of_focal(watch, stated, 0.1)))
     assert shown == pytest.approx(500, rel=0.03) and named == stated
     assert not said_of_focal(watch, 500.0, 0.1, first=100)
@@ -37,7 +34,7 @@ def test_a_wrong_focal_length_is_said_until_it_is_mended(stated):
 
 @pytest.mark.parametrize("trusting", [False, True])
 def test_a_focal_length_that_is_found_wrong_twice_gives_no_more_poses(trusting):
-    watch = CalibrationWatch("mono", trusting=trusting)
+    watch = CalibrationWatch(trusting=trusting)
     wrong, right = (Calibration(*SIZE, focal, focal, 319.5, 179.5) for focal in (330.0, 500.0))
     assert said_of_focal(watch, 330.0, 0.1) and not watch.refusal(wrong)
     said_of_focal(watch, 330.0, 0.1, first=100)
@@ -45,30 +42,4 @@ def test_a_focal_length_that_is_found_wrong_twice_gives_no_more_poses(trusting):
 
 
 def test_a_camera_that_does_not_turn_is_not_judged():
-    assert not said_of_focal(CalibrationWatch("mono"), 700.0, 0.0)
-
-
-def weaving(time_s):
-    return (
-        from_vector(np.array([0, 0, 0.3 * time_s, 0.5 * time_s, 0.2 * np.sin(2 * time_s), 0]))
-        @ BASE_FROM_CAMERA
-    )
-
-
-@pytest.mark.parametrize("scale", [1.0, 0.2, 2.0])
-@pytest.mark.parametrize("sensor", ["imu", "wheels"])
-def test_lengths_are_checked_against_another_sensor(sensor, scale):
-    """The wheels slip for a second, which is no wrong scale."""
-    robot, watch = Simulation(None, weaving, None), CalibrationWatch("rgbd")
-    watch.mounts = Mounts(BASE_FROM_CAMERA, IMU)
-    samples, said = robot.imu(8) if sensor == "imu" else robot.wheels(8, slip=True), []
-    for count, sample in enumerate(samples):
-        watch.sense(sample)
-        if count % 5 == 0:
-            pose = weaving((sample.stamp_ns - START_NS) / 1e9)
-            pose[:3, 3] *= scale
-            said += watch.hear([posed(sample.stamp_ns, pose)])
-    assert bool(said) == (scale != 1)
-    for notice in said[-1:]:
-        assert notice.stream == sensor and "input.depth_unit_m" in notice.message
-        assert float(re.search(r"[\d.]+", notice.message)[0]) == pytest.approx(scale, rel=0.2)
+    assert not said_of_focal(CalibrationWatch(), 700.0, 0.0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from wam_ros.core.settings import setting
 
+MOST_RIGHT_LAG = 5  # frames
 MOST_CAMERAS = 4
 
 
@@ -38,7 +39,7 @@ class InputConfig:
     right_lag: int = setting(
         0,
         "Frames by which the right images are older than their stamps; negative if the left ones are.",
-        (-2, 2),
+        (-MOST_RIGHT_LAG, MOST_RIGHT_LAG),
     )
     rig: str = setting("", "A file that names several cameras: a Kalibr chain, or a list of their topics.")
     cameras: int = setting(

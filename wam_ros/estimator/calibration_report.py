@@ -36,6 +36,7 @@ def sensor_calibration(chain: NodeChain, admitted: Collection[str], *, metric: b
     if state.WHEELS in admitted:
         found["wheel_turn_gain"] = gain(numbers[state.TURN_GAIN], sigmas[state.TURN_GAIN])
         found["wheel_travel_gain"] = gain(numbers[state.TRAVEL_GAIN], sigmas[state.TRAVEL_GAIN])
+        found["wheel_time_offset_s"] = plain(state.WHEEL_OFFSET)
     if metric and (state.ACCELEROMETER in admitted or state.WHEELS in admitted):
         sigma = math.sqrt(chain.covariance[state.LOG_UNITS, state.LOG_UNITS])
         found["depth_gain"] = gain(numbers_of(chain.nodes[chain.anchor])[state.LOG_UNITS], sigma)

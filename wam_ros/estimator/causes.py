@@ -35,6 +35,11 @@ class Cause:
     wiring: np.ndarray | None
     delay_s: float = 0.0
 
+    @property
+    def stuck(self) -> np.ndarray:
+        """(3,): the axes whose readings say nothing."""
+        return np.zeros(3, bool) if self.wiring is None else np.abs(self.wiring).sum(axis=0) == 0
+
     def __str__(self) -> str:
         if self.wiring is None:
             return "contradict the camera"
@@ -42,6 +47,8 @@ class Cause:
             return f"are stamped {abs(self.delay_s):.2f} s {'late' if self.delay_s > 0 else 'early'}"
         if not self.wiring.any():
             return "repeat one value"
+        if self.stuck.any():
+            return f"repeat one value in {' and '.join(itertools.compress('xyz', self.stuck))}"
         if swapped := [name for name, own in zip("xyz", self.wiring.diagonal(), strict=True) if not own]:
             return f"have their {' and '.join(swapped)} axes swapped, as with a wrong mount"
         negated = [name for name, own in zip("xyz", self.wiring.diagonal(), strict=True) if own < 0]
@@ -94,8 +101,8 @@ class Comparison:
 
     def refutes(self, cause: Cause) -> bool:
         """Whether the camera has moved enough to show that the sensor does not have that fault."""
-        if self._repeats and cause.wiring is not None and not cause.wiring.any():
-            return False
+        if cause.stuck.any():
+            return not self._repeats
         return cause.wiring is None or self.under(cause).misfit > self.sound.misfit + DECISIVE_CHI2
 
     def unrefuted(self, read: np.ndarray, expected: np.ndarray) -> Cause | None:
@@ -132,11 +139,8 @@ class Comparison:
         ):
             causes[Cause(np.eye(3) * scaled.gain)] = scaled.misfit + DECISIVE_CHI2
         best = min(causes, key=causes.__getitem__)
-        return (
-            best
-            if causes[best] < max(min(self._limit, self.sound.misfit), self.sound.misfit / 4)
-            else Cause(None)
-        )
+        explains = causes[best] < max(min(self._limit, self.sound.misfit), self.sound.misfit / 4)
+        return best if explains else Cause(None)
 
     def _delayed(self, delay_s: float) -> np.ndarray:
         return np.column_stack([np.interp(self._times + delay_s, self._times, own) for own in self._felt.T])

@@ -10,6 +10,7 @@ import numpy as np
 from wam_ros.estimator.causes import Cause, Comparison
 from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
 from wam_ros.estimator.trail import Step, path_of
+from wam_ros.geometry.camera import IMAGE_UP
 from wam_ros.geometry.rigid import make_pose, to_vector
 
 # Sigmas of a consumer IMU on a robot that shakes: the biases, and the noise of a fifth of a second's mean.
@@ -17,7 +18,8 @@ _GYROSCOPE_BIAS, _GYROSCOPE_NOISE = 0.1, 0.01
 _ACCELEROMETER_BIAS, _ACCELEROMETER_NOISE = 0.3, 0.05
 USUAL_DEPTH_M = 3.0  # of a scene. It is the guess at one camera's units, until its scale is known.
 _SCALE_SIGMA = 0.5  # of its logarithm. The window converges from there, and then knows it far better.
-_IMAGE_UP = np.array([0.0, -1.0, 0.0])
+_ROUNDING = 1e-4  # under any real sensor's noise
+_FASTEST_M_S = 100.0
 _GRAVITY_SHARES = 0.6, 1.4  # over a second, a robot's own acceleration is small beside gravity
 
 
@@ -43,14 +45,14 @@ def examine_gyroscope(run: Sequence[Step], imu_from_camera: np.ndarray, known: F
     # A rotation vector wraps round at half a turn, which readings in degrees soon pass.
     means = np.array([imu.pieces.seconds @ imu.pieces.readings[:, :3] for imu in imus]) / seconds[:, None]
     felt = np.where(np.linalg.norm(means, axis=1, keepdims=True) * seconds[:, None] < math.pi, felt, means)
-    sigmas = np.hypot(_sigmas(run, slice(0, 3)) / seconds, _GYROSCOPE_NOISE)
+    sigmas = np.hypot(_sigmas(run, slice(0, 3)) / seconds, _noise(imus, slice(0, 3), _GYROSCOPE_NOISE))
     comparison = Comparison(
         times,
         seen,
         felt,
         sigmas,
         np.tile(np.eye(3) * _GYROSCOPE_BIAS, (len(run), 1, 1)),
-        repeats=_repeats(imus, slice(0, 3)),
+        repeats=bool(_stuck(imus, slice(0, 3)).all()),
     )
     fault = comparison.fault(may_be_late=True)
     return Finding(fault, decided=bool(fault) or _is_cleared(comparison, known), delay_s=comparison.delay_s())
@@ -78,6 +80,9 @@ def examine_accelerometer(
             decided=True,
         )
 
+    if 0 < (stuck := _stuck(imus, slice(3, 6))).sum() < 3:
+        return Finding(Cause(np.diag(1.0 - stuck)), decided=True)
+
     turns, spans = poses[:, :3, :3] @ imu_from_camera[:3, :3].T, np.diff(times)[:, None]
     levers = _turned(turns, (imu_from_camera @ mounts)[:, :3, 3])
     ways = _turned(turns[:-1], np.array([imu.position for imu in imus])) + np.diff(levers, axis=0)
@@ -87,28 +92,27 @@ def examine_accelerometer(
 
     back, rough = turns[1:-1].swapaxes(1, 2), units or 1 / (USUAL_DEPTH_M * run[-1].ends[1].inverse_depth)
     speed_sigmas = _sigmas(run, slice(3, 6)) / seconds / rough
-    sigmas = np.hypot((speed_sigmas[1:] + speed_sigmas[:-1]) / spans[:, 0], _ACCELEROMETER_NOISE)
+    noise = _noise(imus, slice(3, 6), _ACCELEROMETER_NOISE)[1:]
+    sigmas = np.hypot((speed_sigmas[1:] + speed_sigmas[:-1]) / spans[:, 0], noise)
     # Gravity is any constant in the map, and the bias any small one in the IMU's axes.
     nuisance = np.concatenate(
         [back * 100 * GRAVITY, np.tile(np.eye(3) * _ACCELEROMETER_BIAS, (len(back), 1, 1))], 2
     )
     rates = times[1:], _turned(back, seen / rough), _turned(back, felt)
-    comparison = Comparison(
-        *rates, sigmas, nuisance, any_gain=units is None, repeats=_repeats(imus, slice(3, 6))
-    )
+    comparison = Comparison(*rates, sigmas, nuisance, any_gain=units is None, repeats=bool(stuck.all()))
     if fault := comparison.fault():
         return Finding(fault, decided=True)
     if units is None:
         # An error of one step enters two accelerations with opposite signs, so it hides no slow change.
         shares = np.diff(np.diag(speed_sigmas), axis=0) / spans
         steps = (back[:, :, None] * shares[:, None, :, None]).reshape(len(back), 3, -1)
-        noise, shared = np.full(len(back), _ACCELEROMETER_NOISE), np.concatenate([nuisance, steps], 2)
+        shared = np.concatenate([nuisance, steps], 2)
         fit = Comparison(*rates, noise, shared, any_gain=True).sound
         units = rough * fit.gain if fit.log_sigma < _SCALE_SIGMA else None
     up = np.average(felt - seen / (units or math.inf), axis=0, weights=spans[:, 0]) @ poses[-1, :3, :3]
     up /= np.linalg.norm(up)
     # A robot stands on its base, and a camera is rarely upside down. A wrong sign or axis is likelier.
-    usual, least = (_IMAGE_UP, -0.5) if base_from_camera is None else (base_from_camera[2, :3], 0.5)
+    usual, least = (IMAGE_UP, -0.5) if base_from_camera is None else (base_from_camera[2, :3], 0.5)
     if up @ usual < least and (
         doubt := comparison.unrefuted(*np.array([up, usual]) @ imu_from_camera[:3, :3].T)
     ):
@@ -128,6 +132,8 @@ def examine_wheels(
     turns, levers = poses[:, :3, :3] @ base_from_camera[:3, :3].T, (base_from_camera @ mounts)[:, :3, 3]
     rough = units or 1 / (USUAL_DEPTH_M * run[-1].ends[1].inverse_depth)
 
+    if (speed := float(np.median(np.linalg.norm(motions[:, :3, 3], axis=1) / seconds))) > _FASTEST_M_S:
+        return Finding(Cause(None), f"speeds of {speed:.0f} m/s, as if in other units,", decided=True)
     repeats = bool(np.abs(motions - np.eye(4)).max() < 1e-12)
 
     def compared(
@@ -161,8 +167,11 @@ def _is_cleared(comparison: Comparison, known: Finding | None) -> bool:
     return known is None or known.fault is None or not known.decided or comparison.refutes(known.fault)
 
 
-def _repeats(imus: list[Preintegrated], half: slice) -> bool:
-    return not np.ptp(np.vstack([imu.pieces.readings[:, half] for imu in imus[1:]]), axis=0).any()
+def _stuck(imus: list[Preintegrated], half: slice) -> np.ndarray:
+    """(3,): the axes that read one value. Some do so rightly in a simulation, where none has noise."""
+    readings = np.vstack([imu.pieces.readings[:, half] for imu in imus[1:]])
+    stuck = np.ptp(readings, axis=0) == 0
+    return stuck & (stuck.all() or np.median(np.abs(np.diff(readings, 3, axis=0)), axis=0).max() > _ROUNDING)
 
 
 def _clock(run: Sequence[Step]) -> tuple[np.ndarray, np.ndarray]:
@@ -174,6 +183,13 @@ def _clock(run: Sequence[Step]) -> tuple[np.ndarray, np.ndarray]:
 def _sigmas(run: Sequence[Step], axes: slice) -> np.ndarray:
     """Of the camera's steps. Real errors are up to twice what a tracker claims."""
     return 2 * np.sqrt([step.covariance.diagonal()[axes].mean() for step in run])
+
+
+def _noise(imus: list[Preintegrated], axes: slice, least: float) -> np.ndarray:
+    """Of each step's mean reading."""
+    return np.maximum(
+        [2 * math.sqrt(imu.covariance.diagonal()[axes].mean()) / imu.seconds for imu in imus], least
+    )
 
 
 def _turned(rotations: np.ndarray, vectors: np.ndarray) -> np.ndarray:

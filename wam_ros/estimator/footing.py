@@ -22,4 +22,5 @@ class Footing:
     awaited: frozenset[str] = frozenset(SENSORS)  # the sensors that have not been found at fault
     notices: tuple[Notice, ...] = ()
     calibration: dict[str, Estimated] = field(default_factory=dict)
+    depth_gain: float = 1.0  # other than 1 if the accelerometer has shown the depths to be grossly wrong
     rides: bool = False  # a lift has taken the surroundings along, so the map here says nothing of the place

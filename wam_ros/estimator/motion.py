@@ -14,7 +14,7 @@ from wam_ros.estimator.examination import Finding, examine_accelerometer, examin
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.judging import judge_step
 from wam_ros.estimator.kept_scale import SCALE_SENSORS, KeptScale, KnownScale
-from wam_ros.estimator.lift import RIDE, is_ride
+from wam_ros.estimator.lift import RIDE, Rise
 from wam_ros.estimator.motion_factors import GROUP_OF, Readings
 from wam_ros.estimator.motion_state import (
     ACCELEROMETER,
@@ -24,8 +24,8 @@ from wam_ros.estimator.motion_state import (
     NODE_DOF,
     SENSORS,
     TIME_OFFSET,
-    TRAVEL_GAIN,
     TURN_GAIN,
+    WHEEL_OFFSET,
     WHEELS,
     Estimate,
     Moment,
@@ -66,7 +66,7 @@ class MotionEstimator:
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
         self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
         self._kept = KeptScale()
-        self._rides = False
+        self._rise: Rise | None = None
         self._keeps_units = True  # whether the next sighting is in the last one's units
 
     def begin(self, moment: Moment) -> None:
@@ -74,7 +74,7 @@ class MotionEstimator:
         if self.chain:
             self._learnt = self.chain.learnt()
         self._stop()
-        self.trail, self._keyframe = Trail(moment), None
+        self.trail, self._keyframe, self._rise = Trail(moment), None, None
         self._kept.forget()
         for trust in self._trust.values():
             trust.since_ns = 0  # the clock may have gone back
@@ -161,12 +161,12 @@ class MotionEstimator:
         self._found = {
             name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
         }
-        if sensor == ACCELEROMETER and is_ride(self.chain, self.chain.steps[-2 * LEAST_STEPS :]):
-            self._rides, self._trust[sensor] = True, Trust(sensor, since_ns=self.chain.newest.stamp_ns)
+        if sensor == ACCELEROMETER and self.trail:
+            self._rise = Rise.found(self.chain, list(self.trail.steps), self._trust[sensor].since_ns)
         if sensor == WHEELS:
             for step in self.chain.steps:
                 step.believed -= {WHEELS} if step.start_ns >= self._trust[WHEELS].since_ns else set()
-            self.chain.forget_calibration(slice(TURN_GAIN, TRAVEL_GAIN + 1))
+            self.chain.forget_calibration(slice(TURN_GAIN, WHEEL_OFFSET + 1))
             return
         self._stop()
         self._learnt, calibration = Quadratic.around({}), self.chain.calibration
@@ -199,7 +199,8 @@ class MotionEstimator:
         """Each sensor that is not admitted, once its evidence has grown by enough to change the finding."""
         assert self.trail is not None
         for sensor, trust in self._trust.items():
-            if trust.is_admitted or (sensor == ACCELEROMETER and not self._trust[GYROSCOPE].is_admitted):
+            waits = sensor == ACCELEROMETER and (self._rise or not self._trust[GYROSCOPE].is_admitted)
+            if trust.is_admitted or waits:
                 continue
             count = len(self.trail.latest(partial(_bears_on, sensor, trust.since_ns)))
             if count < trust.needed or (count > 2 * _KEPT_NODES and self.trail.count < trust.due):
@@ -243,6 +244,9 @@ class MotionEstimator:
             return examine_wheels(run, base, units, known)
         # Gravity is the accelerometer's yardstick, so a scale that it shows by itself overrules the wheels'.
         finding = examine_accelerometer(run, mount, base, 1.0 if metric else None, known)
+        if metric and finding.fault and self.chain.may_doubt_depth:
+            scaled = examine_accelerometer(run, mount, base, None, known)
+            return finding if scaled.fault else scaled
         if units and not (finding.fault or finding.decided or metric):
             return examine_accelerometer(run, mount, base, units, known)
         return finding
@@ -276,7 +280,8 @@ class MotionEstimator:
         chain.calibration = chain.calibration.copy()
         numbers_of(chain.calibration)[TIME_OFFSET] += finding.delay_s
         units = units if self._kept.scale else finding.units or units
-        self._build(run, up, 1.0 if run[-1].moment.metric else units or 1.0)
+        units = finding.units if run[-1].moment.metric else units
+        self._build(run, up, units or 1.0)
 
     def _build(self, run: Sequence[Step], up: np.ndarray, units: float) -> None:
         """The nodes anew, from the camera's path. `up` is in the first camera's axes at its end."""
@@ -332,9 +337,12 @@ class MotionEstimator:
                 )
 
     def _footing(self, trail: Trail) -> Footing:
-        chain, trusts, (rides, self._rides) = self.chain, self._trust.values(), (self._rides, False)
+        chain, trusts, rides = self.chain, self._trust.values(), self._has_ridden(trail)
+        notices = [RIDE if own.sensor == ACCELEROMETER and self._rise else own.notice for own in trusts]
         failed = {trust.sensor for trust in trusts if trust.notice}
         admitted = {trust.sensor for trust in trusts if trust.is_admitted}
+        depth_gain = chain.depth_gain.verdict if ACCELEROMETER in admitted and chain.may_doubt_depth else None
+        chain.may_doubt_depth &= depth_gain != 1
         up, up_sigma = self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
         variances, scale = chain.covariance.diagonal(), self._measured_scale() or self._kept.scale
         if chain:
@@ -346,9 +354,18 @@ class MotionEstimator:
             self._estimate() if chain else None, up, up_sigma,
             scale.units if scale else 1.0, math.sqrt(scale.log_variance) if scale else math.inf,
             frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
-            (*filter(None, (trust.notice for trust in trusts)), *wheel_notices(self._found), *[RIDE] * rides),
-            self._found, rides,
+            (*filter(None, notices), *wheel_notices(self._found)),
+            self._found, depth_gain or 1.0, rides,
         )  # fmt: skip
+
+    def _has_ridden(self, trail: Trail) -> bool:
+        """Whether a rise has just ended, which clears the accelerometer."""
+        rides = self._rise is not None and self._rise.has_ended(list(trail.steps))
+        if rides:
+            self._trust[ACCELEROMETER] = Trust(ACCELEROMETER, since_ns=trail.stamp_ns)
+        if self._rise and (rides or self._rise.is_overdue(trail.stamp_ns)):
+            self._rise = None
+        return rides
 
     def _estimate(self) -> Estimate:
         chain = self.chain

@@ -20,6 +20,7 @@ from wam_ros.estimator.motion_state import (
     GYROSCOPE_BIAS,
     NODE_DOF,
     TIME_OFFSET,
+    WHEEL_OFFSET,
     WHEELS,
     Sighting,
 )
@@ -35,6 +36,7 @@ MOTION_ERROR = 0.003
 _STAMP_JITTER_S = 3e-4  # of an image's stamp, from one frame to another
 _FINEST_RAD = 5e-5  # no camera measures a direction better than a fiftieth of a pixel
 _LINEAR_RAD, _LINEAR_S = 0.002, 0.001  # changes whose second-order effects are below that
+_COARSER_WHEELS = 10  # times the IMU's error, over a step
 _NOISE_CHI2 = 2 * 16.3  # the 99.9% quantile for the difference of two readings of three axes
 _UNKNOWN_LOG_UNITS = 0.7  # a new scene is within about a factor of two as deep as the last
 
@@ -107,18 +109,20 @@ class Readings:
         mounts, numbers, factors = sensors.mounts, numbers_of(calibration), []
         offset_s, bias = float(numbers[TIME_OFFSET]), numbers[BIAS]
         pieces = sensors.imu_between(*(stamp + round(offset_s * 1e9) for stamp in stamps_ns))
-        imu, wheels = preintegrate(pieces, bias) if pieces else None, sensors.wheels_between(*stamps_ns)
+        imu, wheel_offset_s = preintegrate(pieces, bias) if pieces else None, float(numbers[WHEEL_OFFSET])
+        wheels = sensors.wheels_between(*(stamp + round(wheel_offset_s * 1e9) for stamp in stamps_ns))
         if imu and mounts.imu:
             factors.append(imu_factor(imu, bias, offset_s, mounts.imu.noise))
         if wheels and mounts.base_from_camera is not None:
-            factors.append(wheel_factor(wheels, mounts.base_from_camera))
-        return cls(imu, wheels, factors, calibration, sensors.reach(stamps_ns[1], offset_s))
+            factors.append(wheel_factor(wheels, mounts.base_from_camera, wheel_offset_s))
+        return cls(imu, wheels, factors, calibration, sensors.reach(stamps_ns[1], offset_s, wheel_offset_s))
 
     def suit(self, calibration: np.ndarray) -> bool:
         """Whether a first-order correction takes them to this calibration."""
         change = numbers_of(calibration) - numbers_of(self.calibration)
         turn = math.hypot(*change[GYROSCOPE_BIAS]) * self.imu.seconds if self.imu else 0.0
-        return self.is_whole and turn < _LINEAR_RAD and abs(change[TIME_OFFSET]) < _LINEAR_S
+        shift_s = max(abs(change[TIME_OFFSET]), abs(change[WHEEL_OFFSET]) / _COARSER_WHEELS)
+        return self.is_whole and turn < _LINEAR_RAD and shift_s < _LINEAR_S
 
 
 def whitening_of(covariance: np.ndarray) -> np.ndarray:
@@ -150,9 +154,16 @@ def imu_factor(imu: Preintegrated, bias: np.ndarray, time_offset_s: float, noise
     )  # fmt: skip
 
 
-def wheel_factor(wheels: WheelMotion, base_from_camera: np.ndarray) -> Measured:
+def wheel_factor(wheels: WheelMotion, base_from_camera: np.ndarray, time_offset_s: float) -> Measured:
     motion = to_vector(wheels.first_from_second)
-    return Measured.of(Kind.WHEELS, np.diag(wheels.variances), invert(base_from_camera).ravel(), motion)
+    return Measured.of(
+        Kind.WHEELS,
+        np.diag(wheels.variances),
+        invert(base_from_camera).ravel(),
+        motion,
+        wheels.speeding,
+        [time_offset_s],
+    )
 
 
 def step_covariance(motion: np.ndarray, ends: tuple[Sighting, Sighting], seconds: float) -> np.ndarray:

@@ -23,7 +23,8 @@ MOUNT, MOUNT_TURN = slice(0, 6), slice(0, 3)  # of imu_from_camera
 TIME_OFFSET = 6  # an image stamped t was taken at the IMU's t plus this
 GYROSCOPE_BIAS, ACCELEROMETER_BIAS, BIAS = slice(7, 10), slice(10, 13), slice(7, 13)  # in the IMU's axes
 FORCE_GAIN, TURN_GAIN, TRAVEL_GAIN = 13, 14, 15  # the accelerometer's, and the wheels' two
-CALIBRATION_DOF = 16
+WHEEL_OFFSET = 16  # as the time offset, for the wheels' stamps
+CALIBRATION_DOF = 17
 CALIBRATION = "calibration"  # its name among the variables
 
 GYROSCOPE, ACCELEROMETER, WHEELS = SENSORS = "gyroscope", "accelerometer", "wheels"

@@ -12,6 +12,7 @@ import numpy as np
 
 from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.calibration_prior import CalibrationPrior
+from wam_ros.estimator.depth_gain import DepthGain
 from wam_ros.estimator.forecast import UNKNOWN_VARIANCE, Forecast
 from wam_ros.estimator.kept_scale import KnownScale
 from wam_ros.estimator.motion_factors import (
@@ -25,7 +26,14 @@ from wam_ros.estimator.motion_factors import (
     linearise,
     unseen_covariance,
 )
-from wam_ros.estimator.motion_state import BIAS, CALIBRATION, CALIBRATION_DOF, LOG_UNITS, NODE_DOF
+from wam_ros.estimator.motion_state import (
+    ACCELEROMETER,
+    BIAS,
+    CALIBRATION,
+    CALIBRATION_DOF,
+    LOG_UNITS,
+    NODE_DOF,
+)
 from wam_ros.estimator.quadratic import Quadratic, Values, numbers_of, pose_of, starts_of
 from wam_ros.estimator.trail import Step
 from wam_ros.geometry.rigid import adjoint, invert
@@ -35,7 +43,6 @@ LENS_ERROR = "lens"  # its name among the variables
 _OUTLIER_CHI2 = 16.8  # the 99% quantile for six degrees of freedom; a larger error counts as no larger
 _CONVERGED_CHI2 = 1.0
 _HELD = 1e10  # the information that fixes the world's origin and heading
-_DEPTH_GAIN_SIGMA = 0.01  # what an ordinary calibration leaves
 # Stated noise is measured at rest. Vibration and jitter may multiply its variance by up to this.
 _NOISE_GAINS = 1.0, 50.0
 _USELESS = 4.0  # times the largest gain, or twice its sigma. Short of that, a poor sensor still helps.
@@ -83,6 +90,8 @@ class NodeChain:
         self.steps: list[Step] = []  # between them
         self.anchor = Node(0)  # the latest that the camera placed
         self.calibration, self.calibration_prior = stated, CalibrationPrior(stated)
+        self.depth_gain = DepthGain()
+        self.may_doubt_depth = True  # until the accelerometer has confirmed it
         self.noise_gains = _FIRST_NOISE_GAINS
         self.too_noisy = np.zeros(len(Group), bool)  # whose residuals the largest gain does not explain
         self.covariance = np.zeros(
@@ -91,6 +100,7 @@ class NodeChain:
         self._keyframes: dict[Hashable, np.ndarray] = {}  # and what they share
         self.unsolved = 0  # nodes that have come since the last solve
         self._ties: list[_Factor] = []
+        self._is_metric = False
 
     def __bool__(self) -> bool:
         return bool(self.nodes)
@@ -108,7 +118,9 @@ class NodeChain:
         self.nodes, self.steps = dict(zip(map(Node, stamps), values, strict=True)), list(run)
         self.anchor, self.noise_gains = self.newest, _FIRST_NOISE_GAINS
         first = Quadratic.around({Node(stamps[0]): values[0]})
-        if scale := KnownScale(1.0, _DEPTH_GAIN_SIGMA**2, False) if run[0].moment.metric else scale:
+        self._is_metric = run[0].moment.metric
+        self.depth_gain = DepthGain.unknown() if numbers_of(values[0])[LOG_UNITS] else DepthGain()
+        if scale and not self._is_metric:
             first.hessian[LOG_UNITS, LOG_UNITS] = 1 / scale.log_variance
             first.gradient[LOG_UNITS] = (
                 numbers_of(values[0])[LOG_UNITS] - np.log(scale.units)
@@ -182,9 +194,20 @@ class NodeChain:
             self.calibration_prior = before.refitted(
                 self.calibration, self.covariance[-CALIBRATION_DOF:, -CALIBRATION_DOF:]
             )
+            width = self.depth_gain.sigma
+            if (
+                settled
+                and self._is_metric
+                and self.may_doubt_depth
+                and ACCELEROMETER in self.steps[-1].believed
+            ):
+                solved = numbers_of(self.nodes[self.anchor])[LOG_UNITS]
+                self.depth_gain = self.depth_gain.refitted(solved, self.covariance[LOG_UNITS, LOG_UNITS])
             # A new node's own factors move it far, and linearly.
-            done = before is self.calibration_prior and (
-                not fresh or -change @ system.gradient < _CONVERGED_CHI2
+            done = (
+                before is self.calibration_prior
+                and width == self.depth_gain.sigma
+                and (not fresh or -change @ system.gradient < _CONVERGED_CHI2)
             )
             if settled and (fresh or done):
                 self._fit_noise(rows, change, covariance, _NOISE_INERTIA / (2 if fresh else 1))
@@ -249,12 +272,16 @@ class NodeChain:
         return factors
 
     def _system(self, factors: list[_Factor], *, robust: bool) -> tuple[Quadratic, _Linearised]:
-        """With the calibration's prior, and the gauge: the anchor's position and heading are held."""
+        """With the priors on what is calibrated, and the gauge: the anchor's position and heading."""
         system, rows = self._quadratic(factors, robust=robust)
         system.absorb(self.calibration_prior.quadratic)
         own, up = system.unknowns([self.anchor]), pose_of(self.nodes[self.anchor])[2, :3]
         system.hessian[np.ix_(own[:3], own[:3])] += _HELD * np.outer(up, up)
         system.hessian[own[3:6], own[3:6]] += _HELD
+        if self._is_metric:
+            weight = self.depth_gain.sigma**-2
+            system.hessian[own[LOG_UNITS], own[LOG_UNITS]] += weight
+            system.gradient[own[LOG_UNITS]] += weight * numbers_of(self.nodes[self.anchor])[LOG_UNITS]
         nodes = np.arange(NODE_DOF * len(self.nodes))
         system.hessian[nodes, nodes] += 1 / UNKNOWN_VARIANCE
         return system, rows

@@ -21,7 +21,8 @@ _RECORD = 8  # steps. A sound sensor fails one in a thousand.
 _REMEDIES = {
     "gyroscope": "check the IMU's mount and clock, and that it reads rad/s rather than degrees",
     "accelerometer": "it must read +9.81 m/s² upwards at rest, not in g, and in the gyroscope's axes",
-    "wheels": "unless they slip, check their encoders, their radius and separation, and the camera's mount",
+    "wheels": "unless they slip, check their encoders, their radius and separation, and the camera's mount; "
+    "if all distances are off by one factor, input.depth_unit_m or the stereo baseline may be wrong instead",
 }
 
 

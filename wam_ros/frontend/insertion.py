@@ -12,6 +12,7 @@ from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.motion_state import Moment, Sighting
 from wam_ros.frontend.jobs import Attached, Failed, Inserted, NewKeyframe, Refused, Result
+from wam_ros.frontend.keyframe_depths import WRONG_DEPTH, KeyframeDepths
 from wam_ros.frontend.occlusion import Occlusion
 from wam_ros.frontend.plausibility import agrees_with_carried, agrees_with_tracker, trails_of
 from wam_ros.geometry.estimate import PoseEstimate
@@ -54,12 +55,16 @@ class _Matched:
 class Inserter:
     def __init__(self, local_mapper: LocalMapper, store: KeyframeStore, match: Match) -> None:
         self._map, self._store, self._match = local_mapper, store, match
-        self._occlusion = Occlusion(local_mapper.graph, store)
+        self._occlusion, self._depths = Occlusion(local_mapper.graph, store), KeyframeDepths()
         self._previous = 0, 0  # the last keyframe's id and stamp
-        self._failures: list[Failed] = []  # while the present keyframe is inserted
+        self._failures: list[Failed | Notice] = []  # while the present keyframe is inserted
 
     def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
-        self._failures, (job, hidden) = [], self._occlusion.without_passer_by(job)
+        self._failures = []
+        if job.tracked and not self._depths.fit(job.frame, job.tracked, self._map.window):
+            job = replace(job, frame=job.frame.without_depth())
+            self._failures.append(WRONG_DEPTH)
+        job, hidden = self._occlusion.without_passer_by(job)
         keyframe.frame, moving = without_movers(job.frame, job.earlier) if job.earlier else (job.frame, 0.0)
         moving, notice = max(moving, hidden), _HIDDEN if job.carried else _BLOCKED
         if moving > _FILLS_THE_VIEW and not job.tracked:

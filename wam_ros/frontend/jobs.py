@@ -152,4 +152,4 @@ class Failed:
 
 
 Job = NewKeyframe | Recentre | SearchAgain | LoopVerdict | Displaced | Moment | Revision | Borrowed | Proposed
-Result = Inserted | Refused | Attached | Revisited | LocalMap | Footing | Failed
+Result = Notice | Inserted | Refused | Attached | Revisited | LocalMap | Footing | Failed

@@ -210,7 +210,11 @@ class Output:
         count = int(new_keyframe and any(map(math.isfinite, sigmas)))
         if any(now < _SURER * then for now, then in zip(sigmas, self._sigmas, strict=True)):
             count = len(local_map.keyframes)
-        self._sigmas = sigmas if count == len(local_map.keyframes) else self._sigmas
+        is_whole = count == len(local_map.keyframes)  # what is lost and found again is aligned again
+        self._sigmas = [
+            now if is_whole or math.isinf(now) else then
+            for now, then in zip(sigmas, self._sigmas, strict=True)
+        ]
         on_floor = self._sensors.planar and self._levelling.base_from_camera is not None
         keyframes = zip(
             local_map.keyframes, local_map.headers, local_map.poses, local_map.similarities, strict=True

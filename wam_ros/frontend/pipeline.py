@@ -271,7 +271,16 @@ class Frontend:
     @property
     def calibration(self) -> dict[str, Estimated]:
         """The latest estimate of each part, by its name in report.json."""
-        return self._footing.calibration | self._optics
+        return self._odometry.depths.reported(self._footing.calibration) | self._optics
+
+    @property
+    def depth_gain(self) -> float:
+        """What all depths are divided by. It is 1 unless the accelerometer has shown a gross error."""
+        return self._odometry.depths.gain
+
+    @depth_gain.setter
+    def depth_gain(self, gain: float) -> None:
+        self._odometry.depths.gain = gain
 
     @property
     def lens(self) -> Calibration | None:
@@ -337,6 +346,8 @@ class Frontend:
             elif isinstance(result, Failed):
                 self._counts["worker_errors"] += 1
                 events.append(result.notice)
+            elif isinstance(result, Notice):
+                events.append(result)
             elif isinstance(result, Footing):
                 self._footing = result
                 self._odometry.take_footing(result)

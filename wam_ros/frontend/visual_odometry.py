@@ -22,6 +22,7 @@ from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.sensors.motion_sensors import MotionSensors
+from wam_ros.tracking.depth_trust import DepthTrust
 from wam_ros.tracking.first_frames import FirstFrames
 from wam_ros.tracking.keyframe_policy import KeyframePolicy
 from wam_ros.tracking.lead import Lead
@@ -50,7 +51,7 @@ class VisualOdometry:
         self._tracker: Tracker | None = None  # None between segments
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
         self.lead, self._recent = Lead(), RecentFrames()
-        self._vanished, self._rig = Vanished(), RigTracker()
+        self._vanished, self._rig, self.depths = Vanished(), RigTracker(), DepthTrust()
         self._stalled = self._bridged = self._coasted = False
         self._stretch = self._reference = 0
 
@@ -68,7 +69,7 @@ class VisualOdometry:
         """Tracks the backlog's first frame, gives out its pose, and decides whether it is a keyframe."""
         frames, stretch = self.backlog.first()
         try:
-            return [*self._step(self._rig.without_frozen(frames), stretch), *self._rig.notices]
+            return [*self._step(frames, stretch), *self._rig.notices, *self.depths.notices]
         except Exception:
             if len(self.backlog) and self.backlog.first()[0] is frames:
                 self.backlog.pop()  # or every later frame would wait behind this one
@@ -104,7 +105,8 @@ class VisualOdometry:
             lever = before.place @ invert(self.lead.place)
             self._odometer.remount(lever)
             self._output.remount(lever)
-        if footing.rides:
+        if (footing.rides or footing.depth_gain != 1) and self._stretch >= 0:
+            self.depths.gain *= footing.depth_gain
             self._submit(Displaced(tuple(self._tracker.map.keyframes)))
             self._stretch = -1  # so the next frame begins a segment
 
@@ -163,22 +165,24 @@ class VisualOdometry:
     def finish(self) -> list[Event]:
         return self.give(self._revisions(len(self._first_frames))) + self._output.release()
 
-    def _step(self, frames: FrameSet, stretch: int) -> list[Event]:
+    def _step(self, received: FrameSet, stretch: int) -> list[Event]:
+        frames = self._rig.without_frozen(self.depths.corrected(received))
         tracker, busy = self._tracker if stretch == self._stretch else None, self.requests.pending is not None
         if not tracker and not busy:
+            self._carry_over(frames)
             self.lead = self._lead_at_start(frames)
         frame, tracked, carried, successor = self.lead.frame(frames), None, None, None
         if tracker:
             tracker.config, limits = self.config, self.config.keyframe
             tracked = self._predictor.track(tracker, frame, self.lead) if frame else None
-            if frame and tracked and self._rig.has_stale_depth(frame, tracker.map, tracked):
-                return self._step(self._rig.without_frozen(frames), stretch)
+            if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
+                return self._step(received, stretch)
             carried = self._predictor.carried(frames.first, self.lead)
             vouched = self._vouches(carried)
             if frame and tracked and not self._policy.is_unsure(frame, tracked, limits, vouched=vouched):
                 if tracked := self._rig.refine(self.config, frames, frame, tracker.map, tracked):
                     return self.give(self._follow(tracker, frames, frame, tracked, carried))
-                return self._step(self._rig.without_frozen(frames), stretch)
+                return self._step(received, stretch)
             successor = None if tracked and tracked.needs_depths else self._successor(frames)
 
         if not tracked and not successor:
@@ -329,6 +333,19 @@ class VisualOdometry:
             self._predictor.note_keyframe(frame)
         self._policy.asked_for_keyframe(frame)
         self.requests.ask(job, purpose, frames, self._rig.tracked if purpose is Purpose.MAP else None)
+
+    def _carry_over(self, frames: FrameSet) -> None:
+        """A new segment begins where the other sensors, or the motion so far, have taken the last one."""
+        first, latest = frames.first, self._recent.latest
+        if (
+            self._tracker
+            and latest
+            and (
+                now := self._predictor.carried(first, self.lead) or self._recent.extrapolated(first.stamp_ns)
+            )
+        ):
+            self._odometer.skip(invert(latest[1].pose) @ now.pose)
+            self._recent.clear()
 
     def _lead_at_start(self, frames: FrameSet) -> Lead:
         if len(frames.cameras) == 1:

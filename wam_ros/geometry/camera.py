@@ -12,6 +12,7 @@ from wam_ros.core.calibration import Calibration
 from wam_ros.core.native import call
 
 WIDEST_RAD = math.radians(80)
+IMAGE_UP = np.array([0.0, -1.0, 0.0])  # in an optical frame
 
 _PINHOLE, _RATIONAL, _PRISM, _FISHEYE = range(4)  # as in kernels/lens.h
 

@@ -34,7 +34,7 @@ class LiveFrontend:
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=256)
         self._latency_ms = 0.0
         self._measured = time.monotonic(), Counter[str]()
-        self._watch = CalibrationWatch(config.mode, trusting=config.input.trust_calibration)
+        self._watch = CalibrationWatch(trusting=config.input.trust_calibration)
         self._static = static
         self.motion = MotionInput(node, health, config, static.lookup, self._sense, self._mount)
         self.camera = CameraInput(node, health, config, static.lookup_cameras, self._take)
@@ -142,11 +142,9 @@ class LiveFrontend:
         """Of samples that have queued up, only the newest gives odometry, so that the node catches up."""
         newest = next((sample for sample in reversed(samples) if isinstance(sample, ImuSample)), None)
         for sample in () if self.camera.paused else samples:
-            self._watch.sense(sample)
             self.deliver(self.frontend.sense(sample, extrapolate=sample is newest))
 
     def _mount(self, mounts: Mounts) -> None:
-        self._watch.mounts = mounts
         self.frontend.mount(mounts)
 
     def _hear(self, message: Any) -> None:

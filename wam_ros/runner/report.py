@@ -16,7 +16,6 @@ from wam_ros.io.trajectories import Trajectory
 from wam_ros.runner.consistency import consistency
 from wam_ros.runner.replay import Replay
 from wam_ros.runner.trajectory_errors import Comparison, compare
-from wam_ros.sensors.scale_check import SCALE_SOURCES
 
 REPORT_VERSION = 1
 _MOST_STRETCHES = 20  # of look-alikes. Those that are nearer to each other are named as one.
@@ -129,7 +128,8 @@ def _check_scale(errors: Comparison, replay: Replay) -> None:
         return
     ratio = 1 / scaled.alignment.scale
     if not 0.85 < ratio < 1.15 and scaled.position_errors.mean() < 0.5 * errors.position_errors.mean():
-        cause = SCALE_SOURCES.get(replay.source.mode, "the IMU or the wheels")
+        sources = {"rgbd": "input.depth_unit_m", "stereo": "the stereo baseline"}
+        cause = sources.get(replay.source.mode, "the IMU or the wheels")
         message = f"the path is {ratio:.3g} times as large as the ground truth: check {cause} and fx"
         replay.hear(Notice("scale", message, "ground_truth"))
 

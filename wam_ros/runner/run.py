@@ -102,6 +102,14 @@ def run_slam(
             attempt.close()
             replay, recorder, staging = replay_with(replay.lens)
             cut_short = options.interrupted() or bool(failures.errors)
+        if (gain := replay.frontend.depth_gain) != 1 and not cut_short:
+            _log.info(
+                "the accelerometer shows the depths to be %.3g times the true ones: tracking again", gain
+            )
+            replay.withdraw_map()
+            attempt.close()
+            replay, recorder, staging = replay_with(replay.lens, gain)
+            cut_short = options.interrupted() or bool(failures.errors)
         if replay.lens:
             replay.hear(Notice("estimated_lens", _lens_line(replay.lens), "calibration"))
         if replay.viewer:
@@ -151,6 +159,7 @@ def _replayed(
     stack: ExitStack,
     failures: Failures,
     lens: LensEstimate | None,
+    depth_gain: float = 1.0,
 ) -> tuple[Replay, Recorder | None, Path]:
     """One pass over the recording. Also gives the hidden folder in which its bag and its view are written."""
     system = dict(matcher=matcher, backend=options.backend, worker_delay=options.worker_delay)
@@ -159,6 +168,7 @@ def _replayed(
     replay = stack.enter_context(Replay(source, config.with_values({"input.right_lag": lag}), **system))
     if lag != stated:
         replay.hear(lag_notice(lag, is_mended=True))
+    replay.frontend.depth_gain = depth_gain
     if lens:
         replay.use_lens(lens)
     with naming_output(out):

@@ -100,7 +100,7 @@ class Slam:
         self._matcher, self._has_tracked = matcher, False
         self._covariance: np.ndarray | None = None
         self._revisions: dict[tuple[int, int], np.ndarray] = {}  # by keyframe and stamp
-        self._watch = CalibrationWatch(config.mode, trusting=config.input.trust_calibration)
+        self._watch = CalibrationWatch(trusting=config.input.trust_calibration)
         self._warned: set[str] = set()
         self._unsaved = False
         self._given: _Uncertain | None = None  # not yet taken
@@ -144,7 +144,6 @@ class Slam:
             raise WamError('a WheelSample needs base_from_camera, and the setting {"wheels.enabled": True}')
         if self._held:
             return self._held.append(sample)
-        self._watch.sense(sample)
         if events := self.frontend.sense(sample):
             self._deliver(events)
 
@@ -405,7 +404,6 @@ class Slam:
             base_from_camera,
             replace(self._mounts, base_from_camera=base_from_camera),
         )
-        self._watch.mounts = self._mounts
         self.frontend.mount(self._mounts)
 
     def _take_given_pose(self) -> _Uncertain | None:

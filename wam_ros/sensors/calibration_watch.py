@@ -4,17 +4,14 @@ from collections.abc import Iterable
 
 from wam_ros.core.calibration import UNLESS_TRUSTED, Calibration
 from wam_ros.core.events import Correspondences, Event, Keyframe, Notice, Odometry
-from wam_ros.core.motion import MotionSample, Mounts
 from wam_ros.sensors.focal_check import FocalCheck
-from wam_ros.sensors.scale_check import ScaleCheck
 
 
 class CalibrationWatch:
     """It listens to the front end, and `refusal` says when frames must no longer be given to that."""
 
-    def __init__(self, mode: str, *, trusting: bool = False) -> None:
-        self.mounts, self.trusting = Mounts(), trusting
-        self._focal, self._scale = FocalCheck(), ScaleCheck(mode)
+    def __init__(self, *, trusting: bool = False) -> None:
+        self.trusting, self._focal = trusting, FocalCheck()
 
     def refusal(self, calibration: Calibration | None) -> Notice | None:
         """Why frames with this calibration get no pose, if the images have refuted it."""
@@ -22,9 +19,6 @@ class CalibrationWatch:
             return None
         notice = self._focal.refuted[1]
         return Notice("refuted", f"{notice.message}, {UNLESS_TRUSTED}", notice.stream)
-
-    def sense(self, sample: MotionSample) -> None:
-        self._scale.sense(sample)
 
     def hear(self, events: Iterable[Event]) -> list[Notice]:
         """Takes the front end's events. What is wrong is repeated with each pose, for as long as it is."""
@@ -35,7 +29,6 @@ class CalibrationWatch:
             elif isinstance(event, Odometry):
                 is_posed = True
                 self._focal.step()
-                self._scale.add(event, self.mounts)
         return self._notices() if is_posed else []
 
     def finish(self) -> list[Notice]:
@@ -43,4 +36,4 @@ class CalibrationWatch:
         return self._notices()
 
     def _notices(self) -> list[Notice]:
-        return [*filter(None, [self._focal.notice]), *self._scale.notices]
+        return [self._focal.notice] if self._focal.notice else []

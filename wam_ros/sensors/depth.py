@@ -29,6 +29,9 @@ class DepthSource(Protocol):
     def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
         """What `image` holds nearest to (N, 2) pixels, of which there is at least one."""
 
+    def scaled(self, gain: float) -> "DepthSource":
+        """With every depth multiplied, before the limits apply."""
+
 
 class DepthImage:
     """A depth camera's image, registered to a colour image of `size` but perhaps of another resolution."""
@@ -61,6 +64,9 @@ class DepthImage:
         size = self._depth_m.shape[::-1]
         x, y = nearest_pixels((pixels + 0.5) * np.divide(size, self._size) - 0.5, size)
         return within(self._depth_m[y, x], self._limits)
+
+    def scaled(self, gain: float) -> "DepthImage":
+        return DepthImage(self._depth_m * np.float32(gain), self._size, self._limits)
 
 
 def nearest_pixels(places: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

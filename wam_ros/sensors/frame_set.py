@@ -56,7 +56,6 @@ class RigIntake:
         self._others: defaultdict[str, Intake] = defaultdict(
             lambda: Intake(config.with_values({"tracker.mask": ""}))
         )
-        self._images: dict[str, np.ndarray] = {}  # each camera's last
         self._rims: dict[Calibration, list[RimView]] = {}
 
     def check(self, frame: Frame) -> tuple[Admission, FrameSet | None]:
@@ -66,7 +65,7 @@ class RigIntake:
         if admission.frame is None:
             return admission, None
         cameras, notices = (
-            {frame.frame_id: Mounted(self._compared(admission.frame), np.eye(4))},
+            {frame.frame_id: Mounted(admission.frame, np.eye(4))},
             list(admission.notices),
         )
         restart = admission.restart
@@ -87,9 +86,7 @@ class RigIntake:
             notices += [Notice(f"rig_{n.key}", f"{other.frame_id}: {n.message}", "rig") for n in own.notices]
             restart |= own.restart
             if own.frame and own.frame.calibrated and admission.frame.calibrated:
-                cameras[other.frame_id] = Mounted(
-                    self._compared(own.frame), place, (other.stamp_ns - frame.stamp_ns) / 1e9
-                )
+                cameras[other.frame_id] = Mounted(own.frame, place, (other.stamp_ns - frame.stamp_ns) / 1e9)
         if not frame.others and frame.first_from_camera is None:  # a rig sees sideways already
             cameras |= self._rim_of(cameras[frame.frame_id].frame)
         return replace(admission, notices=tuple(notices), restart=restart), FrameSet(cameras)
@@ -102,12 +99,6 @@ class RigIntake:
             for own in self._rims.get(frame.calibration, ())
         )
         return {view.frame.frame_id: view for view in views}
-
-    def _compared(self, frame: CheckedFrame) -> CheckedFrame:
-        last, self._images[frame.frame_id] = self._images.get(frame.frame_id), frame.grey
-        return (
-            replace(frame, repeats=True) if last is not None and np.array_equal(last, frame.grey) else frame
-        )
 
     def late_notices(self) -> list[Notice]:
         return [notice for own in (self._first, *self._others.values()) for notice in own.late_notices()]

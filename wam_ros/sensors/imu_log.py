@@ -8,6 +8,7 @@ import numpy as np
 
 from wam_ros.core.motion import ImuNoise, ImuSample
 from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog, interpolated
+from wam_ros.sensors.vibration import Vibration
 
 _USUAL_GAP_S = 0.02  # of the slowest common stream, an accelerometer at 50 Hz
 _LONGEST_SPAN_NS = 10_000_000_000
@@ -17,9 +18,11 @@ _CHANGE_A_SECOND = np.array([3.0, 20.0])  # of a lively robot's readings, which 
 _LEAST_RANGE = 1.0, 12.0  # a reading that stays at its axis's record is saturated if it is above this
 # Stated densities are measured at rest. On a robot, vibration leaves no IMU better than a consumer one.
 _LEAST_DENSITY = ImuNoise().gyroscope, ImuNoise().accelerometer
+# Up to about this, the window fits the noise to its residuals, which tell it better than the samples do.
+_FITTED_DENSITY = 15 * np.array(_LEAST_DENSITY)
 # A reading that is this far from the last two is a glitch, or a blow too short for the samples to describe.
 _SPIKE = 3.0, 30.0
-_SATURATED_DENSITY = np.array([1.0, 10.0])
+_SATURATED_DENSITY = 1.0, 10.0
 # An axis's gain and direction are off by about this share, which acts as noise over about a second.
 _GAIN_ERROR = 0.003
 
@@ -38,6 +41,7 @@ class ImuLog:
 
     def __init__(self) -> None:
         self.streams = SampleLog(), SampleLog()
+        self._shaking = Vibration(), Vibration()
         self._records, self._previous = (
             ([0.0] * 3, [0.0] * 3),
             (deque[list[float]](maxlen=2), deque[list[float]](maxlen=2)),
@@ -56,9 +60,10 @@ class ImuLog:
         """False if a reading is no three numbers that an IMU could give. That reading is left out."""
         sound = True
         readings = sample.angular_velocity, sample.acceleration
-        for stream, records, previous, least, spike, reading in zip(
-            self.streams, self._records, self._previous, _LEAST_RANGE, _SPIKE, readings, strict=True
-        ):
+        for stream, records, previous, shaking, least, spike, saturated, reading in zip(
+            self.streams, self._records, self._previous, self._shaking, _LEAST_RANGE, _SPIKE,
+            _SATURATED_DENSITY, readings, strict=True,
+        ):  # fmt: skip
             if reading is None:
                 continue
             values = np.asarray(reading, float).ravel().tolist()
@@ -76,7 +81,8 @@ class ImuLog:
                 kept, is_unsure = [sorted(axis)[1] for axis in zip(values, *previous, strict=True)], True
             previous.append(values)
             records[:] = map(max, map(abs, kept), records)
-            stream.add(sample.stamp_ns, [*kept, float(is_unsure)])
+            shaking.add(sample.stamp_ns, kept)
+            stream.add(sample.stamp_ns, [*kept, saturated**2 if is_unsure else shaking.variance])
         return sound
 
     def between(self, start_ns: int, end_ns: int, noise: ImuNoise) -> ImuPieces | None:
@@ -94,8 +100,8 @@ class ImuLog:
             return None
         variances = (
             np.maximum((noise.gyroscope, noise.accelerometer), _LEAST_DENSITY) ** 2
+            + np.maximum(np.column_stack([rates[:, 3], forces[:, 3]]) - _FITTED_DENSITY**2, 0)
             + _CHANGE_A_SECOND**2 * np.maximum(gaps - _USUAL_GAP_S, 0) ** 3
-            + _SATURATED_DENSITY**2 * (np.column_stack([rates[:, 3], forces[:, 3]]) > 0)
         )
         variances[:, 0] += _GAIN_ERROR**2 * np.square(rates[:, :3]).sum(axis=1)
         return ImuPieces(np.diff(edges), np.hstack([rates[:, :3], forces[:, :3]]), variances)

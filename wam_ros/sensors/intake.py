@@ -1,7 +1,7 @@
 """Checks each frame, so that the stages after it can trust what they get."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from wam_ros.core.events import Notice
 from wam_ros.core.frame import DeferredImage, Frame
 from wam_ros.sensors.checked_frame import CheckedFrame, eroded, guessed_calibration
 from wam_ros.sensors.depth import DepthImage, DepthSource
-from wam_ros.sensors.frozen_half import FrozenHalf
+from wam_ros.sensors.repeats import Repeats
 from wam_ros.sensors.stereo import StereoDepth, StereoRig
 from wam_ros.sensors.stereo_check import StereoCheck, StereoGeometry
 from wam_ros.sensors.stereo_lag import StereoLag
@@ -46,8 +46,9 @@ class Intake:
         self._camera: tuple[object, ...] | None = None
         self._stereo: StereoCheck | None = None
         self._lag, self._mended_lag = StereoLag(config.input.right_lag), config.input.right_lag
+        self._out_of_step = 0  # the lag of the present pair, if it is suspected of one
         self._late: list[Notice] = []
-        self._halves = FrozenHalf()
+        self._repeats = Repeats()
 
     def check(self, frame: Frame) -> Admission:
         if self.config.mode == "stereo" and not _is_in_rig(frame):
@@ -123,9 +124,12 @@ class Intake:
         checked = CheckedFrame(
             frame.stamp_ns, frame.frame_id, frame.image, grey, camera, calibration is not None, depth, mask
         )
-        if depth and (partner := frame.depth_m if depth.is_measured else frame.right) is not None:
-            checked, frozen = self._halves.judged(checked, partner)
-            notices += frozen
+        partner = None if depth is None else frame.depth_m if depth.is_measured else frame.right
+        checked, frozen = self._repeats.judged(checked, partner)
+        notices += frozen
+        if depth and self._out_of_step:  # the left camera goes on by itself, unless it is the late one
+            notices.append(self._lag.notice)
+            return checked.without_depth() if self._out_of_step > 0 else replace(checked, is_frozen=True)
         return checked
 
     def _lag_notices(self) -> tuple[Notice, ...]:
@@ -179,9 +183,12 @@ class Intake:
             return
         before = self._lag.lag
         self._lag.judge(stereo.geometry, may_mend=not _is_in_rig(frame))
-        if self._lag.lag != before:  # this pair, and those that the geometry was judged by, were out of step
-            self._stereo = None
-        if self._lag.is_in_doubt or self._stereo is None:
+        self._out_of_step = self._lag.suspected or self._lag.lag - before
+        if self._lag.was_in_step:  # so the map is sound
+            self._mended_lag = self._lag.lag
+        elif self._out_of_step:
+            if self._lag.lag != before:  # the geometry was judged by pairs that were out of step
+                self._stereo = None
             raise _RefusalError(self._lag.notice.key, self._lag.notice.message, "right")
         if stereo.misfit:
             raise _RefusalError("stereo_misfit", f"{stereo.misfit}, {UNLESS_TRUSTED}", "right")

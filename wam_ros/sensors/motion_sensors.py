@@ -34,10 +34,10 @@ class MotionSensors:
             return [Notice("imu_half", f"the IMU's {half} is silent: going on without the IMU", "imu")]
         return []
 
-    def reach(self, stamp_ns: int, time_offset_s: float) -> bool:
+    def reach(self, stamp_ns: int, imu_offset_s: float, wheel_offset_s: float) -> bool:
         """Whether no sample that bears on the time up to a frame's stamp is still to be expected."""
-        ends = [(stream, stamp_ns + round(time_offset_s * 1e9)) for stream in self.imu.streams]
-        ends.append((self.wheels.stream, stamp_ns))
+        ends = [(stream, stamp_ns + round(imu_offset_s * 1e9)) for stream in self.imu.streams]
+        ends.append((self.wheels.stream, stamp_ns + round(wheel_offset_s * 1e9)))
         return not any(0 < end_ns - stream.latest_ns < LONGEST_GAP_S * 1e9 for stream, end_ns in ends)
 
     def imu_between(self, start_ns: int, end_ns: int) -> ImuPieces | None:

@@ -82,9 +82,14 @@ class StereoDepth:
     is_measured = False
 
     def __init__(
-        self, rig: StereoRig, left: np.ndarray, right: Callable[[], np.ndarray], limits: DepthConfig
+        self,
+        rig: StereoRig,
+        left: np.ndarray,
+        right: Callable[[], np.ndarray],
+        limits: DepthConfig,
+        gain: float = 1.0,
     ) -> None:
-        self._rig, self._left, self._right, self._limits = rig, left, right, limits
+        self._rig, self._left, self._right, self._limits, self._gain = rig, left, right, limits, gain
 
     @property
     def nbytes(self) -> int:
@@ -106,6 +111,9 @@ class StereoDepth:
     def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
         x, y = nearest_pixels(pixels, self._rig.left.size)
         return self._depth(self._coarse_at(self._rig.coarse_pixels[y, x][None])[0], self._rig.left_z[y, x])
+
+    def scaled(self, gain: float) -> "StereoDepth":
+        return StereoDepth(self._rig, self._left, self._right, self._limits, self._gain * gain)
 
     @cached_property
     def _pair(self) -> tuple[np.ndarray, np.ndarray]:
@@ -156,7 +164,7 @@ class StereoDepth:
         )
 
     def _depth(self, disparity: np.ndarray, left_z: np.ndarray) -> np.ndarray:
-        gain = float(self._rig.rectified.fx * self._rig.baseline_m)
+        gain = float(self._gain * self._rig.rectified.fx * self._rig.baseline_m)
         with np.errstate(divide="ignore"):
             return within(gain * left_z / disparity, self._limits)
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
+from wam_ros.core.input_config import MOST_RIGHT_LAG
 from wam_ros.sensors.stereo_check import StereoGeometry, residuals_px
 
-MOST_LAG = 2  # frames
+_REACH = 2  # frames each way that are compared. A longer lag is found in steps.
 _WORKING_PIXELS, _CORNERS, _FEWEST = 120_000, 120, 30
 _NOISE_PX = 0.1  # of optical flow, at the working size
 _FITS_PX = 0.6  # real pairs in step reach this; a wrong calibration that a turn happens to offset does not
@@ -37,19 +38,26 @@ class StereoLag:
 
     def __init__(self, lag: int = 0) -> None:
         self.lag = lag  # frames by which the right camera is late; negative if the left one is
-        self._frames: deque[Frame] = deque(maxlen=MOST_LAG + 1)
-        self._pairs: deque[_Pair] = deque(maxlen=_WAITING + MOST_LAG)
+        self._frames: deque[Frame] = deque(maxlen=MOST_RIGHT_LAG + 1)
+        self._pairs: deque[_Pair] = deque(maxlen=_WAITING + _REACH)
         self._votes: list[int] = []
         self._rest, self._in_step, self._is_first = 0, 0, True
+        self._in_motion = 0  # keyframes that were in step
         self._gaps_ns: deque[int] = deque(maxlen=_WAITING)
 
     @property
-    def is_in_doubt(self) -> bool:
-        return bool(self._votes)
+    def suspected(self) -> int:
+        """The further lag that the latest pairs show, while that is in doubt."""
+        return self._votes[-1] if self._votes else 0
+
+    @property
+    def was_in_step(self) -> bool:
+        """Whether a few pairs were, as more than a camera at rest would seem to be."""
+        return self._in_motion >= _VOTES
 
     @property
     def notice(self) -> Notice:
-        return lag_notice(self.lag + (self._votes[0] if self._votes else 0), is_mended=not self._votes)
+        return lag_notice(self.lag + self.suspected, is_mended=not self._votes)
 
     def in_step(self, frame: Frame) -> Frame | None:
         """The newest instant that both cameras have shown, or None if its other half was dropped."""
@@ -80,24 +88,25 @@ class StereoLag:
         return used
 
     def judge(self, geometry: StereoGeometry, *, may_mend: bool) -> None:
-        """Without `may_mend`, or beyond MOST_LAG, a lag stays in doubt for as long as it lasts."""
-        whole = range(MOST_LAG, len(self._pairs) - MOST_LAG)  # those with all their neighbours
+        """Without `may_mend`, or beyond MOST_RIGHT_LAG, a lag stays in doubt for as long as it lasts."""
+        whole = range(_REACH, len(self._pairs) - _REACH)  # those with all their neighbours
         if not (due := [n for n in whole if self._pairs[n].is_used or self._votes or self._is_first]):
             return
-        around = list(self._pairs)[due[-1] - MOST_LAG : due[-1] + MOST_LAG + 1]
-        for _ in range(due[-1] - MOST_LAG + 1):
+        around = list(self._pairs)[due[-1] - _REACH : due[-1] + _REACH + 1]
+        for _ in range(due[-1] - _REACH + 1):
             self._pairs.popleft()
         if self._rest:
             self._rest -= 1
             return
         self._is_first = False
-        lag = measure_lag(geometry, [pair.left for pair in around], around[MOST_LAG].right())
+        lag = measure_lag(geometry, [pair.left for pair in around], around[_REACH].right())
         if not lag:
             self._in_step += lag == 0
+            self._in_motion += lag == 0 and around[_REACH].is_used
             self._votes, self._rest = [], min(self._in_step // 2, _RESTING - 1)
             return
         self._votes = [*self._votes[1 - _VOTES :], lag]
-        if self._votes == [lag] * _VOTES and may_mend and abs(self.lag + lag) <= MOST_LAG:
+        if self._votes == [lag] * _VOTES and may_mend and abs(self.lag + lag) <= MOST_RIGHT_LAG:
             self.lag, self._votes = self.lag + lag, []
             self._pairs.clear()
             self._frames.clear()  # so that no stamp goes back
@@ -110,7 +119,9 @@ def lag_notice(lag: int, *, is_mended: bool) -> Notice:
     )
     if not is_mended:
         return Notice(
-            "stereo_lag_doubt", f"{problem}, and there are no poses while that is in doubt", "right"
+            "stereo_lag_doubt",
+            f"{problem}, and there are no poses from the pair while that is in doubt",
+            "right",
         )
     remedy = f"synchronise the pair, or set input.right_lag to {lag} so that this holds from the start"
     return Notice("stereo_lag", f"{problem}, so each is paired with its true partner: {remedy}", "right")

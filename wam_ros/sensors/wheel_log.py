@@ -8,10 +8,11 @@ from wam_ros.core.motion import WheelSample
 from wam_ros.geometry.rigid import invert, make_pose, orthonormalised, to_vector
 from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog
 
-_LONGEST_LEAD_S = 0.15  # how far the last two samples' motion is continued, for wheels that report late
+# A lively robot's, in rad/s² and m/s². Beyond the samples, their motion goes on ever less surely.
+_ACCELERATION = np.array([0.0, 0.0, 2.0, 1.0, 0.0, 0.0])
 # A step that is far faster than the one before, or turns faster than any robot, is a reset of the origin.
 _FASTEST_M_S, _JOLT_M_S, _FASTEST_RAD_S = 20.0, 3.0, 10.0
-_LOOK_BACK_NS = 250_000_000
+_LOOK_BACK_NS, _TWIST_S = 250_000_000, 0.1
 # Errors grow as a random walk. These are the sigmas after a metre, a radian and a second.
 _AFTER_A_METRE = np.array([0.03, 0.03, 0.02, 0.02, 0.02, 0.03])  # roll, pitch, yaw, x, y, z
 _AFTER_A_RADIAN = np.array([0.02, 0.02, 0.03, 0.01, 0.01, 0.005])
@@ -23,6 +24,7 @@ _ON_A_LEVEL_FLOOR = np.array([0.3, 0.3, 1.0, 1.0, 1.0, 0.1])
 class WheelMotion:
     first_from_second: np.ndarray  # of the base
     variances: np.ndarray  # (6,)
+    speeding: np.ndarray  # (6,): the twist at its end less that at its start, which shows a delay
 
 
 class WheelLog:
@@ -45,7 +47,7 @@ class WheelLog:
         length = (end_ns - start_ns) / 1e9
         times, values = self.stream.around(start_ns - _LOOK_BACK_NS, end_ns)
         times = times - _LOOK_BACK_NS / 1e9
-        if len(times) < 2 or times[0] > _LONGEST_LEAD_S or times[-1] < length - _LONGEST_LEAD_S:
+        if len(times) < 2 or (lead_s := max(times[0], length - times[-1], 0.0)) > LONGEST_GAP_S:
             return None
         first, last = np.searchsorted(times, [0.0, length]).clip(1, len(times) - 1)
         poses = values.reshape(-1, 3, 4)
@@ -56,22 +58,23 @@ class WheelLog:
         )
         speeds, rates = np.array([steps, turns]) / np.maximum(gaps, 0.01)
         reset = (speeds > 2 * np.append(_FASTEST_M_S, speeds[:-1]) + _JOLT_M_S) | (rates > _FASTEST_RAD_S)
-        gaps, steps, times, poses = (
-            gaps[first - 1 : last],
-            steps[first - 1 : last],
-            times[first - 1 : last + 1],
-            poses[first - 1 : last + 1],
-        )
+        gaps, steps = gaps[first - 1 : last], steps[first - 1 : last]
         if gaps.max() > LONGEST_GAP_S or reset[first - 1 : last].any():
             return None
-        motion = invert(_blended(times[:2], poses[:2], 0.0)) @ _blended(times[-2:], poses[-2:], length)
+        start, end = _blended(times, poses, 0.0), _blended(times, poses, length)
+        motion, speeding = invert(start) @ end, np.zeros(6)
+        if not reset.any():  # over so long, the ticks of an encoder hardly show
+            before = _blended(times, poses, -_TWIST_S), _blended(times, poses, length - _TWIST_S)
+            speeding = (to_vector(invert(before[1]) @ end) - to_vector(invert(before[0]) @ start)) / _TWIST_S
         travel, turn = steps.sum() * length / gaps.sum(), np.linalg.norm(to_vector(motion)[:3])
         variances = _AFTER_A_METRE**2 * travel + _AFTER_A_RADIAN**2 * turn + _AFTER_A_SECOND**2 * length
+        variances += (_ACCELERATION * lead_s * min(lead_s / 2, length)) ** 2
         # A heading that errs on the way leaves the robot to one side.
         variances[3:] += variances[2] * travel**2 / 3
-        return WheelMotion(motion, variances * _ON_A_LEVEL_FLOOR**2 if planar else variances)
+        return WheelMotion(motion, variances * _ON_A_LEVEL_FLOOR**2 if planar else variances, speeding)
 
 
 def _blended(times: np.ndarray, poses: np.ndarray, time: float) -> np.ndarray:
-    pose = poses[0] + (time - times[0]) / (times[1] - times[0]) * (poses[1] - poses[0])
+    at = min(max(int(times.searchsorted(time)) - 1, 0), len(times) - 2)
+    pose = poses[at] + (time - times[at]) / (times[at + 1] - times[at]) * (poses[at + 1] - poses[at])
     return orthonormalised(make_pose(pose[:, :3], pose[:, 3]))

@@ -15,7 +15,6 @@ from wam_ros.estimator.shutter import skew_evidence
 from wam_ros.estimator.single_camera import CameraSolution, solve_camera
 from wam_ros.estimator.tables import Cameras, Landmarks
 from wam_ros.geometry import minimal
-from wam_ros.geometry.rigid import invert, transform
 from wam_ros.mapping.local_map import LocalMap
 
 ENOUGH_ESTABLISHED, FEW_ESTABLISHED = 40, 15
@@ -105,14 +104,11 @@ def agreeing_with(
     return _errors(local_map, found, pose) < np.hypot(max_error, _GATE_SIGMAS * sigmas)
 
 
-def contradicts_depths(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> bool:
-    """Whether many landmarks were measured at other depths than the pose puts them at."""
-    found = found[found.sharp & np.isfinite(found.measured)]
-    if len(found) < FEW_ESTABLISHED:
-        return False
-    expected = transform(invert(pose), _points(local_map, found))[:, 2]
-    errors = np.abs((found.measured - local_map.depth_offset) * expected - 1)
-    return bool(np.quantile(errors, 0.75) > _GATE_SIGMAS * _DEPTH_NOISE)
+def depths_from(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:
+    """Of the landmarks, in a camera at that pose."""
+    depths = np.empty(len(found))
+    call("distances", *_landmarks_from(pose, local_map, found), depths, len(local_map.poses), len(found))
+    return depths
 
 
 def _errors(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:
@@ -129,9 +125,7 @@ def _errors(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray
 
 
 def _typical_inverse_depth(local_map: LocalMap, found: Sighted, pose: np.ndarray, among: np.ndarray) -> float:
-    distances = np.empty(len(found))
-    call("distances", *_landmarks_from(pose, local_map, found), distances, len(local_map.poses), len(found))
-    known = sorted(distances.compress(among).tolist())
+    known = sorted(depths_from(local_map, found, pose).compress(among).tolist())
     return 1 / max(known[len(known) // 2], 1e-6) if known else local_map.typical_inverse_depth
 
 

@@ -86,6 +86,10 @@ class Odometer:
         """The map has moved under the camera, which is no motion."""
         self._best = rigid_part(correction @ self._best)
 
+    def skip(self, motion: np.ndarray) -> None:
+        """The way from the last frame to the one at which a segment is about to begin."""
+        self.published = self.published @ motion
+
     def remount(self, change: np.ndarray) -> None:
         """The camera sits elsewhere on the rig than was thought, which is no motion either."""
         self._best, self.published = self._best @ change, self.published @ change

@@ -15,8 +15,6 @@ from wam_ros.geometry.similarity import pose_in
 from wam_ros.mapping.local_map import LocalMap, has_depths
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
-from wam_ros.sensors.frozen_half import frozen_notices
-from wam_ros.tracking.frame_pose import contradicts_depths
 from wam_ros.tracking.tracker import Tracked, Tracker
 
 _MAP_ERRORS = 4.0  # two cameras' maps disagree by about twice the sigma of a pose in one
@@ -27,18 +25,14 @@ class RigTracker:
         self.tracked: dict[str, Tracked] = {}  # the other cameras at the latest frame, where they agreed
         self._trackers: dict[str, Tracker] = {}
         self._frozen: set[str] = set()
-        self._stale: dict[str, int] = {}  # the cameras whose depth is frozen, and how often it has repeated
 
     @property
     def notices(self) -> list[Notice]:
         problem = "the image is frozen: it repeats while the other cameras move; restart its driver"
-        frozen = [Notice(f"frozen:{name}", f"{name}: {problem}", "rig") for name in self._frozen]
-        return frozen + frozen_notices("depth", max(self._stale.values(), default=0))
+        return [Notice(f"frozen:{name}", f"{name}: {problem}", "rig") for name in self._frozen]
 
     def without_frozen(self, frames: FrameSet) -> FrameSet:
-        """An image or a depth that was found frozen counts as blank, until it changes."""
-        repeats = {name: own.frame.depth_repeats for name, own in frames.cameras.items()}
-        self._stale = {name: repeats[name] for name in self._stale if repeats.get(name)}
+        """An image that was found frozen counts as blank, until it changes."""
         self._frozen = {
             name for name in self._frozen if name in frames.cameras and frames.cameras[name].frame.repeats
         }
@@ -47,17 +41,7 @@ class RigTracker:
             for name, own in frames.cameras.items()
             if name in self._frozen
         }
-        for name in self._stale.keys() - self._frozen:
-            blanks[name] = replace(own := frames.cameras[name], frame=own.frame.without_depth())
         return FrameSet(frames.cameras | blanks) if blanks else frames
-
-    def has_stale_depth(self, frame: CheckedFrame, local_map: LocalMap, tracked: Tracked) -> bool:
-        """Whether a depth image that repeats has just proved to be frozen."""
-        is_behind = frame.depth_repeats and not frame.repeats
-        if not (is_behind and contradicts_depths(local_map, tracked.inliers, tracked.pose)):
-            return False
-        self._stale[frame.frame_id] = frame.depth_repeats
-        return True
 
     def refine(
         self, config: Config, frames: FrameSet, frame: CheckedFrame, local_map: LocalMap, lead: Tracked

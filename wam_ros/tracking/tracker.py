@@ -1,6 +1,6 @@
 """The pose of every frame against the local map, by aligning its landmarks' patches (Forster et al. 2014)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -22,6 +22,7 @@ from wam_ros.tracking.frame_pose import (
     FEW_ESTABLISHED,
     Sighted,
     agreeing_with,
+    depths_from,
     fit_pose,
 )
 from wam_ros.tracking.search import choose_patches, find_patches
@@ -51,6 +52,7 @@ class Tracked:
     inverse_depth: float  # typical of the view
     tolerance_px: float
     skew_evidence: np.ndarray
+    depths: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of the inliers, by the map
 
     @property
     def view_change(self) -> float:
@@ -211,7 +213,7 @@ class Tracker:
         return Tracked(
             pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth, travel_weight=weight),
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
-            fit.tolerance * focal, fit.skew_evidence,
+            fit.tolerance * focal, fit.skew_evidence, depths_from(self.map, inliers, pose),
         )  # fmt: skip
 
     def _advance(self, frame: CheckedFrame, pose: np.ndarray) -> None:

@@ -1,5 +1,6 @@
-"""One stream of a stereo or RGB-D camera hangs, and no other sensor is there to tell."""
+"""One stream of a camera hangs, lags or changes its gain, and no other sensor is there to tell."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -61,3 +62,33 @@ def test_depth_that_repeats_along_a_flat_wall_is_not_frozen():
 def test_a_camera_without_noise_that_stands_still_is_not_frozen():
     flown = run([frame(min(at, 3), "stereo", at) for at in range(10)], "stereo")
     assert not frozen_streams(flown) and len(flown.odometry) == 10
+
+
+@pytest.mark.parametrize("mode", ["rgbd", "mono"])
+def test_a_camera_that_has_shown_noise_and_stops_dead_is_frozen(mode):
+    noise = np.random.default_rng(0)
+
+    def noisy(own):
+        return replace(
+            own, image=(own.image + noise.normal(0, 2, own.image.shape)).clip(0, 255).astype(np.uint8)
+        )
+
+    frames = [noisy(frame(max(at - 1, 0), mode, at)) for at in range(SINCE)]
+    flown = run(frames + [replace(frames[-1], stamp_ns=stamp(at)) for at in range(SINCE, SINCE + 5)], mode)
+    assert frozen_streams(flown) == {"image"} and index_of(flown.odometry[-1][0]) == SINCE - 1
+
+
+@pytest.mark.parametrize(("gain", "until"), [(1.12, FRAMES), (0.5, FRAMES), (1.3, SINCE + 6)])
+def test_a_step_in_the_depths_gain_is_named_and_corrected(gain, until):
+    gains = (np.float32(gain if SINCE < at < until else 1) for at in range(FRAMES))
+    flown = run([replace(frame(at), depth_m=own * frame(at).depth_m) for at, own in enumerate(gains)])
+    said = [notice.message for notice in flown.of(Notice)]
+    assert float(re.search(r"lengths are ([\d.]+) times", said[0])[1]) == pytest.approx(gain, rel=0.02)
+    assert len(said) == until - SINCE - 1 and len(flown.odometry) == FRAMES and worst_m(flown) < 0.05
+
+
+def test_a_right_camera_that_begins_to_lag_spoils_neither_the_map_nor_the_path():
+    late = (frame(at - (at > 2 * SINCE), "stereo").right for at in range(2 * FRAMES))
+    flown = run([replace(frame(at, "stereo"), right=right) for at, right in enumerate(late)], "stereo")
+    assert any("right camera's images are 1 frame older" in notice.message for notice in flown.of(Notice))
+    assert flown.status.segments == 1 and worst_m(flown) < 0.1  # of a way of 4 m

@@ -1,0 +1,117 @@
+"""Finds a camera's streams that repeat bit for bit, and those that the camera itself shows to hang.
+
+One hangs if the camera's other stream moves on, or if the camera has noise and was in motion. Otherwise it
+may be a simulator's at rest, or depth along a corridor, and the tracker or another sensor must tell.
+"""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from wam_ros.core.errors import WamError
+from wam_ros.core.events import Notice
+from wam_ros.core.frame import DeferredImage
+from wam_ros.sensors.checked_frame import CheckedFrame
+
+Picture = np.ndarray | DeferredImage
+
+_THUMBNAIL = 40, 30  # in which noise has averaged out
+_CHANGED, _CHANGED_SHARE = 0.05, 0.1  # of the mean pixel, and of the pixels
+_PAIRED_AGAIN = 2  # times that a sound picture may be, where the streams differ in rate or one drops a frame
+_MOST_NOISE, _NOISE_REACH_PX = 8, 8  # grey levels, and the way over which compression ties it together
+_NAMES = {"image": "image", "right": "right image", "depth": "depth image"}
+
+
+def frozen_notices(stream: str, repeats: int) -> list[Notice]:
+    if repeats <= _PAIRED_AGAIN:
+        return []
+    problem = f"the {_NAMES[stream]} is frozen: it repeats while the camera moves on"
+    return [Notice(f"frozen:{stream}", f"{problem}; restart its driver", stream)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Stream:
+    picture: Picture
+    beside: Picture | None  # the other stream's, when this one came first
+    is_frozen: bool = False
+    repeats: int = 0
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._image: _Stream | None = None
+        self._partner: _Stream | None = None
+        self._before: Picture | None = None  # the last image that differs from the present one
+        self._has_noise = False
+
+    def judged(self, frame: CheckedFrame, partner: Picture | None) -> tuple[CheckedFrame, list[Notice]]:
+        """`partner` is the frame's right image or its depth."""
+        last, image = self._image, _followed(self._image, frame.grey, partner)
+        if last and not image.repeats:
+            self._before = last.picture
+            self._has_noise = self._has_noise or _differ_by_noise(np.asarray(last.picture), frame.grey)
+        elif image.repeats == 1 and self._has_noise and self._before is not None:
+            image = replace(image, is_frozen=image.is_frozen or _has_changed(self._before, frame.grey))
+        self._image, self._partner = (
+            image,
+            None if partner is None else _followed(self._partner, partner, frame.grey),
+        )
+        frame = replace(frame, repeats=True) if image.repeats else frame
+        if image.is_frozen and not frame.is_blank:
+            return replace(frame, is_frozen=True), frozen_notices("image", image.repeats)
+        if frame.depth is None or self._partner is None:
+            return frame, []
+        if frame.depth.is_measured:
+            return replace(frame, depth_repeats=self._partner.repeats), []
+        if self._partner.is_frozen:
+            return frame.without_depth(), frozen_notices("right", self._partner.repeats)
+        return frame, []
+
+
+def _followed(last: _Stream | None, picture: Picture, other: Picture | None) -> _Stream:
+    if last is None or not _is_same(last.picture, picture):
+        return _Stream(picture, other)
+    is_frozen = last.is_frozen or (
+        last.beside is not None and other is not None and _has_changed(last.beside, other)
+    )
+    return replace(last, is_frozen=is_frozen, repeats=last.repeats + 1)
+
+
+def _is_same(one: Picture, other: Picture) -> bool:
+    if isinstance(one, DeferredImage) or isinstance(other, DeferredImage):
+        return getattr(one, "content", None) == getattr(other, "content", None)
+    middle = len(one) // 2  # nearly always, one row tells
+    return (
+        one[middle].tobytes() == other[min(middle, len(other) - 1)].tobytes()
+        and one.tobytes() == other.tobytes()
+    )
+
+
+def _differ_by_noise(before: np.ndarray, now: np.ndarray) -> bool:
+    """Motion changes an image where it is steep, light smoothly, and noise all over and at random."""
+    if before.shape != now.shape:
+        return False
+    old, new = (own[:: len(own) // 8].astype(np.int16).ravel() for own in (before, now))  # a few rows
+    steepness, changes = np.abs(new[2:] + old[2:] - new[:-2] - old[:-2]), (new - old)[1:-1]
+    is_steep = steepness > steepness.mean()
+    if not is_steep.any() or np.count_nonzero(changes) < len(changes) / 4:
+        return False
+    flat, steep = (float(np.abs(changes[own]).mean()) for own in (~is_steep, is_steep))
+    is_white = (
+        np.mean(changes[_NOISE_REACH_PX:] * changes[:-_NOISE_REACH_PX].astype(float)) < changes.var() / 4
+    )
+    return bool(steep < 1.5 * flat < 1.5 * _MOST_NOISE and is_white)
+
+
+def _has_changed(before: Picture, now: Picture) -> bool:
+    if _is_same(before, now):
+        return False
+    try:
+        pixels = [np.nan_to_num(np.asarray(own).astype(np.float32), posinf=0) for own in (before, now)]
+    except WamError:  # a damaged file is reported where it is needed
+        return False
+    first, second = (cv2.resize(own, _THUMBNAIL, interpolation=cv2.INTER_AREA) for own in pixels)
+    return first.shape == second.shape and bool(
+        np.mean(abs(first - second) > _CHANGED * first.mean()) > _CHANGED_SHARE
+    )
