@@ -89,6 +89,20 @@ def test_drift_in_tilt_and_scale_is_taken_out(metric):
             assert ate(path, "se3", street) < alone / 3 and tilts_deg(path).max() < 4  # of 17°
 
 
+def test_an_overturned_estimate_takes_the_earlier_ones_with_it():
+    """Only the latest keyframes get a second one, as when the accelerometer proves to be miswired."""
+    events = drive(20)
+    wrong = [
+        replace(e, up=np.array([1.0, 0, 0]), metres_per_unit=9.0) if isinstance(e, Alignment) else e
+        for e in events
+    ]
+    with fed(
+        Backend(configured()), wrong + [e for e in events if isinstance(e, Alignment)][:-4:-1]
+    ) as backend:
+        backend.finish()
+        assert ate(path_of(backend), "se3", street) < 1e-3 and tilts_deg(path_of(backend)).max() < 0.01
+
+
 def test_late_estimates_replace_early_ones_and_a_loaded_map_keeps_its_frame(tmp_path):
     events, saved = drive(20), tmp_path / "a.wam"
     right = [event for event in events if isinstance(event, Alignment)]

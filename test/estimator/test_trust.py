@@ -4,10 +4,23 @@ import re
 
 import numpy as np
 import pytest
-from sightings import IMU_FROM_CAMERA, changed, drive, flight, fly, imu_of, rest, together, wheels_of
+from sightings import (
+    IMU_FROM_CAMERA,
+    START_NS,
+    changed,
+    drive,
+    flight,
+    fly,
+    imu_of,
+    rest,
+    together,
+    wheels_of,
+)
 
-from wam_ros.core.motion import ImuSample
+from wam_ros.core.motion import ImuNoise, ImuSample
 from wam_ros.geometry.rigid import from_vector, invert, make_pose
+from wam_ros.scenes.motion_sensors import imu_samples
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA
 from wam_ros.sensors.motion_sensors import MotionSensors
 
 MIRROR = np.diag([1.0, -1, 1, 1])
@@ -88,6 +101,27 @@ def test_a_mount_that_is_a_quarter_turn_off_is_named():
         seconds=4,
     )
     assert "x and y axes swapped" in flown.said and not any(flown.used())
+
+
+@pytest.mark.parametrize("units", [None, 0.5])
+@pytest.mark.parametrize("wiring", [[[0, 1, 0], [1, 0, 0], [0, 0, 1]], np.diag([-1, 1, 1])])
+def test_miswired_level_axes_that_rest_could_not_show_leave_no_tilt(wiring, units):
+    def late(time_s):
+        return drive(
+            np.logaddexp(0, 2 * (time_s - 3)) / 2 + 0.3 * np.sin(2 * time_s) * (1 + np.tanh(2 * time_s - 8))
+        )
+
+    exact = imu_samples(
+        lambda at: late(at) @ invert(BASE_FROM_CAMERA), 13, start_ns=START_NS, noise=ImuNoise()
+    )
+    flown = fly(
+        late,
+        changed(exact, acceleration=lambda a: np.dot(wiring, a)),
+        imu=BASE_FROM_CAMERA,
+        units=units,
+        seconds=12,
+    )
+    assert re.search("accelerometer's .*(swapped|wrong sign)", flown.said) and flown.tilt_deg() < 2
 
 
 def test_a_negated_accelerometer_at_rest_never_turns_the_map_over():

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -17,6 +18,7 @@ UP = np.array([0.0, 0.0, 1.0])
 _REFIT_AFTER = 1 / 16  # the share of a map that must be new or moved, so that a keyframe's cost is constant
 _SHARED_ERRORS_NS = 20 * 10**9  # the estimates of such a stretch count as one
 _DRIFT_SIGMAS = 2.0  # the root mean square misfit that the estimates' own errors no longer explain
+_REFUTES_SIGMAS = 4.0
 _LEAST_SIGMA = 1e-4
 
 
@@ -60,8 +62,24 @@ class Leveller:
     def add(self, event: Alignment) -> None:
         up = event.up / np.linalg.norm(event.up) if np.isfinite(event.up_sigma) else UP
         unit = event.metres_per_unit if np.isfinite(event.log_scale_sigma) else 1.0
-        self.rows[event.keyframe] = np.array([*up, event.up_sigma, unit, event.log_scale_sigma])
+        row = np.array([*up, event.up_sigma, unit, event.log_scale_sigma])
+        if event.keyframe in self.rows:
+            self._withdraw_refuted(event.keyframe, row)
+            del self.rows[event.keyframe]  # so that they stay in the order in which they came
+        self.rows[event.keyframe] = row
         self._fresh.add(event.keyframe)
+
+    def _withdraw_refuted(self, key: int, row: np.ndarray) -> None:
+        """One that overturns a keyframe's last estimate refutes those of its segment that came before that."""
+        old, sigmas = self.rows[key], [3, 5]
+        changes = np.array([np.linalg.norm(row[:3] - old[:3]), abs(np.log(row[4] / old[4]))])
+        is_refuted = changes > _REFUTES_SIGMAS * np.hypot(row[sigmas], old[sigmas])
+        if not is_refuted.any() or (own := self._keyframes.get(key)) is None:
+            return
+        for other in map(self._keyframes.get, list(takewhile(lambda other: other != key, self.rows))):
+            if other and other.segment == own.segment:
+                self.rows[other.id] = earlier = self.rows[other.id].copy()
+                earlier[sigmas] = np.where(is_refuted, np.inf, earlier[sigmas])
 
     def restore(self, rows: Mapping[int, np.ndarray]) -> None:
         """Takes a map's that has just been loaded."""

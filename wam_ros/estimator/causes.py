@@ -6,6 +6,7 @@ The test is coarse on purpose. It admits what the window can calibrate, such as 
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -39,6 +40,14 @@ class Cause:
     def stuck(self) -> np.ndarray:
         """(3,): the axes whose readings say nothing."""
         return np.zeros(3, bool) if self.wiring is None else np.abs(self.wiring).sum(axis=0) == 0
+
+    @property
+    def is_miswiring(self) -> bool:
+        return (
+            any(np.array_equal(self.wiring, wiring) for wiring in _WIRINGS[1:])
+            if self.wiring is not None
+            else False
+        )
 
     def __str__(self) -> str:
         if self.wiring is None:
@@ -95,9 +104,28 @@ class Comparison:
         self._seen, self._limit = self._whitening @ seen.ravel(), _FITS * seen.size + DECISIVE_CHI2
         self.sound = self.under(Cause(np.eye(3)))
 
+    @cached_property
+    def _misfits(self) -> np.ndarray:
+        """Under each wiring."""
+        fits = self._fits(self._felt @ _WIRINGS.swapaxes(1, 2), self._any_gain)
+        return np.array([fit.misfit for fit in fits])
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether another wiring fits clearly better, though perhaps not yet decisively."""
+        return bool(self._misfits.min() < self.sound.misfit - DECISIVE_CHI2 / 4)
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether motion in a plane has refuted every other wiring but the mirror image in that plane."""
+        return bool(np.count_nonzero(self._misfits < self.sound.misfit + DECISIVE_CHI2) <= 2)
+
     def under(self, cause: Cause) -> Fit:
         assert cause.wiring is not None
         return self._fits(self._delayed(cause.delay_s)[None] @ cause.wiring.T, self._any_gain)[0]
+
+    def allows(self, cause: Cause) -> bool:
+        return self.under(cause).misfit < self._limit
 
     def refutes(self, cause: Cause) -> bool:
         """Whether the camera has moved enough to show that the sensor does not have that fault."""
@@ -122,9 +150,7 @@ class Comparison:
         """None if the sensor is sound, as far as this motion shows."""
         if self._repeats and max(self._seen @ self._seen, self.sound.misfit) > self._limit:
             return Cause(np.zeros((3, 3)))
-        misfits = np.array(
-            [fit.misfit for fit in self._fits(self._felt @ _WIRINGS.swapaxes(1, 2), self._any_gain)]
-        )
+        misfits = self._misfits
         simplest = int(np.argmax(misfits < misfits.min() + DECISIVE_CHI2))
         causes = {Cause(_WIRINGS[simplest]): misfits[simplest]}
         if (late := Cause(np.eye(3), self.delay_s())).delay_s:

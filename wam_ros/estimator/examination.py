@@ -8,14 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.estimator.causes import Cause, Comparison
+from wam_ros.estimator.motion_state import ACCELEROMETER_BIAS
 from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
+from wam_ros.estimator.quadratic import numbers_of
 from wam_ros.estimator.trail import Step, path_of
 from wam_ros.geometry.camera import IMAGE_UP
 from wam_ros.geometry.rigid import make_pose, to_vector
 
 # Sigmas of a consumer IMU on a robot that shakes: the biases, and the noise of a fifth of a second's mean.
 _GYROSCOPE_BIAS, _GYROSCOPE_NOISE = 0.1, 0.01
-_ACCELEROMETER_BIAS, _ACCELEROMETER_NOISE = 0.3, 0.05
+_FORCE_BIAS, _FORCE_NOISE = 0.3, 0.05
 USUAL_DEPTH_M = 3.0  # of a scene. It is the guess at one camera's units, until its scale is known.
 _SCALE_SIGMA = 0.5  # of its logarithm. The window converges from there, and then knows it far better.
 _ROUNDING = 1e-4  # under any real sensor's noise
@@ -31,8 +33,9 @@ class Finding:
     subject: str = "readings"  # that have the fault
     decided: bool = False
     delay_s: float = 0.0  # the gyroscope's, beyond the time offset
-    up: np.ndarray | None = None  # in the first camera's axes, at the end of the run
+    up: np.ndarray | None = None  # in the first camera's axes, at the end of the run; despite any fault
     units: float | None = None  # of the map, in a metre
+    is_proven: bool = False  # the motion has shown that its axes are the stated ones
 
 
 def examine_gyroscope(run: Sequence[Step], imu_from_camera: np.ndarray, known: Finding | None) -> Finding:
@@ -92,16 +95,28 @@ def examine_accelerometer(
 
     back, rough = turns[1:-1].swapaxes(1, 2), units or 1 / (USUAL_DEPTH_M * run[-1].ends[1].inverse_depth)
     speed_sigmas = _sigmas(run, slice(3, 6)) / seconds / rough
-    noise = _noise(imus, slice(3, 6), _ACCELEROMETER_NOISE)[1:]
+    noise = _noise(imus, slice(3, 6), _FORCE_NOISE)[1:]
     sigmas = np.hypot((speed_sigmas[1:] + speed_sigmas[:-1]) / spans[:, 0], noise)
     # Gravity is any constant in the map, and the bias any small one in the IMU's axes.
-    nuisance = np.concatenate(
-        [back * 100 * GRAVITY, np.tile(np.eye(3) * _ACCELEROMETER_BIAS, (len(back), 1, 1))], 2
-    )
-    rates = times[1:], _turned(back, seen / rough), _turned(back, felt)
+    nuisance = np.concatenate([back * 100 * GRAVITY, np.tile(np.eye(3) * _FORCE_BIAS, (len(back), 1, 1))], 2)
+    biases = np.array([numbers_of(step.readings.calibration)[ACCELEROMETER_BIAS] for step in run[1:]])
+    rates = times[1:], _turned(back, seen / rough), _turned(back, felt) + biases  # as they were read
     comparison = Comparison(*rates, sigmas, nuisance, any_gain=units is None, repeats=bool(stuck.all()))
+    # A robot stands on its base, and a camera is rarely upside down. A wrong sign or axis is likelier.
+    usual, least = (IMAGE_UP, -0.5) if base_from_camera is None else (base_from_camera[2, :3], 0.5)
+
+    def up_under(wiring: np.ndarray, units: float | None) -> np.ndarray:
+        forces = _turned(turns[1:-1], rates[2] @ wiring.T) - seen / (units or math.inf)
+        up = np.average(forces, axis=0, weights=spans[:, 0]) @ poses[-1, :3, :3]
+        return up / np.linalg.norm(up)
+
     if fault := comparison.fault():
-        return Finding(fault, decided=True)
+        guesses = [] if base_from_camera is None else [usual]
+        if fault.wiring is not None and fault.is_miswiring and comparison.allows(fault):
+            guesses.insert(0, up_under(fault.wiring, units))
+        return Finding(
+            fault, decided=True, up=next((up for up in guesses if up @ usual > max(least, 0)), None)
+        )
     if units is None:
         # An error of one step enters two accelerations with opposite signs, so it hides no slow change.
         shares = np.diff(np.diag(speed_sigmas), axis=0) / spans
@@ -109,15 +124,15 @@ def examine_accelerometer(
         shared = np.concatenate([nuisance, steps], 2)
         fit = Comparison(*rates, noise, shared, any_gain=True).sound
         units = rough * fit.gain if fit.log_sigma < _SCALE_SIGMA else None
-    up = np.average(felt - seen / (units or math.inf), axis=0, weights=spans[:, 0]) @ poses[-1, :3, :3]
-    up /= np.linalg.norm(up)
-    # A robot stands on its base, and a camera is rarely upside down. A wrong sign or axis is likelier.
-    usual, least = (IMAGE_UP, -0.5) if base_from_camera is None else (base_from_camera[2, :3], 0.5)
+    up = up_under(np.eye(3), units)
     if up @ usual < least and (
         doubt := comparison.unrefuted(*np.array([up, usual]) @ imu_from_camera[:3, :3].T)
     ):
         return Finding(doubt, "readings put the robot on its side or upside down, as if they", up=up)
-    return Finding(decided=units is not None and _is_cleared(comparison, known), up=up, units=units)
+    if comparison.is_suspect:
+        return Finding()
+    decided = units is not None and _is_cleared(comparison, known)
+    return Finding(decided=decided, up=up, units=units, is_proven=comparison.is_proven)
 
 
 def examine_wheels(

@@ -200,6 +200,8 @@ class MotionEstimator:
         assert self.trail is not None
         for sensor, trust in self._trust.items():
             waits = sensor == ACCELEROMETER and (self._rise or not self._trust[GYROSCOPE].is_admitted)
+            if trust.is_admitted and sensor == ACCELEROMETER and not trust.is_proven:
+                self._prove(trust)
             if trust.is_admitted or waits:
                 continue
             count = len(self.trail.latest(partial(_bears_on, sensor, trust.since_ns)))
@@ -221,9 +223,31 @@ class MotionEstimator:
             elif finding.decided:
                 self._admit(sensor, finding, run)
             if sensor == ACCELEROMETER:
-                self._rough_up = None if finding.up is None or trust.finding else self._in_map(finding.up)
+                # If it was miswired all along, it has levelled the map wrongly, and must put that right.
+                amends = finding.decided and trust.has_levelled and not trust.is_proven
+                up = finding.up if amends or not trust.finding else None
+                self._rough_up = None if up is None else self._in_map(up)
+                trust.has_levelled |= up is not None
+                trust.is_proven |= finding.is_proven
                 if finding.up is not None and (sighting := self.trail.anchor.sighting):
                     self.felt_up = sighting.keyframe, _in_keyframe(sighting, finding.up)
+
+    def _prove(self, trust: Trust) -> None:
+        """The window's calibration can absorb swapped axes for many seconds, which an examination cannot."""
+        assert self.trail is not None
+        if (
+            self.trail.count < trust.due
+            or len(run := self._evidence(trust.sensor, trust.since_ns)) < LEAST_STEPS
+        ):
+            return
+        trust.due, finding = (
+            self.trail.count + max(len(run) // 2, LEAST_STEPS),
+            self._finding(trust.sensor, run),
+        )
+        trust.is_proven = finding.is_proven
+        if finding.fault and finding.decided and finding.fault.is_miswiring:
+            trust.dismiss(run[0].start_ns)
+            self._leave_out(trust.sensor)
 
     def _evidence(self, sensor: str, since_ns: int) -> list[Step]:
         """With the map and the calibration as they are now."""
@@ -235,6 +259,8 @@ class MotionEstimator:
 
     def _finding(self, sensor: str, run: Sequence[Step]) -> Finding:
         mount, base = pose_of(self.chain.calibration), self.sensors.mounts.base_from_camera
+        if self._trust[sensor].is_admitted:  # and may have bent the estimate to suit its fault
+            mount = pose_of(self.chain.calibration_prior.stated)
         metric, known = run[-1].moment.metric, self._trust[sensor].finding
         units = 1.0 if metric else self.known_units()
         if sensor == GYROSCOPE:
@@ -246,7 +272,9 @@ class MotionEstimator:
         finding = examine_accelerometer(run, mount, base, 1.0 if metric else None, known)
         if metric and finding.fault and self.chain.may_doubt_depth:
             scaled = examine_accelerometer(run, mount, base, None, known)
-            return finding if scaled.fault else scaled
+            if scaled.fault or scaled.up is None:
+                return finding
+            return scaled if scaled.decided else replace(finding, decided=False, up=None)
         if units and not (finding.fault or finding.decided or metric):
             return examine_accelerometer(run, mount, base, units, known)
         return finding
@@ -341,7 +369,8 @@ class MotionEstimator:
         notices = [RIDE if own.sensor == ACCELEROMETER and self._rise else own.notice for own in trusts]
         failed = {trust.sensor for trust in trusts if trust.notice}
         admitted = {trust.sensor for trust in trusts if trust.is_admitted}
-        depth_gain = chain.depth_gain.verdict if ACCELEROMETER in admitted and chain.may_doubt_depth else None
+        is_witness = ACCELEROMETER in admitted and self._trust[ACCELEROMETER].is_proven
+        depth_gain = chain.depth_gain.verdict if is_witness and chain.may_doubt_depth else None
         chain.may_doubt_depth &= depth_gain != 1
         up, up_sigma = self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
         variances, scale = chain.covariance.diagonal(), self._measured_scale() or self._kept.scale

@@ -190,29 +190,26 @@ class NodeChain:
             self.nodes = {node: values[node] for node in self.nodes}
             self.calibration, self._keyframes = values[CALIBRATION], {k: values[k] for k in self._keyframes}
             own = system.unknowns([self.anchor, self.newest, CALIBRATION])
-            self.covariance, before = covariance[np.ix_(own, own)], self.calibration_prior
-            self.calibration_prior = before.refitted(
-                self.calibration, self.covariance[-CALIBRATION_DOF:, -CALIBRATION_DOF:]
-            )
-            width = self.depth_gain.sigma
-            if (
-                settled
-                and self._is_metric
-                and self.may_doubt_depth
-                and ACCELEROMETER in self.steps[-1].believed
-            ):
-                solved = numbers_of(self.nodes[self.anchor])[LOG_UNITS]
-                self.depth_gain = self.depth_gain.refitted(solved, self.covariance[LOG_UNITS, LOG_UNITS])
+            self.covariance = covariance[np.ix_(own, own)]
             # A new node's own factors move it far, and linearly.
-            done = (
-                before is self.calibration_prior
-                and width == self.depth_gain.sigma
-                and (not fresh or -change @ system.gradient < _CONVERGED_CHI2)
+            done = not self._refit_priors(settled=settled) and (
+                not fresh or -change @ system.gradient < _CONVERGED_CHI2
             )
             if settled and (fresh or done):
                 self._fit_noise(rows, change, covariance, _NOISE_INERTIA / (2 if fresh else 1))
             if settled and done:
                 break
+
+    def _refit_priors(self, *, settled: bool) -> bool:
+        """Whether a width has changed. They take turns, as either may explain what the other would."""
+        width, before = self.depth_gain.sigma, self.calibration_prior
+        if settled and self._is_metric and self.may_doubt_depth and ACCELEROMETER in self.steps[-1].believed:
+            solved = numbers_of(self.nodes[self.anchor])[LOG_UNITS]
+            self.depth_gain = self.depth_gain.refitted(solved, self.covariance[LOG_UNITS, LOG_UNITS])
+        if self.depth_gain.sigma == width:
+            own = slice(-CALIBRATION_DOF, None)
+            self.calibration_prior = before.refitted(self.calibration, self.covariance[own, own])
+        return self.depth_gain.sigma != width or self.calibration_prior is not before
 
     def marginalise_nodes(self, kept: int, noise: ImuNoise) -> None:
         """All but the latest, and the anchor."""

@@ -30,6 +30,8 @@ _REMEDIES = {
 class Trust:
     sensor: str
     is_admitted: bool = False
+    is_proven: bool = False  # until then, an accelerometer is examined even while it is admitted
+    has_levelled: bool = False  # whether the accelerometer has ever said where up is
     finding: Finding | None = None  # the last one with a fault, while that stands
     silence: str = ""  # why its samples do not cover the camera's steps
     since_ns: int = 0  # the next examination is of the steps after this
