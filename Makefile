@@ -39,4 +39,5 @@ $(INSTALLED): pyproject.toml setup.py CMakeLists.txt $(wildcard requirements*.tx
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	touch .venv/COLCON_IGNORE
 	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev]"
+	$(BIN)/python -m compileall -q wam_ros
 	touch $@

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ _EMPTY_FIELD = re.compile(r"([,;\t]) *(?=\1)|^(?=[,;])")
 # What a spreadsheet puts in a cell that it cannot compute. It is a bad value, and begins no comment.
 _FAILED_CELL = r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)"
 _COMMENT = rf"(?!{_FAILED_CELL})#.*"
+_AFTER_VALUES = re.compile(rf"\s{_COMMENT}")
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g|p[gp]m|bmp|tiff?|webp)$", re.IGNORECASE)
 
 
@@ -54,7 +56,7 @@ def read_rows(path: Path, *, keep_empty: bool = False) -> list[Row]:
 
     With `keep_empty`, an empty field before another keeps its place, as "nan".
     """
-    lines = [(at, re.sub(rf"\s{_COMMENT}", "", line)) for at, line in read_lines(path)]
+    lines = [(at, _AFTER_VALUES.sub("", line) if "#" in line else line) for at, line in read_lines(path)]
     rows = [Row(at, _fields(_EMPTY_FIELD.sub(r"\1nan", line) if keep_empty else line)) for at, line in lines]
     first = next((n for n, row in enumerate(rows) if not _is_heading(row)), len(rows))
     return rows[first:]
@@ -87,10 +89,11 @@ def parse_numbers(words: Sequence[str], counts: Sequence[int], where: str) -> np
     """Finite numbers, as many as one of `counts`."""
     if len(words) not in counts:
         raise WamError(f"{where}: expected {' or '.join(map(str, counts))} numbers, found {len(words)}")
-    for word in words:
-        if not is_number(word):
-            raise WamError(f"{where}: {word[:40]!r} is not a finite number")
-    return np.array([float(word) for word in words])
+    with suppress(ValueError):
+        if all(map(math.isfinite, values := list(map(float, words)))):
+            return np.array(values)
+    wrong = next(word for word in words if not is_number(word))
+    raise WamError(f"{where}: {wrong[:40]!r} is not a finite number")
 
 
 def date_ns(where: str, line: str) -> int:

@@ -5,6 +5,7 @@ import math
 import statistics
 from collections import deque
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.geometry.rigid import angle_deg
 from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.loops.places import Places
+from wam_ros.loops.pose_stack import PoseStack
 from wam_ros.loops.verification import is_trustworthy
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.pair_pose import (
@@ -68,7 +70,7 @@ class LoopDetector:
     def __init__(self, graph: KeyframeGraph, max_bytes: int, directory: str = "") -> None:
         self._graph, self.places = graph, Places(max_bytes, directory)
         self._home: int | None = None  # a keyframe of the loaded map, or else of the largest
-        self._loaded = False
+        self._loaded, self._stack = False, PoseStack()
         self._left_at: int | None = None  # where tracking was last lost in the main map
         self._travelled: dict[int, float] = {}  # by each of this run's keyframes, in the map's units
         self._usual: deque[float] = deque(maxlen=_NEAR_LINKS)  # the latest keyframes' likeness to a neighbour
@@ -110,18 +112,23 @@ class LoopDetector:
             distance[connected], within_drift[connected] = self._views(
                 keyframe, keys[connected], drift[connected]
             )
-        trail = set() if lost else self._trail(keyframe.id, dict(zip(keys.tolist(), distance, strict=True)))
+        trail = (
+            set()
+            if lost
+            else self._trail(keyframe.id, dict(zip(self.places.keys, distance.tolist(), strict=True)))
+        )
         allowed = ~np.isin(keys, [*covisible, *trail])
         in_view = allowed & (distance < _MAX_VIEW_DISTANCE)
         close_by = np.isin(keys, graph.nearest([keyframe.id], _NEAR_LINKS))
         possible = allowed & (lost | ~connected | in_view | (within_drift & ~close_by))
         # The last keyframes are the measure of likeness: on new ground, no other place ranks among them.
-        wanted, hoped = count if lost else _ALIKE, set(keys[possible].tolist())
+        wanted = count if lost else _ALIKE
         shortlist = self.places.shortlist(encoding, allowed | (not lost), wanted)
+        hoped = set(keys[possible & np.isin(keys, list(shortlist))].tolist())
         striking = self._striking(keyframe.id, shortlist) - hoped
-        has_news = striking or not hoped.isdisjoint(shortlist)
+        has_news = striking or hoped
         ranked = list(self.places.ranked(encoding, shortlist, wanted)) if has_news else []
-        nearest = keys[np.argsort(distance, kind="stable")].tolist()
+        nearest = keys[np.argsort(distance, kind="stable")[: wanted + _MISRANKED]].tolist()
         alike = [key for key in ranked if key in hoped]
         # One match with what odometry rules out heals a wrong pose, or teaches the map a look-alike.
         surprises = [
@@ -132,8 +139,9 @@ class LoopDetector:
             and not (key in trail | covisible and (lost or key in nearest[: rank + _MISRANKED]))
         ][:1]
         # A link to a keyframe that is few links away teaches less than one to a keyframe far back.
-        order = np.argsort(distance + 0.15 * close_by, kind="stable")
-        near = [int(key) for key in keys[order[in_view[order]]][: count + 1]]
+        near = keys[in_view][
+            np.argsort((distance + 0.15 * close_by)[in_view], kind="stable")[: count + 1]
+        ].tolist()
         if lost_at is not None:
             near = [key for key in graph.nearest([lost_at], 3) if key != lost_at and key in self.places]
         left = self._left_at if self._left_at in graph.poses else None
@@ -177,10 +185,10 @@ class LoopDetector:
                 self._travelled = {own: way for own, way in self._travelled.items() if own in graph.poses}
         if any(other not in self._travelled for other in graph.neighbours[key]):
             self._left_saved_map = self._way
-        since = [self._travelled.get(own, self._left_saved_map) for own in keys.tolist()]
+        since = np.fromiter(map(self._travelled.get, keys.tolist(), repeat(self._left_saved_map)), float)
         share = _DRIFT if keyframe.frame.metric else _DRIFT_WITHOUT_DEPTH
         nearness = keyframe.typical_inverse_depth / scale_of(graph.poses[key])
-        return share * nearness * (self._way - np.array(since))
+        return share * nearness * (self._way - since)
 
     def _views(
         self, keyframe: MapKeyframe, keys: np.ndarray, drift: np.ndarray
@@ -188,14 +196,15 @@ class LoopDetector:
         """How far each keyframe's line of sight passes from what `keyframe` sees, roughly in radians, and
         whether `drift` may hide that it shows the same. Odometry is never wrong by a right angle."""
         poses = self._graph.poses
-        relative = np.linalg.inv(poses[keyframe.id]) @ np.array([poses[key] for key in keys.tolist()])
-        axis = relative[:, :3, 2] / np.linalg.norm(relative[:, :3, 2], axis=1, keepdims=True)
-        to_scene = (0, 0, 1) - relative[:, :3, 3] * keyframe.typical_inverse_depth
-        reach = np.linalg.norm(to_scene, axis=1) + 1e-9
-        off_axis = np.arccos(((axis * to_scene).sum(axis=1) / reach).clip(-1, 1))
-        turned = np.arccos((to_scene[:, 2] / reach).clip(-1, 1))
+        stack, camera_from_map = self._stack.of(poses, keys.tolist()), np.linalg.inv(poses[keyframe.id])[:3]
+        axis, position = camera_from_map @ stack[:, :, 2].T, camera_from_map @ stack[:, :, 3].T  # (3, N)
+        axis /= np.linalg.norm(axis, axis=0)
+        to_scene = np.array([[0], [0], [1]]) - position * keyframe.typical_inverse_depth
+        reach = np.linalg.norm(to_scene, axis=0) + 1e-9
+        off_axis = np.arccos(((axis * to_scene).sum(axis=0) / reach).clip(-1, 1))
+        turned = np.arccos((to_scene[2] / reach).clip(-1, 1))
         distance = off_axis + 0.5 * turned + 0.4 * np.abs(np.log(reach))
-        return distance, (reach < _FURTHEST + drift) & (axis[:, 2] > 0)
+        return distance, (reach < _FURTHEST + drift) & (axis[2] > 0)
 
 
 def verify_loop(pair: Pair, min_inliers: int) -> Loop | None:

@@ -19,7 +19,7 @@ Picture = np.ndarray | DeferredImage
 _THUMBNAIL = 40, 30  # in which noise has averaged out
 _CHANGED, _CHANGED_SHARE = 0.05, 0.1  # of the mean pixel, and of the pixels
 _PAIRED_AGAIN = 2  # times that a sound picture may be, where the streams differ in rate or one drops a frame
-_MOST_NOISE, _NOISE_REACH_PX = 8, 8  # grey levels, and the way over which compression ties it together
+_MOST_NOISE, _NOISE_REACH_PX = 5, 8  # grey levels, and the way over which compression ties it together
 _NAMES = {"image": "image", "right": "right image", "depth": "depth image"}
 
 
@@ -90,9 +90,10 @@ def _is_same(one: Picture, other: Picture) -> bool:
 
 def _differ_by_noise(before: np.ndarray, now: np.ndarray) -> bool:
     """Motion changes an image where it is steep, light smoothly, and noise all over and at random."""
-    if before.shape != now.shape:
+    rows = [own[:: len(own) // 4] for own in (before, now)]
+    if before.shape != now.shape or cv2.norm(rows[0], rows[1], cv2.NORM_L1) > _MOST_NOISE * rows[0].size:
         return False
-    old, new = (own[:: len(own) // 8].astype(np.int16).ravel() for own in (before, now))  # a few rows
+    old, new = (own.astype(np.int16).ravel() for own in rows)
     steepness, changes = np.abs(new[2:] + old[2:] - new[:-2] - old[:-2]), (new - old)[1:-1]
     is_steep = steepness > steepness.mean()
     if not is_steep.any() or np.count_nonzero(changes) < len(changes) / 4:
@@ -101,7 +102,7 @@ def _differ_by_noise(before: np.ndarray, now: np.ndarray) -> bool:
     is_white = (
         np.mean(changes[_NOISE_REACH_PX:] * changes[:-_NOISE_REACH_PX].astype(float)) < changes.var() / 4
     )
-    return bool(steep < 1.5 * flat < 1.5 * _MOST_NOISE and is_white)
+    return bool(steep < 1.5 * flat and is_white)
 
 
 def _has_changed(before: Picture, now: Picture) -> bool:
