@@ -63,7 +63,7 @@ def main() -> None:
         "Hard": (Mixture(changes=3), []),
         "Parks": (Mixture(changes=1.5, parks=1, revisits=1), photographs),
         "Collages": (Mixture(changes=2, collages=1), photographs),
-        "Places": (Mixture(changes=1.5, collages=0.3, parks=0.5, revisits=1), photographs),
+        "Places": (Mixture(changes=1.5, collages=0.3, parks=0.5, revisits=1, lanes=0.5), photographs),
     }
     scenes = {
         name: validation_scenes(*own, VALIDATION_SEED + n) for n, (name, own) in enumerate(mixtures.items())

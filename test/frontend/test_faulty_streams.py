@@ -75,7 +75,9 @@ def test_a_camera_that_has_shown_noise_and_stops_dead_is_frozen(mode):
 
     frames = [noisy(frame(max(at - 1, 0), mode, at)) for at in range(SINCE)]
     flown = run(frames + [replace(frames[-1], stamp_ns=stamp(at)) for at in range(SINCE, SINCE + 5)], mode)
-    assert frozen_streams(flown) == {"image"} and index_of(flown.odometry[-1][0]) == SINCE - 1
+    assert (
+        frozen_streams(flown) == {"image"} and index_of(flown.odometry[-1][0]) == SINCE + 1
+    )  # two may be duplicates
 
 
 @pytest.mark.parametrize(("gain", "until"), [(1.12, FRAMES), (0.5, FRAMES), (1.3, SINCE + 6)])

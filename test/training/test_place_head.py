@@ -7,7 +7,7 @@ from room_views import room_pair
 
 from wam_ros import Matcher
 from wam_ros.cli.main import main
-from wam_ros.model.place_head import WIDTH, unit
+from wam_ros.model.place_head import WIDTH, patches, unit
 from wam_ros.model.weight_arrays import BUNDLED
 from wam_ros.model.weight_files import load_weights
 from wam_ros.training.place_recipe import TrainableHead
@@ -20,11 +20,18 @@ def test_the_head_that_runs_is_the_one_that_trains_and_a_turn_only_shifts_its_ve
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += torch.tensor(rng.normal(0, 0.05, parameter.shape))
-    descriptors, head = unit(rng.normal(size=(200, WIDTH)).astype(np.float32)), model.head()
-    trained = model(torch.tensor(unit(descriptors - descriptors.mean(0)))[None])[0].detach().numpy()
+    descriptors, head = unit(rng.normal(size=(12, 16, WIDTH)).astype(np.float32)), model.head()
+    trained = model(torch.tensor(patches(descriptors))[None])[0].detach().numpy()
     np.testing.assert_allclose(head(descriptors), trained, atol=1e-5)
-    turned = head(descriptors @ turn.astype(np.float32))
+    turned = head(np.rot90(descriptors) @ turn.astype(np.float32))
     np.testing.assert_allclose(turned.reshape(4, -1), np.roll(trained.reshape(4, -1), 1, 0), atol=1e-5)
+
+
+def test_the_same_things_in_other_places_are_less_alike_than_in_nearly_the_same():
+    grid = Matcher().encode(room_pair()[0]).descriptors.reshape(-1, 56, WIDTH)
+    head = load_weights(BUNDLED).place_head
+    near, far = (head(np.roll(grid, cells, 1)) @ head(grid) for cells in (2, 28))
+    assert near > 0.85 > far
 
 
 def test_the_command_fits_a_head_that_knows_a_turned_view_and_leaves_the_network_alone(tmp_path, capsys):

@@ -18,7 +18,7 @@ UP = np.array([0.0, 0.0, 1.0])
 _REFIT_AFTER = 1 / 16  # the share of a map that must be new or moved, so that a keyframe's cost is constant
 _SHARED_ERRORS_NS = 20 * 10**9  # the estimates of such a stretch count as one
 _DRIFT_SIGMAS = 2.0  # the root mean square misfit that the estimates' own errors no longer explain
-_REFUTES_SIGMAS = 4.0
+_REFUTES_SIGMAS, _GROSS = 4.0, 0.1  # radians, or a logarithm of the scale, beyond what drift leaves
 _LEAST_SIGMA = 1e-4
 
 
@@ -70,10 +70,10 @@ class Leveller:
         self._fresh.add(event.keyframe)
 
     def _withdraw_refuted(self, key: int, row: np.ndarray) -> None:
-        """One that overturns a keyframe's last estimate refutes those of its segment that came before that."""
+        """One that overturns a keyframe's last estimate also refutes its segment's earlier ones."""
         old, sigmas = self.rows[key], [3, 5]
         changes = np.array([np.linalg.norm(row[:3] - old[:3]), abs(np.log(row[4] / old[4]))])
-        is_refuted = changes > _REFUTES_SIGMAS * np.hypot(row[sigmas], old[sigmas])
+        is_refuted = changes > np.maximum(_REFUTES_SIGMAS * np.hypot(row[sigmas], old[sigmas]), _GROSS)
         if not is_refuted.any() or (own := self._keyframes.get(key)) is None:
             return
         for other in map(self._keyframes.get, list(takewhile(lambda other: other != key, self.rows))):

@@ -199,9 +199,9 @@ class MotionEstimator:
         """Each sensor that is not admitted, once its evidence has grown by enough to change the finding."""
         assert self.trail is not None
         for sensor, trust in self._trust.items():
-            waits = sensor == ACCELEROMETER and (self._rise or not self._trust[GYROSCOPE].is_admitted)
             if trust.is_admitted and sensor == ACCELEROMETER and not trust.is_proven:
                 self._prove(trust)
+            waits = sensor == ACCELEROMETER and (self._rise or not self._trust[GYROSCOPE].is_admitted)
             if trust.is_admitted or waits:
                 continue
             count = len(self.trail.latest(partial(_bears_on, sensor, trust.since_ns)))
@@ -376,6 +376,10 @@ class MotionEstimator:
         variances, scale = chain.covariance.diagonal(), self._measured_scale() or self._kept.scale
         if chain:
             self._found = self._found | sensor_calibration(chain, admitted, metric=trail.anchor.metric)
+        if depth_gain and depth_gain != 1:  # the tracker corrects that, and adds it to what is reported
+            self._found = self._found | {
+                "depth_gain": Estimated(np.array(1.0), self._found["depth_gain"].sigma / depth_gain)
+            }
         if ACCELEROMETER in admitted and (sigma := math.sqrt(variances[:3].sum() / 2)) < _UNKNOWN_SIGMA:
             up = self._in_map(pose_of(chain.nodes[chain.anchor])[2, :3])
             up_sigma = math.inf if up is None else sigma

@@ -12,7 +12,7 @@ import numpy as np
 
 from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.calibration_prior import CalibrationPrior
-from wam_ros.estimator.depth_gain import DepthGain
+from wam_ros.estimator.depth_gain import GROSS_GAIN, DepthGain
 from wam_ros.estimator.forecast import UNKNOWN_VARIANCE, Forecast
 from wam_ros.estimator.kept_scale import KnownScale
 from wam_ros.estimator.motion_factors import (
@@ -119,7 +119,8 @@ class NodeChain:
         self.anchor, self.noise_gains = self.newest, _FIRST_NOISE_GAINS
         first = Quadratic.around({Node(stamps[0]): values[0]})
         self._is_metric = run[0].moment.metric
-        self.depth_gain = DepthGain.unknown() if numbers_of(values[0])[LOG_UNITS] else DepthGain()
+        is_gross = self.may_doubt_depth and abs(numbers_of(values[0])[LOG_UNITS]) > GROSS_GAIN
+        self.depth_gain = DepthGain.unknown() if is_gross else DepthGain()
         if scale and not self._is_metric:
             first.hessian[LOG_UNITS, LOG_UNITS] = 1 / scale.log_variance
             first.gradient[LOG_UNITS] = (

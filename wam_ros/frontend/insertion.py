@@ -105,6 +105,7 @@ class Inserter:
         if joins:
             fix, edges = self._extend_map(keyframe, job, matched)
         else:
+            self._depths = KeyframeDepths()
             self._map.begin_segment(keyframe, job.odom_from_camera)
             self._map.motion.begin(_moment(keyframe, job, None, Scale.METRIC, keeps_units=False))
             self._add_corners(self._observe_flanks(keyframe, job))

@@ -78,7 +78,7 @@ class Recentre:
 
 @dataclass(frozen=True)
 class Displaced:
-    """What these keyframes show has moved, as a lift does, so seeing it again says nothing of the place."""
+    """No loop may join these keyframes: a lift has moved what they show, or their metres were wrong."""
 
     keyframes: tuple[int, ...]
 

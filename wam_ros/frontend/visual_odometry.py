@@ -53,7 +53,7 @@ class VisualOdometry:
         self.lead, self._recent = Lead(), RecentFrames()
         self._vanished, self._rig, self.depths = Vanished(), RigTracker(), DepthTrust()
         self._stalled = self._bridged = self._coasted = False
-        self._stretch = self._reference = 0
+        self._stretch = self._reference = self._first_keyframe = 0
 
     @property
     def is_waiting(self) -> bool:
@@ -107,7 +107,8 @@ class VisualOdometry:
             self._output.remount(lever)
         if (footing.rides or footing.depth_gain != 1) and self._stretch >= 0:
             self.depths.gain *= footing.depth_gain
-            self._submit(Displaced(tuple(self._tracker.map.keyframes)))
+            so_far = range(self._first_keyframe, self.requests.next_id)
+            self._submit(Displaced(tuple(self._tracker.map.keyframes if footing.rides else so_far)))
             self._stretch = -1  # so the next frame begins a segment
 
     def take_keyframe(self, inserted: Inserted) -> list[Event]:
@@ -264,6 +265,7 @@ class VisualOdometry:
 
     def _begin(self, request: Request, local_map: LocalMap) -> Event:
         job, first = request.job, request.frames.first
+        self._first_keyframe = self._first_keyframe or job.id
         self._tracker, self._first_frames = Tracker(self.config, local_map, job.frame), FirstFrames()
         began = replace(
             self._odometer.begin(first, job.id), keyframe_from_camera=self.lead.first_pose(np.eye(4))

@@ -54,8 +54,8 @@ class ImageEncoding:
     @functools.cached_property
     def place(self) -> np.ndarray:
         """A float32 unit vector. The dot product of two ranks how alike their places are."""
-        descriptors = self.descriptors
-        return (self._engine.place_head or untrained_head(descriptors.shape[1]))(descriptors)
+        grid = self.descriptors.reshape(*self._encoded.valid, -1)
+        return (self._engine.place_head or untrained_head(grid.shape[2]))(grid)
 
 
 class Matcher:

@@ -51,7 +51,7 @@ class Repeats:
         if last and not image.repeats:
             self._before = last.picture
             self._has_noise = self._has_noise or _differ_by_noise(np.asarray(last.picture), frame.grey)
-        elif image.repeats == 1 and self._has_noise and self._before is not None:
+        elif image.repeats == _PAIRED_AGAIN + 1 and self._has_noise and self._before is not None:
             image = replace(image, is_frozen=image.is_frozen or _has_changed(self._before, frame.grey))
         self._image, self._partner = (
             image,

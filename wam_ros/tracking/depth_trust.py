@@ -54,6 +54,8 @@ class DepthTrust:
 
     def corrected(self, frames: FrameSet) -> FrameSet:
         changed = {}
+        for name in self._cameras.keys() - frames.cameras.keys():
+            self._cameras[name].stale = 0
         for name, mounted in frames.cameras.items():
             frame, own = mounted.frame, self._cameras.get(name, _Depth())
             own.stale = frame.depth_repeats if own.stale else 0

@@ -50,6 +50,7 @@ class Mixture:
     parks: float = 0.0
     fisheyes: float = 0.0
     revisits: float = 0.0
+    lanes: float = 0.0  # of the revisits: the robot drives just where it did before
 
 
 def _happens(rng: Generator, share: float) -> bool:
@@ -126,9 +127,10 @@ class GeneratedScenes:
         viewpoints, outdoors, revisit = None, _happens(world, mixture.parks), _happens(rng, mixture.revisits)
         spread = difficulty * (_REVISIT_SPREAD if revisit else 1)
         changes = difficulty * mixture.changes * (_REVISIT_CHANGES if revisit else 1)
+        in_lane = revisit and _happens(rng, mixture.lanes)
         while viewpoints is None:
             layout = _layout(self.seed, scenes_so_far // 8 + int(world.integers(_POOL)), outdoors)
-            viewpoints = overlapping_viewpoints(rng, layout, size, VIEWS, spread)
+            viewpoints = overlapping_viewpoints(rng, layout, size, VIEWS, spread, in_lane=in_lane)
         materials = random_materials(
             world, layout, len(self._textures), difficulty * world.uniform(0.05, 0.75)
         )

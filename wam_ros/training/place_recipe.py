@@ -11,34 +11,40 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wam_ros.matching.matcher import Matcher
-from wam_ros.model.place_head import EMPTY_WORD, TURNS, WIDTH, WORDS, PlaceHead, unit
+from wam_ros.model.place_head import (
+    EMPTY_WORD,
+    TURNS,
+    WIDTH,
+    WORDS,
+    PlaceHead,
+    centred,
+    patches,
+    turned_positions,
+)
 from wam_ros.model.presets import CELL_PX
 from wam_ros.model.weight_files import Weights
 from wam_ros.training.generated import GeneratedScenes, Mixture
 
 Describe = Callable[[np.ndarray], np.ndarray]  # an image at its own size to its (M, D) descriptors
 
-STEPS = 500
-MIXTURE = Mixture(collages=0.4, parks=0.35, revisits=0.7)
-_SIZE = 256, 192
-_PLACES_A_STEP = 3  # so each is seen 16 times
+STEPS = 800
+MIXTURE = Mixture(changes=1.3, collages=0.3, parks=0.4, revisits=0.8, lanes=0.5)
+_SIZE = 320, 240
+_PLACES_A_STEP = 3  # so each is seen 12 times
 _TURNED_IMAGES = 100  # on which the effect of a quarter turn is measured
 _HIDDEN = 32  # for each turn
-_BATCH, _CELLS = 48, 256  # places in a step, and the cells drawn from each view
+_BATCH = 36  # places in a step
+_FREQUENCY_UNIT = 10.0  # lets Adam move the frequencies as fast as the rest
 _RATE = 0.01
 _TEMPERATURE = 0.03
 _MEAN_GAIN = 0.8  # more finds turned views better and upright ones worse; chosen on generated places
 _log = logging.getLogger(__name__)
 
 
-def _centred(descriptors: np.ndarray) -> np.ndarray:
-    return unit(descriptors - descriptors.mean(0))
-
-
 def _turned_cells(describe: Describe, image: np.ndarray, turns: int) -> np.ndarray:
     """The descriptors of the turned image, in the order of the upright one's cells."""
     turned = np.rot90(np.pad(image, (0, 1), "edge"), turns)[:-1, :-1]  # puts the cells' pixels on each other
-    grid = _centred(describe(turned)).reshape(len(turned) // CELL_PX, turned.shape[1] // CELL_PX, -1)
+    grid = centred(describe(turned)).reshape(len(turned) // CELL_PX, turned.shape[1] // CELL_PX, -1)
     return np.rot90(np.pad(grid, ((0, 1), (0, 1), (0, 0))), -turns)[2:-2:2, 2:-2:2].reshape(-1, grid.shape[2])
 
 
@@ -75,6 +81,7 @@ class TrainableHead(nn.Module):
         self.output, self.weight = (nn.Parameter(torch.zeros(_HIDDEN, n)) for n in (WIDTH, 1))
         self.words = nn.Parameter(F.normalize(torch.randn(WIDTH, WORDS), dim=0))
         self.centres = nn.Parameter(0.3 * self.words.detach().T.clone())
+        self.frequencies = nn.Parameter(0.15 * torch.randn(2, WIDTH // 2))
 
     def arrays(self) -> dict[str, Tensor]:
         forth, back = self._turns, self._turns.mT
@@ -86,9 +93,10 @@ class TrainableHead(nn.Module):
                 0, 1
             ),
             "words": 15 * torch.cat(list(back @ self.words), 1),
-            "centres": (self.centres @ forth).flatten(0, 1),
+            "centres": self.centres,
             "upright": back,
             "pooling": torch.eye(TURNS) + _MEAN_GAIN / TURNS,
+            "frequencies": _FREQUENCY_UNIT * self.frequencies,
         }
 
     def head(self) -> PlaceHead:
@@ -96,17 +104,26 @@ class TrainableHead(nn.Module):
             **{name: own.detach().contiguous().numpy().copy() for name, own in self.arrays().items()}
         )
 
-    def forward(self, x: Tensor) -> Tensor:
-        """From (B, M, D) centred descriptors to (B, LENGTH)."""
-        own = self.arrays()
+    def forward(self, grids: Tensor) -> Tensor:
+        """From (B, h, w, D) patches to (B, LENGTH)."""
+        own, x = self.arrays(), grids.flatten(1, 2)
         more = (x @ own["hidden"] + own["hidden_bias"]).relu() @ own["output"]
         y = F.normalize(x @ own["direct"] + more[..., :-1], dim=-1)
-        shares = (y @ own["words"]).softmax(-1) * more[..., -1:].exp()
-        sums = shares.mT @ y - shares.sum(1)[..., None] * own["centres"]
+        shares = ((y @ own["words"]).softmax(-1) * more[..., -1:].exp()).mT.unflatten(1, (TURNS, WORDS))
+        angles = torch.from_numpy(turned_positions(*grids.shape[1:3])) @ own["frequencies"]
+        phases = torch.stack([angles.cos(), angles.sin()], -1).flatten(-2)
+        sums = shares @ _rotated(y[:, None] @ own["upright"], phases) - _rotated(
+            shares @ phases, own["centres"]
+        )
         squares = sums.square().sum(-1, keepdim=True)
-        sums = sums * (squares + EMPTY_WORD * squares.mean(1, keepdim=True) + 1e-12).rsqrt()
-        upright = sums.unflatten(1, (TURNS, WORDS)) @ own["upright"]
-        return F.normalize((own["pooling"] @ upright.flatten(2)).flatten(1))
+        sums = sums * (squares + EMPTY_WORD * squares.mean((1, 2), keepdim=True) + 1e-12).rsqrt()
+        return F.normalize((own["pooling"] @ sums.flatten(2)).flatten(1))
+
+
+def _rotated(first: Tensor, second: Tensor) -> Tensor:
+    """The product of neighbouring pairs of elements, as complex numbers."""
+    one, other = (torch.view_as_complex(own.unflatten(-1, (-1, 2)).contiguous()) for own in (first, second))
+    return torch.view_as_real(one * other).flatten(-2)
 
 
 def with_place_head(weights: Weights, scenes: GeneratedScenes, steps: int) -> Weights:
@@ -119,21 +136,24 @@ def with_place_head(weights: Weights, scenes: GeneratedScenes, steps: int) -> We
     _log.info("drawing %d places", count := _PLACES_A_STEP * steps)
     places = np.stack([scenes.place(number, _SIZE) for number in range(count)])
     model = TrainableHead(*quarter_turn(describe, places[:_TURNED_IMAGES, 0]))
-    views = np.stack([[_centred(describe(image)).astype(np.float16) for image in own] for own in places])
+    cells = _SIZE[1] // CELL_PX, _SIZE[0] // CELL_PX, -1
+    views = np.stack(
+        [[patches(describe(image).reshape(cells)).astype(np.float16) for image in own] for own in places]
+    )
     _fit(model, views, steps, np.random.default_rng(scenes.seed))
     return replace(weights, place_head=model.head())
 
 
 def _fit(model: TrainableHead, views: np.ndarray, steps: int, rng: np.random.Generator) -> None:
-    """`views` is (places, views, M, D). A step takes neighbours, which are the hardest to tell apart."""
+    """`views` is (places, views, h, w, D). A step takes neighbours, which are the hardest to tell apart."""
     optimiser = torch.optim.Adam(model.parameters(), _RATE, (0.9, 0.99))
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.01, steps)
-    count, each, cells, _ = views.shape
+    count, each = views.shape[:2]
     batch, losses = min(_BATCH, count), []
     for step in range(steps):
         chosen = (rng.integers(count) + np.arange(batch)) % count
         two = rng.permuted(np.tile(np.arange(each), (batch, 1)), axis=1).T[:2]
-        drawn = views[chosen[:, None], two[..., None], rng.permutation(cells)[:_CELLS]]
+        drawn = views[chosen, two]
         first, second = model(torch.from_numpy(drawn).flatten(0, 1).float()).chunk(2)
         logits, truth = first @ second.T / _TEMPERATURE, torch.arange(batch)
         loss = F.cross_entropy(logits, truth) + F.cross_entropy(logits.T, truth)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
+from wam_ros.geometry.rigid import from_vector
 from wam_ros.scenes import renderer
 from wam_ros.scenes.layouts import Layout
 from wam_ros.scenes.paths import look_along
@@ -13,6 +14,8 @@ from wam_ros.scenes.renderer import Intrinsics
 _PROBE_WIDTH = 32  # overlap is judged on depth maps this wide
 _MIN_OVERLAP = 0.12
 _TRIES = 12
+# Sigmas in the camera's axes. A shift is a share of the distance to the nearer things.
+_LANE_TURN_RAD, _LANE_SHIFT = np.array([0.025, 0.1, 0.025]), np.array([0.07, 0.01, 0.12])
 
 
 @dataclass(frozen=True)
@@ -80,13 +83,27 @@ def _around(
     return Viewpoint(pose, (focal, focal, *first.viewpoint.intrinsics[2:]))
 
 
+def _beside(rng: Generator, first: _Probe) -> Viewpoint:
+    """Where a robot that drives the same lane again takes its nearest keyframe."""
+    sigmas = np.append(_LANE_TURN_RAD, _LANE_SHIFT * np.quantile(first.depth, 0.25))
+    return Viewpoint(
+        first.viewpoint.world_from_camera @ from_vector(rng.normal(0, sigmas)), first.viewpoint.intrinsics
+    )
+
+
 def random_roll(rng: Generator, number: int) -> float:
     """In radians, of a scene's view with that number."""
     return rng.uniform(-1.05, 1.05) if number == 2 and rng.random() < 0.55 else rng.normal(0, 0.12)
 
 
 def overlapping_viewpoints(
-    rng: Generator, layout: Layout, size: tuple[int, int], count: int, difficulty: float
+    rng: Generator,
+    layout: Layout,
+    size: tuple[int, int],
+    count: int,
+    difficulty: float,
+    *,
+    in_lane: bool = False,
 ) -> list[Viewpoint] | None:
     """Each overlaps the first, and the third is often rolled. None if the layout gave no such set."""
     for _ in range(_TRIES):
@@ -94,7 +111,8 @@ def overlapping_viewpoints(
         found = [first.viewpoint]
         for _ in range(_TRIES if first.clear and np.median(first.depth) > 1 else 0):
             roll = difficulty * random_roll(rng, len(found))
-            other = _Probe(layout, _around(rng, layout, first, size, difficulty, roll), size)
+            near = _beside(rng, first) if in_lane else _around(rng, layout, first, size, difficulty, roll)
+            other = _Probe(layout, near, size)
             if other.clear and min(first.share_seen_by(other), other.share_seen_by(first)) > _MIN_OVERLAP:
                 found.append(other.viewpoint)
             if len(found) == count:
