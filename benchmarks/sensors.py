@@ -6,6 +6,7 @@ Every error is aligned in SE(3), so no scale is corrected.
 import argparse
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -84,7 +85,7 @@ class Bench:
         return self.rendered("v1_rendered", "--follow", self.folder("euroc_V1_01"), "--imu", *camera)
 
     def run(self, source: Source, change: Change = lambda _, frame: frame, *, backend: bool = True) -> Report:
-        """report.json, with the odometry and whether all of it is in metres."""
+        """report.json, with the paths, the processor time, and whether all of it is in metres."""
         print(f"running {source.path.name}: {', '.join([source.mode, *source.sensors])}", file=sys.stderr)
         with Replay(source, self.config, backend=backend, worker_delay=self.worker_delay) as replay:
 
@@ -92,10 +93,13 @@ class Bench:
                 for frame in replay.frames():
                     yield change((frame.stamp_ns - [*replay.stamps_ns[:1], frame.stamp_ns][0]) / 1e9, frame)
 
+            started_s = time.process_time()
             replay.run(frames())
+            processor_s = time.process_time() - started_s
             report = make_report(replay, 0.0, False)
             metric = bool(replay.posed) and all(event.scale == Scale.METRIC for event in replay.posed)
-        return {**report.figures, "odometry": report.odometry, "final": report.maps[0], "metric": metric}
+        paths = {"odometry": report.odometry, "final": report.maps[0]}
+        return {**report.figures, **paths, "metric": metric, "processor_s": processor_s}
 
 
 def ate(report: Report, which: str = "errors") -> float:
@@ -291,14 +295,14 @@ def rig(bench: Bench) -> Iterator[Row]:
 def surround(bench: Bench) -> Iterator[Row]:
     folder = bench.rendered("surround", *SMALL, "--seconds", "10", "--cameras", "4", "--depth-noise", "0.002")
     source = bench.open(folder, "rgbd")
-    four, one = (
-        ate(bench.run(source, change, backend=False), "odometry_errors")
-        for change in (lambda _, frame: frame, lambda _, frame: replace(frame, others=()))
-    )
+    items = list(source.read())  # so that neither is charged for reading all four
+    alone = [replace(item, others=()) if isinstance(item, Frame) else item for item in items]
+    four, one = (bench.run(replace(source, read=own.__iter__), backend=False) for own in (items, alone))
     yield (
         "A simulated rig of four RGB-D cameras, against one of them",
-        "odometry 0.6 times",
-        f"{four:.4f} m against {one:.4f} m",
+        "odometry 0.6 times, processor time 2.5 times",
+        f"{ate(four, 'odometry_errors'):.4f} m against {ate(one, 'odometry_errors'):.4f} m, "
+        f"{four['processor_s'] / one['processor_s']:.1f} times",
     )
 
 
