@@ -112,3 +112,14 @@ def test_wam_run_uses_the_sensors_unless_told_not_to(tmp_path, capsys, caplog):
 def test_bad_options_write_nothing(tmp_path, capsys, options, cause):
     assert main(["sim", "--out", str(tmp_path / "a"), *options]) == 1
     assert cause in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+def test_a_recording_whose_depth_unit_the_imu_refutes_is_right_from_its_first_frame(tmp_path, capsys):
+    sim(tmp_path / "a", "--seconds", 14, "--imu", "--size", "320x240")
+    capsys.readouterr()
+    command = ["run", tmp_path / "a", "--out", tmp_path / "o", "--set", "input.depth_unit_m=1.4", "--json"]
+    assert main(list(map(str, command))) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["segments"] == 1 and report["scale_ratio"] == pytest.approx(1, abs=0.05)
+    assert report["calibration"]["depth_gain"] == pytest.approx(1.4, rel=0.05)
+    assert "input.depth_unit_m" in str(report["warnings"])

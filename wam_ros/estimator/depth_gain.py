@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.estimator.causes import DECISIVE_CHI2
+from wam_ros.estimator.footing import KNOWN_SCALE
 
 GROSS_GAIN = 0.07  # a logarithm. No calibration leaves so much: a unit or a baseline has been mistaken.
 
@@ -34,9 +35,9 @@ class DepthGain:
     @property
     def verdict(self) -> float | None:
         """The gain if it is gross, 1 if it surely is not, and None while that is open."""
-        if (margin := math.sqrt(DECISIVE_CHI2 / (self.information + 1e-9))) > 2 * GROSS_GAIN:
+        if self.information < KNOWN_SCALE**-2:
             return None
-        measured = self.pull / self.information
+        measured, margin = self.pull / self.information, math.sqrt(DECISIVE_CHI2 / self.information)
         if abs(measured) - margin > GROSS_GAIN:
             return math.exp(measured)
-        return 1.0 if abs(measured) < GROSS_GAIN else None
+        return 1.0 if max(abs(measured), margin / 2) < GROSS_GAIN else None
