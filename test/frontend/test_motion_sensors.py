@@ -375,12 +375,3 @@ def test_the_accelerometer_corrects_depths_in_a_wrong_unit(gain):
     assert "gain:depth" in keys(flown) and "fault:accelerometer" not in keys(flown)
     assert flown.calibration["depth_gain"].value == pytest.approx(gain, rel=0.03)
     assert len(flown.odometry) == len(frames) and worst_m(wobble, flown.odometry[30:]) < 0.05
-
-
-def test_odometry_goes_on_through_a_reset():
-    frames, events = shots(drive, seconds=2), []
-    with Frontend(configured("rgbd", ()), wam()) as frontend:
-        for index, frame in enumerate(frames):
-            events += (frontend.reset() if index == 10 else []) + frontend.process(frame)
-        flown = Run(events + frontend.finish(), frontend.status())
-    assert flown.status.segments == 2 and worst_m(drive, flown.odometry) < 0.015  # a frame's way is 0.04

@@ -337,15 +337,11 @@ class VisualOdometry:
         self.requests.ask(job, purpose, frames, self._rig.tracked if purpose is Purpose.MAP else None)
 
     def _carry_over(self, frames: FrameSet) -> None:
-        """A new segment begins where the other sensors, or the motion so far, have taken the last one."""
+        """A segment that the sensors have asked for begins where the motion has taken the last one."""
         first, latest = frames.first, self._recent.latest
-        if (
-            self._tracker
-            and latest
-            and (
-                now := self._predictor.carried(first, self.lead) or self._recent.extrapolated(first.stamp_ns)
-            )
-        ):
+        if self._stretch >= 0 or self._tracker is None or latest is None:
+            return
+        if now := self._predictor.carried(first, self.lead) or self._recent.extrapolated(first.stamp_ns):
             self._odometer.skip(invert(latest[1].pose) @ now.pose)
             self._recent.clear()
 
