@@ -43,11 +43,7 @@ class Cause:
 
     @property
     def is_miswiring(self) -> bool:
-        return (
-            any(np.array_equal(self.wiring, wiring) for wiring in _WIRINGS[1:])
-            if self.wiring is not None
-            else False
-        )
+        return self.wiring is not None and any(np.array_equal(self.wiring, own) for own in _WIRINGS[1:])
 
     def __str__(self) -> str:
         if self.wiring is None:

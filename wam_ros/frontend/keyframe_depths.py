@@ -15,8 +15,7 @@ from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.estimator.window import SlidingWindow
 from wam_ros.geometry.reprojection import median
 from wam_ros.sensors.checked_frame import CheckedFrame
-from wam_ros.tracking.depth_trust import DEPTH_TOLERANCE
-from wam_ros.tracking.frame_pose import FEW_ESTABLISHED
+from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE, FEW_ESTABLISHED
 from wam_ros.tracking.tracker import Tracked
 
 WRONG_DEPTH = Notice(
@@ -49,5 +48,6 @@ class KeyframeDepths:
         errors = np.abs(ratios[found] - min(max(median(ratios[found]), 1 / drift), drift))
         sigmas = median(errors / depths[found]) / window.noise.inverse_depth
         fits = median(errors) < DEPTH_TOLERANCE or sigmas < _WRONG_SIGMAS
-        self.unconfirmed *= not fits
+        if fits:
+            self.unconfirmed = 0
         return fits

@@ -126,8 +126,7 @@ class LoopDetector:
         shortlist = self.places.shortlist(encoding, allowed | (not lost), wanted)
         hoped = set(keys[possible & np.isin(keys, list(shortlist))].tolist())
         striking = self._striking(keyframe.id, shortlist) - hoped
-        has_news = striking or hoped
-        ranked = list(self.places.ranked(encoding, shortlist, wanted)) if has_news else []
+        ranked = list(self.places.ranked(encoding, shortlist, wanted)) if striking or hoped else []
         nearest = keys[np.argsort(distance, kind="stable")[: wanted + _MISRANKED]].tolist()
         alike = [key for key in ranked if key in hoped]
         # One match with what odometry rules out heals a wrong pose, or teaches the map a look-alike.

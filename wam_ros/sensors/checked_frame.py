@@ -33,7 +33,7 @@ class CheckedFrame:
     mask: np.ndarray | None = None  # uint8, the image's size, 0 where pixels are ignored
     repeats: bool = False  # it is the camera's last image bit for bit, as from a driver that hangs
     depth_repeats: int = 0  # for how many frames its depth image has been the same
-    is_frozen: bool = False  # the right image or the depth has shown that this image is an old one
+    is_frozen: bool = False  # the image is an old one: its stream hangs or lags
 
     @property
     def metric(self) -> bool:

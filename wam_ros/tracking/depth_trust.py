@@ -15,10 +15,9 @@ from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.sensors.repeats import frozen_notices
-from wam_ros.tracking.frame_pose import FEW_ESTABLISHED
+from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE, FEW_ESTABLISHED
 from wam_ros.tracking.tracker import Tracked
 
-DEPTH_TOLERANCE = 0.03  # three sigmas of a depth, as a share of it
 _SUDDEN_NS = 1_000_000_000  # after a longer gap in the depths, the map's own scale may have drifted instead
 
 

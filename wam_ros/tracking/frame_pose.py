@@ -26,6 +26,7 @@ _MIN_SIGMA_PX = 0.05
 _DEPTH_NOISE = 0.01  # as a share of the typical inverse depth
 _TRY_RANSAC_BELOW = 0.7  # the share of landmarks that agree with the pose refined from the prediction
 _GATE_SIGMAS = 3.0  # the 99% quantile of an error's length, in two axes
+DEPTH_TOLERANCE = _GATE_SIGMAS * _DEPTH_NOISE  # as a share of a depth
 _MOST_LENIENCY = 3.0  # blur and a rolling shutter widen the gate, up to this many times a sharp image's
 
 
