@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 from flights import CAMERA, apart, configured
+from hazards import ahead, with_board
 from local_maps import checked, map_of
 from room_recordings import SIZE, pose, stamp, truth
 
 from wam_ros.core.events import Scale
 from wam_ros.core.frame import Frame
+from wam_ros.mapping.local_map import Patches
 from wam_ros.sensors.intake import Intake
 from wam_ros.tracking.tracker import Tracker
 
@@ -62,3 +64,30 @@ def test_one_camera_claims_no_travel_until_it_has_parallax():
     assert turned.scale == Scale.ROTATION_ONLY and not turned.pose[:3, 3].any() and not turned.needs_depths
     assert apart(pose((0, 2, 0)), turned.pose)[1] < 0.02
     assert moved.needs_depths
+
+
+def test_a_keyframe_that_the_matcher_placed_is_tracked_beside_one_whose_landmarks_have_gone():
+    """The older one was taken from the same spot, of a board that has left since."""
+    near = ahead(np.eye(4), 0.6)
+    (clear,), (again,) = checked([truth(10)]), checked([truth(10)])
+    (hidden,) = checked([truth(10)], change=lambda frame: with_board(frame, near, 1.0))
+    new, old = map_of(clear), map_of(hidden)
+    gone = replace(old.patches, landmark=old.patches.landmark + 10**6, keyframe=old.patches.keyframe + 1)
+    gone = replace(gone, established=np.ones(len(gone), bool))
+    twice = ("similarities", "poses", "skews", "covariances", "lens_errors")
+    both = replace(
+        new, keyframes=[2, 1], images=new.images + old.images, patches=Patches.joined([new.patches, gone]),
+        **{name: np.repeat(getattr(new, name), 2, 0) for name in twice},
+    )  # fmt: skip
+    tracker = Tracker(configured(), both, clear)
+    assert tracker.track(again) is None
+    tracker.jump_to(clear)
+    assert apart(np.eye(4), tracker.track(again).pose)[0] < 0.001
+
+
+def test_a_picture_that_was_tracked_once_is_worth_the_matchers_time():
+    first, second = checked([truth(10)] * 2)
+    tracker = Tracker(configured(), map_of(first), first)
+    assert tracker.shows_nothing_new(second)
+    tracker.accept(second, tracker.track(second))
+    assert not tracker.shows_nothing_new(second)

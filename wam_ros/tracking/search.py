@@ -25,7 +25,7 @@ def choose_patches(
     frame: CheckedFrame,
     pose: np.ndarray,
     view_changes: np.ndarray,
-    followed: Sighted,
+    followed: Sighted | Patches,
     count: int,
 ) -> Patches:
     """The nearest keyframes' best landmark in each part of the view from `pose`, in the local map's order."""
@@ -48,7 +48,7 @@ def find_patches(
     patches: Patches,
     frames: tuple[CheckedFrame, CheckedFrame],
     poses: tuple[np.ndarray, np.ndarray],
-    followed: Sighted,
+    followed: Sighted | Patches,
 ) -> Sighted:
     """In the second frame, which is expected at the second pose. `followed` were found in the first."""
     (last, frame), count, lens = frames, len(patches), packed(frames[1].calibration)
@@ -56,7 +56,8 @@ def find_patches(
     call(
         "aim_patches", lens, frame.shrinking, *map(np.ascontiguousarray, poses), local_map.poses,
         patches.landmark, patches.keyframe, patches.rays, patches.inverse_depth, followed.landmark,
-        followed.pixels, places, maps, len(local_map.poses), count, len(followed), PATCH_STEP_PX,
+        np.asarray(followed.pixels, float), places, maps, len(local_map.poses), count, len(followed),
+        PATCH_STEP_PX,
     )  # fmt: skip
     pixels = frame.from_small(follow(last.pyramid, frame.pyramid, *places)[0]).astype(np.float32)
     quality = np.empty((count, 2), np.float32)

@@ -15,7 +15,7 @@ from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance
 from wam_ros.geometry.similarity import pose_in, rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
-from wam_ros.mapping.local_map import LocalMap
+from wam_ros.mapping.local_map import LocalMap, Patches
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.frame_pose import (
     ENOUGH_ESTABLISHED,
@@ -86,6 +86,7 @@ class Tracker:
         self._frame, self._pose = frame, local_map.poses[0] if pose is None else pose
         self._velocity = np.zeros(6)  # a second
         self._last: Tracked | None = None
+        self._followed: Sighted | Patches = Sighted.none()  # the landmarks that the last frame showed
         self.steady = SteadyLandmarks()
         self.inverse_depth = local_map.typical_inverse_depth
         self._skew_evidence = np.array([FIRST_SKEW_SIGMA**2, 1.0])
@@ -102,10 +103,11 @@ class Tracker:
         """Goes on from the map's central keyframe, which the matcher has bridged to."""
         self._advance(frame, self.map.poses[0])
         self._last, self.inverse_depth = None, self.map.typical_inverse_depth
+        self._followed = self.map.patches[self.map.patches.keyframe == 0]
 
     def accept(self, frame: CheckedFrame, tracked: Tracked) -> None:
         self._advance(frame, tracked.pose)
-        self._last, self.inverse_depth = tracked, tracked.inverse_depth
+        self._last, self._followed, self.inverse_depth = tracked, tracked.inliers, tracked.inverse_depth
         self._skew_evidence = _SKEW_MEMORY * self._skew_evidence + tracked.skew_evidence
         if self.steady.note(frame.stamp_ns, tracked.inliers):
             self.map = self.steady.marked(self.map)
@@ -137,9 +139,12 @@ class Tracker:
         return key, relative, float(changes.min())
 
     def shows_nothing_new(self, frame: CheckedFrame) -> bool:
-        """Whether a frame that could not be tracked is the last usable one over again, but for noise."""
+        """Whether a frame that could not be tracked is the keyframe that it started from, but for noise.
+
+        A picture that it once tracked is another matter: the map has changed since, and the matcher may help.
+        """
         before, now = (cv2.blur(each.small, (5, 5)) for each in (self._frame, frame))
-        return cv2.norm(before, now, cv2.NORM_INF) < 6
+        return self._last is None and cv2.norm(before, now, cv2.NORM_INF) < 6
 
     def _by_surfaces(self, frame: CheckedFrame, expected: np.ndarray, seconds: float) -> Tracked | None:
         if seconds > _MAX_COAST_S or not (frame.is_bare or self._frame.is_bare):
@@ -176,7 +181,7 @@ class Tracker:
         self, frame: CheckedFrame, expected: np.ndarray, covariance: np.ndarray | None
     ) -> Tracked | None:
         focal, needed = focal_px(frame.calibration), self.config.tracker.min_inliers
-        followed = self._last.inliers if self._last else Sighted.none()
+        followed = self._followed
         changes = view_change(
             self.map.poses, expected, frame.calibration, self.inverse_depth, self.config.keyframe
         )
