@@ -73,10 +73,11 @@ def test_a_keyframe_that_the_matcher_placed_is_tracked_beside_one_whose_landmark
     (hidden,) = checked([truth(10)], change=lambda frame: with_board(frame, near, 1.0))
     new, old = map_of(clear), map_of(hidden)
     gone = replace(old.patches, landmark=old.patches.landmark + 10**6, keyframe=old.patches.keyframe + 1)
-    gone = replace(gone, established=np.ones(len(gone), bool))
+    patches = Patches.joined([new.patches, gone])
+    patches = replace(patches, established=np.ones(len(patches), bool), worth=1.0 + patches.keyframe)
     twice = ("similarities", "poses", "skews", "covariances", "lens_errors")
     both = replace(
-        new, keyframes=[2, 1], images=new.images + old.images, patches=Patches.joined([new.patches, gone]),
+        new, keyframes=[2, 1], images=new.images + old.images, patches=patches,
         **{name: np.repeat(getattr(new, name), 2, 0) for name in twice},
     )  # fmt: skip
     tracker = Tracker(configured(), both, clear)

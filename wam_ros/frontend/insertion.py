@@ -12,7 +12,7 @@ from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.motion_state import Moment, Sighting
 from wam_ros.frontend.jobs import Attached, Failed, Inserted, NewKeyframe, Refused, Result
-from wam_ros.frontend.keyframe_depths import WRONG_DEPTH, KeyframeDepths
+from wam_ros.frontend.keyframe_depths import KeyframeDepths
 from wam_ros.frontend.occlusion import Occlusion
 from wam_ros.frontend.plausibility import agrees_with_carried, agrees_with_tracker, trails_of
 from wam_ros.geometry.estimate import PoseEstimate
@@ -60,10 +60,8 @@ class Inserter:
         self._failures: list[Failed | Notice] = []  # while the present keyframe is inserted
 
     def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
-        self._failures = []
-        if job.tracked and not self._depths.fit(job.frame, job.tracked, self._map.window):
-            job = replace(job, frame=job.frame.without_depth())
-            self._failures.append(WRONG_DEPTH)
+        frame, notices = self._depths.judged(job.frame, job.tracked, self._map.window)
+        job, self._failures = replace(job, frame=frame), [*notices]
         job, hidden = self._occlusion.without_passer_by(job)
         keyframe.frame, moving = without_movers(job.frame, job.earlier) if job.earlier else (job.frame, 0.0)
         moving, notice = max(moving, hidden), _HIDDEN if job.carried else _BLOCKED
@@ -105,7 +103,7 @@ class Inserter:
         if joins:
             fix, edges = self._extend_map(keyframe, job, matched)
         else:
-            self._depths = KeyframeDepths()
+            self._depths.unconfirmed = 0
             self._map.begin_segment(keyframe, job.odom_from_camera)
             self._map.motion.begin(_moment(keyframe, job, None, Scale.METRIC, keeps_units=False))
             self._add_corners(self._observe_flanks(keyframe, job))

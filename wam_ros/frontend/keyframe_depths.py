@@ -1,10 +1,11 @@
 """Tests a new keyframe's depths against the tracked landmarks, before they can spoil the map.
 
-They fail when one of the camera's streams lags, or a stereo pair has been knocked out of its calibration.
+They fail when one of the camera's streams lags. A stereo pair has depths only here, so this is also where a
+knock that has changed its calibration is found and corrected.
 """
 
 import math
-from dataclasses import dataclass
+from collections import defaultdict
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.estimator.window import SlidingWindow
 from wam_ros.geometry.reprojection import median
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.tracking.depth_steps import DepthSteps, depth_notices
 from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE, FEW_ESTABLISHED
 from wam_ros.tracking.tracker import Tracked
 
-WRONG_DEPTH = Notice(
+_WRONG_DEPTH = Notice(
     "doubt:depth",
     "the depths contradict the landmarks, so the image goes on without them: check that the camera's two "
     "streams are in step, and its calibration",
@@ -28,26 +30,54 @@ _WRONG_SIGMAS = 10.0  # of the window's depth noise. Sound keyframes of real cam
 _FEWEST = 5  # for a median
 
 
-@dataclass
 class KeyframeDepths:
-    unconfirmed: int = 0  # keyframes since depths last held the map's scale, which has drifted meanwhile
+    def __init__(self) -> None:
+        self.unconfirmed = 0  # keyframes since depths last held the map's scale, which has drifted meanwhile
+        self._pairs: defaultdict[str, DepthSteps] = defaultdict(DepthSteps)
 
-    def fit(self, frame: CheckedFrame, tracked: Tracked, window: SlidingWindow) -> bool:
-        known = tracked.inliers.sharp & (tracked.depths > 0)
-        if count(known & tracked.inliers.established) >= FEW_ESTABLISHED:  # the others may lie on a passer-by
-            known &= tracked.inliers.established
-        self.unconfirmed += 1
-        if frame.depth is None or count(known) < FEW_ESTABLISHED:
-            return True
-        depths = tracked.depths[known]
-        ratios = (1 / frame.depth_at(tracked.inliers.pixels[known]) - window.offset) * depths
-        found = ratios > 0
+    def judged(
+        self, frame: CheckedFrame, tracked: Tracked | None, window: SlidingWindow
+    ) -> tuple[CheckedFrame, list[Notice]]:
+        """The frame with its depths corrected, or without them."""
+        if frame.depth is None:
+            return frame, []
+        steps = self._pairs[frame.frame_id]
+        corrected, fits = frame.corrected(steps.error), True
+        self.unconfirmed += tracked is not None
+        if tracked and count(known := _yardsticks(tracked)) >= FEW_ESTABLISHED:
+            pixels, expected = tracked.inliers.pixels[known], 1 / tracked.depths[known]
+            measured = 1 / corrected.depth_at(pixels) - window.offset
+            found = measured > 0
+            if (
+                not frame.depth.is_measured
+                and count(found) >= FEW_ESTABLISHED
+                and steps.judge(
+                    measured[found], expected[found], is_sudden=self.unconfirmed == 1, is_pair=True
+                )
+            ):
+                corrected = frame.corrected(steps.error)
+                measured = 1 / corrected.depth_at(pixels) - window.offset
+            fits = self._fit(measured, expected, window, is_measured=frame.depth.is_measured)
+        notices = depth_notices(steps.error)
+        return (corrected, notices) if fits else (frame.without_depth(), [*notices, _WRONG_DEPTH])
+
+    def _fit(
+        self, measured: np.ndarray, expected: np.ndarray, window: SlidingWindow, *, is_measured: bool
+    ) -> bool:
+        found = measured > 0
         if count(found) < _FEWEST:  # a depth camera has a range, but a sound pair finds most such corners
-            return frame.depth.is_measured
-        drift = math.exp(GROSS_GAIN + SCALE_DRIFT * self.unconfirmed)
-        errors = np.abs(ratios[found] - min(max(median(ratios[found]), 1 / drift), drift))
-        sigmas = median(errors / depths[found]) / window.noise.inverse_depth
+            return is_measured
+        ratios, drift = (measured / expected)[found], math.exp(GROSS_GAIN + SCALE_DRIFT * self.unconfirmed)
+        errors = np.abs(ratios - min(max(median(ratios), 1 / drift), drift))
+        sigmas = median(errors * expected[found]) / window.noise.inverse_depth
         fits = median(errors) < DEPTH_TOLERANCE or sigmas < _WRONG_SIGMAS
         if fits:
             self.unconfirmed = 0
         return fits
+
+
+def _yardsticks(tracked: Tracked) -> np.ndarray:
+    """Established landmarks if there are enough, since the others may lie on a passer-by."""
+    known = tracked.inliers.sharp & (tracked.depths > 0)
+    established = known & tracked.inliers.established
+    return established if count(established) >= FEW_ESTABLISHED else known

@@ -217,9 +217,8 @@ class VisualOdometry:
         sighting = sighting_of(tracked, self.lead)
         pose = self._predictor.fuse(frame, tracked.pose, sighting, self.lead)
         fix = Fix.against(tracker.map, tracked.reference, pose, tracked.covariance, tracked.scale)
-        odometry = self._advance(
-            frames, self.lead.first_fix(replace(fix, inliers=len(tracked.inliers))), carried
-        )
+        fix = self.lead.first_fix(replace(fix, inliers=len(tracked.inliers)))
+        odometry = self._advance(frames, fix, carried, self._rig.tracked | {frame.frame_id: tracked})
         wanted = self._policy.wants_keyframe(
             frame, tracked, self.config.keyframe, vouched=self._vouches(carried)
         )
@@ -228,7 +227,8 @@ class VisualOdometry:
         if wanted and not self.requests.pending:
             own = self.lead.first_pose(np.eye(4))
             odometry = replace(odometry, keyframe=self.requests.next_id, keyframe_from_camera=own)
-            self._ask(Purpose.MAP, frames, frame, tracked, carried)
+            frames = self.depths.settled(frames)
+            self._ask(Purpose.MAP, frames, frames.cameras[frame.frame_id].frame, tracked, carried)
         else:
             self._first_frames.note(frame, tracked)
             self._predictor.note(frame, sighting)
@@ -271,6 +271,7 @@ class VisualOdometry:
             self._odometer.begin(first, job.id), keyframe_from_camera=self.lead.first_pose(np.eye(4))
         )
         self._predictor.restart()
+        self.depths.restart()
         self._predictor.note_keyframe(first)
         self._recent.clear()
         self._recent.add(request.frames, began.odom_from_camera, began.covariance)
@@ -297,15 +298,23 @@ class VisualOdometry:
         self._predictor.note_keyframe(first)
         return [self._advance(request.frames, self.lead.first_fix(fix), carried)]
 
-    def _advance(self, frames: FrameSet, fix: Fix, carried: Carried | None = None) -> Odometry:
+    def _advance(
+        self,
+        frames: FrameSet,
+        fix: Fix,
+        carried: Carried | None = None,
+        tracked: dict[str, Tracked] | None = None,
+    ) -> Odometry:
         """What a carried pose had drifted by when the camera sees again is a correction, and no motion."""
         if carried and self._coasted:
             self._odometer.correct(fix.pose @ invert(carried.pose))
         self._coasted = carried is None and not fix.inliers
         self._recent.add(frames, fix.pose, fix.own_covariance)
-        return self._odometer.advance(
+        odometry = self._odometer.advance(
             frames.first, fix, self._tracker.inverse_depth if self._tracker else 1.0, self._predictor.footing
         )
+        self.depths.note(frames, odometry.odom_from_camera, tracked or {})
+        return odometry
 
     def _revisions(self, most: int) -> list[Event]:
         revisions = self._first_frames.revise(self._tracker.map, most) if self._tracker else []

@@ -9,7 +9,7 @@ import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import DepthConfig
-from wam_ros.sensors.depth import DepthImage, DepthSource
+from wam_ros.sensors.depth import NO_ERROR, DepthError, DepthImage, DepthSource
 from wam_ros.sensors.flow import pyramid
 from wam_ros.sensors.patch_image import PatchImage
 
@@ -31,7 +31,7 @@ class CheckedFrame:
     calibrated: bool
     depth: DepthSource | None
     mask: np.ndarray | None = None  # uint8, the image's size, 0 where pixels are ignored
-    repeats: bool = False  # it is the camera's last image bit for bit, as from a driver that hangs
+    repeats: bool = False  # it is one of the camera's last images bit for bit, as from a driver that hangs
     depth_repeats: int = 0  # for how many frames its depth image has been the same
     is_frozen: bool = False  # the image is an old one: its stream hangs or lags
 
@@ -80,7 +80,7 @@ class CheckedFrame:
         """Black, saturated, or only sensor noise."""
         return self._lacks_detail(0.98)
 
-    @property
+    @cached_property
     def lacks_depth(self) -> bool:
         """Whether a camera that should give depth gives next to none."""
         return bool(self.depth and np.count_nonzero(self.depth.image()[::4, ::4] > 0) < _MIN_DEPTH_SAMPLES)
@@ -129,6 +129,11 @@ class CheckedFrame:
     def without_depth(self) -> "CheckedFrame":
         """Still of a camera that measures in metres."""
         return replace(self, depth=DepthImage(np.zeros((2, 2)), self.calibration.size, DepthConfig()))
+
+    def corrected(self, error: DepthError) -> "CheckedFrame":
+        if self.depth is None or error == NO_ERROR:
+            return self
+        return replace(self, depth=self.depth.corrected(error))
 
     def depth_at(self, pixels: np.ndarray) -> np.ndarray:
         return self.depth.at(pixels) if self.depth else np.full(len(pixels), np.nan)

@@ -1,5 +1,6 @@
 """Depth at a keyframe's pixels."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import cv2
@@ -9,7 +10,25 @@ from wam_ros.core.config import DepthConfig
 from wam_ros.core.native import call
 
 # Depth and colour are registered only to a pixel or two, so a point near a depth edge has no depth.
-_MAX_STEP = 0.06
+MAX_STEP = 0.06
+
+
+@dataclass(frozen=True)
+class DepthError:
+    """A camera reads the inverse depth q as q / gain + offset."""
+
+    gain: float = 1.0
+    offset: float = 0.0  # per metre
+
+    def undone(self, inverse_depths: np.ndarray) -> np.ndarray:
+        return (inverse_depths - self.offset) * self.gain
+
+    def then(self, further: "DepthError") -> "DepthError":
+        """With the error that is left once this one is undone."""
+        return DepthError(self.gain * further.gain, self.offset + further.offset / self.gain)
+
+
+NO_ERROR = DepthError()
 
 
 class DepthSource(Protocol):
@@ -29,8 +48,8 @@ class DepthSource(Protocol):
     def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
         """What `image` holds nearest to (N, 2) pixels, of which there is at least one."""
 
-    def scaled(self, gain: float) -> "DepthSource":
-        """With every depth multiplied, before the limits apply."""
+    def corrected(self, error: DepthError) -> "DepthSource":
+        """With the error undone, before the limits apply."""
 
 
 class DepthImage:
@@ -39,34 +58,38 @@ class DepthImage:
     is_measured = True
 
     def __init__(self, depth_m: np.ndarray, size: tuple[int, int], limits: DepthConfig) -> None:
-        self._depth_m, self._size, self._limits = np.ascontiguousarray(depth_m, np.float32), size, limits
+        self.metres, self._size, self._limits = np.ascontiguousarray(depth_m, np.float32), size, limits
 
     @property
     def nbytes(self) -> int:
-        return self._depth_m.nbytes
+        return self.metres.nbytes
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
-        (height, width), limits, metres = self._depth_m.shape, self._limits, np.empty(len(pixels))
+        (height, width), limits, metres = self.metres.shape, self._limits, np.empty(len(pixels))
         places = np.ascontiguousarray((pixels + 0.5) * np.divide((width, height), self._size) - 0.5, float)
         call(
-            "depth_at", self._depth_m, places, metres, width, height, len(pixels),
-            float(limits.min_m), float(limits.max_m), _MAX_STEP,
+            "depth_at", self.metres, places, metres, width, height, len(pixels),
+            float(limits.min_m), float(limits.max_m), MAX_STEP,
         )  # fmt: skip
         return metres
 
     def image(self) -> np.ndarray:
-        depth = self._depth_m
+        depth = self.metres
         if depth.shape[::-1] != self._size:
             depth = cv2.resize(depth, self._size, interpolation=cv2.INTER_NEAREST_EXACT)
         return within(depth, self._limits)
 
     def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
-        size = self._depth_m.shape[::-1]
+        size = self.metres.shape[::-1]
         x, y = nearest_pixels((pixels + 0.5) * np.divide(size, self._size) - 0.5, size)
-        return within(self._depth_m[y, x], self._limits)
+        return within(self.metres[y, x], self._limits)
 
-    def scaled(self, gain: float) -> "DepthImage":
-        return DepthImage(self._depth_m * np.float32(gain), self._size, self._limits)
+    def corrected(self, error: DepthError) -> "DepthImage":
+        with np.errstate(divide="ignore"):
+            return self.with_metres(1 / error.undone(1 / self.metres))
+
+    def with_metres(self, metres: np.ndarray) -> "DepthImage":
+        return DepthImage(metres, self._size, self._limits)
 
 
 def nearest_pixels(places: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """What a rig's cameras saw at one instant, after each has passed its own checks."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,6 +41,15 @@ class FrameSet:
     @property
     def may_lead(self) -> list[str]:
         return [name for name, own in self.cameras.items() if not own.is_rim]
+
+    def with_frames(self, frames: Iterable[CheckedFrame]) -> "FrameSet":
+        """With these in the place of their cameras' own."""
+        changed = {
+            frame.frame_id: replace(own, frame=frame)
+            for frame in frames
+            if frame is not (own := self.cameras[frame.frame_id]).frame
+        }
+        return FrameSet(self.cameras | changed) if changed else self
 
     def seeing(self, name: str) -> CheckedFrame | None:
         """That camera's frame, unless it is missing, blank or frozen, or its depth image is empty."""

@@ -1,9 +1,11 @@
 """Finds a camera's streams that repeat bit for bit, and those that the camera itself shows to hang.
 
-One hangs if the camera's other stream moves on, or if the camera has noise and was in motion. Otherwise it
-may be a simulator's at rest, or depth along a corridor, and the tracker or another sensor must tell.
+One hangs if the camera's other stream moves on, if the camera has noise and was in motion, or if its last few
+images come round again and again, as a driver's buffers do. Otherwise it may be a simulator's at rest, or
+depth along a corridor, and the tracker or another sensor must tell.
 """
 
+from collections import deque
 from dataclasses import dataclass, replace
 
 import cv2
@@ -19,6 +21,7 @@ Picture = np.ndarray | DeferredImage
 _THUMBNAIL = 40, 30  # in which noise has averaged out
 _CHANGED, _CHANGED_SHARE = 0.05, 0.1  # of the mean pixel, and of the pixels
 _PAIRED_AGAIN = 2  # times that a sound picture may be, where the streams differ in rate or one drops a frame
+_BUFFERS = 8  # the most that a driver usually has
 _MOST_NOISE, _NOISE_REACH_PX = 5, 8  # grey levels, and the way over which compression ties it together
 _NAMES = {"image": "image", "right": "right image", "depth": "depth image"}
 
@@ -42,24 +45,27 @@ class Repeats:
     def __init__(self) -> None:
         self._image: _Stream | None = None
         self._partner: _Stream | None = None
-        self._before: Picture | None = None  # the last image that differs from the present one
+        self._images: deque[Picture] = deque(maxlen=_BUFFERS)  # each differs from the one before
+        self._period = self._rounds = 0  # how far back the latest had been, and how many running were so
         self._has_noise = False
 
     def judged(self, frame: CheckedFrame, partner: Picture | None) -> tuple[CheckedFrame, list[Notice]]:
         """`partner` is the frame's right image or its depth."""
         last, image = self._image, _followed(self._image, frame.grey, partner)
-        if last and not image.repeats:
-            self._before = last.picture
-            self._has_noise = self._has_noise or _differ_by_noise(np.asarray(last.picture), frame.grey)
-        elif image.repeats == _PAIRED_AGAIN + 1 and self._has_noise and self._before is not None:
-            image = replace(image, is_frozen=image.is_frozen or _has_changed(self._before, frame.grey))
+        if not image.repeats:
+            self._note(frame.grey)
+            if last and not self._period:
+                self._has_noise = self._has_noise or _differ_by_noise(np.asarray(last.picture), frame.grey)
+            image = replace(image, is_frozen=self._rounds > (0 if self._has_noise else _PAIRED_AGAIN))
+        elif image.repeats == _PAIRED_AGAIN + 1 and self._has_noise and len(self._images) > 1:
+            image = replace(image, is_frozen=image.is_frozen or _has_changed(self._images[-2], frame.grey))
         self._image, self._partner = (
             image,
             None if partner is None else _followed(self._partner, partner, frame.grey),
         )
-        frame = replace(frame, repeats=True) if image.repeats else frame
+        frame = replace(frame, repeats=True) if image.repeats or self._period else frame
         if image.is_frozen and not frame.is_blank:
-            return replace(frame, is_frozen=True), frozen_notices("image", image.repeats)
+            return replace(frame, is_frozen=True), frozen_notices("image", max(image.repeats, self._rounds))
         if frame.depth is None or self._partner is None:
             return frame, []
         if frame.depth.is_measured:
@@ -67,6 +73,13 @@ class Repeats:
         if self._partner.is_frozen:
             return frame.without_depth(), frozen_notices("right", self._partner.repeats)
         return frame, []
+
+    def _note(self, image: Picture) -> None:
+        ages = (age for age, own in enumerate(reversed(self._images), 1) if _is_same(own, image))
+        period = next(ages, 0)
+        self._rounds = 0 if not period else self._rounds + 1 if period == self._period else 1
+        self._period = period
+        self._images.append(image)
 
 
 def _followed(last: _Stream | None, picture: Picture, other: Picture | None) -> _Stream:

@@ -12,7 +12,7 @@ from wam_ros.core.config import DepthConfig
 from wam_ros.core.errors import WamError
 from wam_ros.core.smoothing import smoothed
 from wam_ros.geometry.camera import focal_px, project, unproject
-from wam_ros.sensors.depth import nearest_pixels, within
+from wam_ros.sensors.depth import NO_ERROR, DepthError, nearest_pixels, within
 from wam_ros.sensors.disparity import refine_disparity, row_surface, search_disparity
 
 _COARSE_PIXELS = 92_000  # semi-global matching runs on at most this many
@@ -87,9 +87,9 @@ class StereoDepth:
         left: np.ndarray,
         right: Callable[[], np.ndarray],
         limits: DepthConfig,
-        gain: float = 1.0,
+        error: DepthError = NO_ERROR,
     ) -> None:
-        self._rig, self._left, self._right, self._limits, self._gain = rig, left, right, limits, gain
+        self._rig, self._left, self._right, self._limits, self._error = rig, left, right, limits, error
 
     @property
     def nbytes(self) -> int:
@@ -112,8 +112,8 @@ class StereoDepth:
         x, y = nearest_pixels(pixels, self._rig.left.size)
         return self._depth(self._coarse_at(self._rig.coarse_pixels[y, x][None])[0], self._rig.left_z[y, x])
 
-    def scaled(self, gain: float) -> "StereoDepth":
-        return StereoDepth(self._rig, self._left, self._right, self._limits, self._gain * gain)
+    def corrected(self, error: DepthError) -> "StereoDepth":
+        return StereoDepth(self._rig, self._left, self._right, self._limits, self._error.then(error))
 
     @cached_property
     def _pair(self) -> tuple[np.ndarray, np.ndarray]:
@@ -164,9 +164,9 @@ class StereoDepth:
         )
 
     def _depth(self, disparity: np.ndarray, left_z: np.ndarray) -> np.ndarray:
-        gain = float(self._gain * self._rig.rectified.fx * self._rig.baseline_m)
+        at_a_metre = float(self._rig.rectified.fx * self._rig.baseline_m)
         with np.errstate(divide="ignore"):
-            return within(gain * left_z / disparity, self._limits)
+            return within(1 / self._error.undone(disparity / (at_a_metre * left_z)), self._limits)
 
 
 def _grid(size: tuple[int, int]) -> np.ndarray:

@@ -1,20 +1,24 @@
-"""Depth earns trust by its residuals, as the other sensors do: established landmarks say what it should read.
+"""A depth camera earns trust by its residuals, as the other sensors do: landmarks say what it should read.
 
-A depth image that repeats and falls behind them is left out. A sudden change of its gain is corrected.
+A depth image that repeats and falls behind them is left out. A delay or a sudden change is corrected.
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from wam_ros.core.events import Estimated, Notice
 from wam_ros.core.table import count
-from wam_ros.estimator.depth_gain import GROSS_GAIN
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.depth import NO_ERROR, DepthError
 from wam_ros.sensors.frame_set import FrameSet
+from wam_ros.sensors.moved_depth import MovedDepth
 from wam_ros.sensors.repeats import frozen_notices
+from wam_ros.tracking.depth_delay import USUAL_DELAY_S, DepthDelay
+from wam_ros.tracking.depth_steps import DepthSteps, depth_notices
 from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE, FEW_ESTABLISHED
 from wam_ros.tracking.tracker import Tracked
 
@@ -25,67 +29,82 @@ _SUDDEN_NS = 1_000_000_000  # after a longer gap in the depths, the map's own sc
 class _Depth:
     """One camera's."""
 
-    gain: float = 1.0  # its readings over those that it began with
+    steps: DepthSteps = field(default_factory=DepthSteps)
+    delay: DepthDelay = field(default_factory=DepthDelay)
     stale: int = 0  # how often it has repeated, once it was found frozen
-    offset: float = 0.0  # the median of its errors, when they were last judged
     judged_ns: int = 0
 
 
 class DepthTrust:
     def __init__(self) -> None:
         self.gain = 1.0  # that all cameras began with, by the accelerometer
-        self._cameras: dict[str, _Depth] = {}
+        self._cameras: defaultdict[str, _Depth] = defaultdict(_Depth)
 
     @property
     def notices(self) -> list[Notice]:
-        notices = frozen_notices("depth", max((own.stale for own in self._cameras.values()), default=0))
-        if (gain := self._whole_gain) != 1:
-            problem = f"the camera's lengths are {gain:.3g} times the true ones, which is corrected here"
-            remedy = "check the driver, and input.depth_unit_m or the stereo baseline"
-            notices.append(Notice("gain:depth", f"{problem}: {remedy}", "depth"))
-        return notices
+        cameras = self._cameras.values()
+        return [
+            *frozen_notices("depth", max((own.stale for own in cameras), default=0)),
+            *depth_notices(self._worst_error),
+            *(notice for own in cameras for notice in own.delay.notices),
+        ]
 
     def reported(self, calibration: dict[str, Estimated]) -> dict[str, Estimated]:
-        """The window's, which knows only the corrected depths."""
-        if (gain := self._whole_gain) == 1 or (own := calibration.get("depth_gain")) is None:
-            return calibration
-        return calibration | {"depth_gain": Estimated(own.value * gain, own.sigma * gain)}
+        """With what the window, which knows only the corrected depths, leaves out."""
+        found = {}
+        if (gain := self._worst_error.gain) != 1 and (own := calibration.get("depth_gain")):
+            found["depth_gain"] = Estimated(own.value * gain, own.sigma * gain)
+        if first := next(iter(self._cameras.values()), None):
+            found["depth_time_offset_s"] = first.delay.estimate
+        return calibration | found
 
     def corrected(self, frames: FrameSet) -> FrameSet:
-        changed = {}
         for name in self._cameras.keys() - frames.cameras.keys():
             self._cameras[name].stale = 0
-        for name, mounted in frames.cameras.items():
-            frame, own = mounted.frame, self._cameras.get(name, _Depth())
-            own.stale = frame.depth_repeats if own.stale else 0
-            if own.stale:
-                changed[name] = replace(mounted, frame=frame.without_depth())
-            elif frame.depth and (gain := self.gain * own.gain) != 1:
-                changed[name] = replace(mounted, frame=replace(frame, depth=frame.depth.scaled(1 / gain)))
-        return FrameSet(frames.cameras | changed) if changed else frames
+        return frames.with_frames(self._corrected(own.frame) for own in frames.cameras.values())
+
+    def settled(self, frames: FrameSet) -> FrameSet:
+        """The latest frames once their pose is known, which was only foreseen when they were corrected."""
+        moved = (own.frame for own in frames.cameras.values() if isinstance(own.frame.depth, MovedDepth))
+        return frames.with_frames(self._cameras[own.frame_id].delay.in_step(own) for own in moved)
+
+    def restart(self) -> None:
+        for own in self._cameras.values():
+            own.delay.restart()
+
+    def note(self, frames: FrameSet, odom_from_first: np.ndarray, tracked: dict[str, Tracked]) -> None:
+        for name in self._cameras.keys() & frames.cameras.keys():
+            own, pose = self._cameras[name], odom_from_first @ frames.cameras[name].first_from_camera
+            before = own.delay.delay_s
+            own.delay.note(frames.first.stamp_ns, pose, tracked.get(name))
+            if abs(own.delay.delay_s - before) > USUAL_DELAY_S:  # which has passed for steps until now
+                own.steps, own.judged_ns = DepthSteps(), 0
 
     def objects(self, frame: CheckedFrame, local_map: LocalMap, tracked: Tracked) -> bool:
         """Whether the frame's depth has just proved faulty, so that it must be tracked again."""
-        own = self._cameras.setdefault(frame.frame_id, _Depth())
         measured = tracked.inliers.measured - local_map.depth_offset
         known = tracked.inliers.sharp & (measured > 0) & (tracked.depths > 0)
-        if frame.stamp_ns == own.judged_ns or count(known) < FEW_ESTABLISHED:
+        if count(known) < FEW_ESTABLISHED or frame.stamp_ns == self._cameras[frame.frame_id].judged_ns:
             return False
-        errors = np.sort(-np.log((measured * tracked.depths)[known]))
-        low, middle, high = (float(errors[len(errors) * quarter // 4]) for quarter in (1, 2, 3))
-        step, is_sudden = middle - own.offset, 0 < frame.stamp_ns - own.judged_ns < _SUDDEN_NS
-        own.judged_ns = frame.stamp_ns
-        if frame.depth_repeats and not frame.repeats and np.mean(np.abs(errors) > DEPTH_TOLERANCE) > 0.25:
+        own, measured, expected = self._cameras[frame.frame_id], measured[known], 1 / tracked.depths[known]
+        is_sudden, own.judged_ns = 0 < frame.stamp_ns - own.judged_ns < _SUDDEN_NS, frame.stamp_ns
+        is_behind = frame.depth_repeats and not frame.repeats
+        if is_behind and np.mean(np.abs(np.log(measured / expected)) > DEPTH_TOLERANCE) > 0.25:
             own.stale = frame.depth_repeats
             return True
-        if not (is_sudden and abs(step) > max(GROSS_GAIN, 2 * (high - low))):
-            own.offset = middle
-            return False
-        gain = own.gain * math.exp(step)
-        own.gain = gain if abs(math.log(gain)) > GROSS_GAIN / 2 else 1.0
-        return True
+        return own.steps.judge(measured, expected, is_sudden=is_sudden, is_pair=False)
+
+    def _corrected(self, frame: CheckedFrame) -> CheckedFrame:
+        if frame.depth is None or not frame.depth.is_measured:
+            return frame.corrected(DepthError(self.gain))
+        own = self._cameras[frame.frame_id]
+        own.stale = frame.depth_repeats if own.stale else 0
+        if own.stale:
+            return frame.without_depth()
+        return own.delay.take(frame.corrected(DepthError(self.gain).then(own.steps.error)))
 
     @property
-    def _whole_gain(self) -> float:
-        gains = (own.gain for own in self._cameras.values())
-        return self.gain * max(gains, key=lambda gain: abs(math.log(gain)), default=1.0)
+    def _worst_error(self) -> DepthError:
+        errors = (own.steps.error for own in self._cameras.values())
+        worst = max(errors, key=lambda own: (abs(math.log(own.gain)), abs(own.offset)), default=NO_ERROR)
+        return replace(worst, gain=self.gain * worst.gain)

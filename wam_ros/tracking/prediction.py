@@ -119,10 +119,10 @@ class Predictor:
         if tracked and self._repeats and (up := self.footing.up) is not None:
             way = (carried.pose - tracked.pose)[:3, 3]  # in a lift, a camera without noise repeats too
             self._repeats = bool(2 * (way @ up) ** 2 < way @ way)
-        if tracked is None or self._agrees(frame, tracked, lead):
+        if tracked and self._agrees(frame, tracked, lead):
             return tracked
-        if self._repeats:
-            self._frozen = True
+        self._frozen = self._repeats
+        if tracked is None or self._frozen:
             return None
         still = tracker.track(frame, carried.pose, carried.covariance)
         if still and self._agrees(frame, still, lead):

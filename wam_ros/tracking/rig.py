@@ -36,12 +36,8 @@ class RigTracker:
         self._frozen = {
             name for name in self._frozen if name in frames.cameras and frames.cameras[name].frame.repeats
         }
-        blanks = {
-            name: replace(own, frame=replace(own.frame, grey=np.zeros_like(own.frame.grey)))
-            for name, own in frames.cameras.items()
-            if name in self._frozen
-        }
-        return FrameSet(frames.cameras | blanks) if blanks else frames
+        frozen = (frames.cameras[name].frame for name in self._frozen)
+        return frames.with_frames(replace(own, grey=np.zeros_like(own.grey)) for own in frozen)
 
     def refine(
         self, config: Config, frames: FrameSet, frame: CheckedFrame, local_map: LocalMap, lead: Tracked

@@ -102,8 +102,8 @@ class Tracker:
     def jump_to(self, frame: CheckedFrame) -> None:
         """Goes on from the map's central keyframe, which the matcher has bridged to."""
         self._advance(frame, self.map.poses[0])
-        self._last, self.inverse_depth = None, self.map.typical_inverse_depth
-        self._followed = self.map.patches[self.map.patches.keyframe == 0]
+        self._last, self.inverse_depth, patches = None, self.map.typical_inverse_depth, self.map.patches
+        self._followed = patches[(patches.keyframe == 0) & patches.established]
 
     def accept(self, frame: CheckedFrame, tracked: Tracked) -> None:
         self._advance(frame, tracked.pose)
