@@ -5,7 +5,8 @@ import pytest
 from bundles import DEPTH_NOISE, FOCAL, NOISE_PX, problem
 from room_recordings import pose
 
-from wam_ros.estimator.bundle import Bundle, Noise, offset_shows
+from wam_ros.estimator.bundle import Bundle, Noise
+from wam_ros.estimator.depth_model import DEPTH_CAMERA
 from wam_ros.estimator.equations import DOF, LENS, SHARED
 from wam_ros.estimator.factors import Between, Prior
 from wam_ros.estimator.lens_error import as_seen, corrected, explains
@@ -20,7 +21,7 @@ def solved(case, *, metric=True, factors=(), lensed=None):
     bundle = Bundle(case.landmarks, seen, np.arange(len(case.rough)) > 0, factors, lensed=lensed)
     return bundle.solve(
         Cameras.unskewed(case.rough), Noise(1 / FOCAL, 0.01), 20,
-        least_noise=Noise(1e-5, 1e-5), free_offset=offset_shows(seen.inverse_depth),
+        least_noise=Noise(1e-5, 1e-5), free_offset=DEPTH_CAMERA.shows_offset(seen.inverse_depth),
     )  # fmt: skip
 
 

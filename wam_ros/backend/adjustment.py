@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from wam_ros.core.events import Correspondences, Keyframe
 from wam_ros.core.table import Table, rows_of
 from wam_ros.estimator import lens_error
-from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE, OFFSET_SIGMA, Bundle, Noise, Solution, offset_shows
+from wam_ros.estimator.bundle import Bundle, Noise, Solution
+from wam_ros.estimator.depth_model import DepthModel
 from wam_ros.estimator.equations import OFFSET
 from wam_ros.estimator.factors import Between, Factor, Prior
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
@@ -82,20 +83,20 @@ def adjust(
     measured = given if metric else np.full(len(given), np.nan)
     observations = Observations(seen.landmark, seen.camera, seen.ray, measured, seen.weight)
 
+    depths = DepthModel.of(mode)
     lens_sigmas = lens_error.SIGMAS / (lens_error.OVERRATED_WITH_DEPTH if metric else 1.0)
     factors: list[Factor] = [
-        Prior.on_shared(np.append(OFFSET_SIGMA * typical, lens_sigmas)),
+        Prior.on_shared(np.append(depths.offset_sigma * typical, lens_sigmas)),
         *_links(graph, keys, scales, {} if metric else metres),
     ]
-    share = DEPTH_CAMERA_SHARE if mode == "rgbd" else 1.0
     pixel = 1 / float(np.median([focal_px(k.calibration) for k in keyframes if k.calibration]))
     lenses = [(keyframe.frame_id, keyframe.calibration) for keyframe in keyframes]
     usual = Counter(lenses).most_common(1)[0][0]
     lensed = np.array([own == usual and lens_error.is_estimated(mode) for own in lenses])
     start = Cameras.unskewed(np.array([rigid_part(graph.poses[keyframe.id]) for keyframe in keyframes]))
-    problem = landmarks, observations, np.isin(keys, list(free)), factors, share
+    problem = landmarks, observations, np.isin(keys, list(free)), factors, depths.share
     bundle = Bundle(*problem, lensed)
-    least, free_offset = Noise(0.02 * pixel, 2e-4 * typical), offset_shows(measured)
+    least, free_offset = Noise(0.02 * pixel, 2e-4 * typical), depths.shows_offset(measured)
     solution = bundle.solve(
         start, Noise(pixel, 0.02 * typical), _ITERATIONS, least_noise=least, free_offset=free_offset
     )

@@ -18,16 +18,10 @@ from wam_ros.geometry.refinement import inflation, region_sums
 from wam_ros.geometry.reprojection import InverseDepths, median, robust_sigma
 from wam_ros.geometry.rigid import from_vector
 
-OFFSET_SIGMA = 0.01  # as a share of the scene's typical inverse depth
-# A depth camera's errors are much the same across its image and from view to view, so about one of its depths
-# in three says something new. Stereo depths come from patches as the rays do, and count in full.
-DEPTH_CAMERA_SHARE = 0.3
-
 _CAUCHY_CHI2 = 6.0  # the 95% quantile for two degrees of freedom
 DENSE_CAMERAS = 50  # the largest window, whose marginalisation needs dense equations
 _CAMERAS_FOR_SKEW = 4  # with fewer, the caller says how large skews are
 _CAMERAS_FOR_CORRELATION = 5
-_OFFSET_DEPTH_RANGE = 5.0
 _MEDIAN_OF_TWO_AXES = 1.177  # the median length of a 2D error, in sigmas
 _CONVERGED_CHI2 = 0.3  # a step this short, in the solution's own sigmas, changes nothing
 _CONVERGED_CAMERAS = 8  # a larger bundle may take that step for each so many of its cameras
@@ -221,10 +215,3 @@ class Bundle:
         )
         joined = (member.T @ member + sparse.identity(shape[1])).tocsr().sorted_indices().tocoo()
         return np.stack([joined.row, joined.col])
-
-
-def offset_shows(measured_inverse_depths: np.ndarray) -> bool:
-    """An offset can be told from a scale only by being the same for near and far points."""
-    known = measured_inverse_depths[np.isfinite(measured_inverse_depths)]
-    far, near = np.quantile(known, [0.05, 0.95]) if len(known) else (1.0, 1.0)
-    return bool(near > _OFFSET_DEPTH_RANGE * far)

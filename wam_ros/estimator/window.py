@@ -12,7 +12,8 @@ import numpy as np
 
 from wam_ros.core.table import rows_of
 from wam_ros.estimator import lens_error
-from wam_ros.estimator.bundle import OFFSET_SIGMA, Bundle, Noise, offset_shows
+from wam_ros.estimator.bundle import Bundle, Noise
+from wam_ros.estimator.depth_model import STEREO_PAIR, DepthModel
 from wam_ros.estimator.equations import DOF, LENS, OFFSET, SHARED, NormalEquations
 from wam_ros.estimator.factors import Prior
 from wam_ros.estimator.footing import SCALE_DRIFT
@@ -39,16 +40,13 @@ class SlidingWindow:
         self,
         focal_px: float,
         typical_inverse_depth: float,
-        depth_share: float = 1.0,
+        depths: DepthModel = STEREO_PAIR,
         chain: NodeChain | None = None,
         lens: np.ndarray | None = None,
         lens_overrated: float = 1.0,
     ) -> None:
         """The `chain` of nodes outlasts an earlier window's keyframes, and so may its `lens`'s error."""
-        self._depth_share, self._chain = (
-            depth_share,
-            NodeChain(stated_calibration(None)) if chain is None else chain,
-        )
+        self._depths, self._chain = depths, NodeChain(stated_calibration(None)) if chain is None else chain
         self.keyframes: list[int] = []  # those that may move, oldest first
         self.poses: dict[int, np.ndarray] = {}  # world_from_camera, of the anchors too
         self.skews: dict[int, np.ndarray] = {}
@@ -59,7 +57,7 @@ class SlidingWindow:
         self._chain.forget_keyframes()
         self.lens, self._lensed = np.zeros(2) if lens is None else lens, set[int]()
         self.lens_sigmas, self._lens_overrated = lens_error.SIGMAS, lens_overrated
-        self._offset_sigma = OFFSET_SIGMA * typical_inverse_depth
+        self._offset_sigma = depths.offset_sigma * typical_inverse_depth
         information = np.diag([self._offset_sigma**-2, 0, 0])
         if lens is None:
             self._chain.prior = self._chain.prior.without([LENS_ERROR])
@@ -137,7 +135,7 @@ class SlidingWindow:
         self.observations = self.observations[np.argsort(self._landmark_rows(), kind="stable")]
         rest, observations = self._chain.on_keyframes(self.values()), self.observations
         bundle = self._bundle(self.landmarks, observations, rest)
-        for free_offset in dict.fromkeys([offset_shows(observations.inverse_depth), False]):
+        for free_offset in dict.fromkeys([self._depths.shows_offset(observations.inverse_depth), False]):
             solution = bundle.solve(
                 self._cameras(self.poses), self.noise, _ITERATIONS, least_noise=self._least_noise,
                 shared=self._shared, free_offset=free_offset,
@@ -298,7 +296,7 @@ class SlidingWindow:
             ),
             np.isin(keys, self.keyframes),
             factors,
-            self._depth_share,
+            self._depths.share,
             np.isin(keys, list(self._lensed)),
         )
 

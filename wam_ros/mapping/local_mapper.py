@@ -18,7 +18,8 @@ from wam_ros.core.ids import least_landmark
 from wam_ros.core.input_config import MOST_CAMERAS
 from wam_ros.core.table import rows_of
 from wam_ros.estimator import lens_error
-from wam_ros.estimator.bundle import DENSE_CAMERAS, DEPTH_CAMERA_SHARE
+from wam_ros.estimator.bundle import DENSE_CAMERAS
+from wam_ros.estimator.depth_model import DepthModel
 from wam_ros.estimator.motion import MotionEstimator
 from wam_ros.estimator.tables import Landmarks, Observations
 from wam_ros.estimator.window import ASSUMED_DEPTH_NOISE, SlidingWindow
@@ -78,11 +79,10 @@ class LocalMapper:
         self._drift.begin_segment(keyframe.id)
 
     def restart_window(self, keyframe: MapKeyframe, *, keeps_lens: bool = True) -> None:
-        share = DEPTH_CAMERA_SHARE if self.config.mode == "rgbd" else 1.0
         self.window = SlidingWindow(
             focal_px(keyframe.frame.calibration),
             keyframe.typical_inverse_depth,
-            share,
+            DepthModel.of(self.config.mode),
             self.motion.chain,
             self.window.lens if keeps_lens else None,
             lens_error.OVERRATED_WITH_DEPTH if keyframe.frame.metric else 1.0,

@@ -10,7 +10,8 @@ import numpy as np
 
 from wam_ros.core.native import call
 from wam_ros.core.table import Table, count
-from wam_ros.estimator.bundle import DEPTH_CAMERA_SHARE, Noise
+from wam_ros.estimator.bundle import Noise
+from wam_ros.estimator.depth_model import DEPTH_CAMERA
 from wam_ros.estimator.shutter import skew_evidence
 from wam_ros.estimator.single_camera import CameraSolution, solve_camera
 from wam_ros.estimator.tables import Cameras, Landmarks
@@ -157,7 +158,7 @@ def _fit(
     def refined(pose: np.ndarray) -> tuple[CameraSolution, np.ndarray, float]:
         solution = solve_camera(
             hosts, landmarks, found.ray, found.measured, pose, noises,
-            iterations=_ITERATIONS, offset=local_map.depth_offset, depth_share=DEPTH_CAMERA_SHARE,
+            iterations=_ITERATIONS, offset=local_map.depth_offset, depth_share=DEPTH_CAMERA.share,
         )  # fmt: skip
         tolerance = min(max(_GATE_SIGMAS * solution.noise.ray, max_error), _MOST_LENIENCY * max_error)
         plausible = np.abs(solution.inverse_depth - depth) < 2 * _GATE_SIGMAS * found.sigma
