@@ -22,6 +22,7 @@ from wam_ros.mapping import messages
 from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.edges import UNKNOWN_WAY, agreeing_matches, link_by_window, pose_along_path
 from wam_ros.mapping.keyframe import MapKeyframe
+from wam_ros.mapping.known_movers import KnownMovers
 from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.movers import without_movers
 from wam_ros.mapping.pair_pose import estimate_step
@@ -56,6 +57,7 @@ class Inserter:
     def __init__(self, local_mapper: LocalMapper, store: KeyframeStore, match: Match) -> None:
         self._map, self._store, self._match = local_mapper, store, match
         self._occlusion, self._depths = Occlusion(local_mapper.graph, store), KeyframeDepths()
+        self._movers = KnownMovers()
         self._previous = 0, 0  # the last keyframe's id and stamp
         self._failures: list[Failed | Notice] = []  # while the present keyframe is inserted
 
@@ -64,6 +66,8 @@ class Inserter:
         job, self._failures = replace(job, frame=frame), [*notices]
         job, hidden = self._occlusion.without_passer_by(job)
         keyframe.frame, moving = without_movers(job.frame, job.earlier) if job.earlier else (job.frame, 0.0)
+        keyframe.frame, known = self._movers.masked(frame, keyframe.frame)
+        hidden = max(hidden, known)
         moving, notice = max(moving, hidden), _HIDDEN if job.carried else _BLOCKED
         if moving > _FILLS_THE_VIEW and not job.tracked:
             return [Refused(notice, passing=True)]

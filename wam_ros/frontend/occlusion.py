@@ -16,16 +16,17 @@ from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import angle_deg, invert
 from wam_ros.geometry.similarity import rigid_part
+from wam_ros.mapping.known_movers import BEHIND, LONGEST_PASSING_NS
 from wam_ros.mapping.movers import cell_centres, without_cells
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.sensors.checked_frame import CheckedFrame
 
-_BEHIND, _SAME = 1.3, 1.08  # a depth this many times greater is surely another surface, or may be the same
+_SAME = 1.08  # a depth this many times greater may be of the same surface
 _LEAST_SHARE, _MOVING_SHARE = 0.05, 0.01  # of the view: what has come, and what has come just now
 _MOMENT_NS = 90_000_000  # in which a slow walk shows
 _PARKED_M, _PARKED_DEG = 0.01, 0.5  # in that moment
 # A parked camera can wait long for the view to clear. One that drives soon needs new landmarks.
-_PARKED_WAITS_NS, _DRIVING_WAITS_NS = 30 * 10**9, 3 * 10**9
+_PARKED_WAITS_NS = 10 * LONGEST_PASSING_NS
 
 
 class Occlusion:
@@ -45,25 +46,25 @@ class Occlusion:
             return job, 0.0
         pose = rigid_part(self._graph.relative(key, job.reference) @ last.reference_from_camera)
         depths, ratios = _compare(last.frame, background.frame, pose)
-        if np.mean(ratios > _BEHIND) < _LEAST_SHARE:
+        if np.mean(ratios > BEHIND) < _LEAST_SHARE:
             return job, 0.0
         moves, parked = _just_now(job.placed)
         if moves:
             self._moved_ns = last.frame.stamp_ns
-        waits_ns = _PARKED_WAITS_NS if parked else _DRIVING_WAITS_NS
+        waits_ns = _PARKED_WAITS_NS if parked else LONGEST_PASSING_NS
         if not ((moves or (ongoing and parked)) and 0 <= job.frame.stamp_ns - self._moved_ns < waits_ns):
             return job, 0.0
         self._background, self._since = key, {key, job.reference, job.id}
-        nearest, furthest = np.quantile(depths[ratios > _BEHIND], [0.1, 0.9])
+        nearest, furthest = np.quantile(depths[ratios > BEHIND], [0.1, 0.9])
         if last.frame.stamp_ns != job.frame.stamp_ns:
             depths, ratios = _compare(job.frame, background.frame, pose)
             job = job if job.carried else replace(job, reference=key)
         # A camera that has gone on sees everything nearer than it was, though not as near as the passer-by.
         # Part of them may lie outside the keyframe's view, or have been in it already.
-        changed = (depths < _BEHIND * furthest) & ~(ratios < _SAME)
+        changed = (depths < BEHIND * furthest) & ~(ratios < _SAME)
         as_near = (depths > nearest / _SAME) & (depths < _SAME * furthest)
         blobs = cv2.connectedComponents((changed | as_near).astype(np.uint8))[1]
-        frame, share = without_cells(job.frame, np.isin(blobs, blobs[ratios > _BEHIND]) & (blobs > 0))
+        frame, share = without_cells(job.frame, np.isin(blobs, blobs[ratios > BEHIND]) & (blobs > 0))
         return replace(job, frame=frame), share
 
     def once_matched(self, job: NewKeyframe, reference_from_camera: np.ndarray) -> CheckedFrame:
@@ -79,7 +80,7 @@ def _just_now(placed: tuple[Placed, ...]) -> tuple[bool, bool]:
     first = next(earlier, placed[0])
     step = invert(first.reference_from_camera) @ last.reference_from_camera
     ways = (last.frame, first.frame, step), (first.frame, last.frame, invert(step))
-    moves = any(np.mean(_compare(*way)[1] > _BEHIND) > _MOVING_SHARE for way in ways)
+    moves = any(np.mean(_compare(*way)[1] > BEHIND) > _MOVING_SHARE for way in ways)
     return moves, bool(np.linalg.norm(step[:3, 3]) < _PARKED_M and angle_deg(step) < _PARKED_DEG)
 
 

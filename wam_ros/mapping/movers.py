@@ -21,7 +21,7 @@ _TOLERANCES, _SHARE_OF_FLOW = 2.0, 0.2  # what blur, a rolling shutter and a dep
 _SIGMAS = 3.0
 # By whether there is depth. Fewer movers are as often errors of the flow or the pose, and too few to drag it.
 _LEAST_SHARE = {True: 0.1, False: 0.2}
-_LEAST_VOTES = 3  # among a cell and its eight neighbours
+LEAST_VOTES = 3  # among a cell and its eight neighbours
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame,
         )
         for votes in (moving, followed & ~moving)
     )
-    hidden = (movers >= _LEAST_VOTES) & (movers > still)
+    hidden = (movers >= LEAST_VOTES) & (movers > still)
     if not hidden.any() or moving.sum() < _LEAST_SHARE[frame.metric] * followed.sum():
         return frame, 0.0
     return without_cells(frame, hidden)

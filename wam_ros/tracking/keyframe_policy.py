@@ -7,6 +7,7 @@ more likely hidden than a sign of a wrong pose, and there is no hurry.
 import numpy as np
 
 from wam_ros.core.config import KeyframeConfig
+from wam_ros.mapping.known_movers import LONGEST_PASSING_NS
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.tracker import Tracked
 
@@ -21,7 +22,6 @@ _RETRY_NS = 190_000_000  # while the other sensors carry the pose, the matcher i
 _BURST, _PACE_NS, _PLENTY = 4, 490_000_000, 60
 _CLEAR_NS = 1_000_000_000  # a passer-by may keep pace with the camera for a moment, and so seem to stand
 _OUT_OF_SIGHT = 2.0  # a change of view that leaves the matcher little to find
-_LONGEST_PASSING_S = 3.0  # what hides the map for longer is worth mapping itself
 
 
 class KeyframePolicy:
@@ -66,7 +66,7 @@ class KeyframePolicy:
     def must_map_anew(self, frame: CheckedFrame, view_change: float, unseen_s: float) -> bool:
         """Whether a frame that the other sensors carry becomes a keyframe even if it matches nothing."""
         return not self.has_passer_by(frame) and (
-            view_change > _OUT_OF_SIGHT or unseen_s > _LONGEST_PASSING_S
+            view_change > _OUT_OF_SIGHT or unseen_s > LONGEST_PASSING_NS / 1e9
         )
 
     def is_unsure(
