@@ -5,11 +5,11 @@ import pytest
 from bundles import DEPTH_NOISE, FOCAL, NOISE_PX, problem
 from room_recordings import pose
 
-from wam_ros.estimator.bundle import Bundle, Noise
+from wam_ros.estimator.bundle import Bundle, Noise, explains
 from wam_ros.estimator.depth_model import DEPTH_CAMERA
 from wam_ros.estimator.equations import DOF, LENS, SHARED
 from wam_ros.estimator.factors import Between, Prior
-from wam_ros.estimator.lens_error import as_seen, corrected, explains
+from wam_ros.estimator.lens_error import as_seen, corrected
 from wam_ros.estimator.tables import Cameras
 from wam_ros.geometry.rigid import angle_deg, from_vector, invert
 

@@ -3,11 +3,13 @@
 import re
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
-from flights import CAMERA, apart, frame, index_of, run
-from room_recordings import stamp, truth
+from flights import CAMERA, apart, configured, frame, index_of, run
+from room_recordings import BASELINE_M, stamp, truth
 
+from wam_ros.backend.backend import Backend
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import Frame
 from wam_ros.geometry.rigid import invert
@@ -24,8 +26,9 @@ def frozen_streams(flown):
     return {notice.stream for notice in flown.of(Notice) if "frozen" in notice.message}
 
 
-def worst_m(flown):
-    return max(apart(invert(truth(0)) @ truth(index_of(at)), pose)[0] for at, pose in flown.odometry)
+def worst_m(flown, path=None):
+    (_, first), *poses = path or flown.odometry
+    return max(apart(invert(truth(0)) @ truth(index_of(at)), invert(first) @ pose)[0] for at, pose in poses)
 
 
 @pytest.mark.parametrize(
@@ -94,3 +97,35 @@ def test_a_right_camera_that_begins_to_lag_spoils_neither_the_map_nor_the_path()
     flown = run([replace(frame(at, "stereo"), right=right) for at, right in enumerate(late)], "stereo")
     assert any("right camera's images are 1 frame older" in notice.message for notice in flown.of(Notice))
     assert flown.status.segments == 1 and worst_m(flown) < 0.1  # of a way of 4 m
+
+
+def with_turned_right(own, pixels):
+    shift = np.float32([[1, 0, pixels], [0, 1, 0]])
+    return replace(own, right=cv2.warpAffine(own.right, shift, CAMERA.size, borderMode=cv2.BORDER_REPLICATE))
+
+
+def test_a_knock_that_turns_one_camera_of_a_pair_is_named_and_corrected():
+    flown = run(
+        [with_turned_right(frame(at, "stereo"), 1.5 * (at > SINCE)) for at in range(FRAMES)], "stereo"
+    )
+    (said,) = {notice.message for notice in flown.of(Notice)}
+    jump = float(re.search(r"jumped by (\S+) per metre", said)[1])
+    assert jump == pytest.approx(-1.5 / (CAMERA.fx * BASELINE_M), rel=0.2) and worst_m(flown) < 0.05
+
+
+def test_a_pair_that_was_calibrated_a_pixel_off_keeps_its_scale_in_a_room():
+    flown = run([with_turned_right(frame(at, "stereo"), 1.0) for at in range(FRAMES)], "stereo")
+    with Backend(configured("stereo")) as backend:
+        (path,) = flown.feed(backend)
+    assert worst_m(flown) < 0.05 and worst_m(flown, path) < 0.05
+
+
+def test_a_driver_that_loops_over_its_buffers_is_frozen():
+    indices = [*range(SINCE + 1), *[SINCE - 2, SINCE - 1, SINCE] * 3]
+    flown = run([frame(index, at=at) for at, index in enumerate(indices)])
+    assert frozen_streams(flown) == {"image"} and index_of(flown.odometry[-1][0]) == SINCE + 2
+
+
+def test_a_camera_without_noise_that_goes_back_the_way_it_came_is_not_frozen():
+    flown = run([frame(SINCE - abs(SINCE - at), at=at) for at in range(2 * SINCE)])
+    assert not frozen_streams(flown) and len(flown.odometry) == 2 * SINCE

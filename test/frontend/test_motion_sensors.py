@@ -375,3 +375,19 @@ def test_the_accelerometer_corrects_depths_in_a_wrong_unit(gain):
     assert "gain:depth" in keys(flown) and "fault:accelerometer" not in keys(flown)
     assert flown.calibration["depth_gain"].value == pytest.approx(gain, rel=0.03)
     assert len(flown.odometry) == len(frames) and worst_m(wobble, flown.odometry[30:]) < 0.05
+
+
+@pytest.mark.parametrize("lag", [0, 2, -1])
+def test_a_depth_cameras_delay_is_estimated_and_made_up_for(lag):
+    frames = shots(wobble)
+    flown = run(wobble, [replace(frames[at], depth_m=frames[at - lag].depth_m) for at in range(2, 59)])
+    assert flown.calibration["depth_time_offset_s"].value == pytest.approx(lag / RATE_HZ, abs=0.03)
+    assert keys(flown) == ({"delay:depth"} if lag else set())
+    assert worst_m(wobble, flown.odometry[20:]) < 0.03  # a hundredth of the way from there
+
+
+def test_an_old_image_that_comes_again_is_left_to_the_wheels():
+    frames = shots(drive)
+    frames[30] = replace(frames[25], stamp_ns=frames[30].stamp_ns)
+    flown = run(drive, frames, wheels=True)
+    assert len(flown.odometry) == 60 and worst_m(drive, flown.odometry) < 0.03

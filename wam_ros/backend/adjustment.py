@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from wam_ros.core.events import Correspondences, Keyframe
 from wam_ros.core.table import Table, rows_of
 from wam_ros.estimator import lens_error
-from wam_ros.estimator.bundle import Bundle, Noise, Solution
-from wam_ros.estimator.depth_model import DepthModel
+from wam_ros.estimator.bundle import Bundle, Noise, Solution, explains
+from wam_ros.estimator.depth_model import DEPTH_CAMERA, DepthModel
 from wam_ros.estimator.equations import OFFSET
 from wam_ros.estimator.factors import Between, Factor, Prior
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
@@ -96,14 +97,15 @@ def adjust(
     start = Cameras.unskewed(np.array([rigid_part(graph.poses[keyframe.id]) for keyframe in keyframes]))
     problem = landmarks, observations, np.isin(keys, list(free)), factors, depths.share
     bundle = Bundle(*problem, lensed)
-    least, free_offset = Noise(0.02 * pixel, 2e-4 * typical), depths.shows_offset(measured)
-    solution = bundle.solve(
-        start, Noise(pixel, 0.02 * typical), _ITERATIONS, least_noise=least, free_offset=free_offset
-    )
-    if lensed.any() and not lens_error.explains(solution.lens_gain, bundle.fixed_pattern(solution)):
-        solution = Bundle(*problem).solve(
-            start, solution.noise, _ITERATIONS, least_noise=least, free_offset=free_offset
-        )
+    # Over a short range, any camera's other errors may pass for an offset, so there it must prove itself.
+    least, free_offset = Noise(0.02 * pixel, 2e-4 * typical), DEPTH_CAMERA.shows_offset(measured)
+    solve = partial(Bundle.solve, iterations=_ITERATIONS, least_noise=least, free_offset=free_offset)
+    solution = solve(bundle, start, Noise(pixel, 0.02 * typical))
+    pattern = bundle.fixed_pattern(solution)
+    if lensed.any() and not explains(solution.lens_gain, pattern):
+        solution = solve(bundle := Bundle(*problem), start, solution.noise)
+    if metric and not free_offset and explains(solution.offset_gain, pattern):
+        solution = solve(bundle, solution.cameras, solution.noise, shared=solution.shared, free_offset=True)
     if not metric:
         changed = scales * _scale_changes(solution, seen)
         scales = np.where([keyframe.metric for keyframe in keyframes], scales, changed)

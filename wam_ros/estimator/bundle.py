@@ -56,6 +56,21 @@ class Solution:
         """Roughly how far the cost would rise if the lens were held as it was stated."""
         return float(self.shared[LENS] @ self.equations.shared_information()[LENS, LENS] @ self.shared[LENS])
 
+    @property
+    def offset_gain(self) -> float:
+        """Roughly how far the cost would fall if the depths' offset, which was held, were estimated."""
+        return float(-self.equations.solve(0.0, with_offset=True) @ self.equations.gradient)
+
+
+def explains(gain: float, pattern: float) -> bool:
+    """Whether an estimate that lowers the cost by `gain` is two sigmas from the stated calibration.
+
+    A camera that is wrong in other ways leaves a fixed `pattern` in the cost, and as much again may have
+    passed for the estimate. That bends a map: over flat ground, a dome looks like radial distortion (James
+    and Robson 2014).
+    """
+    return gain > 2**2 * (pattern + 1)
+
 
 class Bundle:
     """`observations` must be sorted by landmark. `free` marks the cameras that may move.

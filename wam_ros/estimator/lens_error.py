@@ -32,13 +32,3 @@ def _gains(rays: np.ndarray, error: np.ndarray) -> np.ndarray:
 def is_estimated(mode: str) -> bool:
     """A stereo pair's depths come through both of its lenses, which this does not model."""
     return mode != "stereo"
-
-
-def explains(gain: float, pattern: float) -> bool:
-    """Whether an estimate that lowers the cost by `gain` is two sigmas from the stated lens.
-
-    A lens that is wrong in other ways leaves a fixed `pattern` in the cost, and as much again may have passed
-    for these two numbers. That bends a map, since over flat ground a dome looks like radial distortion
-    (James and Robson 2014).
-    """
-    return gain > 2**2 * pattern

@@ -1,6 +1,6 @@
 """The pose of every frame against the local map, by aligning its landmarks' patches (Forster et al. 2014)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -17,6 +17,7 @@ from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.local_map import LocalMap, Patches
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.moved_depth import MovedDepth
 from wam_ros.tracking.frame_pose import (
     ENOUGH_ESTABLISHED,
     FEW_ESTABLISHED,
@@ -193,7 +194,11 @@ class Tracker:
             found = found[agreeing_with(self.map, found, expected, covariance, frame.max_error_px / focal)]
         if len(found) < needed:
             return None
-        fit = fit_pose(self.map, found, expected, focal, frame.max_error_px, self.skew_sigma)
+        # Depth that was moved to the expected pose would only confirm that.
+        witnesses = (
+            replace(found, measured=np.nan * found.measured) if isinstance(frame.depth, MovedDepth) else found
+        )
+        fit = fit_pose(self.map, witnesses, expected, focal, frame.max_error_px, self.skew_sigma)
         inliers = found[fit.inliers]
         scaled, established = count(inliers.sharp) >= MIN_DEPTHS, count(inliers.established)
         sought, seen, agreeing = len(patches), len(found), len(inliers)
