@@ -2,10 +2,11 @@
 #include "vector.h"
 
 // poses: [count, 4, 4] and pose: [4, 4], world_from_camera. box: the least x and y of the view's rays, then the
-// greatest. It is sampled `side` times each way. out: [2, count], each keyframe's overlap, and the way from it in depths.
+// greatest. It is sampled `side` times each way. out: [2, count], each keyframe's overlap, and the way from it in depths,
+// whose parts across its axis and along it are weighed.
 void wam_view_change(const double *poses /* [count, 4, 4] */, const double *pose /* [4, 4] */,
                      const double *box /* [4] */, double *out /* [2, count] */, long count, long side,
-                     double inverse_depth) {
+                     double inverse_depth, float across, float along) {
   float low[2] = {box[0], box[1]}, step[2] = {(box[2] - box[0]) / side, (box[3] - box[1]) / side};
   for (long k = 0; k < count; k++) {
     const double *own = poses + 16 * k;
@@ -28,6 +29,6 @@ void wam_view_change(const double *poses /* [count, 4, 4] */, const double *pose
         total += inside;
       }
     out[k] = vsum(total) / (side * side);
-    out[count + k] = sqrtf(m[0][3] * m[0][3] + m[1][3] * m[1][3] + m[2][3] * m[2][3]);
+    out[count + k] = hypotf(across * hypotf(m[0][3], m[1][3]), along * m[2][3]);
   }
 }

@@ -21,6 +21,6 @@ def test_the_change_of_view_is_the_share_of_a_wall_out_of_sight_or_else_the_para
         unseen.append(1 - (((pixels > 0) & (pixels < lens.size)).all(axis=1) & (points[:, 2] > 0)).mean())
     by_overlap = view_change(poses, pose, lens, 1 / depth, KeyframeConfig(0.0, np.inf))
     np.testing.assert_allclose(by_overlap, unseen, atol=0.02)
-    by_parallax = view_change(poses, pose, lens, 1 / depth, KeyframeConfig(-np.inf, 1.0), travel_weight=0.5)
-    travel = np.linalg.norm([(invert(own) @ pose)[:3, 3] * 0.5 for own in poses], axis=1)
+    by_parallax = view_change(poses, pose, lens, 1 / depth, KeyframeConfig(-np.inf, 1.0), (0.3, 0.5))
+    travel = np.linalg.norm([(invert(own) @ pose)[:3, 3] * (0.3, 0.3, 0.5) for own in poses], axis=1)
     np.testing.assert_allclose(by_parallax, np.degrees(travel / depth), rtol=1e-5)

@@ -19,19 +19,20 @@ def view_change(
     lens: Calibration,
     inverse_depth: float,
     limits: KeyframeConfig,
-    travel_weight: float = 1.0,
+    travel_weights: tuple[float, float] = (1.0, 1.0),
 ) -> np.ndarray:
     """For each of (K, 4, 4) keyframe poses, how far the view from `pose` is from its own.
 
     The view is taken as a wall at `inverse_depth`. At 1, either the parallax between the two or the share of
-    the view that the keyframe lacks has reached its limit.
+    the view that the keyframe lacks has reached its limit. Travel across the optical axis and along it counts
+    by the `travel_weights`.
     """
     poses, measures = np.ascontiguousarray(poses, float), np.empty((2, len(poses)))
     call(
         "view_change", poses, np.ascontiguousarray(pose, float), _field_of_view(lens), measures,
-        len(poses), _SAMPLES, float(inverse_depth),
+        len(poses), _SAMPLES, float(inverse_depth), *travel_weights,
     )  # fmt: skip
-    overlap, parallax = measures[0], travel_weight * measures[1]
+    overlap, parallax = measures
     return np.maximum(
         parallax / math.radians(limits.max_parallax_deg), (1 - overlap) / (1 - limits.min_overlap)
     )

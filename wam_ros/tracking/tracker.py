@@ -34,8 +34,9 @@ _MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those
 _PARALLAX_PX, _PARALLAX_SIGMAS = 2.5, 8.0  # what a turn must leave unexplained before depths are worth making
 _SKEW_MEMORY = 0.97  # from frame to frame
 # While most of the landmarks are still found, and so most of the information, travel counts this much
-# towards a new view. It counts in full while the map needs keyframes for more than tracking.
-_HELD_WEIGHT = 0.5
+# towards a new view. Along the axis it changes the patches' scale, which biases them, so it counts for more
+# than across it, and in full while the map needs keyframes for more than tracking.
+_ACROSS, _ALONG = 1 / 3, 1 / 2
 _MAX_COAST_S = 0.5  # the last velocity says nothing about a longer gap
 
 
@@ -169,10 +170,10 @@ class Tracker:
         pose: np.ndarray,
         inverse_depth: float,
         handicap: np.ndarray | float = 0.0,
-        travel_weight: float = 1.0,
+        travel_weights: tuple[float, float] = (1.0, 1.0),
     ) -> tuple[int, np.ndarray, np.ndarray]:
         change = view_change(
-            self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe, travel_weight
+            self.map.poses, pose, frame.calibration, inverse_depth, self.config.keyframe, travel_weights
         )
         place = int((change + handicap).argmin())
         relative = pose_in(self.map.similarities[place], pose)
@@ -219,9 +220,9 @@ class Tracker:
             and established >= ENOUGH_ESTABLISHED
             and agreeing > self.config.keyframe.min_overlap * sought
         )
-        weight = _HELD_WEIGHT if held and not self.map.needs_keyframes else 1.0
+        weights = _ACROSS if held else 1.0, _ALONG if held and not self.map.needs_keyframes else 1.0
         return Tracked(
-            pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth, travel_weight=weight),
+            pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth, travel_weights=weights),
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
             fit.tolerance * focal, fit.skew_evidence, depths_from(self.map, inliers, pose),
         )  # fmt: skip
