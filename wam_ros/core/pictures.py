@@ -13,17 +13,19 @@ from wam_ros.core.native import call
 
 MAX_PIXELS = 64_000_000
 
+_BY_ROW_ABOVE = 19, 32  # IMWRITE_PNG_FILTER and its value UP, which an OpenCV before 4.12 ignores
+
 
 def compress_image(image: np.ndarray, quality: int = 92) -> bytes:
     pixels = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
     return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
-def compress_depth(depth_m: np.ndarray) -> bytes:
-    """Depth that 16 bits of millimetres cannot hold becomes unknown."""
+def compress_depth(depth_m: np.ndarray, *, is_enlarged: bool = False) -> bytes:
+    """Depth that 16 bits of millimetres cannot hold becomes unknown. An enlarged image repeats its rows."""
     millimetres = np.empty(depth_m.shape, np.uint16)
     call("to_millimetres", np.ascontiguousarray(depth_m, np.float32), millimetres, depth_m.size)
-    return cv2.imencode(".png", millimetres)[1].tobytes()
+    return cv2.imencode(".png", millimetres, _BY_ROW_ABOVE if is_enlarged else ())[1].tobytes()
 
 
 def keyframe_image(keyframe: Keyframe) -> np.ndarray | None:

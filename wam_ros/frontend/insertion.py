@@ -81,7 +81,7 @@ class Inserter:
             keyframe.frame = self._occlusion.once_matched(job, matched.estimate.camera0_from_camera1)
         self._store.add(keyframe)
         with ThreadPoolExecutor(1) as helper:  # the keyframe's pose would wait for its pictures
-            pictures = helper.submit(_compressed, *self._pictures(keyframe.frame))
+            pictures = helper.submit(self._pictures(keyframe.frame))
             inserted = self._place(keyframe, job, matched, joins=bool(placed or job.carried))
         image, depth = pictures.result()
         return [*self._failures, replace(inserted, image=image, depth=depth, passing=moving > _PASSES_BY)]
@@ -96,7 +96,7 @@ class Inserter:
         self._map.add_beside(side, job.id, Measurement.of(pose))
         event = Keyframe(
             frame.stamp_ns, frame.frame_id, side.id, self._map.segment, frame.metric,
-            job.odom_from_camera @ place, frame.calibration, *_compressed(*self._pictures(frame)),
+            job.odom_from_camera @ place, frame.calibration, *self._pictures(frame)(),
         )  # fmt: skip
         return Attached(event, [matches, pose])
 
@@ -120,14 +120,15 @@ class Inserter:
         fix = fix and replace(fix, map_covariance=snapshot.covariances[0])
         return Inserted(snapshot, fix, edges, self._map.motion.solve(), self._map.calibration)
 
-    def _pictures(self, frame: CheckedFrame) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The image and the depth for a keyframe's message. What is masked has no depth."""
+    def _pictures(self, frame: CheckedFrame) -> Callable[[], tuple[bytes, bytes]]:
+        """What compresses the image and the depth for a keyframe's message. What is masked has no depth."""
         if not self._map.config.keyframe.images:
-            return None, None
+            return lambda: (b"", b"")
         if frame.depth is None:
-            return frame.image, None
+            return lambda: (compress_image(frame.image), b"")
         depth = frame.depth.image() if frame.mask is None else frame.depth.image() * (frame.mask > 0)
-        return frame.image, depth
+        is_enlarged = not frame.depth.is_measured
+        return lambda: (compress_image(frame.image), compress_depth(depth, is_enlarged=is_enlarged))
 
     def _attempt(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> _Matched | None:
         try:
@@ -304,7 +305,3 @@ def _moment(
     sighting = Sighting.of(job.id, np.eye(4), own, inverse_depth, scale, job.first_from_camera)
     sighting = replace(sighting, linked=covariance is not None, keeps_units=keeps_units)
     return Moment(job.frame.stamp_ns, job.frame.metric, sighting)
-
-
-def _compressed(image: np.ndarray | None, depth: np.ndarray | None) -> tuple[bytes, bytes]:
-    return b"" if image is None else compress_image(image), b"" if depth is None else compress_depth(depth)

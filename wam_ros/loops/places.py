@@ -1,5 +1,6 @@
 """Finds old keyframes that look like a new one, from the matcher's place vector and local descriptors."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 
@@ -160,11 +161,15 @@ def _sample(descriptors: np.ndarray) -> np.ndarray:
     """A spread of the descriptors without their mean, `_WIDTH` wide, in 8 bits. Too few give none."""
     if len(descriptors) < _LEAST_SAMPLE:
         return np.zeros((0, _WIDTH), np.int8)
-    random = np.random.default_rng(0)
-    sample = descriptors[random.permutation(len(descriptors))[:_SAMPLE]]
+    sample = descriptors.take(_sampled_rows(len(descriptors)), 0)
     if sample.shape[1] != _WIDTH:
         sample = sample @ np.random.default_rng(0).standard_normal((sample.shape[1], _WIDTH), np.float32)
     return np.rint(unit(sample - sample.mean(axis=0)) * _SAMPLE_GAIN).clip(-127, 127).astype(np.int8)
+
+
+@functools.lru_cache(maxsize=4)
+def _sampled_rows(count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count)[:_SAMPLE]
 
 
 def _agreement(query: np.ndarray, place: np.ndarray) -> float:
