@@ -82,3 +82,11 @@ def test_poses_are_interpolated_but_not_across_gaps_or_past_the_ends():
     path = Trajectory.from_poses((stamp(index), truth(index)) for index in (0, 1, 4))
     np.testing.assert_allclose(path.at(stamp(0) + 100_000_000), truth(0.5), atol=3e-3)
     assert [path.at(stamp(index)) for index in (-1, 2, 5)] == [None] * 3
+
+
+def test_eurocs_heading_says_that_a_simulators_small_stamps_are_nanoseconds(tmp_path):
+    heading = "#timestamp [ns],p_RS_R_x [m],p_RS_R_y [m],p_RS_R_z [m],q_RS_w [],q_RS_x [],q_RS_y [],q_RS_z []"
+    (tmp_path / "data.csv").write_text(f"{heading}\n1000000000,1,2,3,1,0,0,0\n1100000000,1,2,4,1,0,0,0\n")
+    path = read_trajectory(tmp_path / "data.csv")
+    assert path.stamps_ns.tolist() == [1_000_000_000, 1_100_000_000] and path.is_of_body
+    np.testing.assert_array_equal(path.poses[1], [[1, 0, 0, 1], [0, 1, 0, 2], [0, 0, 1, 4], [0, 0, 0, 1]])

@@ -100,8 +100,10 @@ def read_trajectory(path: Path) -> Trajectory:
     if count in (12, 16):
         return _kitti(rows)
     values = np.array([row.numbers(0, 8) for row in rows])
-    is_euroc = count >= 17 or (path.suffix.lower() == ".csv" and values[0, 0] > _LATEST_S)
-    xyzw = values[:, [5, 6, 7, 4]] if is_euroc or _names_w_first(path) else values[:, 4:]
+    head = read_text(path)[:2000]
+    in_ns = values[0, 0] > _LATEST_S or ("[ns]" in head.lower() and rows[0].fields[0].isdigit())
+    is_euroc = count >= 17 or (path.suffix.lower() == ".csv" and in_ns)
+    xyzw = values[:, [5, 6, 7, 4]] if is_euroc or _names_w_first(head) else values[:, 4:]
     _refuse_first(rows, np.abs(np.linalg.norm(xyzw, axis=1) - 1) > 0.1, "the quaternion's length is not 1")
     poses = np.array(list(map(rigid.from_quaternion, values[:, 1:4], xyzw)))
     stamps = np.array([parse_stamp_ns(row, 1 if is_euroc else SECOND_NS) for row in rows])
@@ -120,9 +122,9 @@ def write_kitti(path: Path, trajectory: Trajectory) -> None:
     np.savetxt(path, trajectory.poses[:, :3].reshape(-1, 12), fmt="%.9e")
 
 
-def _names_w_first(path: Path) -> bool:
+def _names_w_first(head: str) -> bool:
     """Whether the file's own column names put the quaternion in another order than TUM's."""
-    return bool(re.search(r"\bq_?w\W+q_?x\b", read_text(path)[:2000], re.IGNORECASE))
+    return bool(re.search(r"\bq_?w\W+q_?x\b", head, re.IGNORECASE))
 
 
 def _kitti(rows: list[Row]) -> Trajectory:
