@@ -7,6 +7,9 @@ from room_recordings import write_tum_folder
 
 from wam_ros.cli import bench, bench_system
 from wam_ros.cli.main import main
+from wam_ros.core.config import Config
+from wam_ros.evaluation.own_costs import at_two_sizes
+from wam_ros.evaluation.systems import run_ours
 from wam_ros.io.sources import open_source
 
 
@@ -44,6 +47,35 @@ class Slam:
     def save_trajectory_euroc(self, path):
         np.savetxt(path, [[1e9 * stamp, 0, 0, 0, 0, 0, 0, 1] for stamp in self.stamps[:4]])
 """
+CONVERTER = """
+import glob, json
+def convert(euroc, out, fps, crf, stereo):
+    names = "cam0/data/*", "cam1/data/*", "imu0/data.csv"
+    counts = [len(glob.glob(f"{euroc}/mav0/{name}")) for name in names]
+    assert stereo and counts == [10, 10, 1]
+    json.dump([index / fps for index in range(counts[0])], open(out, "w"))
+"""
+SPECTACULAR = """
+import json, numpy as np
+from types import SimpleNamespace as Own
+TrackingStatus = Own(TRACKING=1)
+class Replay:
+    def __init__(self, path):
+        self.times, self.close = json.load(open(path)), list
+    def setOutputCallback(self, hear):
+        self.hear = hear
+    def runReplay(self):
+        camera = Own(getCameraToWorldMatrix=lambda: np.eye(4))
+        for time in self.times:
+            self.hear(Own(status=1, pose=Own(time=time), getCameraPose=lambda _: camera))
+"""
+
+
+def interpreter(folder):
+    """A Python that imports from that folder."""
+    (folder / "python").write_text(f'#!/bin/sh\nshift\nPYTHONPATH="{folder}" exec "{sys.executable}" "$@"\n')
+    (folder / "python").chmod(0o755)
+    return folder / "python"
 
 
 def test_the_whole_system_is_set_beside_a_peer_in_another_process(tmp_path, capsys, monkeypatch):
@@ -53,14 +85,10 @@ def test_the_whole_system_is_set_beside_a_peer_in_another_process(tmp_path, caps
         "--recording",
         str(folder),
         "--orbslam3",
-        str(tmp_path / "python"),
+        str(interpreter(tmp_path)),
         "--vocabulary",
         "words",
     ]
-    (tmp_path / "python").write_text(
-        f'#!/bin/sh\nshift\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" "$@"\n'
-    )
-    (tmp_path / "python").chmod(0o755)
     (tmp_path / "pyorbslam3.py").write_text("raise ImportError('no libGL')")
     assert main(command) == 1 and "no libGL" in capsys.readouterr().err
     (tmp_path / "pyorbslam3.py").write_text(STAND_IN)
@@ -83,3 +111,27 @@ def test_the_manuals_clips_are_found_by_their_names(tmp_path, capsys):
     assert main(["bench", "--clips", str(tmp_path), "--json"]) == 0
     ((name, figures),) = json.loads(capsys.readouterr().out).items()
     assert name == "tum_fr1_xyz, rgbd" and figures["wam"]["in_map"] == 1
+
+
+def test_a_recording_at_half_the_size_gives_the_same_path(tmp_path):
+    whole, half = at_two_sizes(open_source(write_tum_folder(tmp_path / "room", range(8))))
+    assert next(half.frames()).image.shape == tuple(side // 2 for side in next(whole.frames()).image.shape)
+    assert run_ours(half, Config()).figures(half)["ate_m"] < 0.01
+
+
+def test_spectacular_ai_gets_the_recording_and_its_poses_are_scored(tmp_path, capsys):
+    package, folder = tmp_path / "spectacularAI", tmp_path / "flight"
+    (package / "cli/convert").mkdir(parents=True)
+    (package / "cli/convert/tum.py").write_text(CONVERTER)
+    (package / "__init__.py").write_text(SPECTACULAR)
+    options = "--mode", "stereo", "--imu", "--format", "euroc", "--size", "160x120"
+    assert main(["sim", "--out", str(folder), *options, "--fps", "10", "--seconds", "1"]) == 0
+    capsys.readouterr()
+    command = ["bench", "--recording", str(folder), "--spectacular", str(interpreter(tmp_path)), "--json"]
+    assert main([*command, "--no-imu"]) == 1 and "needs an IMU" in capsys.readouterr().err
+    assert main(command) == 0
+    theirs, truth = json.loads(capsys.readouterr().out)["Spectacular AI"], open_source(folder).ground_truth
+    standing = np.sqrt(
+        np.var([truth.at(own.stamp_ns)[:3, 3] for own in open_source(folder).frames()], 0).sum()
+    )
+    assert theirs["in_map"] == 1 and theirs["ate_m"] == pytest.approx(standing, rel=0.01)

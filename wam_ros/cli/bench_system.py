@@ -1,7 +1,8 @@
-"""`wam bench --recording`: the whole system's cost and accuracy, beside ORB-SLAM3's."""
+"""`wam bench --recording`: the whole system's cost and accuracy, beside its peers'."""
 
 import argparse
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ from wam_ros.core.allocator import keep_freed_memory
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.evaluation.orbslam3 import OrbSlam3
-from wam_ros.evaluation.systems import run_ours
+from wam_ros.evaluation.own_costs import at_two_sizes, simulated_rig
+from wam_ros.evaluation.spectacular import SpectacularAi
+from wam_ros.evaluation.systems import Peer, run_ours
 from wam_ros.evaluation.tables import markdown_table
 from wam_ros.io.source import Source, SourceOptions
 from wam_ros.io.sources import open_source
@@ -18,6 +21,7 @@ from wam_ros.io.sources import open_source
 _COLUMNS = {
     "processor_ms": ("processor ms a frame", "{:.1f}"),
     "track_ms": ("median ms to track", "{:.1f}"),
+    "keyframes": ("keyframes", "{}"),
     "ate_m": ("ATE, m", "{:.4f}"),
     "tracked_ate_m": ("as tracked", "{:.4f}"),
     "in_map": ("frames in the map", "{:.0%}"),
@@ -29,7 +33,9 @@ _CLIPS = (
     ("tum_fr1_xyz", "rgbd", False),
     ("euroc_MH_01", "stereo", False),
     ("euroc_MH_01", "stereo", True),
+    ("euroc_MH_01", "mono", True),
 )
+_LARGE_CLIP, _LARGE_FRAMES = "realsense_room", 700  # which take 0.8 GB at both sizes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +44,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--clips", nargs="+", type=Path, metavar="DIR", help="run the manual's clips that these folders hold")
     add("--orbslam3", type=Path, metavar="PYTHON", help="an interpreter that has pyorbslam3, to run it too")
     add("--vocabulary", type=Path, metavar="FILE", help="ORBvoc.txt (default: the one in pyorbslam3's cache)")
+    add("--spectacular", type=Path, metavar="PYTHON", help="likewise one that has spectacularAI[full]")
+    add("--four-cameras", action="store_true", help="compare four simulated cameras with one")
     add_source_arguments(parser, sensors=True)
 
 
 def run(args: argparse.Namespace) -> int:
-    if bool(args.recording) == bool(args.clips):
-        raise WamError("give either a --recording or --clips")
+    if bool(args.recording) == bool(args.clips or args.four_cameras):
+        raise WamError("give either a --recording, or --clips, --four-cameras or both")
     keep_freed_memory(128)
     config = config_from_arguments(args)
     given = {
@@ -51,42 +59,60 @@ def run(args: argparse.Namespace) -> int:
         "matcher.device": args.device != "auto" and args.device,
     }
     config = config.with_values({name: value for name, value in given.items() if value})
-    peer = OrbSlam3(args.orbslam3, args.vocabulary) if args.orbslam3 else None
+    peers: list[Peer] = [OrbSlam3(args.orbslam3, args.vocabulary)] if args.orbslam3 else []
+    peers += [SpectacularAi(args.spectacular)] if args.spectacular else []
     if args.recording:
         figures = _figures(
-            source_from_arguments(args.recording, args, config, defer_right=True), config, peer
+            source_from_arguments(args.recording, args, config, defer_right=True), config, peers
         )
         print(json.dumps(figures, indent=1) if args.json else _text(figures))
         return 0
-    cases = {name: _figures(source, config, peer) for name, source in _clips(args.clips, config).items()}
+    cases = dict(_clip_cases(args.clips, config, peers) if args.clips else ())
+    if args.four_cameras:
+        cases["a simulated rig"] = _compared(
+            {"4 cameras": simulated_rig(4), "1 camera": simulated_rig(1)}, config
+        )
     rows = {f"{name}: {system}": own for name, figures in cases.items() for system, own in figures.items()}
     print(json.dumps(cases, indent=1) if args.json else _text(rows))
     return 0
 
 
-def _clips(folders: list[Path], config: Config) -> dict[str, Source]:
-    sources = {
-        f"{name}, {mode}{' + IMU' * imu}": open_source(
-            folder / name, config, SourceOptions(mode, imu=imu, defer_right=True)
-        )
-        for name, mode, imu in _CLIPS
-        for folder in folders
-        if (folder / name).is_dir()
-    }
-    if not sources:
-        raise WamError(f"those folders hold none of {', '.join(dict.fromkeys(own[0] for own in _CLIPS))}")
-    return sources
+def _clip_cases(
+    folders: list[Path], config: Config, peers: list[Peer]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    names = dict.fromkeys([*(own[0] for own in _CLIPS), _LARGE_CLIP])
+    paths = {name: folder / name for name in names for folder in folders if (folder / name).is_dir()}
+    if not paths:
+        raise WamError(f"those folders hold none of {', '.join(names)}")
+    for name, mode, imu in (own for own in _CLIPS if own[0] in paths):
+        source = open_source(paths[name], config, SourceOptions(mode, imu=imu, defer_right=True))
+        suited = [peer for peer in peers if peer.suits(source)]
+        yield f"{name}, {mode}{' + IMU' * imu}", _figures(source, config, suited)
+    if _LARGE_CLIP in paths:
+        options = SourceOptions("mono", imu=True, stop=_LARGE_FRAMES)
+        whole, half = at_two_sizes(open_source(paths[_LARGE_CLIP], config, options))
+        yield f"{_LARGE_CLIP}, mono + IMU", _compared({"whole": whole, "half size": half}, config)
 
 
-def _figures(source: Source, config: Config, peer: OrbSlam3 | None) -> dict[str, Any]:
-    theirs = peer and peer.run(source)  # first, since a fault in its installation should not wait for our run
+def _figures(source: Source, config: Config, peers: list[Peer]) -> dict[str, Any]:
+    # They go first, since a fault in their installation should not wait for our run.
+    theirs = {peer.name: peer.run(source).figures(source) for peer in peers}
     figures = {"wam": run_ours(source, config).figures(source)}
-    if theirs:
-        figures["ORB-SLAM3"] = theirs.figures(source)
-        figures["ratio"] = {
-            key: figures["wam"][key] / figures["ORB-SLAM3"][key] for key in ("processor_ms", "track_ms")
+    for name, own in theirs.items():
+        figures |= {
+            name: own,
+            "ratio" if name == OrbSlam3.name else f"{name} ratio": _ratio(figures["wam"], own),
         }
     return figures
+
+
+def _compared(sources: dict[str, Source], config: Config) -> dict[str, Any]:
+    figures = {name: run_ours(source, config).figures(source) for name, source in sources.items()}
+    return figures | {"ratio": _ratio(*figures.values())}
+
+
+def _ratio(first: dict[str, Any], second: dict[str, Any]) -> dict[str, float]:
+    return {key: first[key] / second[key] for key in ("processor_ms", "track_ms") if second[key]}
 
 
 def _text(figures: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, ClassVar
 
 import numpy as np
 
@@ -33,8 +33,14 @@ _VIEWPOINT = "XYZF"
 
 @dataclass(frozen=True)
 class OrbSlam3:
+    name: ClassVar[str] = "ORB-SLAM3"
     python: Path  # an interpreter that has pyorbslam3
     vocabulary: Path | None = None  # default: the one in pyorbslam3's cache
+
+    @staticmethod
+    def suits(source: Source) -> bool:
+        """With one camera and an IMU, it makes no map of a short clip."""
+        return source.mode != "mono" or source.imu is None
 
     def run(self, source: Source) -> SystemRun:
         """The images are read here, and the time that takes is added to ORB-SLAM3's own."""
@@ -152,4 +158,7 @@ def _result(folder: Path, source: Source, origin_ns: int, reading_s: float) -> S
     )
     if source.imu:  # it saves the IMU's poses
         final = replace(final, poses=final.poses @ source.imu.imu_from_camera)
-    return SystemRun(found["processor_s"] + reading_s, found["track_ms"], final, tracked)
+    times_ms = found["track_ms"]
+    return SystemRun(
+        found["processor_s"] + reading_s, len(times_ms), float(np.median(times_ms)), final, tracked
+    )

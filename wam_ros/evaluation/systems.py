@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,9 +18,11 @@ _MIN_POSES = 3
 @dataclass(frozen=True)
 class SystemRun:
     processor_s: float  # of all threads, with the reading of the images and without start-up
-    track_ms: list[float]  # for each frame, by the clock
+    frames: int
+    track_ms: float | None  # the median for a frame, by the clock
     final: Trajectory  # of the largest map
     tracked: Trajectory  # the poses as they came out
+    keyframes: int | None = None
 
     def figures(self, source: Source) -> dict[str, Any]:
         def ate_m(path: Trajectory) -> Any:
@@ -31,12 +33,23 @@ class SystemRun:
             ]
 
         return {
-            "processor_ms": 1e3 * self.processor_s / len(self.track_ms),
-            "track_ms": float(np.median(self.track_ms)),
+            "processor_ms": 1e3 * self.processor_s / self.frames,
+            "track_ms": self.track_ms,
+            "keyframes": self.keyframes,
             "ate_m": ate_m(self.final),
             "tracked_ate_m": ate_m(self.tracked),
-            "in_map": len(self.final) / len(self.track_ms),
+            "in_map": len(self.final) / self.frames,
         }
+
+
+class Peer(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def suits(self, source: Source) -> bool:
+        """Whether it is compared on that one of the manual's clips."""
+
+    def run(self, source: Source) -> SystemRun: ...
 
 
 def run_ours(source: Source, config: Config) -> SystemRun:
@@ -45,4 +58,7 @@ def run_ours(source: Source, config: Config) -> SystemRun:
         replay.run()
         processor_s = time.process_time() - start_s
         final = replay.maps[0] if replay.maps else Trajectory.from_poses([])
-        return SystemRun(processor_s, replay.times_ms["front end, a frame"], final, replay.odometry())
+        times_ms, keyframes = replay.times_ms["front end, a frame"], replay.frontend.status().keyframes
+        return SystemRun(
+            processor_s, len(times_ms), float(np.median(times_ms)), final, replay.odometry(), keyframes
+        )
