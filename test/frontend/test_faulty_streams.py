@@ -10,8 +10,9 @@ from flights import CAMERA, apart, configured, frame, index_of, run
 from room_recordings import BASELINE_M, stamp, truth
 
 from wam_ros.backend.backend import Backend
-from wam_ros.core.events import Notice
+from wam_ros.core.events import Keyframe, Notice
 from wam_ros.core.frame import Frame
+from wam_ros.core.pictures import keyframe_depth
 from wam_ros.geometry.rigid import invert
 
 SINCE, FRAMES = 8, 24
@@ -129,3 +130,21 @@ def test_a_driver_that_loops_over_its_buffers_is_frozen():
 def test_a_camera_without_noise_that_goes_back_the_way_it_came_is_not_frozen():
     flown = run([frame(SINCE - abs(SINCE - at), at=at) for at in range(2 * SINCE)])
     assert not frozen_streams(flown) and len(flown.odometry) == 2 * SINCE
+
+
+def test_a_knocks_correction_ends_when_the_pair_is_calibrated_again():
+    frames = [with_turned_right(frame(at, "stereo"), 1.5 * (at > SINCE)) for at in range(FRAMES + SINCE)]
+    anew = replace(CAMERA, cx=CAMERA.cx + 1.5)
+    flown = run(
+        [*frames[:FRAMES], *(replace(own, right_calibration=anew) for own in frames[FRAMES:])], "stereo"
+    )
+    last = flown.of(Keyframe)[-1]
+    ratios = keyframe_depth(last) / frame(index_of(last.stamp_ns)).depth_m
+    assert index_of(last.stamp_ns) >= FRAMES and np.median(ratios[ratios > 0]) == pytest.approx(1, abs=0.02)
+
+
+def test_a_parked_simulator_whose_picture_flickers_is_not_frozen():
+    flickered = frame(0).image.copy()
+    flickered[:2, :2] ^= 1
+    frames = [replace(frame(0, at=at), **{"image": flickered} if at % 2 else {}) for at in range(9)]
+    assert len(run(frames).odometry) == len(frames)

@@ -391,3 +391,10 @@ def test_an_old_image_that_comes_again_is_left_to_the_wheels():
     frames[30] = replace(frames[25], stamp_ns=frames[30].stamp_ns)
     flown = run(drive, frames, wheels=True)
     assert len(flown.odometry) == 60 and worst_m(drive, flown.odometry) < 0.03
+
+
+def test_a_step_in_the_gain_of_depths_that_come_early_is_corrected_once():
+    frames = shots(wobble)
+    depths = [np.float32(1.2 if at > 30 else 1) * frames[at + 2].depth_m for at in range(58)]
+    flown = run(wobble, [replace(own, depth_m=depth) for own, depth in zip(frames, depths, strict=False)])
+    assert keys(flown) == {"delay:depth", "gain:depth"} and worst_m(wobble, flown.odometry[20:]) < 0.03

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -18,6 +18,7 @@ from wam_ros.io.source import Source
 from wam_ros.io.trajectories import Trajectory
 
 _DRIVER = Path(__file__).with_name("spectacular_driver.py")
+_EPOCH_NS = 10**18  # gives all stamps as many digits, since ffmpeg sorts the images' names as text
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class SpectacularAi:
         if len(stamps_ns) < 2 or not self.suits(source):
             raise WamError(f"{source.path}: {self.name} needs an IMU, and video of one camera or stereo pair")
         with tempfile.TemporaryDirectory() as name:
-            shots = ((item, None) for item in source.read() if isinstance(item, Frame | ImuSample))
+            items = (item for item in source.read() if isinstance(item, Frame | ImuSample))
+            shots = ((replace(item, stamp_ns=item.stamp_ns + _EPOCH_NS), None) for item in items)
             write_euroc(Path(name, "euroc"), shots, source.imu)
             cameras, rate_hz = 1 + (source.mode == "stereo"), 1e9 / np.median(np.diff(stamps_ns))
             command = map(str, (self.python, "-I", _DRIVER, name, cameras, rate_hz))

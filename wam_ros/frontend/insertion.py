@@ -62,8 +62,8 @@ class Inserter:
         self._failures: list[Failed | Notice] = []  # while the present keyframe is inserted
 
     def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
-        frame, notices = self._depths.judged(job.frame, job.tracked, self._map.window)
-        job, self._failures = replace(job, frame=frame), [*notices]
+        job, notices = self._depths.judged(job, self._map.window)
+        frame, self._failures = job.frame, [*notices]
         job, hidden = self._occlusion.without_passer_by(job)
         keyframe.frame, moving = without_movers(job.frame, job.earlier) if job.earlier else (job.frame, 0.0)
         keyframe.frame, known = self._movers.masked(frame, keyframe.frame)
@@ -89,6 +89,7 @@ class Inserter:
     def attach(self, side: MapKeyframe, job: NewKeyframe) -> Attached:
         """Hangs the job's side view on its keyframe."""
         assert job.side is not None
+        side.frame = self._depths.corrected(side.frame)
         frame, place = side.frame, job.side.keyframe_from_camera
         self._store.add(side)
         matches = messages.no_correspondences(job.id, frame.stamp_ns, side)

@@ -1,6 +1,7 @@
 """What passes between the pipeline and its worker."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -67,6 +68,17 @@ class NewKeyframe:
     placed: tuple[Placed, ...] = ()  # the last few frames that have a pose, oldest first
     side: SideView | None = None
     flanks: tuple[Flanking, ...] = ()
+
+    def with_frames(self, change: Callable[[CheckedFrame], CheckedFrame]) -> "NewKeyframe":
+        """Of all those whose depths its insertion may use."""
+        return replace(
+            self,
+            frame=change(self.frame),
+            placed=tuple(replace(own, frame=change(own.frame)) for own in self.placed),
+            flanks=tuple(
+                replace(own, seen=replace(own.seen, frame=change(own.seen.frame))) for own in self.flanks
+            ),
+        )
 
 
 @dataclass(frozen=True)

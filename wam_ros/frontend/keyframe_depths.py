@@ -6,6 +6,8 @@ knock that has changed its calibration is found and corrected.
 
 import math
 from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +16,10 @@ from wam_ros.core.table import count
 from wam_ros.estimator.depth_gain import GROSS_GAIN
 from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.estimator.window import SlidingWindow
+from wam_ros.frontend.jobs import NewKeyframe
 from wam_ros.geometry.reprojection import median
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.stereo import StereoDepth
 from wam_ros.tracking.depth_steps import DepthSteps, depth_notices
 from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE, FEW_ESTABLISHED
 from wam_ros.tracking.tracker import Tracked
@@ -33,33 +37,36 @@ _FEWEST = 5  # for a median
 class KeyframeDepths:
     def __init__(self) -> None:
         self.unconfirmed = 0  # keyframes since depths last held the map's scale, which has drifted meanwhile
-        self._pairs: defaultdict[str, DepthSteps] = defaultdict(DepthSteps)
+        self._pairs: defaultdict[Hashable, DepthSteps] = defaultdict(DepthSteps)  # by name and calibration
 
-    def judged(
-        self, frame: CheckedFrame, tracked: Tracked | None, window: SlidingWindow
-    ) -> tuple[CheckedFrame, list[Notice]]:
-        """The frame with its depths corrected, or without them."""
-        if frame.depth is None:
-            return frame, []
-        steps = self._pairs[frame.frame_id]
-        corrected, fits = frame.corrected(steps.error), True
+    def judged(self, job: NewKeyframe, window: SlidingWindow) -> tuple[NewKeyframe, list[Notice]]:
+        """The job with its depths corrected, or with none in its own frame."""
+        frame, tracked, steps, fits = self.corrected(job.frame), job.tracked, self._steps(job.frame), True
         self.unconfirmed += tracked is not None
-        if tracked and count(known := _yardsticks(tracked)) >= FEW_ESTABLISHED:
+        if frame.depth and tracked and count(known := _yardsticks(tracked)) >= FEW_ESTABLISHED:
             pixels, expected = tracked.inliers.pixels[known], 1 / tracked.depths[known]
-            measured = 1 / corrected.depth_at(pixels) - window.offset
-            found = measured > 0
+            measured = 1 / frame.depth_at(pixels) - window.offset
+            found, is_sudden = measured > 0, self.unconfirmed == 1
             if (
-                not frame.depth.is_measured
+                steps
                 and count(found) >= FEW_ESTABLISHED
-                and steps.judge(
-                    measured[found], expected[found], is_sudden=self.unconfirmed == 1, is_pair=True
-                )
+                and steps.judge(measured[found], expected[found], is_sudden=is_sudden, is_pair=True)
             ):
-                corrected = frame.corrected(steps.error)
-                measured = 1 / corrected.depth_at(pixels) - window.offset
-            fits = self._fit(measured, expected, window, is_measured=frame.depth.is_measured)
-        notices = depth_notices(steps.error)
-        return (corrected, notices) if fits else (frame.without_depth(), [*notices, _WRONG_DEPTH])
+                frame = self.corrected(job.frame)
+                measured = 1 / frame.depth_at(pixels) - window.offset
+            fits = self._fit(measured, expected, window, is_measured=steps is None)
+        notices = depth_notices(steps.error) if steps else []
+        job = job.with_frames(lambda own: frame if own is job.frame else self.corrected(own))
+        return (
+            (job, notices) if fits else (replace(job, frame=frame.without_depth()), [*notices, _WRONG_DEPTH])
+        )
+
+    def _steps(self, frame: CheckedFrame) -> DepthSteps | None:
+        depth = frame.depth
+        return self._pairs[frame.frame_id, depth.geometry] if isinstance(depth, StereoDepth) else None
+
+    def corrected(self, frame: CheckedFrame) -> CheckedFrame:
+        return frame.corrected(steps.error) if (steps := self._steps(frame)) else frame
 
     def _fit(
         self, measured: np.ndarray, expected: np.ndarray, window: SlidingWindow, *, is_measured: bool

@@ -83,7 +83,7 @@ class CheckedFrame:
     @cached_property
     def lacks_depth(self) -> bool:
         """Whether a camera that should give depth gives next to none."""
-        return bool(self.depth and np.count_nonzero(self.depth.image()[::4, ::4] > 0) < _MIN_DEPTH_SAMPLES)
+        return bool(self.depth and np.count_nonzero(self.depth.samples() > 0) < _MIN_DEPTH_SAMPLES)
 
     @property
     def is_bare(self) -> bool:

@@ -48,6 +48,9 @@ class DepthSource(Protocol):
     def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
         """What `image` holds nearest to (N, 2) pixels, of which there is at least one."""
 
+    def samples(self) -> np.ndarray:
+        """Metres at every fourth pixel, each way."""
+
     def corrected(self, error: DepthError) -> "DepthSource":
         """With the error undone, before the limits apply."""
 
@@ -84,9 +87,14 @@ class DepthImage:
         x, y = nearest_pixels((pixels + 0.5) * np.divide(size, self._size) - 0.5, size)
         return within(self.metres[y, x], self._limits)
 
+    def samples(self) -> np.ndarray:
+        step = max(4 * self.metres.shape[1] // self._size[0], 1)
+        return within(self.metres[::step, ::step], self._limits)
+
     def corrected(self, error: DepthError) -> "DepthImage":
         with np.errstate(divide="ignore"):
-            return self.with_metres(1 / error.undone(1 / self.metres))
+            inverse = 1 / self.metres
+            return self.with_metres(1 / error.undone(np.where(inverse > 0, inverse, np.nan)))
 
     def with_metres(self, metres: np.ndarray) -> "DepthImage":
         return DepthImage(metres, self._size, self._limits)

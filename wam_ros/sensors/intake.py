@@ -13,6 +13,7 @@ from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
 from wam_ros.core.frame import DeferredImage, Frame
+from wam_ros.core.input_config import MOST_CAMERAS
 from wam_ros.sensors.checked_frame import CheckedFrame, eroded, guessed_calibration
 from wam_ros.sensors.depth import DepthImage, DepthSource
 from wam_ros.sensors.repeats import Repeats
@@ -233,7 +234,7 @@ def _fitted(mask: np.ndarray, width: int, height: int) -> np.ndarray:
     return eroded(cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST))
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=2 * MOST_CAMERAS)  # each pair's as it is stated, and as its images show it
 def _rig(geometry: StereoGeometry) -> StereoRig:
     return StereoRig(geometry.left, geometry.right, geometry.left_from_right)
 

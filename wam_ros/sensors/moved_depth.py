@@ -40,6 +40,9 @@ class MovedDepth:
     def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
         return self._whole.roughly_at(pixels)
 
+    def samples(self) -> np.ndarray:
+        return self._taken.samples()
+
     def corrected(self, error: DepthError) -> "MovedDepth":
         return MovedDepth(self._taken.corrected(error), self._calibration, self._motion)
 

@@ -56,7 +56,7 @@ class Repeats:
             self._note(frame.grey)
             if last and not self._period:
                 self._has_noise = self._has_noise or _differ_by_noise(np.asarray(last.picture), frame.grey)
-            image = replace(image, is_frozen=self._rounds > (0 if self._has_noise else _PAIRED_AGAIN))
+            image = replace(image, is_frozen=self._is_looping(frame.grey))
         elif image.repeats == _PAIRED_AGAIN + 1 and self._has_noise and len(self._images) > 1:
             image = replace(image, is_frozen=image.is_frozen or _has_changed(self._images[-2], frame.grey))
         self._image, self._partner = (
@@ -73,6 +73,11 @@ class Repeats:
         if self._partner.is_frozen:
             return frame.without_depth(), frozen_notices("right", self._partner.repeats)
         return frame, []
+
+    def _is_looping(self, image: Picture) -> bool:
+        if self._has_noise or self._rounds <= _PAIRED_AGAIN:
+            return self._has_noise and self._rounds > 0
+        return any(_has_changed(own, image) for own in list(self._images)[-self._period :])
 
     def _note(self, image: Picture) -> None:
         ages = (age for age, own in enumerate(reversed(self._images), 1) if _is_same(own, image))

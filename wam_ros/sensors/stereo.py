@@ -1,7 +1,8 @@
 """Depth from a stereo pair: coarse disparity everywhere, refined to a fraction of a pixel where asked."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 
 import cv2
@@ -26,6 +27,7 @@ class StereoRig:
 
     def __init__(self, left: Calibration, right: Calibration, left_from_right: np.ndarray) -> None:
         self.left, self.baseline_m = left, float(np.linalg.norm(left_from_right[:3, 3]))
+        self.geometry = left, right, left_from_right.tobytes()
         if not np.isfinite(left_from_right).all() or self.baseline_m < 1e-4:
             raise WamError(
                 "the stereo baseline is zero or not finite: the right camera's P[3] must be -fx × baseline"
@@ -87,9 +89,13 @@ class StereoDepth:
         left: np.ndarray,
         right: Callable[[], np.ndarray],
         limits: DepthConfig,
-        error: DepthError = NO_ERROR,
     ) -> None:
-        self._rig, self._left, self._right, self._limits, self._error = rig, left, right, limits, error
+        self._rig, self._left, self._right, self._limits, self._error = rig, left, right, limits, NO_ERROR
+
+    @property
+    def geometry(self) -> Hashable:
+        """Equal for two frames if they have the same calibration."""
+        return self._rig.geometry
 
     @property
     def nbytes(self) -> int:
@@ -112,8 +118,13 @@ class StereoDepth:
         x, y = nearest_pixels(pixels, self._rig.left.size)
         return self._depth(self._coarse_at(self._rig.coarse_pixels[y, x][None])[0], self._rig.left_z[y, x])
 
+    def samples(self) -> np.ndarray:
+        return self.image()[::4, ::4]
+
     def corrected(self, error: DepthError) -> "StereoDepth":
-        return StereoDepth(self._rig, self._left, self._right, self._limits, self._error.then(error))
+        own = copy.copy(self)  # with the disparities that it has found
+        own._error = self._error.then(error)
+        return own
 
     @cached_property
     def _pair(self) -> tuple[np.ndarray, np.ndarray]:

@@ -103,7 +103,7 @@ class StereoLag:
         if not lag:
             self._in_step += lag == 0
             self._in_motion += lag == 0 and around[_REACH].is_used
-            self._votes, self._rest = [], min(self._in_step // 2, _RESTING - 1)
+            self._votes, self._rest = [], min(self._in_step // 2, _RESTING - 1) * self.was_in_step
             return
         self._votes = [*self._votes[1 - _VOTES :], lag]
         if self._votes == [lag] * _VOTES and may_mend and abs(self.lag + lag) <= MOST_RIGHT_LAG:

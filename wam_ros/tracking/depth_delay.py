@@ -14,7 +14,7 @@ from wam_ros.core.table import count
 from wam_ros.geometry.camera import project
 from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.sensors.checked_frame import CheckedFrame
-from wam_ros.sensors.depth import MAX_STEP, DepthImage
+from wam_ros.sensors.depth import MAX_STEP, DepthError, DepthImage
 from wam_ros.sensors.moved_depth import MovedDepth
 from wam_ros.tracking.frame_pose import FEW_ESTABLISHED
 from wam_ros.tracking.tracker import Tracked
@@ -29,7 +29,7 @@ USUAL_DELAY_S = 0.05  # drivers pair images that are this far apart, so less is 
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
-    frame: CheckedFrame  # with the depth as it came
+    frame: CheckedFrame  # with the depth that came with it
     points: np.ndarray  # (N, 3): established landmarks, in odometry's frame
 
 
@@ -65,12 +65,14 @@ class DepthDelay:
         """Gives it `in_step`."""
         while self._frames and not 0 < frame.stamp_ns - self._frames[0].stamp_ns < -2e9 * self.delay_s:
             self._frames.popleft()
-        if not self._frames or self._frames[-1].stamp_ns < frame.stamp_ns:
-            self._frames.append(frame)
-        return self.in_step(frame)
+        if self._frames and self._frames[-1].stamp_ns >= frame.stamp_ns:  # it is being tracked again
+            self._frames.pop()
+        self._frames.append(frame)
+        return self.in_step()
 
-    def in_step(self, frame: CheckedFrame) -> CheckedFrame:
+    def in_step(self) -> CheckedFrame:
         """The latest frame, with the depth of its own instant. That is surer once its pose has been noted."""
+        frame = self._frames[-1]
         if not self.delay_s or len(self._path) < 2 or not 0 <= frame.stamp_ns - self._path[-1][0] < _REACH_NS:
             return frame
         delay_ns = round(1e9 * self.delay_s)
@@ -79,8 +81,8 @@ class DepthDelay:
         motion = invert(self._pose_at(nearest.stamp_ns - delay_ns)) @ self._pose_at(frame.stamp_ns)
         return replace(frame, depth=MovedDepth(nearest.depth, frame.calibration, motion))
 
-    def note(self, stamp_ns: int, pose: np.ndarray, tracked: Tracked | None) -> None:
-        """The camera's pose in a continuous odometry."""
+    def note(self, stamp_ns: int, pose: np.ndarray, tracked: Tracked | None, error: DepthError) -> None:
+        """The camera's pose in a continuous odometry, and the error that its latest depths have."""
         self._path.append((stamp_ns, pose))
         while len(self._path) > 2 and stamp_ns - self._path[1][0] > 2 * _REACH_NS:
             self._path.popleft()
@@ -92,7 +94,7 @@ class DepthDelay:
             if count(known) >= FEW_ESTABLISHED:
                 rays = np.column_stack([tracked.inliers.ray[known], np.ones(count(known))])
                 points = rays * tracked.depths[known, None] @ pose[:3, :3].T + pose[:3, 3]
-                self._trial = _Trial(self._frames[-1], points)
+                self._trial = _Trial(self._frames[-1].corrected(error), points)
 
     def _compare(self, trial: _Trial) -> None:
         frame, poses = trial.frame, np.array([pose for _, pose in self._path])

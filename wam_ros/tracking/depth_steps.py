@@ -69,7 +69,7 @@ def _cause(measured: np.ndarray, expected: np.ndarray, *, is_pair: bool) -> tupl
     if near > far and near_read > far_read:
         gain = (near - far) / (near_read - far_read)
         causes.append(DepthError(gain, far_read - far / gain))
-    spreads = [float(np.ptp(_quartiles(own.undone(measured) / expected))) for own in causes]
+    spreads = [float(np.ptp(_quartiles(measured / (expected / own.gain + own.offset)))) for own in causes]
     return next(own for own in zip(causes, spreads, strict=True) if own[1] <= _CLEARLY * min(spreads))
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from wam_ros.core.calibration import Calibration
 from wam_ros.core.events import Estimated, Notice
 from wam_ros.core.table import count
 from wam_ros.mapping.local_map import LocalMap
@@ -27,8 +28,9 @@ _SUDDEN_NS = 1_000_000_000  # after a longer gap in the depths, the map's own sc
 
 @dataclass
 class _Depth:
-    """One camera's."""
+    """One camera's, while it has that calibration."""
 
+    calibration: Calibration | None = None
     steps: DepthSteps = field(default_factory=DepthSteps)
     delay: DepthDelay = field(default_factory=DepthDelay)
     stale: int = 0  # how often it has repeated, once it was found frozen
@@ -65,8 +67,9 @@ class DepthTrust:
 
     def settled(self, frames: FrameSet) -> FrameSet:
         """The latest frames once their pose is known, which was only foreseen when they were corrected."""
-        moved = (own.frame for own in frames.cameras.values() if isinstance(own.frame.depth, MovedDepth))
-        return frames.with_frames(self._cameras[own.frame_id].delay.in_step(own) for own in moved)
+        moved = (name for name, own in frames.cameras.items() if isinstance(own.frame.depth, MovedDepth))
+        cameras = map(self._cameras.__getitem__, moved)
+        return frames.with_frames(own.delay.in_step().corrected(own.steps.error) for own in cameras)
 
     def restart(self) -> None:
         for own in self._cameras.values():
@@ -76,7 +79,7 @@ class DepthTrust:
         for name in self._cameras.keys() & frames.cameras.keys():
             own, pose = self._cameras[name], odom_from_first @ frames.cameras[name].first_from_camera
             before = own.delay.delay_s
-            own.delay.note(frames.first.stamp_ns, pose, tracked.get(name))
+            own.delay.note(frames.first.stamp_ns, pose, tracked.get(name), own.steps.error)
             if abs(own.delay.delay_s - before) > USUAL_DELAY_S:  # which has passed for steps until now
                 own.steps, own.judged_ns = DepthSteps(), 0
 
@@ -97,11 +100,12 @@ class DepthTrust:
     def _corrected(self, frame: CheckedFrame) -> CheckedFrame:
         if frame.depth is None or not frame.depth.is_measured:
             return frame.corrected(DepthError(self.gain))
-        own = self._cameras[frame.frame_id]
+        if (own := self._cameras[frame.frame_id]).calibration != frame.calibration:
+            own = self._cameras[frame.frame_id] = _Depth(frame.calibration)
         own.stale = frame.depth_repeats if own.stale else 0
         if own.stale:
             return frame.without_depth()
-        return own.delay.take(frame.corrected(DepthError(self.gain).then(own.steps.error)))
+        return own.delay.take(frame.corrected(DepthError(self.gain))).corrected(own.steps.error)
 
     @property
     def _worst_error(self) -> DepthError:
