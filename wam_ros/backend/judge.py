@@ -196,7 +196,11 @@ class Judge:
         return room
 
     def _rivals(self, hypothesis: Hypothesis, near: list[Hypothesis], room: Room) -> list[Hypothesis]:
-        """Those that put the camera elsewhere, and those that would have to go."""
+        """Those that put the camera elsewhere, and those that would have to go. One from before a break in
+        the odometry says nothing of where the camera is now."""
+        if room.broken:
+            since = self._graph.within(hypothesis.latest[1], STRETCH, {*self._owners, *room.broken})
+            near = [own for own in near if own.latest[1] in since]
         elsewhere = (own for own in near if self.examiner.are_rivals(hypothesis, own))
         return list(dict.fromkeys([*room.wrong, *elsewhere]))
 

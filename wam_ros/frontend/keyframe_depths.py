@@ -37,13 +37,15 @@ _FEWEST = 5  # for a median
 class KeyframeDepths:
     def __init__(self) -> None:
         self.unconfirmed = 0  # keyframes since depths last held the map's scale, which has drifted meanwhile
+        self._has_failed = False  # at the last keyframe, so that less evidence is enough to doubt them
         self._pairs: defaultdict[Hashable, DepthSteps] = defaultdict(DepthSteps)  # by name and calibration
 
     def judged(self, job: NewKeyframe, window: SlidingWindow) -> tuple[NewKeyframe, list[Notice]]:
         """The job with its depths corrected, or with none in its own frame."""
         frame, tracked, steps, fits = self.corrected(job.frame), job.tracked, self._steps(job.frame), True
         self.unconfirmed += tracked is not None
-        if frame.depth and tracked and count(known := _yardsticks(tracked)) >= FEW_ESTABLISHED:
+        needed = _FEWEST if self._has_failed else FEW_ESTABLISHED
+        if frame.depth and tracked and count(known := _yardsticks(tracked)) >= needed:
             pixels, expected = tracked.inliers.pixels[known], 1 / tracked.depths[known]
             measured = 1 / frame.depth_at(pixels) - window.offset
             found, is_sudden = measured > 0, self.unconfirmed == 1
@@ -55,7 +57,7 @@ class KeyframeDepths:
                 frame = self.corrected(job.frame)
                 measured = 1 / frame.depth_at(pixels) - window.offset
             fits = self._fit(measured, expected, window, is_measured=steps is None)
-        notices = depth_notices(steps.error) if steps else []
+        notices, self._has_failed = depth_notices(steps.error) if steps else [], not fits
         job = job.with_frames(lambda own: frame if own is job.frame else self.corrected(own))
         return (
             (job, notices) if fits else (replace(job, frame=frame.without_depth()), [*notices, _WRONG_DEPTH])

@@ -175,6 +175,7 @@ class VisualOdometry:
         frame, tracked, carried, successor = self.lead.frame(frames), None, None, None
         if tracker:
             tracker.config, limits = self.config, self.config.keyframe
+            tracker.is_doubted = self._policy.is_doubted
             tracked = self._predictor.track(tracker, frame, self.lead) if frame else None
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)

@@ -135,7 +135,7 @@ class LoopDetector:
             for rank, key in enumerate(ranked)
             if key in striking
             and graph.connected(key, keyframe.id)
-            and not (key in trail | covisible and (lost or key in nearest[: rank + _MISRANKED]))
+            and not (key in trail | covisible and (lost or _is_expected(key, rank, nearest, shortlist)))
         ][:1]
         # A link to a keyframe that is few links away teaches less than one to a keyframe far back.
         near = keys[in_view][
@@ -204,6 +204,14 @@ class LoopDetector:
         turned = np.arccos((to_scene[2] / reach).clip(-1, 1))
         distance = off_axis + 0.5 * turned + 0.4 * np.abs(np.log(reach))
         return distance, (reach < _FURTHEST + drift) & (axis[2] > 0)
+
+
+def _is_expected(key: int, rank: int, nearest: list[int], likenesses: dict[int, float]) -> bool:
+    """Whether a place is about as near as its looks suggest, beside the places that seem nearer."""
+    if key not in nearest[: rank + _MISRANKED]:
+        return False
+    nearer = [likenesses.get(other, 0.0) for other in nearest[: nearest.index(key)]]
+    return not nearer or 2 * max(nearer) > likenesses[key]
 
 
 def verify_loop(pair: Pair, min_inliers: int) -> Loop | None:

@@ -42,7 +42,9 @@ class DepthDelay:
         self._trial: _Trial | None = None
 
     @property
-    def estimate(self) -> Estimated:
+    def estimate(self) -> Estimated | None:
+        if not np.ptp(self._misfits):
+            return None
         alike = _DELAYS_S[self._misfits < _FITS_ALIKE * self._misfits.min()]
         step = np.interp(self.delay_s, _DELAYS_S, np.gradient(_DELAYS_S))
         return Estimated(np.array(self.delay_s), np.array(np.abs(alike - self.delay_s).max() + step / 2))

@@ -56,8 +56,8 @@ class DepthTrust:
         found = {}
         if (gain := self._worst_error.gain) != 1 and (own := calibration.get("depth_gain")):
             found["depth_gain"] = Estimated(own.value * gain, own.sigma * gain)
-        if first := next(iter(self._cameras.values()), None):
-            found["depth_time_offset_s"] = first.delay.estimate
+        if (first := next(iter(self._cameras.values()), None)) and (delay := first.delay.estimate):
+            found["depth_time_offset_s"] = delay
         return calibration | found
 
     def corrected(self, frames: FrameSet) -> FrameSet:

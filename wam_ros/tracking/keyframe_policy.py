@@ -29,7 +29,7 @@ class KeyframePolicy:
         self._references: set[int] = set()  # since the last keyframe
         self._asked_ns = self._due_ns = 0
         self._passed_ns: int | None = None
-        self._doubted, self._second_looks, self._burst = False, 0, 0
+        self.is_doubted, self._second_looks, self._burst = False, 0, 0
 
     def wants_keyframe(
         self, frame: CheckedFrame, tracked: Tracked, limits: KeyframeConfig, *, vouched: bool = False
@@ -49,7 +49,7 @@ class KeyframePolicy:
         # Keyframes in a burst and then none is also what a passer-by leaves who has dragged a parked camera.
         stopped = self._burst >= _DRAGGED and tracked.view_change < _STANDING
         due = (
-            (self._doubted or stopped)
+            (self.is_doubted or stopped)
             and frame.stamp_ns - self._asked_ns >= _CLEAR_NS
             and self._second_looks < _SECOND_LOOKS
         )
@@ -58,7 +58,7 @@ class KeyframePolicy:
 
     def doubt(self) -> None:
         """The latest keyframe has a loop that does not fit. Even a camera that stands takes another look."""
-        self._doubted = True
+        self.is_doubted = True
 
     def may_retry(self, frame: CheckedFrame) -> bool:
         return not 0 <= frame.stamp_ns - self._asked_ns < _RETRY_NS
@@ -85,7 +85,7 @@ class KeyframePolicy:
     def asked_for_keyframe(self, frame: CheckedFrame) -> None:
         self._references.clear()
         self._burst = self._burst + 1 if frame.stamp_ns - self._asked_ns < _DRAGGED_NS else 1
-        self._asked_ns, self._doubted = frame.stamp_ns, False
+        self._asked_ns, self.is_doubted = frame.stamp_ns, False
         self._due_ns = (
             min(max(self._due_ns, frame.stamp_ns - (_BURST - 1) * _PACE_NS), frame.stamp_ns) + _PACE_NS
         )

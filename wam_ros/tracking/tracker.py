@@ -89,6 +89,7 @@ class Tracker:
         self._velocity = np.zeros(6)  # a second
         self._last: Tracked | None = None
         self._followed: Sighted | Patches = Sighted.none()  # the landmarks that the last frame showed
+        self.is_doubted = False  # by a loop, which more keyframes may bear out
         self.steady = SteadyLandmarks()
         self.inverse_depth = local_map.typical_inverse_depth
         self._skew_evidence = np.array([FIRST_SKEW_SIGMA**2, 1.0])
@@ -220,7 +221,10 @@ class Tracker:
             and established >= ENOUGH_ESTABLISHED
             and agreeing > self.config.keyframe.min_overlap * sought
         )
-        weights = _ACROSS if held else 1.0, _ALONG if held and not self.map.needs_keyframes else 1.0
+        weights = (
+            _ACROSS if held and not self.is_doubted else 1.0,
+            _ALONG if held and not self.map.needs_keyframes else 1.0,
+        )
         return Tracked(
             pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth, travel_weights=weights),
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
