@@ -95,21 +95,14 @@ def run_slam(
         replay_with = partial(_replayed, source, config, out, options, matcher, attempt, failures)
         replay, recorder, staging = replay_with(lens)
         cut_short = options.interrupted() or bool(failures.errors)
-        if lens and replay.lens and not cut_short and bends_path(lens.calibration, replay.lens):
-            found, used = replay.lens.calibration.fx, lens.calibration.fx
-            _log.info("the map shows a focal length of %.0f px, not %.0f: tracking again", found, used)
-            replay.withdraw_map()
-            attempt.close()
-            replay, recorder, staging = replay_with(replay.lens)
-            cut_short = options.interrupted() or bool(failures.errors)
-        if (gain := replay.frontend.depth_gain) != 1 and not cut_short:
-            _log.info(
-                "the accelerometer shows the depths to be %.3g times the true ones: tracking again", gain
-            )
-            replay.withdraw_map()
-            attempt.close()
-            replay, recorder, staging = replay_with(replay.lens, gain)
-            cut_short = options.interrupted() or bool(failures.errors)
+        for reason in (partial(_other_lens, lens), _other_depth_gain):
+            if not cut_short and (found := reason(replay)):
+                _log.info("%s: tracking again", found)
+                gain = replay.frontend.depth_gain if reason is _other_depth_gain else 1.0
+                replay.withdraw_map()
+                attempt.close()
+                replay, recorder, staging = replay_with(replay.lens, gain)
+                cut_short = options.interrupted() or bool(failures.errors)
         if replay.lens:
             replay.hear(Notice("estimated_lens", _lens_line(replay.lens), "calibration"))
         if replay.viewer:
@@ -148,6 +141,19 @@ def run_slam(
             f"{source.path}: no frame was localised in {config.map.load}; see {out / 'report.html'}"
         )
     return report.figures
+
+
+def _other_lens(used: LensEstimate | None, replay: Replay) -> str | None:
+    if not (used and replay.lens and bends_path(used.calibration, replay.lens)):
+        return None
+    return (
+        f"the map shows a focal length of {replay.lens.calibration.fx:.0f} px, not {used.calibration.fx:.0f}"
+    )
+
+
+def _other_depth_gain(replay: Replay) -> str | None:
+    gain = replay.frontend.depth_gain
+    return None if gain == 1 else f"the accelerometer shows the depths to be {gain:.3g} times the true ones"
 
 
 def _replayed(
