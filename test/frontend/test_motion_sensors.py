@@ -152,6 +152,7 @@ def test_darkness_is_crossed_in_one_segment(path, sensors, dark):
     frames = [black(frame) if 50 - dark <= index < 50 else frame for index, frame in enumerate(shots(path))]
     flown = run(path, frames, **sensors)
     assert flown.status.segments == 1 and not flown.of(Lost) and worst_m(path, flown.odometry) < 0.06
+    assert keys(flown) == {"blank"}
 
 
 @pytest.mark.parametrize("delay", [0, 2])

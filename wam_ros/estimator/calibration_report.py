@@ -14,7 +14,22 @@ _USUAL_GAIN_ERROR = 0.1  # of worn tyres on a carpet
 _WHEEL_GAINS = ("wheel_travel_gain", "distances", "radius"), ("wheel_turn_gain", "turns", "separation")
 
 
-def sensor_calibration(chain: NodeChain, admitted: Collection[str], *, metric: bool) -> dict[str, Estimated]:
+class MeanEstimate:
+    """Of a number that wanders: its mean so far by information, with a sigma that covers its spread."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros(4)
+
+    def including(self, latest: Estimated) -> Estimated:
+        value, weight = float(latest.value), float(latest.sigma) ** -2
+        self._sums += 1.0, weight, weight * value, weight * value**2
+        least, _, mean, square = self._sums / self._sums[1]
+        return Estimated(np.array(mean), np.sqrt(least + max(square - mean**2, 0.0)))
+
+
+def sensor_calibration(
+    chain: NodeChain, admitted: Collection[str], time_offset: MeanEstimate, *, metric: bool
+) -> dict[str, Estimated]:
     """Of the sensors that are in use, by the names in report.json."""
     own, numbers = slice(-state.CALIBRATION_DOF, None), numbers_of(chain.calibration)
     sigmas = chain.calibration_prior.measured_sigmas(chain.covariance[own, own])
@@ -28,7 +43,7 @@ def sensor_calibration(chain: NodeChain, admitted: Collection[str], *, metric: b
     found: dict[str, Estimated] = {}
     if state.GYROSCOPE in admitted:
         found["imu_from_camera"] = Estimated(pose_of(chain.calibration), sigmas[:6])
-        found["imu_time_offset_s"] = plain(state.TIME_OFFSET)
+        found["imu_time_offset_s"] = time_offset.including(plain(state.TIME_OFFSET))
         found["gyroscope_bias_rad_s"] = plain(state.GYROSCOPE_BIAS)
     if state.ACCELEROMETER in admitted:
         found["accelerometer_bias_m_s2"] = plain(state.ACCELEROMETER_BIAS)

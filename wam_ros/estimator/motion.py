@@ -9,7 +9,7 @@ import numpy as np
 
 from wam_ros.core.events import Estimated, Revision
 from wam_ros.core.motion import ImuNoise
-from wam_ros.estimator.calibration_report import sensor_calibration, wheel_notices
+from wam_ros.estimator.calibration_report import MeanEstimate, sensor_calibration, wheel_notices
 from wam_ros.estimator.examination import Finding, examine_accelerometer, examine_gyroscope, examine_wheels
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.judging import judge_step
@@ -65,7 +65,7 @@ class MotionEstimator:
         )
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
         self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
-        self._kept = KeptScale()
+        self._kept, self._time_offset = KeptScale(), MeanEstimate()
         self._rise: Rise | None = None
         self._keeps_units = True  # whether the next sighting is in the last one's units
 
@@ -170,7 +170,7 @@ class MotionEstimator:
             return
         self._stop()
         self._learnt, calibration = Quadratic.around({}), self.chain.calibration
-        self.chain.restate(stated_calibration(self._imu))
+        self._restate()
         if sensor == ACCELEROMETER:
             numbers_of(self.chain.calibration)[TIME_OFFSET] = numbers_of(calibration)[TIME_OFFSET]
 
@@ -350,8 +350,12 @@ class MotionEstimator:
         stated = stated_calibration(self._imu)
         if before is not self._imu and not np.allclose(stated_calibration(before), stated):
             self._stop()
-            self.chain.restate(stated)
+            self._restate()
             self._learnt, self._trust = Quadratic.around({}), {sensor: Trust(sensor) for sensor in SENSORS}
+
+    def _restate(self) -> None:
+        self.chain.restate(stated_calibration(self._imu))
+        self._time_offset = MeanEstimate()
 
     def _note_samples(self, step: Step) -> None:
         streams = {
@@ -375,7 +379,9 @@ class MotionEstimator:
         up, up_sigma = self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
         variances, scale = chain.covariance.diagonal(), self._measured_scale() or self._kept.scale
         if chain:
-            self._found = self._found | sensor_calibration(chain, admitted, metric=trail.anchor.metric)
+            self._found = self._found | sensor_calibration(
+                chain, admitted, self._time_offset, metric=trail.anchor.metric
+            )
         if depth_gain and depth_gain != 1:  # the tracker corrects that, and adds it to what is reported
             self._found = self._found | {
                 "depth_gain": Estimated(np.array(1.0), self._found["depth_gain"].sigma / depth_gain)

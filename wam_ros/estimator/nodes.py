@@ -33,6 +33,7 @@ from wam_ros.estimator.motion_state import (
     CALIBRATION_DOF,
     LOG_UNITS,
     NODE_DOF,
+    TIME_OFFSET,
 )
 from wam_ros.estimator.quadratic import Quadratic, Values, numbers_of, pose_of, starts_of
 from wam_ros.estimator.trail import Step
@@ -47,6 +48,7 @@ _HELD = 1e10  # the information that fixes the world's origin and heading
 _NOISE_GAINS = 1.0, 50.0
 _USELESS = 4.0  # times the largest gain, or twice its sigma. Short of that, a poor sensor still helps.
 _FIRST_NOISE_GAINS = np.array([1.0 if group == Group.DRIFT else 4.0 for group in Group])
+_OFFSET_WALK = 1e-3  # s/√s. An image's instant moves with the exposure, and a driver's delay with the load.
 _NOISE_INERTIA = 20.0  # degrees of freedom that the gains so far count as, beside those in the window
 
 
@@ -219,9 +221,12 @@ class NodeChain:
         gone = [step for step in self.steps if leaving & {Node(step.start_ns), Node(step.moment.stamp_ns)}]
         self.steps = [step for step in self.steps if step not in gone]
         self.nodes = {node: value for node, value in self.nodes.items() if node not in leaving}
-        walk = bias_walk(noise, sum(step.seconds for step in gone)) * self.noise_gains[Group.ACCELEROMETER]
+        seconds = sum(step.seconds for step in gone)
+        walk = bias_walk(noise, seconds) * self.noise_gains[Group.ACCELEROMETER]
         if CALIBRATION in self.prior.values and walk.all():
             self.prior = self.prior.loosened(CALIBRATION, BIAS, walk)
+            own = slice(TIME_OFFSET, TIME_OFFSET + 1)
+            self.prior = self.prior.loosened(CALIBRATION, own, np.array([_OFFSET_WALK**2 * seconds]))
 
     def marginalise_keyframe(self, key: int, leaving: Quadratic) -> None:
         """`leaving` is what the landmarks that go with it say."""

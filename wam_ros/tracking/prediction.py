@@ -121,7 +121,7 @@ class Predictor:
             self._repeats = bool(2 * (way @ up) ** 2 < way @ way)
         if tracked and self._agrees(frame, tracked, lead):
             return tracked
-        self._frozen = self._repeats
+        self._frozen = self._repeats and not frame.is_blank
         if tracked is None or self._frozen:
             return None
         still = tracker.track(frame, carried.pose, carried.covariance)
