@@ -32,6 +32,7 @@ COMMANDS = {
 }
 ROS_COMMANDS = {"frontend", "backend", "guard", "mavlink", "play", "sim"}
 _SLAM_COMMANDS = {"run", "frontend", "backend"}
+_SLAM_BENCHES = "--recording", "--clips", "--four-cameras"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = words[0] if words else ""
     split = words.index("--ros-args") if name in ROS_COMMANDS and "--ros-args" in words else len(words)
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg would add lines of its own to an error
-    if name in _SLAM_COMMANDS or (name == "bench" and any(word.startswith("--recording") for word in words)):
+    if name in _SLAM_COMMANDS or (name == "bench" and any(word.startswith(_SLAM_BENCHES) for word in words)):
         limit_whole_process()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wam_ros").setLevel(logging.INFO)
