@@ -23,6 +23,12 @@ def hung(mode, field, until=FRAMES):
     return [replace(frame(at, mode), **old if SINCE < at < until else {}) for at in range(FRAMES)]
 
 
+def with_noise(frames):
+    noise = np.random.default_rng(0)
+    images = ((own.image + noise.normal(0, 2, own.image.shape)).clip(0, 255) for own in frames)
+    return [replace(own, image=image.astype(np.uint8)) for own, image in zip(frames, images, strict=True)]
+
+
 def frozen_streams(flown):
     return {notice.stream for notice in flown.of(Notice) if "frozen" in notice.message}
 
@@ -70,14 +76,7 @@ def test_a_camera_without_noise_that_stands_still_is_not_frozen():
 
 @pytest.mark.parametrize("mode", ["rgbd", "mono"])
 def test_a_camera_that_has_shown_noise_and_stops_dead_is_frozen(mode):
-    noise = np.random.default_rng(0)
-
-    def noisy(own):
-        return replace(
-            own, image=(own.image + noise.normal(0, 2, own.image.shape)).clip(0, 255).astype(np.uint8)
-        )
-
-    frames = [noisy(frame(max(at - 1, 0), mode, at)) for at in range(SINCE)]
+    frames = with_noise([frame(max(at - 1, 0), mode, at) for at in range(SINCE)])
     flown = run(frames + [replace(frames[-1], stamp_ns=stamp(at)) for at in range(SINCE, SINCE + 5)], mode)
     assert (
         frozen_streams(flown) == {"image"} and index_of(flown.odometry[-1][0]) == SINCE + 1
@@ -122,9 +121,16 @@ def test_a_pair_that_was_calibrated_a_pixel_off_keeps_its_scale_in_a_room():
 
 
 def test_a_driver_that_loops_over_its_buffers_is_frozen():
-    indices = [*range(SINCE + 1), *[SINCE - 2, SINCE - 1, SINCE] * 3]
-    flown = run([frame(index, at=at) for at, index in enumerate(indices)])
-    assert frozen_streams(flown) == {"image"} and index_of(flown.odometry[-1][0]) == SINCE + 2
+    frames = with_noise([frame(max(at - 1, 0), at=at) for at in range(SINCE)])
+    frames += [replace(own, stamp_ns=stamp(at)) for at, own in enumerate(frames[-3:] * 3, SINCE)]
+    flown = run(frames)
+    assert frozen_streams(flown) == {"image"} and index_of(flown.odometry[-1][0]) == SINCE - 1
+
+
+def test_a_short_recording_that_is_played_again_is_not_frozen():
+    frames = with_noise([frame(max(at - 1, 0), at=at) for at in range(5)])
+    flown = run(frames * 3)
+    assert not frozen_streams(flown) and len(flown.odometry) == 15
 
 
 def test_a_camera_without_noise_that_goes_back_the_way_it_came_is_not_frozen():

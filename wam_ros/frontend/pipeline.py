@@ -176,6 +176,7 @@ class Frontend:
 
     def reset(self) -> list[Event]:
         """The next frame begins a new segment. The map stays, so that the two can be joined."""
+        self._intake.restart()
         self._restart()
         return self.poll()
 

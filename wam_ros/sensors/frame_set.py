@@ -110,5 +110,9 @@ class RigIntake:
         )
         return {view.frame.frame_id: view for view in views}
 
+    def restart(self) -> None:
+        for own in (self._first, *self._others.values()):
+            own.restart()
+
     def late_notices(self) -> list[Notice]:
         return [notice for own in (self._first, *self._others.values()) for notice in own.late_notices()]

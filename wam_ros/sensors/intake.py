@@ -62,6 +62,8 @@ class Intake:
                     notices=(Notice("zero_stamp", "the stamp is 0: make the driver stamp its images"),)
                 )
             return Admission(repeated=True)
+        if self._stamp_ns is not None and frame.stamp_ns < self._stamp_ns:
+            self.restart()
         notices: list[Notice] = []
         try:
             checked = self._prepare(frame, notices)
@@ -91,6 +93,9 @@ class Intake:
         restart = len(notices) > said or self._lag.lag != self._mended_lag  # the depth so far was wrong
         self._stamp_ns, self._camera, self._mended_lag = frame.stamp_ns, camera, self._lag.lag
         return Admission(checked, tuple(notices), restart=restart)
+
+    def restart(self) -> None:
+        self._repeats.restart()
 
     @property
     def right_lag(self) -> int:

@@ -1,7 +1,7 @@
 """Finds a camera's streams that repeat bit for bit, and those that the camera itself shows to hang.
 
-One hangs if the camera's other stream moves on, if the camera has noise and was in motion, or if its last few
-images come round again and again, as a driver's buffers do. Otherwise it may be a simulator's at rest, or
+One hangs if the camera's other stream moves on, or if the camera has noise and either was in motion or gives
+an earlier image again, as a driver does that loops over its buffers. Otherwise it may be a simulator's, or
 depth along a corridor, and the tracker or another sensor must tell.
 """
 
@@ -46,7 +46,9 @@ class Repeats:
         self._image: _Stream | None = None
         self._partner: _Stream | None = None
         self._images: deque[Picture] = deque(maxlen=_BUFFERS)  # each differs from the one before
-        self._period = self._rounds = 0  # how far back the latest had been, and how many running were so
+        self._period = self._rounds = (
+            0  # how far back the latest had been, and how many running had been seen
+        )
         self._has_noise = False
 
     def judged(self, frame: CheckedFrame, partner: Picture | None) -> tuple[CheckedFrame, list[Notice]]:
@@ -56,7 +58,7 @@ class Repeats:
             self._note(frame.grey)
             if last and not self._period:
                 self._has_noise = self._has_noise or _differ_by_noise(np.asarray(last.picture), frame.grey)
-            image = replace(image, is_frozen=self._is_looping(frame.grey))
+            image = replace(image, is_frozen=self._has_noise and self._period > 0)
         elif image.repeats == _PAIRED_AGAIN + 1 and self._has_noise and len(self._images) > 1:
             image = replace(image, is_frozen=image.is_frozen or _has_changed(self._images[-2], frame.grey))
         self._image, self._partner = (
@@ -74,16 +76,15 @@ class Repeats:
             return frame.without_depth(), frozen_notices("right", self._partner.repeats)
         return frame, []
 
-    def _is_looping(self, image: Picture) -> bool:
-        if self._has_noise or self._rounds <= _PAIRED_AGAIN:
-            return self._has_noise and self._rounds > 0
-        return any(_has_changed(own, image) for own in list(self._images)[-self._period :])
+    def restart(self) -> None:
+        """The images that follow may rightly be earlier ones, as when a recording is played again."""
+        self._image = self._partner = None
+        self._images.clear()
 
     def _note(self, image: Picture) -> None:
         ages = (age for age, own in enumerate(reversed(self._images), 1) if _is_same(own, image))
-        period = next(ages, 0)
-        self._rounds = 0 if not period else self._rounds + 1 if period == self._period else 1
-        self._period = period
+        self._period = next(ages, 0)
+        self._rounds = self._rounds + 1 if self._period else 0
         self._images.append(image)
 
 
