@@ -46,9 +46,7 @@ class Repeats:
         self._image: _Stream | None = None
         self._partner: _Stream | None = None
         self._images: deque[Picture] = deque(maxlen=_BUFFERS)  # each differs from the one before
-        self._period = self._rounds = (
-            0  # how far back the latest had been, and how many running had been seen
-        )
+        self._rounds = 0  # how many of the latest, running, had been seen before
         self._has_noise = False
 
     def judged(self, frame: CheckedFrame, partner: Picture | None) -> tuple[CheckedFrame, list[Notice]]:
@@ -56,16 +54,16 @@ class Repeats:
         last, image = self._image, _followed(self._image, frame.grey, partner)
         if not image.repeats:
             self._note(frame.grey)
-            if last and not self._period:
+            if last and not self._rounds:
                 self._has_noise = self._has_noise or _differ_by_noise(np.asarray(last.picture), frame.grey)
-            image = replace(image, is_frozen=self._has_noise and self._period > 0)
+            image = replace(image, is_frozen=self._has_noise and self._rounds > 0)
         elif image.repeats == _PAIRED_AGAIN + 1 and self._has_noise and len(self._images) > 1:
             image = replace(image, is_frozen=image.is_frozen or _has_changed(self._images[-2], frame.grey))
         self._image, self._partner = (
             image,
             None if partner is None else _followed(self._partner, partner, frame.grey),
         )
-        frame = replace(frame, repeats=True) if image.repeats or self._period else frame
+        frame = replace(frame, repeats=True) if image.repeats or self._rounds else frame
         if image.is_frozen and not frame.is_blank:
             return replace(frame, is_frozen=True), frozen_notices("image", max(image.repeats, self._rounds))
         if frame.depth is None or self._partner is None:
@@ -82,9 +80,7 @@ class Repeats:
         self._images.clear()
 
     def _note(self, image: Picture) -> None:
-        ages = (age for age, own in enumerate(reversed(self._images), 1) if _is_same(own, image))
-        self._period = next(ages, 0)
-        self._rounds = self._rounds + 1 if self._period else 0
+        self._rounds = self._rounds + 1 if any(_is_same(own, image) for own in self._images) else 0
         self._images.append(image)
 
 
