@@ -60,6 +60,16 @@ def test_a_passer_by_never_drags_a_parked_robot(name, delay, crossing, pause):
     assert np.nanmax(errors) < 0.03 and np.isfinite(errors[-3:]).all()
 
 
+@pytest.mark.parametrize("place", [12, 21])
+def test_a_bus_that_covers_half_of_the_view_from_one_frame_to_the_next_begins_no_segment(place):
+    before = lap([*range(place - 3, place), place, place, place])
+    shots = before + passing(lap([place] * 8), 1.2, 4.0, 0.9) + lap([place] * 3)
+    with Slam("rgbd", base_from_camera=shots[0][0], matcher=create_matcher("sift")) as slam:
+        errors = errors_m(slam, shots)
+        assert slam.frontend.status().segments == 1
+    assert np.nanmax(errors) < 0.03 and np.isfinite(errors[-3:]).all()
+
+
 def test_a_robot_that_a_passer_by_has_dragged_comes_back_while_it_stands(in_map, unnoticed):
     with session(in_map) as slam:
         crossing = passing(lap([30] * 19), 0.6, 0.8, 0.1)

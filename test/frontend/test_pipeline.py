@@ -90,6 +90,18 @@ def test_a_rejected_loop_is_no_longer_built_on():
     assert keyframes_in_second_lap(True) <= 1 and keyframes_in_second_lap(False) >= 3
 
 
+@pytest.mark.parametrize("believed", [True, False])
+def test_a_standing_camera_looks_again_if_its_join_with_the_map_is_refused(believed):
+    with Frontend(configured(), wam()) as frontend:
+        events = [event for index in range(8) for event in frontend.process(frame(index))]
+        frontend.reset()
+        (join, *_) = (own for own in frontend.process(frame(6, at=8)) if isinstance(own, RelativePose))
+        assert join.keyframe0 in [own.id for own in events if isinstance(own, Keyframe)]
+        frontend.hear(LoopVerdict(join.keyframe0, join.keyframe1, believed))
+        later = [event for at in range(9, 18) for event in frontend.process(frame(6, at=at))]
+    assert any(isinstance(event, Keyframe) for event in later) != believed
+
+
 def test_frames_are_tracked_while_a_service_waits_for_the_matcher():
     allowed = threading.Event()
 

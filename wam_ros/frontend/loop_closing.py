@@ -132,7 +132,9 @@ class LoopCloser:
             return []
         if self._map.in_snapshot.isdisjoint(ends) and graph.connected(self.centre, self.newest):
             return []
-        return self.recentre(self.centre)
+        # A join may have been refused for what stood in the view, which a later look will be free of.
+        doubts: list[Result] = [] if graph.connected(*ends) else [Revisited([], True)]
+        return [*self.recentre(self.centre), *doubts]
 
     def recentre(self, key: int) -> list[Result]:
         """A keyframe that a verdict has parted from the newest is not where the camera is."""

@@ -35,20 +35,25 @@ class Occlusion:
         self._background = 0  # the keyframe from before the passer-by came
         self._since: set[int] = set()  # that one, and the latest that were masked
         self._moved_ns = 0
+        self._arrival: CheckedFrame | None = None  # the lost frame that a passer-by came into all at once
 
     def without_passer_by(self, job: NewKeyframe) -> tuple[NewKeyframe, float]:
         """Also gives the share of the image that they hide."""
         if job.reference is None or len(job.placed) < 2 or not job.frame.metric:
             return job, 0.0
         ongoing = job.reference in self._since and self._background in self._graph.poses
-        key, last = self._background if ongoing else job.reference, job.placed[-1]
-        if (background := self._store.get(key)) is None:
+        placed = self._with_arrival(job)
+        key, last = self._background if ongoing else job.reference, placed[-1]
+        witnesses = [
+            (own.frame, rigid_part(self._graph.relative(own.id, job.reference) @ last.reference_from_camera))
+            for own in filter(None, map(self._store.get, dict.fromkeys([key, job.reference])))
+        ]
+        if not witnesses:
             return job, 0.0
-        pose = rigid_part(self._graph.relative(key, job.reference) @ last.reference_from_camera)
-        depths, ratios = _compare(last.frame, background.frame, pose)
+        depths, ratios = _compare_with_all(last.frame, witnesses)
         if np.mean(ratios > BEHIND) < _LEAST_SHARE:
             return job, 0.0
-        moves, parked = _just_now(job.placed)
+        moves, parked = _moves(placed), _is_parked(job.placed)
         if moves:
             self._moved_ns = last.frame.stamp_ns
         waits_ns = _PARKED_WAITS_NS if parked else LONGEST_PASSING_NS
@@ -57,7 +62,7 @@ class Occlusion:
         self._background, self._since = key, {key, job.reference, job.id}
         nearest, furthest = np.quantile(depths[ratios > BEHIND], [0.1, 0.9])
         if last.frame.stamp_ns != job.frame.stamp_ns:
-            depths, ratios = _compare(job.frame, background.frame, pose)
+            depths, ratios = _compare_with_all(job.frame, witnesses)
             job = job if job.carried else replace(job, reference=key)
         # A camera that has gone on sees everything nearer than it was, though not as near as the passer-by.
         # Part of them may lie outside the keyframe's view, or have been in it already.
@@ -72,16 +77,47 @@ class Occlusion:
         placed = (*job.placed, Placed(job.frame, reference_from_camera))
         return self.without_passer_by(replace(job, placed=placed))[0].frame
 
+    def _with_arrival(self, job: NewKeyframe) -> tuple[Placed, ...]:
+        """The first frame that is lost is placed where the last one was, if its depth bears that out."""
+        last = job.placed[-1]
+        if not (self._arrival and last.frame.stamp_ns < self._arrival.stamp_ns <= job.frame.stamp_ns):
+            is_lost = last.frame.stamp_ns != job.frame.stamp_ns and not job.carried
+            self._arrival = job.frame if is_lost and _is_only_hidden(job.frame, last.frame) else None
+        return (*job.placed, replace(last, frame=self._arrival)) if self._arrival else job.placed
 
-def _just_now(placed: tuple[Placed, ...]) -> tuple[bool, bool]:
-    """Whether something moves, and whether the camera stands."""
+
+def _is_only_hidden(frame: CheckedFrame, before: CheckedFrame) -> bool:
+    """Whether something has come, and all the rest is as it was. A camera that moves changes the rest too."""
+    ratios = _compare(frame, before, np.eye(4))[1]
+    come, same = np.mean(ratios > BEHIND), np.mean(abs(np.log(ratios)) < np.log(_SAME))
+    return bool(min(come, same) > _LEAST_SHARE > np.mean(ratios > 0) - come - same)
+
+
+def _moves(placed: tuple[Placed, ...]) -> bool:
+    first, last, step = _last_moment(placed)
+    ways = (last, first, step), (first, last, invert(step))
+    return any(np.mean(_compare(*way)[1] > BEHIND) > _MOVING_SHARE for way in ways)
+
+
+def _is_parked(placed: tuple[Placed, ...]) -> bool:
+    step = _last_moment(placed)[2]
+    return bool(np.linalg.norm(step[:3, 3]) < _PARKED_M and angle_deg(step) < _PARKED_DEG)
+
+
+def _last_moment(placed: tuple[Placed, ...]) -> tuple[CheckedFrame, CheckedFrame, np.ndarray]:
+    """Its first and last frame, and the step between them."""
     last = placed[-1]
     earlier = (own for own in placed[::-1] if last.frame.stamp_ns - own.frame.stamp_ns >= _MOMENT_NS)
     first = next(earlier, placed[0])
-    step = invert(first.reference_from_camera) @ last.reference_from_camera
-    ways = (last.frame, first.frame, step), (first.frame, last.frame, invert(step))
-    moves = any(np.mean(_compare(*way)[1] > BEHIND) > _MOVING_SHARE for way in ways)
-    return moves, bool(np.linalg.norm(step[:3, 3]) < _PARKED_M and angle_deg(step) < _PARKED_DEG)
+    return first.frame, last.frame, invert(first.reference_from_camera) @ last.reference_from_camera
+
+
+def _compare_with_all(
+    frame: CheckedFrame, witnesses: list[tuple[CheckedFrame, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `_compare`, by the witness that sees furthest. Each has seen only a part of the view."""
+    depths, ratios = zip(*(_compare(frame, *witness) for witness in witnesses), strict=True)
+    return depths[0], np.fmax.reduce(ratios)
 
 
 def _compare(
