@@ -399,3 +399,28 @@ def test_a_step_in_the_gain_of_depths_that_come_early_is_corrected_once():
     depths = [np.float32(1.2 if at > 30 else 1) * frames[at + 2].depth_m for at in range(58)]
     flown = run(wobble, [replace(own, depth_m=depth) for own, depth in zip(frames, depths, strict=False)])
     assert keys(flown) == {"delay:depth", "gain:depth"} and worst_m(wobble, flown.odometry[20:]) < 0.03
+
+
+def test_travel_that_one_camera_takes_for_a_turn_is_in_its_covariance():
+    def sidestep(time_s):
+        return parked(0) @ make_pose(np.eye(3), (0.1 * time_s, 0, 0))
+
+    poses = run(sidestep, shots(sidestep, seconds=2), "mono").of(Odometry)
+    turned = [event for event in poses[1:] if event.scale == Scale.ROTATION_ONLY]
+    errors = [to_vector(event.odom_from_camera)[:3] for event in turned]
+    assert np.degrees(np.abs(errors).max()) > 0.3
+    assert all(
+        e @ np.linalg.solve(own.covariance[:3, :3], e) < 16.3 for e, own in zip(errors, turned, strict=True)
+    )
+
+
+def test_odometry_that_is_levelled_late_has_that_turn_in_its_covariance():
+    def late(sample):
+        is_early = sample.stamp_ns < START_NS + 1.5e9
+        return replace(sample, acceleration=sample.acceleration / 9.81) if is_early else sample
+
+    first, *_, last = run(wobble, shots(wobble), imu=IMU, change=late).of(Odometry)
+    true = invert(true_pose(wobble, first.stamp_ns)) @ true_pose(wobble, last.stamp_ns)
+    error = to_vector(invert(last.odom_from_camera) @ first.odom_from_camera @ true)[:3]
+    assert np.degrees(np.linalg.norm(error)) > 3
+    assert error @ np.linalg.solve(last.covariance[:3, :3], error) < 16.3

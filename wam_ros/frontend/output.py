@@ -180,9 +180,10 @@ class Output:
         levelling, footing, position = self._levelling, self._predictor.footing, event.odom_from_camera[:3, 3]
         if footing.up is not None and not self._sensors.planar:
             seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
+            if not self._is_level:
+                self._first_tilt = levelling.tilt_of(footing.up) if self._has_begun else footing.up_sigma
             levelling.tilt(footing.up, position, max(seconds, 0.0) if self._has_begun else math.inf)
             self._is_level = True
-            self._first_tilt = footing.up_sigma if not self._has_begun else self._first_tilt
         if not self._metric and math.isfinite(footing.log_units_sigma):  # a rough scale is better than none
             levelling.stretch(1 / footing.units, position)
             levelling.in_metres |= footing.log_units_sigma < KNOWN_SCALE

@@ -35,6 +35,10 @@ class Levelling:
         now = rigid_part(self.odom_from_map)[:3, :3] @ up_in_map
         self._change(turn_between(now, self.up, 1 - math.exp(-seconds / _BLEND_S)), position)
 
+    def tilt_of(self, up_in_map: np.ndarray) -> float:
+        """How far odometry is from level, in radians."""
+        return math.acos(min(max(self.up @ rigid_part(self.odom_from_map)[:3, :3] @ up_in_map, -1.0), 1.0))
+
     def stretch(self, metres_per_unit: float, position: np.ndarray) -> None:
         gain = metres_per_unit / scale_of(self.odom_from_map)
         if not self.in_metres or abs(math.log(gain)) > _REFUTED:

@@ -32,6 +32,9 @@ from wam_ros.tracking.surfaces import align_surfaces
 
 _MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those found
 _PARALLAX_PX, _PARALLAX_SIGMAS = 2.5, 8.0  # what a turn must leave unexplained before depths are worth making
+# Only the landmarks' differences in parallax are left unexplained by a turn. Their mean parallax, which
+# passes for one, is about this many times as large. It was measured about each axis in generated rooms.
+_FALSE_TURN = np.array([1.6, 1.6, 0.5])
 _SKEW_MEMORY = 0.97  # from frame to frame
 # While most of the landmarks are still found, and so most of the information, travel counts this much
 # towards a new view. Along the axis it changes the patches' scale, which biases them, so it counts for more
@@ -211,10 +214,10 @@ class Tracker:
         if agreeing < max(needed, _MIN_FOUND * sought, _MIN_AGREEING * seen) or (frame.metric and not scaled):
             return None
 
-        pose, scale = fit.pose, Scale.METRIC if frame.metric else Scale.RELATIVE
+        pose, covariance, scale = fit.pose, fit.covariance, Scale.METRIC if frame.metric else Scale.RELATIVE
         parallax = max(_PARALLAX_SIGMAS * fit.noise, _PARALLAX_PX * frame.step / focal)
-        if not scaled and (turned := self._only_turned(inliers, parallax)) is not None:
-            pose, scale = turned, Scale.ROTATION_ONLY
+        if not scaled and (turned := self._only_turned(inliers, parallax)):
+            pose, covariance, scale = turned[0], covariance + turned[1], Scale.ROTATION_ONLY
         inverse_depth = fit.typical_inverse_depth if scaled else self.inverse_depth
         held = (
             scaled
@@ -226,7 +229,7 @@ class Tracker:
             _ALONG if held and not self.map.needs_keyframes else 1.0,
         )
         return Tracked(
-            pose, fit.covariance, scale, *self._nearest(frame, pose, inverse_depth, travel_weights=weights),
+            pose, covariance, scale, *self._nearest(frame, pose, inverse_depth, travel_weights=weights),
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
             fit.tolerance * focal, fit.skew_evidence, depths_from(self.map, inliers, pose),
         )  # fmt: skip
@@ -239,13 +242,14 @@ class Tracker:
             self._velocity = adjoint(invert(step)) @ self._velocity * (frame.stamp_ns == self._frame.stamp_ns)
         self._frame, self._pose = frame, pose
 
-    def _only_turned(self, inliers: Sighted, tolerance: float) -> np.ndarray | None:
-        """The pose at a keyframe's own position, if turning there explains the landmarks that it gave."""
+    def _only_turned(self, inliers: Sighted, tolerance: float) -> tuple[np.ndarray, np.ndarray] | None:
+        """The pose at a keyframe's own position, if turning there explains the landmarks that it gave, and
+        the covariance of the travel that has passed for a turn."""
         place = np.bincount(inliers.keyframe).argmax()
         own = inliers[inliers.keyframe == place]
         rotation, error = minimal.rotation(own.keyframe_ray, own.ray)
-        if np.quantile(error, 0.8) > tolerance:
+        if (unexplained := np.quantile(error, 0.8)) > tolerance:
             return None
         pose = self.map.poses[place].copy()
         pose[:3, :3] = pose[:3, :3] @ rotation
-        return pose
+        return pose, np.diag(np.append(_FALSE_TURN * unexplained, np.zeros(3)) ** 2)
