@@ -27,6 +27,7 @@ from wam_ros.estimator.motion_state import (
 from wam_ros.estimator.preintegration import Preintegrated, preintegrate
 from wam_ros.estimator.quadratic import numbers_of
 from wam_ros.geometry.rigid import invert, move_covariance, to_vector
+from wam_ros.sensors.imu_log import ImuPieces
 from wam_ros.sensors.motion_sensors import MotionSensors
 from wam_ros.sensors.wheel_log import WheelMotion
 
@@ -38,6 +39,7 @@ _FINEST_RAD = 5e-5  # no camera measures a direction better than a fiftieth of a
 _LINEAR_RAD, _LINEAR_S = 0.002, 0.001  # changes whose second-order effects are below that
 _COARSER_WHEELS = 10  # times the IMU's error, over a step
 _NOISE_CHI2 = 2 * 16.3  # the 99.9% quantile for the difference of two readings of three axes
+_HUM_S = 0.04  # over which a motor's vibration averages out, and a robot's motion does not
 _UNKNOWN_LOG_UNITS = 0.7  # a new scene is within about a factor of two as deep as the last
 
 
@@ -144,14 +146,23 @@ def imu_factor(imu: Preintegrated, bias: np.ndarray, time_offset_s: float, noise
     covariance = imu.covariance + imu.by_bias * (bias_walk(noise, imu.seconds) / 3) @ imu.by_bias.T
     # A single piece ties the position to the velocity exactly, which its unknown course does not.
     covariance[6:, 6:] += covariance[3:6, 3:6] * imu.seconds**2 / 100
-    # The time offset shows in a change of the rate. Noise that passed for one would pin it at rest.
-    rates, pieces = imu.rates + bias[:3], imu.pieces
-    if np.square(rates[1] - rates[0]).sum() < _NOISE_CHI2 * pieces.variances[0, 0] / pieces.seconds.max():
-        rates = np.tile(rates.mean(axis=0), (2, 1))
     return Measured.of(
         Kind.IMU, covariance, [imu.seconds], imu.rotation.ravel(), imu.velocity, imu.position,
-        imu.by_bias.ravel(), bias, rates.ravel(), [time_offset_s] * 2,
+        imu.by_bias.ravel(), bias, _end_rates(imu.pieces).ravel(), [time_offset_s] * 2,
     )  # fmt: skip
+
+
+def _end_rates(pieces: ImuPieces) -> np.ndarray:
+    """(2, 3). The time offset shows in their difference. Noise or a motor's hum that passed for one would
+    pin the offset while the robot stands, so each is a mean, and a difference within the scatter is none."""
+    count = max(min(round(_HUM_S / pieces.seconds.max()), len(pieces.seconds) // 2), 1)
+    ends = np.array([pieces.readings[:count, :3], pieces.readings[-count:, :3]])
+    means = ends.sum(axis=1) / count
+    change, scatter = means[1] - means[0], np.square(ends - means[:, None]).sum() / ends.size
+    variance = max(pieces.variances[0, 0] / pieces.seconds.max(), scatter) / count
+    reach = len(pieces.seconds) / max(len(pieces.seconds) - count, 1)  # from the means' times to the ends
+    change *= reach * (change @ change > _NOISE_CHI2 * variance)
+    return (means[0] + means[1] + np.array([-change, change])) / 2
 
 
 def wheel_factor(wheels: WheelMotion, base_from_camera: np.ndarray, time_offset_s: float) -> Measured:
