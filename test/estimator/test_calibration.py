@@ -61,6 +61,14 @@ def test_the_mount_the_time_offset_and_the_biases_are_found_within_their_sigmas(
     assert flown.tilt_deg() < 0.5 and set(flown.used(4)) == {IMU}
 
 
+def test_a_motors_hum_says_nothing_of_the_time_offset():
+    humming = [
+        replace(own, angular_velocity=own.angular_velocity + 0.1 * np.sin(1.93 * index + np.arange(3)))
+        for index, own in enumerate(imu_of(rest))
+    ]
+    assert fly(rest, humming, seconds=6).last.calibration["imu_time_offset_s"].sigma > 0.03
+
+
 def test_what_the_motion_does_not_show_keeps_a_wide_sigma():
     found = fly(rest, imu_of(rest), seconds=4).last.calibration
     assert (

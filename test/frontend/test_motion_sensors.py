@@ -12,6 +12,8 @@ from flights import Run, apart, configured, wam
 from wam_ros.core.events import Alignment, Extrapolated, Keyframe, Lost, Notice, Odometry, Scale
 from wam_ros.core.motion import Mounts
 from wam_ros.core.pictures import keyframe_depth
+from wam_ros.estimator import motion
+from wam_ros.frontend import insertion
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import from_vector, invert, make_pose, to_vector
 from wam_ros.scenes import World
@@ -424,3 +426,23 @@ def test_odometry_that_is_levelled_late_has_that_turn_in_its_covariance():
     error = to_vector(invert(last.odom_from_camera) @ first.odom_from_camera @ true)[:3]
     assert np.degrees(np.linalg.norm(error)) > 3
     assert error @ np.linalg.solve(last.covariance[:3, :3], error) < 16.3
+
+
+def test_the_imu_is_not_blamed_for_a_difference_between_the_matcher_and_the_tracker(monkeypatch):
+    """Such as a rolling shutter makes. The window then settles it."""
+    estimate_step, judge_step, believed = insertion.estimate_step, motion.judge_step, []
+
+    def turned(*arguments):
+        estimate, tolerance_px = estimate_step(*arguments)
+        pose = estimate.camera0_from_camera1 @ from_vector(np.array([0, 0, 0.005, 0, 0, 0]))
+        return replace(estimate, camera0_from_camera1=pose), tolerance_px
+
+    def judged(step, *arguments):
+        forecast = judge_step(step, *arguments)
+        believed.append(len(step.believed))
+        return forecast
+
+    monkeypatch.setattr(insertion, "estimate_step", turned)
+    monkeypatch.setattr(motion, "judge_step", judged)
+    flown = run(wobble, shots(wobble), imu=IMU)
+    assert len(flown.of(Keyframe)) > 4 and set(believed) == {2}

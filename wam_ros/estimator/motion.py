@@ -79,8 +79,12 @@ class MotionEstimator:
         for trust in self._trust.values():
             trust.since_ns = 0  # the clock may have gone back
 
-    def add(self, moment: Moment, keyframes: Values | None = None) -> bool:
-        """For a keyframe's moment, `keyframes` are the window's. Returns whether it was tied to the last."""
+    def add(self, moment: Moment, keyframes: Values | None = None, tracked: Sighting | None = None) -> bool:
+        """For a keyframe's moment, `keyframes` are the window's. Returns whether it was tied to the last.
+
+        The sensors are judged by its pose as it was `tracked`, like the frames' before it. The matcher's pose
+        differs from that by the map's error, which is no motion.
+        """
         self._follow_mounts()
         if self.trail is None or not self.sensors:
             return False
@@ -93,11 +97,9 @@ class MotionEstimator:
             self._keeps_units = False
             return False
         stamps = self.trail.stamp_ns, moment.stamp_ns
+        readings = Readings.between(self.sensors, stamps, self.chain.calibration)
         step = Step(
-            stamps[0],
-            moment,
-            self.trail.anchor,
-            Readings.between(self.sensors, stamps, self.chain.calibration),
+            stamps[0], replace(moment, sighting=tracked or moment.sighting), self.trail.anchor, readings
         )
         step.look(self._pose_of)
         self._note_samples(step)
@@ -108,6 +110,9 @@ class MotionEstimator:
                 step, self._estimate(), self._trust.values(), self.sensors.mounts.base_from_camera
             )
             self.chain.add(step, forecast)
+        if tracked:
+            step.moment = moment
+            step.look(self._pose_of)
         self.trail.add(step)
         for sensor in [sensor for sensor in admitted if not self._trust[sensor].is_admitted]:
             self._leave_out(sensor)

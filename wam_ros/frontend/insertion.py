@@ -183,7 +183,7 @@ class Inserter:
             scale,
             keeps_units=bool(tracked or estimate or job.as_flank),
         )
-        is_carried = local.motion.add(moment, local.window.values()) and not seen
+        is_carried = local.motion.add(moment, local.window.values(), _as_tracked(job, scale)) and not seen
         pairs, tolerance_px = self._observe(keyframe, job, matched)
 
         inherited = self._observe_beside(keyframe, job.as_flank)
@@ -295,6 +295,11 @@ def _tracked_pairs(
             found = Matches(own.keyframe_pixels, own.pixels, np.ones(len(own)))
             pairs.append(sharpened(pair_of(source, keyframe, own.landmark, found)))
     return pairs
+
+
+def _as_tracked(job: NewKeyframe, scale: Scale) -> Sighting | None:
+    """None unless the tracker measured as much as the keyframe's pose has."""
+    return job.tracked.sighting(job.first_from_camera) if job.tracked and job.tracked.scale == scale else None
 
 
 def _moment(

@@ -27,7 +27,7 @@ from wam_ros.tracking.first_frames import FirstFrames
 from wam_ros.tracking.keyframe_policy import KeyframePolicy
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried, Fix, Odometer
-from wam_ros.tracking.prediction import Predictor, sighting_of
+from wam_ros.tracking.prediction import Predictor
 from wam_ros.tracking.recent import RecentFrames
 from wam_ros.tracking.rig import RigTracker
 from wam_ros.tracking.tracker import Tracked, Tracker
@@ -215,7 +215,7 @@ class VisualOdometry:
         self.backlog.pop()
         tracker.accept(frame, tracked)
         self.tracked, self._reference, self._bridged = tracked, tracked.reference, False
-        sighting = sighting_of(tracked, self.lead)
+        sighting = tracked.sighting(self.lead.mount)
         pose = self._predictor.fuse(frame, tracked.pose, sighting, self.lead)
         fix = Fix.against(tracker.map, tracked.reference, pose, tracked.covariance, tracked.scale)
         fix = self.lead.first_fix(replace(fix, inliers=len(tracked.inliers)))

@@ -229,7 +229,7 @@ class Predictor:
     def _agrees(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool:
         prediction = self.predict(frame.stamp_ns, lead)
         assert prediction is not None
-        _, error, weight = self._seen(prediction, tracked.pose, sighting_of(tracked, lead))
+        _, error, weight = self._seen(prediction, tracked.pose, tracked.sighting(lead.mount))
         return bool(error @ weight @ error < CONTRADICTS_CHI2)
 
     def _seen(
@@ -247,14 +247,3 @@ class Predictor:
         )
         rows = Rows(whitening @ (prediction.rows.errors + error), whitening @ prediction.rows.jacobian)
         return rows, error, np.linalg.inv(noise + prediction.covariance)
-
-
-def sighting_of(tracked: Tracked, lead: Lead) -> Sighting:
-    return Sighting.of(
-        tracked.reference,
-        tracked.reference_from_camera,
-        tracked.covariance,
-        tracked.inverse_depth,
-        tracked.scale,
-        lead.mount,
-    )

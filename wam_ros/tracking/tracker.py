@@ -8,6 +8,7 @@ import numpy as np
 from wam_ros.core.config import Config
 from wam_ros.core.events import Scale
 from wam_ros.core.table import count
+from wam_ros.estimator.motion_state import Sighting
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
 from wam_ros.geometry.camera import focal_px
@@ -63,6 +64,12 @@ class Tracked:
     def view_change(self) -> float:
         """From the nearest keyframe. At 1, the map lacks this view."""
         return min(self.view_changes.tolist())
+
+    def sighting(self, first_from_camera: np.ndarray) -> Sighting:
+        return Sighting.of(
+            self.reference, self.reference_from_camera, self.covariance, self.inverse_depth, self.scale,
+            first_from_camera,
+        )  # fmt: skip
 
     @property
     def is_anchored(self) -> bool:
