@@ -1,13 +1,12 @@
-"""A map over months: opening a large one, passing over the same ground again, and localising for hours.
+"""A map over months: opening a large one, and passing over the same ground again.
 
-The camera is that of scaling.py. Times are processor seconds on one thread.
+The camera is that of `wam bench --explore`. Times are processor seconds on one thread.
 """
 
 import argparse
 import gc
 import itertools
 import multiprocessing
-import os
 import shutil
 import tempfile
 import time
@@ -18,64 +17,21 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import psutil
-from scaling import CAMERA, HEIGHT_M, frames, position_px
 
-from wam_ros.backend.backend import Backend
-from wam_ros.backend.localisation import Localiser
 from wam_ros.core.config import Config
-from wam_ros.core.events import Correspondences, GraphEvent, Keyframe, Kind, Odometry, RelativePose
-from wam_ros.core.frame import Frame
+from wam_ros.core.events import Correspondences, GraphEvent, Keyframe, Kind, RelativePose
+from wam_ros.evaluation.survey import CAMERA, Surveyor, frames, three_lanes
 from wam_ros.formats.map_file import MapFile
 from wam_ros.formats.map_layout import MapLayout
 from wam_ros.formats.map_writer import write_map
 from wam_ros.formats.place_cache import PlaceCache
 from wam_ros.formats.records import encode_event
-from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import make_pose
-from wam_ros.io.robot_frames import RobotFrames
 from wam_ros.loops.places import Places
 from wam_ros.matching import create_matcher
 from wam_ros.matching.interface import PairMatcher
 
-MAPPED_FRAMES = 156  # three lanes
 MIB = 2**20
-
-
-class Robot:
-    """Both ends, as the nodes hold them."""
-
-    def __init__(self, matcher: PairMatcher, **settings: object) -> None:
-        config = Config().with_values({"mode": "rgbd", **{f"map.{k}": v for k, v in settings.items()}})
-        saved = MapFile(config.map.load) if config.map.load else None  # once, as in `Slam`
-        self.backend = Backend(config, keeps_history=False, saved=saved)
-        self.frontend = Frontend(config, matcher, saved=saved)
-        self._localiser, self._frames = Localiser(self.backend), RobotFrames("base_link")
-
-    def error_m(self, frame: Frame, index: int) -> float:
-        """NaN while it is not localised."""
-        events = self.frontend.process(frame)
-        for event in events:
-            self.backend.add(event)
-        self.backend.update()
-        for verdict in self.backend.verdicts():
-            self.frontend.hear(verdict)
-        poses = [self._frames.frame_pose(event) for event in events if isinstance(event, Odometry)]
-        placed = [self._localiser.note(pose) for pose in poses]
-        true = np.append(position_px(index) * HEIGHT_M / CAMERA.fx, 0)
-        return (
-            float(np.linalg.norm(placed[-1].map_from_camera[:3, 3] - true))
-            if placed and placed[-1]
-            else np.nan
-        )
-
-    def close(self) -> None:
-        self.frontend.close()
-        self.backend.close()
-
-
-def ground() -> list[Frame]:
-    return list(itertools.islice(frames(), MAPPED_FRAMES))
 
 
 def matcher_named(name: str) -> PairMatcher:
@@ -86,36 +42,12 @@ def matcher_named(name: str) -> PairMatcher:
 def passes(matcher: PairMatcher, path: Path, numbers: range) -> None:
     """Each is a run of its own. Every second one goes backwards."""
     for number in numbers:
-        with closing(Robot(matcher, load=str(path) * bool(number), save=str(path))) as robot:
-            for at, (index, frame) in enumerate(list(enumerate(ground()))[:: -1 if number % 2 else 1]):
+        with closing(Surveyor(Config(), matcher, load=str(path) * bool(number), save=str(path))) as robot:
+            for at, (index, frame) in enumerate(list(enumerate(three_lanes()))[:: -1 if number % 2 else 1]):
                 robot.error_m(replace(frame, stamp_ns=number * 10**14 + (at + 1) * 10**8), index)
             robot.backend.finish()
             robot.backend.save(path)
             print(f"pass {number + 1}: {len(robot.backend)} keyframes, {path.stat().st_size / MIB:.1f} MiB")
-
-
-def scratch_bytes() -> int:
-    """Scratch files have no names, so they are found among the open ones."""
-    links = (Path("/proc/self/fd", name) for name in os.listdir("/proc/self/fd"))
-    return sum(link.stat().st_size for link in links if link.exists() and "wam_ros_" in str(link.readlink()))
-
-
-def localise(matcher: PairMatcher, path: Path, hours: float, period_s: float) -> None:
-    views, way = ground(), [*range(MAPPED_FRAMES), *range(MAPPED_FRAMES - 2, 0, -1)]
-    count, errors = round(hours * 3600 / period_s), []
-    with closing(Robot(matcher, load=str(path), localise_only=True)) as robot:
-        for at, index in zip(range(1, count + 1), itertools.cycle(way), strict=False):
-            errors.append(robot.error_m(replace(views[index], stamp_ns=round(at * period_s * 1e9)), index))
-            if at % (count // 8) == 0:
-                memory = psutil.Process().memory_info().rss
-                print(
-                    f"{at * period_s / 3600:.1f} h: {robot.frontend.status().keyframes} keyframes taken, "
-                    f"{len(robot.backend)} held, {memory / MIB:.0f} MiB of memory, "
-                    f"{scratch_bytes() / MIB:.1f} MiB of disk, {np.isfinite(errors).mean():.1%} localised, "
-                    f"worst {np.nanmax(errors):.3f} m",
-                    flush=True,
-                )
-                errors = []
 
 
 def enlarge(matcher: PairMatcher, small: Path, large: Path, keyframes: int) -> None:
@@ -145,7 +77,7 @@ def enlarge(matcher: PairMatcher, small: Path, large: Path, keyframes: int) -> N
         for key, pose in saved.poses.items()
     }
     write_map(large, (encode_event(e) for copy in copies for e in copied(copy)), MapLayout(poses, (), [1]))
-    own = {frame.stamp_ns: frame for frame in ground()}
+    own = {frame.stamp_ns: frame for frame in three_lanes()}
     unseen = [matcher.encode(f.image) for f in itertools.islice(frames(), 400, 1000, 4)]
     with closing(Places(1 << 28)) as places:
         stored = [event for event in events if isinstance(event, Keyframe)]
@@ -159,14 +91,14 @@ def enlarge(matcher: PairMatcher, small: Path, large: Path, keyframes: int) -> N
 
 
 def open_and_relocalise(name: str, path: Path) -> None:
-    matcher, views = matcher_named(name), ground()
+    matcher, views = matcher_named(name), three_lanes()
     began = time.process_time()
-    with closing(Robot(matcher, load=str(path), localise_only=True)) as robot:
+    with closing(Surveyor(Config(), matcher, load=str(path), localise_only=True)) as robot:
         gc.freeze()  # as the nodes do once they have started
         opened = time.process_time()
         print(f"{len(robot.backend):,} keyframes, {path.stat().st_size / MIB:,.0f} MiB")
         print(f"both ends open it in {opened - began:.1f} s")
-        for index in range(70, MAPPED_FRAMES):
+        for index in range(70, len(views)):
             if np.isfinite(error_m := robot.error_m(views[index], index)):
                 spent = time.process_time() - opened
                 print(f"localised within {error_m:.3f} m at frame {index - 69}, after {spent:.2f} s")
@@ -179,8 +111,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--matcher", choices=["wam", "sift", "orb"], default="wam")
     parser.add_argument("--passes", type=int, default=3)
-    parser.add_argument("--hours", type=float, default=8.0, help="0 leaves this out")
-    parser.add_argument("--period", type=float, default=10.0, help="simulated seconds a frame (default: 10)")
     parser.add_argument("--keyframes", type=int, default=20_000, help="0 leaves this out")
     args = parser.parse_args()
     matcher = matcher_named(args.matcher)
@@ -188,8 +118,6 @@ def main() -> None:
         first, small, large = (Path(folder, f"{name}.wam") for name in ("first", "small", "large"))
         passes(matcher, first, range(1))
         passes(matcher, Path(shutil.copy(first, small)), range(1, args.passes))
-        if args.hours:
-            localise(matcher, first, args.hours, args.period)
         if args.keyframes:
             enlarge(matcher, first, large, args.keyframes)
             fresh = multiprocessing.get_context("spawn").Process(

@@ -117,7 +117,7 @@ def held_objects(root):
 
 
 def test_localising_grows_neither_memory_nor_disk(saved, monkeypatch):
-    """Each keyframe has a loop into the map. benchmarks/lifelong.py runs both ends for eight hours."""
+    """Each keyframe has a loop into the map. `wam bench --localise` runs both ends for hours."""
     monkeypatch.setattr("wam_ros.backend.backend._RECENTLY_RETIRED", 8)
     poses, settings = MapFile(saved).poses, {"map.load": str(saved), "map.localise_only": True}
     keys, used, step = sorted(poses), [], pose(translation=(0.1, 0, 0))

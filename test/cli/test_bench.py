@@ -110,7 +110,19 @@ def test_the_manuals_clips_are_found_by_their_names(tmp_path, capsys):
     write_tum_folder(tmp_path / "tum_fr1_xyz", range(4))
     assert main(["bench", "--clips", str(tmp_path), "--json"]) == 0
     ((name, figures),) = json.loads(capsys.readouterr().out).items()
-    assert name == "tum_fr1_xyz, rgbd" and figures["wam"]["in_map"] == 1
+    assert (
+        name == "tum_fr1_xyz, rgbd" and figures["wam"]["in_map"] == 1 and figures["wam"]["first_pose_s"] > 0
+    )
+
+
+def test_a_survey_gives_the_cost_of_exploring_and_the_memory_of_localising(capsys):
+    assert main(["bench", "--explore", "20", "--localise", "0.1", "--set", "matcher.name=orb", "--json"]) == 0
+    cases = json.loads(capsys.readouterr().out)
+    explored, localised = cases["exploring"]["20 keyframes"], cases["localising"]["0.1 h"]
+    # The camera is 2 m above the ground, so a pixel is a centimetre.
+    assert all(own["in_map"] == 1 and own["worst_m"] < 0.05 for own in (explored, localised))
+    assert len(cases["localising"]) == 8 and localised["held"] > explored["held"] == 20
+    assert "MiB of memory" in bench_system._text(cases["localising"])
 
 
 def test_a_recording_at_half_the_size_gives_the_same_path(tmp_path):

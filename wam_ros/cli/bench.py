@@ -47,7 +47,7 @@ def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.recording or args.clips or args.four_cameras or args.orbslam3 or args.spectacular:
+    if args.recording or args.orbslam3 or args.spectacular or bench_system.has_cases(args):
         return bench_system.run(args)
     machine, names = (
         speed.Machine(choose_device(args.device), args.threads),

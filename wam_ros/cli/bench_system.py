@@ -1,11 +1,13 @@
-"""`wam bench --recording`: the whole system's cost and accuracy, beside its peers'."""
+"""`wam bench` for the whole system: its cost and accuracy, beside its peers'."""
 
 import argparse
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from wam_ros.cli.options import positive_float, positive_int
 from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
 from wam_ros.core.allocator import keep_freed_memory
 from wam_ros.core.config import Config
@@ -13,6 +15,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.evaluation.orbslam3 import OrbSlam3
 from wam_ros.evaluation.own_costs import at_two_sizes, simulated_rig
 from wam_ros.evaluation.spectacular import SpectacularAi
+from wam_ros.evaluation.start_up import first_pose_s
 from wam_ros.evaluation.systems import Peer, run_ours
 from wam_ros.evaluation.tables import markdown_table
 from wam_ros.io.source import Source, SourceOptions
@@ -25,6 +28,11 @@ _COLUMNS = {
     "ate_m": ("ATE, m", "{:.4f}"),
     "tracked_ate_m": ("as tracked", "{:.4f}"),
     "in_map": ("frames in the map", "{:.0%}"),
+    "first_pose_s": ("s to the first pose", "{:.2f}"),
+    "keyframe_ms": ("processor ms a keyframe", "{:.1f}"),
+    "held": ("keyframes held", "{}"),
+    "memory_mb": ("MiB of memory", "{:.1f}"),
+    "worst_m": ("worst error, m", "{:.3f}"),
 }
 # A clip's folder, its mode, and whether its IMU is used. The first explores; the others stay in one place.
 _CLIPS = (
@@ -46,12 +54,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--vocabulary", type=Path, metavar="FILE", help="ORBvoc.txt (default: the one in pyorbslam3's cache)")
     add("--spectacular", type=Path, metavar="PYTHON", help="likewise one that has spectacularAI[full]")
     add("--four-cameras", action="store_true", help="compare four simulated cameras with one")
+    add("--explore", type=positive_int, metavar="KEYFRAMES", help="map this much generated ground")
+    add("--localise", type=positive_float, metavar="HOURS", help="localise for this long, at 10 s a frame")
     add_source_arguments(parser, sensors=True)
 
 
+def has_cases(args: argparse.Namespace) -> bool:
+    return bool(args.clips or args.four_cameras or args.explore or args.localise)
+
+
 def run(args: argparse.Namespace) -> int:
-    if bool(args.recording) == bool(args.clips or args.four_cameras):
-        raise WamError("give either a --recording, or --clips, --four-cameras or both")
+    if bool(args.recording) == has_cases(args):
+        raise WamError(
+            "give either a --recording, or any of --clips, --four-cameras, --explore and --localise"
+        )
     keep_freed_memory(128)
     config = config_from_arguments(args)
     given = {
@@ -72,6 +88,8 @@ def run(args: argparse.Namespace) -> int:
         cases["a simulated rig"] = _compared(
             {"4 cameras": simulated_rig(4), "1 camera": simulated_rig(1)}, config
         )
+    if args.explore or args.localise:
+        cases |= _lasting_cases(config, args.explore, args.localise)
     rows = {f"{name}: {system}": own for name, figures in cases.items() for system, own in figures.items()}
     print(json.dumps(cases, indent=1) if args.json else _text(rows))
     return 0
@@ -87,11 +105,27 @@ def _clip_cases(
     for name, mode, imu in (own for own in _CLIPS if own[0] in paths):
         source = open_source(paths[name], config, SourceOptions(mode, imu=imu, defer_right=True))
         suited = [peer for peer in peers if peer.suits(source)]
-        yield f"{name}, {mode}{' + IMU' * imu}", _figures(source, config, suited)
+        figures = _figures(source, config, suited)
+        figures["wam"]["first_pose_s"] = first_pose_s(source)
+        yield f"{name}, {mode}{' + IMU' * imu}", figures
     if _LARGE_CLIP in paths:
         options = SourceOptions("mono", imu=True, stop=_LARGE_FRAMES)
         whole, half = at_two_sizes(open_source(paths[_LARGE_CLIP], config, options))
         yield f"{_LARGE_CLIP}, mono + IMU", _compared({"whole": whole, "half size": half}, config)
+
+
+def _lasting_cases(config: Config, keyframes: int | None, hours: float | None) -> dict[str, dict[str, Any]]:
+    from wam_ros.evaluation import lasting  # not above, since the matchers' rows need no GTSAM
+
+    cases: dict[str, dict[str, Any]] = {}
+    if hours:  # first, since memory that a large map has freed would hide any growth
+        stretches = enumerate(lasting.localising(config, hours), 1)
+        cases["localising"] = {f"{hours * at / lasting.ROWS:g} h": asdict(own) for at, own in stretches}
+    if keyframes:
+        rows = list(lasting.exploring(config, keyframes))
+        cases["exploring"] = {f"{own.keyframes} keyframes": asdict(own) for own in rows}
+        cases["exploring"]["ratio"] = {"keyframe_ms": rows[-1].keyframe_ms / rows[0].keyframe_ms}
+    return cases
 
 
 def _figures(source: Source, config: Config, peers: list[Peer]) -> dict[str, Any]:
@@ -122,5 +156,6 @@ def _text(figures: dict[str, Any]) -> str:
             "" if value is None else ("{:.2f}" if name.endswith("ratio") else _COLUMNS[key][1]).format(value)
         )
 
-    rows = [[name, *(cell(name, key) for key in _COLUMNS)] for name in figures]
-    return markdown_table(["system", *(title for title, _ in _COLUMNS.values())], rows)
+    keys = [key for key in _COLUMNS if any(key in own for own in figures.values())]
+    rows = [[name, *(cell(name, key) for key in keys)] for name in figures]
+    return markdown_table(["system", *(_COLUMNS[key][0] for key in keys)], rows)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import wam_ros
+from wam_ros.core.collector import collector_paused
 from wam_ros.core.errors import WamError
 from wam_ros.core.thread_pools import limit_whole_process
 
@@ -32,7 +33,7 @@ COMMANDS = {
 }
 ROS_COMMANDS = {"frontend", "backend", "guard", "mavlink", "play", "sim"}
 _SLAM_COMMANDS = {"run", "frontend", "backend"}
-_SLAM_BENCHES = "--recording", "--clips", "--four-cameras"
+_SLAM_BENCHES = "--recording", "--clips", "--four-cameras", "--explore", "--localise"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wam_ros").setLevel(logging.INFO)
     try:
-        args = _parser(name).parse_args(words[:split])
+        with collector_paused():  # imports make many objects, and no garbage
+            parser = _parser(name)
+        args = parser.parse_args(words[:split])
         args.ros_args = words[split:]
         return importlib.import_module(f"wam_ros.cli.{name}").run(args)
     except BrokenPipeError:

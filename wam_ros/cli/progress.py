@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
 from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
 
 T = TypeVar("T")
 
@@ -16,6 +15,8 @@ _LINE_EVERY_S = 15.0
 def progress(items: Iterable[T], label: str, unit: str, total: int | None = None) -> Iterator[T]:
     total = len(items) if isinstance(items, Sized) else total
     if sys.stderr.isatty():
+        from tqdm.contrib.logging import logging_redirect_tqdm  # not above, since it imports asyncio
+
         with logging_redirect_tqdm():
             yield from tqdm(items, desc=label, unit=unit, total=total, leave=False)
         return

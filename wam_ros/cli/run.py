@@ -13,6 +13,7 @@ from wam_ros.cli.options import non_negative_int, positive_int
 from wam_ros.cli.progress import progress
 from wam_ros.cli.source_options import add_source_arguments, config_from_arguments, source_from_arguments
 from wam_ros.core.allocator import keep_freed_memory
+from wam_ros.core.collector import collector_paused
 from wam_ros.core.errors import WamError
 from wam_ros.core.signals import ending_signals
 from wam_ros.exports.colmap.frames import MOST_IMAGES, USUAL_IMAGES
@@ -79,7 +80,8 @@ def run(args: argparse.Namespace) -> int:
     if args.view and not has_screen():
         args.view, args.export = False, [*args.export, "rerun"]
     config = config_from_arguments(args).with_values(given)
-    source = source_from_arguments(args.source, args, config, defer_right=True)
+    with collector_paused():  # a data set's tables make many objects
+        source = source_from_arguments(args.source, args, config, defer_right=True)
     with _first_signal() as received:
         options = RunOptions(
             args.worker_delay,

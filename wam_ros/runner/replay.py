@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from wam_ros.runner.recorder import Recorder
     from wam_ros.runner.viewer import Viewer
 
+FIRST_POSE = "tracking has begun"
+
 _log = logging.getLogger(__name__)
 
 
@@ -111,7 +113,9 @@ class Replay(Slam):
                 recorder.begin_frame(frame.stamp_ns)
             frame = replace(frame, frame_id=self._locate_camera(frame.frame_id))
             self._sense_all()
-            pose = self._track(frame)
+            had_poses, pose = bool(self.posed), self._track(frame)
+            if self.posed and not had_poses:
+                _log.info("%s, at frame %d", FIRST_POSE, len(self.stamps_ns))
             if self.viewer:
                 self.viewer.frame(frame, pose, self.frontend)
             if recorder:
