@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sightings import (
     IMU_FROM_CAMERA,
+    MAP_FROM_WORLD,
     START_NS,
     changed,
     drive,
@@ -168,3 +169,25 @@ def test_sound_sensors_are_never_blamed(seed):
 def test_an_impossible_reading_is_named(reading):
     (notice,) = MotionSensors().add(ImuSample(1, np.array(reading), None))
     assert notice.stream == "imu"
+
+
+def turned_by(*degrees):
+    return from_vector(np.radians([*degrees, 0, 0, 0]))[:3, :3].dot
+
+
+@pytest.mark.parametrize("since_s", [3.0, 5.0])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"angular_velocity": turned_by(0, 8, 5), "acceleration": turned_by(0, 8, 5)},
+        {"acceleration": turned_by(15, 0, 0)},
+    ],
+    ids=["a knock", "the accelerometer alone"],
+)
+def test_an_imu_that_comes_back_changed_neither_tilts_the_map_nor_spoils_its_scale(changes, since_s):
+    """On a level floor, its own readings cannot tell the change from a slope."""
+    flown = fly(drive, changed(imu_of(drive), since_s, **changes), units=0.5, seconds=13)
+    later = [own for at, own in flown.footings.items() if at > since_s + 1]
+    assert all(abs(np.log(own.units / 0.5)) < 3 * own.log_units_sigma for own in later)
+    assert all(own.up is None or own.up @ MAP_FROM_WORLD[:3, 2] > np.cos(np.radians(2)) for own in later)
+    assert len(flown.used()[-1]) == 2

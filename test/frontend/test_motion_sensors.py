@@ -446,3 +446,21 @@ def test_the_imu_is_not_blamed_for_a_difference_between_the_matcher_and_the_trac
     monkeypatch.setattr(motion, "judge_step", judged)
     flown = run(wobble, shots(wobble), imu=IMU)
     assert len(flown.of(Keyframe)) > 4 and set(believed) == {2}
+
+
+def test_a_gyroscope_that_goes_on_without_its_accelerometer_leaves_one_cameras_path_as_it_was():
+    def dies(sample):
+        is_dead = sample.stamp_ns >= START_NS + 4e9
+        return replace(sample, acceleration=np.array([0, 0, 9.81])) if is_dead else sample
+
+    noise = np.random.default_rng(0)
+    frames = [
+        replace(
+            own,
+            image=(own.image + noise.normal(0, 1.5, (*own.image.shape[:2], 1))).clip(0, 255).astype(np.uint8),
+        )
+        for own in shots(wobble)
+    ]
+    sound, faulty = run(wobble, frames, "mono", imu=IMU), run(wobble, frames, "mono", imu=IMU, change=dies)
+    assert "fault:accelerometer" in keys(faulty)
+    assert worst_m(wobble, faulty.odometry) < 2 * worst_m(wobble, sound.odometry)

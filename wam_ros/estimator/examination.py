@@ -22,6 +22,7 @@ USUAL_DEPTH_M = 3.0  # of a scene. It is the guess at one camera's units, until 
 _SCALE_SIGMA = 0.5  # of its logarithm. The window converges from there, and then knows it far better.
 _ROUNDING = 1e-4  # under any real sensor's noise
 _FASTEST_M_S = 100.0
+_STEEPEST = math.cos(math.radians(45))  # that a robot's base stands at
 _GRAVITY_SHARES = 0.6, 1.4  # over a second, a robot's own acceleration is small beside gravity
 
 
@@ -36,6 +37,10 @@ class Finding:
     up: np.ndarray | None = None  # in the first camera's axes, at the end of the run; despite any fault
     units: float | None = None  # of the map, in a metre
     is_proven: bool = False  # the motion has shown that its axes are the stated ones
+
+    @property
+    def is_named(self) -> bool:
+        return self.decided and self.fault is not None and self.fault.wiring is not None
 
 
 def examine_gyroscope(run: Sequence[Step], imu_from_camera: np.ndarray, known: Finding | None) -> Finding:
@@ -103,7 +108,7 @@ def examine_accelerometer(
     rates = times[1:], _turned(back, seen / rough), _turned(back, felt) + biases  # as they were read
     comparison = Comparison(*rates, sigmas, nuisance, any_gain=units is None, repeats=bool(stuck.all()))
     # A robot stands on its base, and a camera is rarely upside down. A wrong sign or axis is likelier.
-    usual, least = (IMAGE_UP, -0.5) if base_from_camera is None else (base_from_camera[2, :3], 0.5)
+    usual, least = (IMAGE_UP, -0.5) if base_from_camera is None else (base_from_camera[2, :3], _STEEPEST)
 
     def up_under(wiring: np.ndarray, units: float | None) -> np.ndarray:
         forces = _turned(turns[1:-1], rates[2] @ wiring.T) - seen / (units or math.inf)

@@ -13,7 +13,7 @@ from wam_ros.estimator.calibration_report import MeanEstimate, sensor_calibratio
 from wam_ros.estimator.examination import Finding, examine_accelerometer, examine_gyroscope, examine_wheels
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.judging import judge_step
-from wam_ros.estimator.kept_scale import SCALE_SENSORS, KeptScale, KnownScale
+from wam_ros.estimator.kept import SCALE_SENSORS, Kept, KnownScale, KnownUp
 from wam_ros.estimator.lift import RIDE, Rise
 from wam_ros.estimator.motion_factors import GROUP_OF, Readings
 from wam_ros.estimator.motion_state import (
@@ -65,7 +65,7 @@ class MotionEstimator:
         )
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
         self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
-        self._kept, self._time_offset = KeptScale(), MeanEstimate()
+        self._scale, self._up, self._time_offset = Kept[KnownScale](), Kept[KnownUp](), MeanEstimate()
         self._rise: Rise | None = None
         self._keeps_units = True  # whether the next sighting is in the last one's units
 
@@ -75,7 +75,8 @@ class MotionEstimator:
             self._learnt = self.chain.learnt()
         self._stop()
         self.trail, self._keyframe, self._rise = Trail(moment), None, None
-        self._kept.forget()
+        self._scale.forget()
+        self._up.forget()
         for trust in self._trust.values():
             trust.since_ns = 0  # the clock may have gone back
 
@@ -92,7 +93,7 @@ class MotionEstimator:
             moment = replace(moment, sighting=replace(moment.sighting, keeps_units=False))
         self._keeps_units = True
         if moment.sighting and not moment.sighting.keeps_units:
-            self._kept.forget()
+            self._scale.forget()
         if moment.stamp_ns <= self.trail.stamp_ns:  # another camera takes over at the last node
             self._keeps_units = False
             return False
@@ -103,7 +104,8 @@ class MotionEstimator:
         )
         step.look(self._pose_of)
         self._note_samples(step)
-        self._kept.drift(step)
+        self._scale.drift(step)
+        self._up.drift(step)
         admitted = [sensor for sensor, trust in self._trust.items() if trust.is_admitted]
         if self.chain:
             forecast = judge_step(
@@ -148,21 +150,23 @@ class MotionEstimator:
                 self._solve_chain()
             self._examine()
             for sensor, trust in self._trust.items():
-                if trust.is_admitted and self.chain.too_noisy[GROUP_OF[sensor]]:
+                if trust.is_too_noisy(self.chain.noise_excess[GROUP_OF[sensor]]):
                     trust.dismiss(self.chain.steps[0].start_ns)
                     self._leave_out(sensor)
                     break
         except np.linalg.LinAlgError:  # the sensors are examined anew, and the camera goes on meanwhile
             self._stop()
         if not (scale := self._measured_scale()):
-            self._kept.keep()
+            self._scale.keep()
         elif not self.trail.anchor.metric:
-            self._kept.note(self.trail.stamp_ns, scale)
+            self._scale.note(self.trail.stamp_ns, scale)
+        if up := self._measured_up():
+            self._up.note(self.trail.stamp_ns, up)
         return self._footing(self.trail)
 
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
-        self._kept.keep(self._trust[sensor].since_ns)
+        self._scale.keep(self._trust[sensor].since_ns)
         self._found = {
             name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
         }
@@ -174,10 +178,14 @@ class MotionEstimator:
             self.chain.forget_calibration(slice(TURN_GAIN, WHEEL_OFFSET + 1))
             return
         self._stop()
+        self._up.keep(self._trust[sensor].since_ns)
         self._learnt, calibration = Quadratic.around({}), self.chain.calibration
         self._restate()
         if sensor == ACCELEROMETER:
             numbers_of(self.chain.calibration)[TIME_OFFSET] = numbers_of(calibration)[TIME_OFFSET]
+        else:  # the mount or the clock that they share may have changed
+            other = self._trust[ACCELEROMETER]
+            other.since_ns = max(other.since_ns, self._trust[GYROSCOPE].since_ns)
 
     def _solve_chain(self) -> None:
         chain = self.chain
@@ -230,12 +238,14 @@ class MotionEstimator:
             if sensor == ACCELEROMETER:
                 # If it was miswired all along, it has levelled the map wrongly, and must put that right.
                 amends = finding.decided and trust.has_levelled and not trust.is_proven
+                if amends and finding.is_named:
+                    self._up.forget()
                 up = finding.up if amends or not trust.finding else None
                 self._rough_up = None if up is None else self._in_map(up)
                 trust.has_levelled |= up is not None
                 trust.is_proven |= finding.is_proven
                 if finding.up is not None and (sighting := self.trail.anchor.sighting):
-                    self.felt_up = sighting.keyframe, _in_keyframe(sighting, finding.up)
+                    self.felt_up = sighting.keyframe, _keyframe_from_first(sighting) @ finding.up
 
     def _prove(self, trust: Trust) -> None:
         """The window's calibration can absorb swapped axes for many seconds, which an examination cannot."""
@@ -298,8 +308,12 @@ class MotionEstimator:
             chain.solve(_ITERATIONS, fresh=True)
             return
         is_other = units and finding.units and abs(math.log(finding.units / units)) > _LINEAR_LOG_UNITS
-        if is_other and sensor == ACCELEROMETER and not (self._kept.scale and self._kept.scale.is_by_gravity):
-            self._kept.forget()
+        if (
+            is_other
+            and sensor == ACCELEROMETER
+            and not (self._scale.value and self._scale.value.is_by_gravity)
+        ):
+            self._scale.forget()
             self._trust[WHEELS].is_admitted, self._trust[WHEELS].since_ns = False, run[0].start_ns
             for step in run:
                 step.believed.discard(WHEELS)
@@ -312,13 +326,17 @@ class MotionEstimator:
         )
         chain.calibration = chain.calibration.copy()
         numbers_of(chain.calibration)[TIME_OFFSET] += finding.delay_s
-        units = units if self._kept.scale else finding.units or units
+        units = units if self._scale.value else finding.units or units
         units = finding.units if run[-1].moment.metric else units
         self._build(run, up, units or 1.0)
 
     def _build(self, run: Sequence[Step], up: np.ndarray, units: float) -> None:
         """The nodes anew, from the camera's path. `up` is in the first camera's axes at its end."""
-        chain, (poses, mounts) = self.chain, path_of(run)
+        chain, (poses, mounts), kept = self.chain, path_of(run), self._up.value
+        turn = self._map_from_anchor() if kept and kept.variance < _UNKNOWN_SIGMA**2 else None
+        up, tilt_variance = (
+            (kept.direction @ turn, kept.variance) if kept and turn is not None else (up, math.inf)
+        )
         poses[:, :3, 3] = poses[:, :3, 3] / units - (poses[:, :3, :3] @ mounts[:, :3, 3:])[:, :, 0]
         poses = make_pose(turn_between(poses[-1, :3, :3] @ up, _Z), (0, 0, 0)) @ poses
         times = np.cumsum([0.0, *(step.seconds for step in run)])
@@ -329,7 +347,8 @@ class MotionEstimator:
             run,
             [with_pose(*own, math.log(units)) for own in zip(poses, velocities, strict=True)],
             self._learnt,
-            self._kept.scale,
+            self._scale.value,
+            tilt_variance,
         )
         for _ in range(LEAST_STEPS):  # the readings are summed again as the time offset and the bias settle
             for step in run:
@@ -382,7 +401,7 @@ class MotionEstimator:
         depth_gain = chain.depth_gain.verdict if is_witness and chain.may_doubt_depth else None
         chain.may_doubt_depth &= depth_gain != 1
         up, up_sigma = self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
-        variances, scale = chain.covariance.diagonal(), self._measured_scale() or self._kept.scale
+        scale = self._measured_scale() or self._scale.value
         if chain:
             self._found = self._found | sensor_calibration(
                 chain, admitted, self._time_offset, metric=trail.anchor.metric
@@ -391,12 +410,11 @@ class MotionEstimator:
             self._found = self._found | {
                 "depth_gain": Estimated(np.array(1.0), self._found["depth_gain"].sigma / depth_gain)
             }
-        if ACCELEROMETER in admitted and (sigma := math.sqrt(variances[:3].sum() / 2)) < _UNKNOWN_SIGMA:
-            up = self._in_map(pose_of(chain.nodes[chain.anchor])[2, :3])
-            up_sigma = math.inf if up is None else sigma
+        if measured := self._measured_up():
+            up, up_sigma = measured.direction, math.sqrt(measured.variance)
         return Footing(
             self._estimate() if chain else None, up, up_sigma,
-            scale.units if scale else 1.0, math.sqrt(scale.log_variance) if scale else math.inf,
+            scale.units if scale else 1.0, math.sqrt(scale.variance) if scale else math.inf,
             frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
             (*filter(None, notices), *wheel_notices(self._found)),
             self._found, depth_gain or 1.0, rides,
@@ -421,16 +439,31 @@ class MotionEstimator:
         )  # fmt: skip
 
     def _in_map(self, direction: np.ndarray) -> np.ndarray | None:
-        """For one in the first camera's axes at the anchor. None if its keyframe has been retired."""
+        """For one in the first camera's axes at the anchor."""
+        turn = self._map_from_anchor()
+        return None if turn is None else turn @ direction
+
+    def _map_from_anchor(self) -> np.ndarray | None:
+        """The first camera's rotation. None if its keyframe has been retired."""
         sighting = self.trail.anchor.sighting if self.trail else None
         assert sighting is not None
         if (keyframe := self._pose_of(sighting.keyframe)) is None:
             return None
-        return rigid_part(keyframe)[:3, :3] @ _in_keyframe(sighting, direction)
+        return rigid_part(keyframe)[:3, :3] @ _keyframe_from_first(sighting)
 
     def known_units(self) -> float | None:
-        scale = self._measured_scale() or self._kept.scale
+        scale = self._measured_scale() or self._scale.value
         return scale.units if scale else None
+
+    def _measured_up(self) -> KnownUp | None:
+        chain = self.chain
+        if not self._trust[ACCELEROMETER].is_admitted:
+            return None
+        up, variance = (
+            self._in_map(pose_of(chain.nodes[chain.anchor])[2, :3]),
+            chain.covariance[:3, :3].trace() / 2,
+        )
+        return KnownUp(up, variance) if up is not None and variance < _UNKNOWN_SIGMA**2 else None
 
     def _measured_scale(self) -> KnownScale | None:
         """Where no sensor measures it, rounding and linearisation would make one up."""
@@ -454,10 +487,8 @@ class MotionEstimator:
         return self._imu.noise if self._imu else ImuNoise()
 
 
-def _in_keyframe(sighting: Sighting, direction: np.ndarray) -> np.ndarray:
-    return rigid_part(sighting.keyframe_from_camera)[:3, :3] @ (
-        direction @ sighting.first_from_camera[:3, :3]
-    )
+def _keyframe_from_first(sighting: Sighting) -> np.ndarray:
+    return rigid_part(sighting.keyframe_from_camera)[:3, :3] @ sighting.first_from_camera[:3, :3].T
 
 
 def _bears_on(sensor: str, since_ns: int, step: Step) -> bool:

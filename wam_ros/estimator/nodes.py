@@ -14,7 +14,7 @@ from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.calibration_prior import CalibrationPrior
 from wam_ros.estimator.depth_gain import GROSS_GAIN, DepthGain
 from wam_ros.estimator.forecast import UNKNOWN_VARIANCE, Forecast
-from wam_ros.estimator.kept_scale import KnownScale
+from wam_ros.estimator.kept import KnownScale
 from wam_ros.estimator.motion_factors import (
     GROUP_OF,
     ROW_GROUPS,
@@ -46,7 +46,6 @@ _CONVERGED_CHI2 = 1.0
 _HELD = 1e10  # the information that fixes the world's origin and heading
 # Stated noise is measured at rest. Vibration and jitter may multiply its variance by up to this.
 _NOISE_GAINS = 1.0, 50.0
-_USELESS = 4.0  # times the largest gain, or twice its sigma. Short of that, a poor sensor still helps.
 _FIRST_NOISE_GAINS = np.array([1.0 if group == Group.DRIFT else 4.0 for group in Group])
 _OFFSET_WALK = 1e-3  # s/√s. An image's instant moves with the exposure, and a driver's delay with the load.
 _NOISE_INERTIA = 20.0  # degrees of freedom that the gains so far count as, beside those in the window
@@ -95,7 +94,7 @@ class NodeChain:
         self.depth_gain = DepthGain()
         self.may_doubt_depth = True  # until the accelerometer has confirmed it
         self.noise_gains = _FIRST_NOISE_GAINS
-        self.too_noisy = np.zeros(len(Group), bool)  # whose residuals the largest gain does not explain
+        self.noise_excess = np.zeros(len(Group))  # how many times the largest gain the residuals surely need
         self.covariance = np.zeros(
             (0, 0)
         )  # of the anchor, the newest node and the calibration, as last solved
@@ -112,22 +111,30 @@ class NodeChain:
         return next(reversed(self.nodes))
 
     def begin(
-        self, run: Sequence[Step], values: Sequence[np.ndarray], learnt: Quadratic, scale: KnownScale | None
+        self,
+        run: Sequence[Step],
+        values: Sequence[np.ndarray],
+        learnt: Quadratic,
+        scale: KnownScale | None,
+        tilt_variance: float,
     ) -> None:
-        """With a node at each end of these steps, and what was known before of the calibration and scale."""
+        """With a node at each end of these steps, and what was known before of the calibration, the scale
+        and the first node's tilt."""
         self.clear()
         stamps = [run[0].start_ns, *(step.moment.stamp_ns for step in run)]
         self.nodes, self.steps = dict(zip(map(Node, stamps), values, strict=True)), list(run)
         self.anchor, self.noise_gains = self.newest, _FIRST_NOISE_GAINS
         first = Quadratic.around({Node(stamps[0]): values[0]})
+        up = pose_of(values[0])[2, :3]
+        first.hessian[:3, :3] = (np.eye(3) - np.outer(up, up)) / tilt_variance
         self._is_metric = run[0].moment.metric
         is_gross = self.may_doubt_depth and abs(numbers_of(values[0])[LOG_UNITS]) > GROSS_GAIN
         self.depth_gain = DepthGain.unknown() if is_gross else DepthGain()
         if scale and not self._is_metric:
-            first.hessian[LOG_UNITS, LOG_UNITS] = 1 / scale.log_variance
+            first.hessian[LOG_UNITS, LOG_UNITS] = 1 / scale.variance
             first.gradient[LOG_UNITS] = (
                 numbers_of(values[0])[LOG_UNITS] - np.log(scale.units)
-            ) / scale.log_variance
+            ) / scale.variance
         self.prior += learnt + first
 
     def clear(self) -> None:
@@ -191,7 +198,9 @@ class NodeChain:
             change = -covariance @ system.gradient
             values = system.values_after(change)
             self.nodes = {node: values[node] for node in self.nodes}
-            self.calibration, self._keyframes = values[CALIBRATION], {k: values[k] for k in self._keyframes}
+            self.calibration = values[CALIBRATION]
+            # The prior alone would take keyframes far from where it is linear, and be spoilt there.
+            self._keyframes |= {key: values[key] for key in self.landmarks.values}
             own = system.unknowns([self.anchor, self.newest, CALIBRATION])
             self.covariance = covariance[np.ix_(own, own)]
             # A new node's own factors move it far, and linearly.
@@ -350,7 +359,8 @@ class NodeChain:
             np.bincount(rows.groups, each, len(Group))
             for each in ((rows.errors + jacobian @ change[used]) ** 2, redundancy)
         )
-        self.too_noisy = self.noise_gains * squares > _NOISE_GAINS[1] * (_USELESS * freedom + _OUTLIER_CHI2)
+        unexplained = self.noise_gains * squares / _NOISE_GAINS[1] - _OUTLIER_CHI2
+        self.noise_excess = unexplained / np.maximum(freedom, 1e-9)
         self.noise_gains = np.clip(
             self.noise_gains * (squares + inertia) / (freedom + inertia), *_NOISE_GAINS
         )

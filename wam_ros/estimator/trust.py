@@ -18,6 +18,7 @@ from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog
 LEAST_STEPS = 3  # of evidence, for or against: one may be a bump or a jump of the map, and two a late stamp
 
 _RECORD = 8  # steps. A sound sensor fails one in a thousand.
+_USELESS = 4.0  # times the most noise that is allowed for. Short of that, a poor sensor still helps.
 _REMEDIES = {
     "gyroscope": "check the IMU's mount and clock, and that it reads rad/s rather than degrees",
     "accelerometer": "it must read +9.81 m/s² upwards at rest, not in g, and in the gyroscope's axes",
@@ -58,9 +59,8 @@ class Trust:
         if self.finding is None:
             return None
         problem = f"{owner} {self.finding.subject} {self.finding.fault}, so they are left out"
-        is_named = self.finding.decided and self.finding.fault and self.finding.fault.wiring is not None
         return Notice(
-            f"{'fault' if is_named else 'doubt'}:{self.sensor}",
+            f"{'fault' if self.finding.is_named else 'doubt'}:{self.sensor}",
             f"{problem}: {_REMEDIES[self.sensor]}",
             stream,
         )
@@ -79,6 +79,10 @@ class Trust:
         self._failures.append(0 if passed else start_ns)
         if len(failures := list(filter(None, self._failures))) >= LEAST_STEPS:
             self.dismiss(failures[0])
+
+    def is_too_noisy(self, excess: float) -> bool:
+        """One that has failed before is likelier still at fault than poor, and gets no allowance."""
+        return self.is_admitted and excess > (1.0 if self.needed > LEAST_STEPS else _USELESS)
 
     def dismiss(self, since_ns: int) -> None:
         """It needs twice the evidence each time, so that one that is barely sound does not come and go."""
