@@ -55,7 +55,7 @@ def test_another_room_gives_no_loop(mapped):
     assert not any(verified(old, new) for old in mapped.values())
 
 
-def offered(poses):
+def offered(poses, loops=(), misled=0.0):
     """The candidates of each keyframe, for views that look the more alike the nearer they were taken."""
     rng, graph, found = np.random.default_rng(0), KeyframeGraph(), []
     detector = LoopDetector(graph, 1 << 24)
@@ -64,6 +64,7 @@ def offered(poses):
     def shortlist(key, allowed, count):
         keys = np.array(detector.places.keys, int)[allowed]
         apart_m = np.linalg.norm(positions[keys] - positions[key], axis=1) + rng.uniform(0, 1, len(keys))
+        apart_m[(keys < key - 20) & (rng.random(len(keys)) < misled)] = 8.0  # too unlike to be striking
         return {keys[at]: 1 / apart_m[at] for at in np.argsort(apart_m)[:count]}
 
     detector.places = SimpleNamespace(keys=[], shortlist=shortlist, ranked=lambda _, listed, count: listed)
@@ -72,6 +73,8 @@ def offered(poses):
         if key:  # with a bend of 0.1° for each metre
             step = invert(poses[key - 1]) @ own @ pose((0, 0.2, 0))
             graph.link(key - 1, key, Measurement(step, np.eye(7)))
+        for old in (old for old, new in loops if new == key):
+            graph.link(old, key, Measurement(invert(poses[old]) @ own, np.eye(7)))
         new = SimpleNamespace(id=key, typical_inverse_depth=0.2, frame=SimpleNamespace(metric=True))
         found.append(detector.candidates(new, key, set(range(key - 3, key + 1)), LoopConfig(), None))
         detector.places.keys.append(key)
@@ -84,3 +87,18 @@ def test_a_drive_matches_nothing_until_it_comes_back_to_its_start():
     found = offered([np.linalg.matrix_power(step, at) for at in range(103)])
     assert not any(found[:85])
     assert all(at - 100 in found[at] for at in range(100, 103))
+
+
+def test_a_survey_that_closes_loops_is_not_offered_far_lanes_that_look_alike():
+    """Lanes of 100 m, of which the drift along the whole way would soon hide any error."""
+    places = [(5.0 * (at if lane % 2 else 19 - at), 4.0 * lane, 0) for lane in range(12) for at in range(20)]
+    loops = [(key - 2 * (key % 20) - 1, key) for key in range(20, len(places)) if key % 20]
+    closed, unclosed = (
+        sum(
+            np.linalg.norm(np.subtract(places[key], places[old])) > 20
+            for key, olds in enumerate(offered([pose(translation=own) for own in places], links, misled=0.02))
+            for old in olds
+        )
+        for links in (loops, ())
+    )
+    assert unclosed > 50 and closed < 0.05 * unclosed

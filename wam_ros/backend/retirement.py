@@ -144,18 +144,20 @@ class Retirement:
 
     def _view_change(self, others: list[int], key: int, limits: KeyframeConfig) -> np.ndarray:
         lens, poses = self._archive.keyframes[key].calibration, self._graph.poses
-        if not others or lens is None or not (depth := self._typical_depth(key)):
+        # Its own matches may all have gone with keyframes that were retired.
+        depths = (own for near in self._graph.nearest([key], _COMPARED) if (own := self._typical_depth(near)))
+        if not others or lens is None or not (depth := next(depths, None)):
             return np.full(len(others), np.inf)
         placed = np.array([rigid_part(poses[other]) for other in others])
-        nearness = 1 / (depth * scale_of(poses[key]))
-        return view_change(placed, rigid_part(poses[key]), lens, nearness, limits)
+        return view_change(placed, rigid_part(poses[key]), lens, 1 / depth, limits)
 
     def _typical_depth(self, key: int) -> float | None:
+        """In the map's units."""
         for ends in sorted(self._graph.edges_of([key]), key=lambda ends: -self._inliers.get(ends, 0))[:1]:
             if matches := self._archive.correspondences(ends):
                 depths = (matches.depth0 if ends[0] == key else matches.depth1)[matches.inlier]
                 if (known := np.isfinite(depths) & (depths > 0)).any():
-                    return float(np.median(depths[known]))
+                    return float(np.median(depths[known])) * scale_of(self._graph.poses[key])
         return None
 
     def _compare(self, old: int, new: int) -> tuple[bool, bool]:

@@ -10,15 +10,11 @@ from wam_ros.core.events import Correspondences, Kind, LoopVerdict, RelativePose
 from wam_ros.core.table import rows_of
 from wam_ros.frontend.insertion import Match
 from wam_ros.frontend.jobs import Result, Revisited
-from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.extent import inlier_points, is_one_board
-from wam_ros.geometry.reprojection import reproject_rays
-from wam_ros.geometry.rigid import invert
-from wam_ros.geometry.similarity import Measurement, rigid_part, with_scale
+from wam_ros.geometry.similarity import Measurement, with_scale
 from wam_ros.loops.detector import Loop, LoopDetector, verify_loop
 from wam_ros.loops.odds import CONVINCING, fit, scene_distance, way_of
 from wam_ros.mapping import messages
-from wam_ros.mapping.edges import agreeing_matches, link_by_window
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.pairs import Pair, make_pair
@@ -26,8 +22,6 @@ from wam_ros.mapping.store import KeyframeStore
 
 _SHARED_LANDMARKS = 0.15  # a keyframe that has this share of the new one's landmarks is no revisit
 _RECENT_LINKS = 3  # nor are this many of those fewest links away
-_SHORT_PATH = 8  # keyframes. So few know their relative pose better than one pair of views does.
-_WINDOW_REACH = 8.0  # times a match's tolerance. From further off, the window would take them for outliers.
 _LINKED = 2  # links. Once a loop has brought a candidate this near, matching it too adds next to nothing.
 _UNUSED_KEPT = 256
 
@@ -197,29 +191,12 @@ class LoopCloser:
             self._set_aside(ends, measurement)
             new.features = new.features.extended(replace(seen, trusted=np.zeros(len(seen), bool)))
             return [Revisited([matches, pose], doubted)]
-        if (
-            path
-            and new.id in local.window.keyframes
-            and self._agrees_with_map(loop, _WINDOW_REACH if len(path) <= _SHORT_PATH else 1.0)
-        ):
-            local.observe(pair, estimate.depths0)
-            local.optimise(new, 2 * new.frame.max_error_px)
-            matches, covariance = agreeing_matches(pair), local.window.relative_covariance(*ends)
-            pose = link_by_window(local, matches, new, Kind.LOOP, estimate.scale, covariance)
-        else:
-            new.features = new.features.extended(seen)
-            local.link(*ends, measurement)
+        # The window does not get its pixels, since it would hold the old keyframe as exact. Each lane of a
+        # survey would then follow the last one's errors and amplify them, as the cars of a convoy do.
+        new.features = new.features.extended(seen)
+        local.link(*ends, measurement)
         snapshot = local.snapshot(new.id)
         return [Revisited([matches, pose], doubted), *([snapshot] if snapshot else [])]
-
-    def _agrees_with_map(self, loop: Loop, tolerances: float) -> bool:
-        """Whether the drift is so small that the window can take the loop's pixels like any others."""
-        old, new, inliers = loop.pair.keyframe0, loop.pair.keyframe1, loop.estimate.inliers
-        new_from_old = invert(rigid_part(self._map.graph.relative(old.id, new.id)))
-        rows = loop.pair.unskewed().rows[inliers]
-        view = reproject_rays(new_from_old, rows.rays0, loop.estimate.depths0.value[inliers])
-        error = np.linalg.norm(view.seen[:, :2] - rows.rays1, axis=1)
-        return bool(np.median(error) * focal_px(new.frame.calibration) < tolerances * new.frame.max_error_px)
 
     def _set_aside(self, ends: tuple[int, int], measurement: Measurement) -> None:
         self._unused[ends] = measurement

@@ -1,5 +1,7 @@
 """Keyframes joined by measured similarities: which are connected, and what a path of measurements implies."""
 
+import heapq
+import math
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
 from functools import reduce
@@ -166,6 +168,20 @@ class KeyframeGraph:
             while (key := parent[half[-1]]) is not None:
                 half.append(key)
         return halves[0][::-1] + halves[1][1:]
+
+    def way_between(self, first: int, second: int) -> float:
+        """The length of a short path, found by heading for the goal. Infinite if there is none."""
+        goal, seen = self.poses[second][:3, 3].tolist(), {first}
+        front = [(0.0, first, 0.0, self.poses[first][:3, 3].tolist())]
+        while front:
+            _, key, way, place = heapq.heappop(front)
+            if key == second:
+                return way
+            for other in (other for other in self.neighbours[key] if other not in seen):
+                seen.add(other)
+                there = self.poses[other][:3, 3].tolist()
+                heapq.heappush(front, (math.dist(there, goal), other, way + math.dist(place, there), there))
+        return math.inf
 
     def steps(self, path: list[int]) -> Iterator[Measurement]:
         return (self.between(first, second) for first, second in pairwise(path))

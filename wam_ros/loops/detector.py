@@ -106,12 +106,9 @@ class LoopDetector:
         count = config.candidates * (_LOST_CANDIDATES if lost else 1)
 
         connected = np.isin(keys, graph.map_of(keyframe.id))
-        distance, drift = np.full(len(keys), np.inf), self._drift(keyframe, keys)
-        within_drift = np.zeros(len(keys), bool)
+        distance, needed = np.full((2, len(keys)), np.inf)
         if connected.any():
-            distance[connected], within_drift[connected] = self._views(
-                keyframe, keys[connected], drift[connected]
-            )
+            distance[connected], needed[connected] = self._views(keyframe, keys[connected])
         trail = (
             set()
             if lost
@@ -120,11 +117,15 @@ class LoopDetector:
         allowed = ~np.isin(keys, [*covisible, *trail])
         in_view = allowed & (distance < _MAX_VIEW_DISTANCE)
         close_by = np.isin(keys, graph.nearest([keyframe.id], _NEAR_LINKS))
-        possible = allowed & (lost | ~connected | in_view | (within_drift & ~close_by))
+        needed[close_by], needed[lost | ~connected | in_view] = np.inf, -np.inf
+        possible = allowed & (needed < self._ways(keyframe, keys))
         # The last keyframes are the measure of likeness: on new ground, no other place ranks among them.
         wanted = count if lost else _ALIKE
         shortlist = self.places.shortlist(encoding, allowed | (not lost), wanted)
-        hoped = set(keys[possible & np.isin(keys, list(shortlist))].tolist())
+        rows = np.flatnonzero(possible & np.isin(keys, list(shortlist)))
+        # A loop ends the drift of the way round it, so the graph may know a shorter way.
+        ways = zip(keys[rows].tolist(), needed[rows], strict=True)
+        hoped = {key for key, way in ways if way < 0 or way < self._graph.way_between(keyframe.id, key)}
         striking = self._striking(keyframe.id, shortlist) - hoped
         ranked = list(self.places.ranked(encoding, shortlist, wanted)) if striking or hoped else []
         nearest = keys[np.argsort(distance, kind="stable")[: wanted + _MISRANKED]].tolist()
@@ -172,8 +173,8 @@ class LoopDetector:
                     heapq.heappush(front, (max(furthest, distances.get(other, 0.0)), other))
         return trail
 
-    def _drift(self, keyframe: MapKeyframe, keys: np.ndarray) -> np.ndarray:
-        """The most that the pose may be off against each keyframe, in distances to the scene."""
+    def _ways(self, keyframe: MapKeyframe, keys: np.ndarray) -> np.ndarray:
+        """How far the camera has travelled since each keyframe, in the map's units."""
         graph, key = self._graph, keyframe.id
         if key not in self._travelled:
             last = next(reversed(self._travelled), key)
@@ -185,15 +186,11 @@ class LoopDetector:
         if any(other not in self._travelled for other in graph.neighbours[key]):
             self._left_saved_map = self._way
         since = np.fromiter(map(self._travelled.get, keys.tolist(), repeat(self._left_saved_map)), float)
-        share = _DRIFT if keyframe.frame.metric else _DRIFT_WITHOUT_DEPTH
-        nearness = keyframe.typical_inverse_depth / scale_of(graph.poses[key])
-        return share * nearness * (self._way - since)
+        return self._way - since
 
-    def _views(
-        self, keyframe: MapKeyframe, keys: np.ndarray, drift: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _views(self, keyframe: MapKeyframe, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far each keyframe's line of sight passes from what `keyframe` sees, roughly in radians, and
-        whether `drift` may hide that it shows the same. Odometry is never wrong by a right angle."""
+        the way whose drift would hide that it shows the same. Odometry is never wrong by a right angle."""
         poses = self._graph.poses
         stack, camera_from_map = self._stack.of(poses, keys.tolist()), np.linalg.inv(poses[keyframe.id])[:3]
         axis, position = camera_from_map @ stack[:, :, 2].T, camera_from_map @ stack[:, :, 3].T  # (3, N)
@@ -203,7 +200,9 @@ class LoopDetector:
         off_axis = np.arccos(((axis * to_scene).sum(axis=0) / reach).clip(-1, 1))
         turned = np.arccos((to_scene[2] / reach).clip(-1, 1))
         distance = off_axis + 0.5 * turned + 0.4 * np.abs(np.log(reach))
-        return distance, (reach < _FURTHEST + drift) & (axis[2] > 0)
+        share = _DRIFT if keyframe.frame.metric else _DRIFT_WITHOUT_DEPTH
+        drift = share * keyframe.typical_inverse_depth / scale_of(poses[keyframe.id])  # for a unit of the way
+        return distance, np.where(axis[2] > 0, (reach - _FURTHEST) / drift, np.inf)
 
 
 def _is_expected(key: int, rank: int, nearest: list[int], likenesses: dict[int, float]) -> bool:
