@@ -191,3 +191,8 @@ def test_an_imu_that_comes_back_changed_neither_tilts_the_map_nor_spoils_its_sca
     assert all(abs(np.log(own.units / 0.5)) < 3 * own.log_units_sigma for own in later)
     assert all(own.up is None or own.up @ MAP_FROM_WORLD[:3, 2] > np.cos(np.radians(2)) for own in later)
     assert len(flown.used()[-1]) == 2
+
+
+def test_an_accelerometer_that_was_wrong_from_the_start_and_recovers_levels_the_map():
+    flown = fly(rest, changed(imu_of(rest), 0, 4, acceleration=turned_by(15, 0, 0)), seconds=14)
+    assert flown.tilt_deg() < 1 and len(flown.used()[-1]) == 2

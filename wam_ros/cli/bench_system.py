@@ -122,9 +122,9 @@ def _lasting_cases(config: Config, keyframes: int | None, hours: float | None) -
         stretches = enumerate(lasting.localising(config, hours), 1)
         cases["localising"] = {f"{hours * at / lasting.ROWS:g} h": asdict(own) for at, own in stretches}
     if keyframes:
-        rows = list(lasting.exploring(config, keyframes))
-        cases["exploring"] = {f"{own.keyframes} keyframes": asdict(own) for own in rows}
-        cases["exploring"]["ratio"] = {"keyframe_ms": rows[-1].keyframe_ms / rows[0].keyframe_ms}
+        rows = [asdict(own) for own in lasting.exploring(config, keyframes)]
+        cases["exploring"] = {f"{own['keyframes']} keyframes": own for own in rows}
+        cases["exploring"]["ratio"] = {"keyframe_ms": rows[-1]["keyframe_ms"] / rows[0]["keyframe_ms"]}
     return cases
 
 

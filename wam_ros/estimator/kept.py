@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from wam_ros.estimator.footing import KNOWN_SCALE, SCALE_DRIFT
+from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.estimator.motion_factors import MOTION_ERROR
 from wam_ros.estimator.motion_state import ACCELEROMETER, WHEELS
 from wam_ros.estimator.trail import MOST_STEPS, Step
@@ -18,6 +18,7 @@ from wam_ros.geometry.rigid import to_vector
 
 SCALE_SENSORS = frozenset({ACCELEROMETER, WHEELS})
 
+_ROUGH = 0.05  # a sigma, as a share of the scale or in radians
 _KEYFRAME_RAD = 0.1  # about how much the view changes from one to the next
 _UNNOTICED_NS = 1_000_000_000  # for so long a fault may have bent the estimate before it failed a test
 
@@ -40,6 +41,10 @@ class KnownUp:
     direction: np.ndarray  # in the map
     variance: float  # of the tilt about each axis
 
+    def doubted(self, other: np.ndarray) -> "KnownUp":
+        """By an accelerometer that motion has never proved. It may be right now, and have been wrong then."""
+        return replace(self, variance=self.variance + float(np.square(other - self.direction).sum()))
+
     def drift(self, step: Step) -> float:
         if step.motion is None:
             return math.inf if step.moment.sighting else 0.0  # the camera has been placed by a guess
@@ -58,7 +63,7 @@ class Kept(Generic[Known]):
 
     def note(self, stamp_ns: int, known: Known) -> None:
         """What the window finds while a sensor measures it. A rough value is not worth keeping."""
-        if known.variance < KNOWN_SCALE**2:
+        if known.variance < _ROUGH**2:
             self._known.append((stamp_ns, known))
 
     def keep(self, fault_ns: float = math.inf) -> None:

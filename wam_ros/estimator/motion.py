@@ -90,7 +90,7 @@ class MotionEstimator:
         if self.trail is None or not self.sensors:
             return False
         if moment.sighting and not self._keeps_units:
-            moment = replace(moment, sighting=replace(moment.sighting, keeps_units=False))
+            moment, tracked = replace(moment, sighting=replace(moment.sighting, keeps_units=False)), None
         self._keeps_units = True
         if moment.sighting and not moment.sighting.keeps_units:
             self._scale.forget()
@@ -162,6 +162,8 @@ class MotionEstimator:
             self._scale.note(self.trail.stamp_ns, scale)
         if up := self._measured_up():
             self._up.note(self.trail.stamp_ns, up)
+        else:
+            self._up.keep()
         return self._footing(self.trail)
 
     def _leave_out(self, sensor: str) -> None:
@@ -324,6 +326,8 @@ class MotionEstimator:
             if chain
             else _Z
         )
+        if finding.up is not None and not trust.is_proven and (felt := self._in_map(finding.up)) is not None:
+            self._up.value = self._up.value and self._up.value.doubted(felt)
         chain.calibration = chain.calibration.copy()
         numbers_of(chain.calibration)[TIME_OFFSET] += finding.delay_s
         units = units if self._scale.value else finding.units or units
@@ -375,6 +379,8 @@ class MotionEstimator:
         if before is not self._imu and not np.allclose(stated_calibration(before), stated):
             self._stop()
             self._restate()
+            self._scale.forget()
+            self._up.forget()
             self._learnt, self._trust = Quadratic.around({}), {sensor: Trust(sensor) for sensor in SENSORS}
 
     def _restate(self) -> None:

@@ -40,6 +40,7 @@ class Trust:
     needed: int = LEAST_STEPS  # steps for that examination
     due: int = 0  # the count of steps at which a long examination is worth repeating
     _failures: deque[int] = field(default_factory=lambda: deque(maxlen=_RECORD))  # a step's start, or 0
+    _probation: int = 0  # the steps that it has yet to pass since it last failed
     _uncovered: int = 0  # steps running
     _heard: int = 0
 
@@ -77,17 +78,19 @@ class Trust:
 
     def note_test(self, start_ns: int, *, passed: bool) -> None:
         self._failures.append(0 if passed else start_ns)
+        self._probation = max(self._probation - passed, 0)
         if len(failures := list(filter(None, self._failures))) >= LEAST_STEPS:
             self.dismiss(failures[0])
 
     def is_too_noisy(self, excess: float) -> bool:
-        """One that has failed before is likelier still at fault than poor, and gets no allowance."""
-        return self.is_admitted and excess > (1.0 if self.needed > LEAST_STEPS else _USELESS)
+        """One that has just failed is likelier still at fault than poor, and gets no allowance."""
+        return self.is_admitted and excess > (1.0 if self._probation else _USELESS)
 
     def dismiss(self, since_ns: int) -> None:
         """It needs twice the evidence each time, so that one that is barely sound does not come and go."""
         self.is_admitted, self.since_ns, self.onset_ns = False, since_ns, since_ns
         self.finding, self.needed = Finding(Cause(None), decided=True), min(2 * self.needed, MOST_STEPS)
+        self._probation = MOST_STEPS
 
     def note_samples(self, stream: SampleLog, stamp_ns: int, *, covered: bool) -> None:
         self._uncovered = 0 if covered else self._uncovered + 1

@@ -13,11 +13,13 @@ import psutil
 
 from wam_ros.core.collector import libraries_frozen
 from wam_ros.core.config import Config
+from wam_ros.core.errors import WamError
 from wam_ros.evaluation.survey import Surveyor, frames, three_lanes
 
 ROWS = 8
 
 _SAMPLE = 100  # keyframes that a cost is averaged over
+_LEAST_KEYFRAMES = 10
 _LOCALISING_PERIOD_S = 10.0  # of the camera's time, from frame to frame
 _MIB = 2**20
 
@@ -28,16 +30,18 @@ class Stretch:
 
     keyframes: int  # taken so far
     held: int  # by the back end
-    keyframe_ms: float  # of the processor, for both ends and the frames between keyframes
+    keyframe_ms: float | None  # of the processor, for both ends and the frames between keyframes
     memory_mb: float
     in_map: float  # the share of its frames
     worst_m: float | None
 
 
 def exploring(config: Config, keyframes: int) -> Iterator[Stretch]:
-    """The first hundred keyframes, and the last hundred of each eighth of the run."""
-    sample = min(_SAMPLE, keyframes)
-    ends = sorted({sample, *range(keyframes, sample, -max(keyframes // ROWS, sample))})
+    """The first hundred keyframes, and the last hundred of each eighth of the run. Fewer, in a short one."""
+    if keyframes < _LEAST_KEYFRAMES:
+        raise WamError(f"exploring takes at least {_LEAST_KEYFRAMES} keyframes, not {keyframes}")
+    sample = min(_SAMPLE, keyframes // 2)
+    ends = sorted({sample, keyframes, *range(keyframes, 2 * sample - 1, -max(keyframes // ROWS, sample))})
     with closing(Surveyor(config)) as robot, libraries_frozen():
         errors_m = (robot.error_m(frame, index) for index, frame in enumerate(frames()))
 
@@ -77,7 +81,7 @@ def _measured(robot: Surveyor, errors_m: Iterator[float]) -> Stretch:
     errors = np.fromiter(errors_m, float)
     spent_s, taken, placed = time.process_time() - started_s, robot.frontend.status().keyframes, errors >= 0
     return Stretch(
-        taken, len(robot.backend), 1e3 * spent_s / max(taken - before, 1),
+        taken, len(robot.backend), 1e3 * spent_s / (taken - before) if taken > before else None,
         psutil.Process().memory_info().rss / _MIB, float(placed.sum() / max(len(errors), 1)),
         float(errors[placed].max()) if placed.any() else None,
     )  # fmt: skip

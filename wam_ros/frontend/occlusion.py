@@ -44,12 +44,12 @@ class Occlusion:
         ongoing = job.reference in self._since and self._background in self._graph.poses
         placed = self._with_arrival(job)
         key, last = self._background if ongoing else job.reference, placed[-1]
+        if self._store.get(key) is None:
+            return job, 0.0
         witnesses = [
             (own.frame, rigid_part(self._graph.relative(own.id, job.reference) @ last.reference_from_camera))
             for own in filter(None, map(self._store.get, dict.fromkeys([key, job.reference])))
         ]
-        if not witnesses:
-            return job, 0.0
         depths, ratios = _compare_with_all(last.frame, witnesses)
         if np.mean(ratios > BEHIND) < _LEAST_SHARE:
             return job, 0.0
