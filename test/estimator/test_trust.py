@@ -196,3 +196,10 @@ def test_an_imu_that_comes_back_changed_neither_tilts_the_map_nor_spoils_its_sca
 def test_an_accelerometer_that_was_wrong_from_the_start_and_recovers_levels_the_map():
     flown = fly(rest, changed(imu_of(rest), 0, 4, acceleration=turned_by(15, 0, 0)), seconds=14)
     assert flown.tilt_deg() < 1 and len(flown.used()[-1]) == 2
+
+
+def test_an_accelerometer_that_has_died_on_a_level_floor_stays_out():
+    """Its one value is nearly what gravity would give there."""
+    dead = changed(imu_of(drive), 4.0, acceleration=lambda _: imu_of(drive)[800].acceleration)
+    flown = fly(drive, dead, units=0.5, seconds=13)
+    assert not any("accelerometer" in own for own in flown.used(7)) and "accelerometer" in flown.said

@@ -65,10 +65,20 @@ def with_slab(frame, left, width):
 
 
 def run(
-    path, frames, mode="rgbd", *, imu=None, wheels=False, settings=(), change=lambda sample: sample, **options
+    path,
+    frames,
+    mode="rgbd",
+    *,
+    imu=None,
+    wheels=False,
+    settings=(),
+    change=lambda sample: sample,
+    since_s=0.0,
+    **options,
 ):
     samples = [*(simulation(path).imu(SECONDS + 1) if imu else ())]
     samples += simulation(path).wheels(SECONDS + 1, slip=wheels == "slip") if wheels else ()
+    samples = [sample for sample in samples if sample.stamp_ns >= START_NS + since_s * 1e9]
     samples = sorted(map(change, samples), key=lambda sample: -sample.stamp_ns)
     with Frontend(configured(mode, settings), wam(), **options) as frontend:
         frontend.mount(Mounts(BASE_FROM_CAMERA if wheels else None, imu))
@@ -464,3 +474,16 @@ def test_a_gyroscope_that_goes_on_without_its_accelerometer_leaves_one_cameras_p
     sound, faulty = run(wobble, frames, "mono", imu=IMU), run(wobble, frames, "mono", imu=IMU, change=dies)
     assert "fault:accelerometer" in keys(faulty)
     assert worst_m(wobble, faulty.odometry) < 2 * worst_m(wobble, sound.odometry)
+
+
+@pytest.mark.parametrize("mode", ["rgbd", "mono"])
+def test_odometry_is_level_from_the_start_though_the_imu_begins_after_the_camera(mode):
+    flown = run(wobble, shots(wobble), mode, imu=IMU, since_s=0.4)
+    poses = flown.of(Odometry)
+    assert len(poses) == len(shots(wobble)) and {event.scale for event in poses} == {Scale.METRIC}
+    assert max(tilt_deg(wobble, event) for event in poses) < 2.5
+
+
+def test_an_imu_that_never_begins_costs_no_pose():
+    flown = run(wobble, shots(wobble, seconds=2), imu=IMU, since_s=np.inf)
+    assert len(flown.of(Odometry)) == 2 * RATE_HZ and worst_m(wobble, flown.odometry) < 0.02

@@ -125,7 +125,7 @@ class Comparison:
 
     def refutes(self, cause: Cause) -> bool:
         """Whether the camera has moved enough to show that the sensor does not have that fault."""
-        if cause.stuck.any():
+        if self._repeats or cause.stuck.any():
             return not self._repeats
         return cause.wiring is None or self.under(cause).misfit > self.sound.misfit + DECISIVE_CHI2
 

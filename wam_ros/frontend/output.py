@@ -29,6 +29,7 @@ from wam_ros.tracking.levelling import Levelling
 from wam_ros.tracking.prediction import Predictor
 
 _LONGEST_WAIT_NS, _LEAST_WAIT_FRAMES = 10**10, 10  # as long as the evidence for a scale is gathered
+_LATEST_START_NS = 10**9  # of an IMU's samples, after the first frame
 _SURE_SCALE = KNOWN_SCALE / 2  # worth the wait with an IMU, but wheels gain only with distance
 _STANDING_M = 0.005  # a few ticks of an encoder
 _MOST_UNSCALED = 1000  # frames
@@ -61,14 +62,15 @@ class Output:
     def begin_segment(self, *, metric: bool) -> list[Event]:
         """Call it before the predictor restarts."""
         events = self.release()
-        self._waits, self._metric, self._sigmas = bool(self._sensors), metric, [math.inf] * 2
+        self._waits = bool(self._sensors) or self._expects_imu()
+        self._metric, self._sigmas = metric, [math.inf] * 2
         self._levelling.in_metres, self._given = False, None
         self._unscaled.clear()
         return events
 
     def give(self, events: list[Event], local_map: LocalMap | None) -> list[Event]:
         """Takes the events of the latest frame or keyframe, in the map's frame."""
-        if not self._sensors:
+        if not (self._sensors or self._waits):
             self._has_begun |= bool(events)
             return events if self._metric else [self._in_first_unit(event, local_map) for event in events]
         self._levelling.base_from_camera = self._sensors.mounts.base_from_camera
@@ -149,7 +151,7 @@ class Output:
     def _ready(self) -> list[Event]:
         footing, sensors = self._predictor.footing, self._sensors
         poses = [event for event in self._held if isinstance(event, Odometry)]
-        awaits_imu = sensors.has_imu and ACCELEROMETER in footing.awaited
+        awaits_imu = (sensors.has_imu or self._expects_imu()) and ACCELEROMETER in footing.awaited
         if self._waits and poses:
             lacks_up = awaits_imu and footing.up_sigma > _SURE_UP and not self._is_level
             awaits_wheels = sensors.has_wheels and WHEELS in footing.awaited
@@ -170,6 +172,12 @@ class Output:
         events = self.release()
         unscaled = bool(poses) and poses[-1].scale == Scale.RELATIVE and not self._levelling.in_metres
         return [_NO_SCALE, *events] if unscaled and awaits_imu and footing.up is not None else events
+
+    def _expects_imu(self) -> bool:
+        """Whether one is mounted whose first sample may yet come, as its driver starts or its clock lags."""
+        held_ns = self._held[-1].stamp_ns - self._held[0].stamp_ns if self._held else 0
+        is_unheard = self._sensors.mounts.imu is not None and not any(self._sensors.imu.streams)
+        return is_unheard and not self._has_begun and held_ns < _LATEST_START_NS
 
     def _rolls(self, latest: Odometry) -> bool:
         """Whether the wheels have travelled since the last pose went out. A camera shows that only later."""
