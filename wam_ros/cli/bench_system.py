@@ -12,6 +12,7 @@ from wam_ros.cli.source_options import add_source_arguments, config_from_argumen
 from wam_ros.core.allocator import keep_freed_memory
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
+from wam_ros.evaluation import lasting
 from wam_ros.evaluation.orbslam3 import OrbSlam3
 from wam_ros.evaluation.own_costs import at_two_sizes, simulated_rig
 from wam_ros.evaluation.spectacular import SpectacularAi
@@ -115,8 +116,6 @@ def _clip_cases(
 
 
 def _lasting_cases(config: Config, keyframes: int | None, hours: float | None) -> dict[str, dict[str, Any]]:
-    from wam_ros.evaluation import lasting  # not above, since the matchers' rows need no GTSAM
-
     cases: dict[str, dict[str, Any]] = {}
     if hours:  # first, since memory that a large map has freed would hide any growth
         stretches = enumerate(lasting.localising(config, hours), 1)

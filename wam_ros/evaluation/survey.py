@@ -8,8 +8,6 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from wam_ros.backend.backend import Backend
-from wam_ros.backend.localisation import Localiser
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import Config
 from wam_ros.core.events import Odometry
@@ -60,6 +58,9 @@ class Surveyor:
     """Both ends, as the nodes hold them, but on one thread. `maps` are the settings under "map"."""
 
     def __init__(self, config: Config, matcher: PairMatcher | None = None, **maps: object) -> None:
+        from wam_ros.backend.backend import Backend  # not above, since this package loads without GTSAM
+        from wam_ros.backend.localisation import Localiser
+
         settings = {f"map.{name}": value for name, value in maps.items()}
         config = config.with_values({"mode": "rgbd", "matcher.size": CAMERA.width, **settings})
         saved = MapFile(config.map.load) if config.map.load else None  # once, as in `Slam`

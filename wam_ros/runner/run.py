@@ -95,10 +95,10 @@ def run_slam(
         replay_with = partial(_replayed, source, config, out, options, matcher, attempt, failures)
         replay, recorder, staging = replay_with(lens)
         cut_short = options.interrupted() or bool(failures.errors)
-        for reason in (partial(_other_lens, lens), _other_depth_gain):
-            if not cut_short and (found := reason(replay)):
-                _log.info("%s: tracking again", found)
-                gain = replay.frontend.depth_gain if reason is _other_depth_gain else 1.0
+        for correction in (partial(_other_lens, lens), _other_depth_gain):
+            if not cut_short and (found := correction(replay)):
+                reason, gain = found
+                _log.info("%s: tracking again", reason)
                 replay.withdraw_map()
                 attempt.close()
                 replay, recorder, staging = replay_with(replay.lens, gain)
@@ -143,17 +143,18 @@ def run_slam(
     return report.figures
 
 
-def _other_lens(used: LensEstimate | None, replay: Replay) -> str | None:
+def _other_lens(used: LensEstimate | None, replay: Replay) -> tuple[str, float] | None:
+    """Why to track again, and with which gain of the depths."""
     if not (used and replay.lens and bends_path(used.calibration, replay.lens)):
         return None
-    return (
-        f"the map shows a focal length of {replay.lens.calibration.fx:.0f} px, not {used.calibration.fx:.0f}"
-    )
+    found, stated = replay.lens.calibration.fx, used.calibration.fx
+    return f"the map shows a focal length of {found:.0f} px, not {stated:.0f}", 1.0
 
 
-def _other_depth_gain(replay: Replay) -> str | None:
-    gain = replay.frontend.depth_gain
-    return None if gain == 1 else f"the accelerometer shows the depths to be {gain:.3g} times the true ones"
+def _other_depth_gain(replay: Replay) -> tuple[str, float] | None:
+    if (gain := replay.frontend.depth_gain) == 1:
+        return None
+    return f"the accelerometer shows the depths to be {gain:.3g} times the true ones", gain
 
 
 def _replayed(
