@@ -310,11 +310,8 @@ class MotionEstimator:
             chain.solve(_ITERATIONS, fresh=True)
             return
         is_other = units and finding.units and abs(math.log(finding.units / units)) > _LINEAR_LOG_UNITS
-        if (
-            is_other
-            and sensor == ACCELEROMETER
-            and not (self._scale.value and self._scale.value.is_by_gravity)
-        ):
+        is_by_gravity = self._scale.value and self._scale.value.is_by_gravity
+        if is_other and sensor == ACCELEROMETER and not is_by_gravity:
             self._scale.forget()
             self._trust[WHEELS].is_admitted, self._trust[WHEELS].since_ns = False, run[0].start_ns
             for step in run:
@@ -335,12 +332,12 @@ class MotionEstimator:
         self._build(run, up, units or 1.0)
 
     def _build(self, run: Sequence[Step], up: np.ndarray, units: float) -> None:
-        """The nodes anew, from the camera's path. `up` is in the first camera's axes at its end."""
+        """The nodes anew, from the camera's path. `up` is in the first camera's axes at its end, and gives
+        way to one that has been kept."""
         chain, (poses, mounts), kept = self.chain, path_of(run), self._up.value
-        turn = self._map_from_anchor() if kept and kept.variance < _UNKNOWN_SIGMA**2 else None
-        up, tilt_variance = (
-            (kept.direction @ turn, kept.variance) if kept and turn is not None else (up, math.inf)
-        )
+        tilt_variance = math.inf
+        if kept and kept.variance < _UNKNOWN_SIGMA**2 and (turn := self._map_from_anchor()) is not None:
+            up, tilt_variance = kept.direction @ turn, kept.variance
         poses[:, :3, 3] = poses[:, :3, 3] / units - (poses[:, :3, :3] @ mounts[:, :3, 3:])[:, :, 0]
         poses = make_pose(turn_between(poses[-1, :3, :3] @ up, _Z), (0, 0, 0)) @ poses
         times = np.cumsum([0.0, *(step.seconds for step in run)])
@@ -465,10 +462,8 @@ class MotionEstimator:
         chain = self.chain
         if not self._trust[ACCELEROMETER].is_admitted:
             return None
-        up, variance = (
-            self._in_map(pose_of(chain.nodes[chain.anchor])[2, :3]),
-            chain.covariance[:3, :3].trace() / 2,
-        )
+        up = self._in_map(pose_of(chain.nodes[chain.anchor])[2, :3])
+        variance = chain.covariance[:3, :3].trace() / 2
         return KnownUp(up, variance) if up is not None and variance < _UNKNOWN_SIGMA**2 else None
 
     def _measured_scale(self) -> KnownScale | None:
