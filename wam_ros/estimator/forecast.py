@@ -123,6 +123,6 @@ def imu_carried(node: np.ndarray, imu: Preintegrated, calibration: np.ndarray) -
 def camera_twist(node: np.ndarray, imu: Preintegrated, calibration: np.ndarray) -> np.ndarray:
     """In the camera's axes, rad/s and m/s, for a node at the end of these readings."""
     camera_from_imu = invert(pose_of(calibration))
-    rate = camera_from_imu[:3, :3] @ imu.rates[1]
+    rate = camera_from_imu[:3, :3] @ imu.rate
     velocity = numbers_of(node)[VELOCITY] @ pose_of(node)[:3, :3]
     return np.append(rate, velocity + skew(camera_from_imu[:3, 3]) @ rate)

@@ -164,7 +164,7 @@ class MotionEstimator:
             self._up.note(self.trail.stamp_ns, up)
         else:
             self._up.keep()
-        return self._footing(self.trail)
+        return self._footing(self.trail, up)
 
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
@@ -395,7 +395,7 @@ class MotionEstimator:
                     streams[sensor], step.moment.stamp_ns, covered=_covers(step, sensor)
                 )
 
-    def _footing(self, trail: Trail) -> Footing:
+    def _footing(self, trail: Trail, measured_up: KnownUp | None) -> Footing:
         chain, trusts, rides = self.chain, self._trust.values(), self._has_ridden(trail)
         notices = [RIDE if own.sensor == ACCELEROMETER and self._rise else own.notice for own in trusts]
         failed = {trust.sensor for trust in trusts if trust.notice}
@@ -413,8 +413,8 @@ class MotionEstimator:
             self._found = self._found | {
                 "depth_gain": Estimated(np.array(1.0), self._found["depth_gain"].sigma / depth_gain)
             }
-        if measured := self._measured_up():
-            up, up_sigma = measured.direction, math.sqrt(measured.variance)
+        if measured_up and ACCELEROMETER in admitted:
+            up, up_sigma = measured_up.direction, math.sqrt(measured_up.variance)
         return Footing(
             self._estimate() if chain else None, up, up_sigma,
             scale.units if scale else 1.0, math.sqrt(scale.variance) if scale else math.inf,

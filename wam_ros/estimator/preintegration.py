@@ -24,7 +24,7 @@ class Preintegrated:
     position: np.ndarray  # (3,)
     by_bias: np.ndarray  # 9×6: the Jacobian by the gyroscope's and the accelerometer's biases
     covariance: np.ndarray  # 9×9
-    rates: np.ndarray  # (2, 3): the angular velocity at the start and at the end
+    rate: np.ndarray  # (3,): the angular velocity at the end
     pieces: ImuPieces
 
 
@@ -38,5 +38,5 @@ def preintegrate(pieces: ImuPieces, bias: np.ndarray) -> Preintegrated:
     call("preintegrate", pieces.seconds, pieces.readings, pieces.variances, bias, out, len(pieces.seconds))
     return Preintegrated(
         sum(pieces.seconds.tolist()), out[:9].reshape(3, 3), out[9:12], out[12:15],
-        out[15:69].reshape(9, 6), out[69:].reshape(9, 9), pieces.readings[[0, -1], :3] - bias[:3], pieces,
+        out[15:69].reshape(9, 6), out[69:].reshape(9, 9), pieces.readings[-1, :3] - bias[:3], pieces,
     )  # fmt: skip
