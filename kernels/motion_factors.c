@@ -6,8 +6,8 @@
 #include "motion.h"
 
 enum { IMU, WHEELS, CAMERA, DRIFT };
-enum { ROWS = 9, NODE_DOF = 10, CALIBRATION_DOF = 17, COLUMNS = 2 * NODE_DOF + CALIBRATION_DOF };
-enum { NODE = 10 + NODE_DOF, CALIBRATION = 10 + CALIBRATION_DOF, MEASURED = 84 };
+enum { ROWS = 9, NODE_DOF = 10, CALIBRATION_DOF = 20, COLUMNS = 2 * NODE_DOF + CALIBRATION_DOF };
+enum { NODE = 10 + NODE_DOF, CALIBRATION = 10 + CALIBRATION_DOF, MEASURED = 87 };
 
 #define GRAVITY 9.81
 #define NUDGE 1e-6
@@ -17,9 +17,10 @@ typedef struct {
 } Node;
 typedef struct {
   double imu_from_camera[16], time_offset, bias[6], log_force_gain, log_turn_gain, log_travel_gain, wheel_offset;
+  double log_rate_gains[3];
 } Calibration;
 typedef struct {
-  double seconds, rotation[9], gained[6], by_bias[9][6], bias[6], rates[2][3], time_offsets[2];
+  double seconds, rotation[9], gained[6], by_bias[9][6], bias[6], rates[2][3], time_offsets[2], log_rate_gains[3];
 } Imu;
 typedef struct {
   double camera_from_base[16], motion[6], speeding[6], time_offset;
@@ -62,6 +63,11 @@ static void imu_residual(const Node *a, const Node *b, const Calibration *c, con
   double first[16], second[16], change[6], mended[9], summed[16] = {[15] = 1}, felt[16], motion[16], error[16];
   imu_pose(a, c, m, 0, first), imu_pose(b, c, m, 1, second), relative_pose(first, second, motion);
   for (int k = 0; k < 6; k++) change[k] = c->bias[k] - m->bias[k];
+  // A gyroscope's gain acts as a bias that grows with the rate. That is the nodes' rate, since a larger gain would
+  // seem to lessen the noise of the readings' own.
+  to_vector(motion, error);
+  for (int k = 0; k < 3; k++)
+    change[k] += (c->log_rate_gains[k] - m->log_rate_gains[k]) * (error[k] / m->seconds + c->bias[k]);
   multiply(*m->by_bias, change, mended, 9, 6, 1);
   for (int k = 0; k < 9; k++) summed[k / 3 * 4 + k % 3] = m->rotation[k];
   moved(summed, (double[]){mended[0], mended[1], mended[2], 0, 0, 0}, felt);
@@ -112,10 +118,10 @@ static void nudge(double *value, int unknown, double by) {
 
 // Factor i is of kinds[i], between the nodes ends[i]. Its errors, and their Jacobian by the first node, the second
 // and the calibration, are not whitened. Rows that its kind lacks are zero.
-void wam_motion_factors(const double *nodes /* [node_count, 20] */, const double *calibration /* [27] */,
+void wam_motion_factors(const double *nodes /* [node_count, 20] */, const double *calibration /* [30] */,
                         const int64_t *kinds /* [count] */, const int64_t *ends /* [count, 2] below node_count */,
-                        const double *measured /* [count, 84] */, double *errors /* [count, 9] */,
-                        double *jacobians /* [count, 9, 37] */, long node_count, long count) {
+                        const double *measured /* [count, 87] */, double *errors /* [count, 9] */,
+                        double *jacobians /* [count, 9, 40] */, long node_count, long count) {
   for (long i = 0; i < count; i++) {
     double values[3][CALIBRATION], kept[CALIBRATION], sides[2][ROWS];
     for (int end = 0; end < 2; end++) memcpy(values[end], nodes + NODE * ends[2 * i + end], sizeof(Node));

@@ -97,6 +97,13 @@ def test_a_gross_gain_of_the_accelerometer_is_found_once_it_tilts(gain):
     assert last.units == pytest.approx(0.4, rel=0.04)
 
 
+@pytest.mark.parametrize("gains", [(1.02, 0.98, 1.01), (1.08, 1.08, 1.08), (1, 1, 0.85)])
+def test_the_gyroscopes_gains_are_found_and_cost_one_camera_no_scale(gains):
+    flown = fly(flight, changed(imu_of(flight), angular_velocity=lambda rate: rate * gains), units=0.4)
+    np.testing.assert_allclose(flown.last.calibration["gyroscope_gain"].value, gains, atol=0.005)
+    assert flown.last.units == pytest.approx(0.4, rel=0.04) and set(flown.used(4)) == {IMU}
+
+
 @pytest.mark.parametrize("bias", [-0.8, 0.4, 0.8])
 def test_a_bias_along_gravity_that_data_sheets_allow_is_not_taken_for_a_gain(bias):
     up = IMU_FROM_CAMERA[:3, :3] @ drive(0)[2, :3]

@@ -5,6 +5,7 @@ import pytest
 from sightings import changed, drive, flight, fly, imu_of, seconds_of, wheels_of
 
 from wam_ros.estimator.footing import KNOWN_SCALE
+from wam_ros.geometry.rigid import invert
 
 UNITS, FAULT_S = 0.4, 6.0
 
@@ -30,6 +31,17 @@ def test_the_scale_stays_and_grows_less_sure_once_the_wheels_are_silent():
     np.testing.assert_allclose(units_since(flown, FAULT_S), UNITS, rtol=KNOWN_SCALE)
     sigmas = [own.log_units_sigma for at, own in flown.footings.items() if at > FAULT_S + 3]
     assert np.isfinite(sigmas).all() and (np.diff(sigmas) > 0).all()
+
+
+@pytest.mark.parametrize("gain", [0.8, 1.2])
+def test_wheels_whose_gain_changes_by_less_than_a_step_shows_leave_the_scale_as_it_was(gain):
+    before, after = wheels_of(drive), wheels_of(drive, scale=gain)
+    at = next(index for index, own in enumerate(before) if seconds_of(own) >= FAULT_S)
+    joint = before[at].odom_from_base @ invert(after[at].odom_from_base)
+    wheels = before[:at] + changed(after[at:], odom_from_base=joint.dot)
+    flown = fly(drive, wheels, seconds=13, units=UNITS)
+    np.testing.assert_allclose(units_since(flown, FAULT_S + 3), UNITS, rtol=KNOWN_SCALE)
+    assert flown.last.calibration["wheel_travel_gain"].value == pytest.approx(gain, rel=KNOWN_SCALE)
 
 
 def test_spikes_in_an_imus_readings_leave_the_scale_right():

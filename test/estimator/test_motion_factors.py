@@ -17,8 +17,8 @@ from wam_ros.sensors.motion_sensors import MotionSensors
 
 TIMES_S, UNITS, LATE_S, BIAS = (0.3, 0.6), 0.4, 0.004, np.array([0.01, -0.02, 0.03, 0.1, 0.05, -0.1])
 GAINS = np.log([1.02, 0.95, 1.05])  # of the accelerometer, and of the wheels' turn and travel
-WHEELS_LATE_S = 0.02
-TRUE = with_pose(IMU_FROM_CAMERA, LATE_S, BIAS, GAINS, WHEELS_LATE_S)
+WHEELS_LATE_S, RATE_GAINS = 0.02, np.array([1.02, 0.97, 1.01])
+TRUE = with_pose(IMU_FROM_CAMERA, LATE_S, BIAS, GAINS, WHEELS_LATE_S, np.log(RATE_GAINS))
 BEHIND = from_vector(np.array([0, 3.0, 0, 0.1, 0, -0.4]))
 
 
@@ -55,14 +55,16 @@ def case(kind):
         exact = imu_samples(lambda at: path(at - LATE_S) @ invert(IMU_FROM_CAMERA), 1, start_ns=START_NS)
         samples = (
             type(own)(
-                own.stamp_ns, own.angular_velocity + BIAS[:3], own.acceleration * np.exp(GAINS[0]) + BIAS[3:]
+                own.stamp_ns,
+                (own.angular_velocity + BIAS[:3]) * RATE_GAINS,
+                own.acceleration * np.exp(GAINS[0]) + BIAS[3:],
             )
             for own in exact
         )
     assert not [notice for sample in samples for notice in sensors.add(sample)]
     stamps = tuple(START_NS + round(at * 1e9) for at in TIMES_S)
     (factor,) = Readings.between(
-        sensors, stamps, with_pose(IMU_FROM_CAMERA, 0.0, 0.8 * BIAS, 0, 0, 0, 0)
+        sensors, stamps, with_pose(IMU_FROM_CAMERA, 0.0, 0.8 * BIAS, np.zeros(7))
     ).factors
     return factor, true_nodes(path)
 

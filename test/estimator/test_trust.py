@@ -193,6 +193,29 @@ def test_an_imu_that_comes_back_changed_neither_tilts_the_map_nor_spoils_its_sca
     assert len(flown.used()[-1]) == 2
 
 
+@pytest.mark.parametrize("degrees", [(0, 8, 5), (6, -5, 4)])
+def test_an_imu_that_is_knocked_at_rest_does_not_tilt_the_map(degrees):
+    knock = dict.fromkeys(("angular_velocity", "acceleration"), turned_by(*degrees))
+    flown = fly(rest, changed(imu_of(rest), 3, **knock), seconds=9)
+    assert flown.tilt_deg() < 1 and len(flown.used()[-1]) == 2
+
+
+def test_an_accelerometer_that_changes_while_it_is_first_examined_gives_no_wild_guess_at_up():
+    def weave(time_s):
+        return drive(time_s) @ from_vector(np.array([0, -0.25 * np.sin(0.9 * time_s), 0, 0, 0, 0]))
+
+    flown = fly(weave, changed(imu_of(weave), 1.5, acceleration=turned_by(15, 0, 0)), units=0.5, seconds=6)
+    ups = np.array([own.up for own in flown.footings.values() if own.up is not None])
+    assert (ups @ MAP_FROM_WORLD[:3, 2]).min() > np.cos(np.radians(15))
+
+
+def test_an_accelerometer_that_is_dead_from_the_start_takes_no_scale_from_the_wheels():
+    dead = changed(imu_of(drive), acceleration=lambda _: imu_of(drive)[0].acceleration)
+    flown = fly(drive, together(dead, wheels_of(drive)), units=0.5)
+    assert not any("accelerometer" in own for own in flown.used()) and "wheels" not in flown.said
+    assert flown.last.units == pytest.approx(0.5, rel=0.03)
+
+
 def test_an_accelerometer_that_was_wrong_from_the_start_and_recovers_levels_the_map():
     flown = fly(rest, changed(imu_of(rest), 0, 4, acceleration=turned_by(15, 0, 0)), seconds=14)
     assert flown.tilt_deg() < 1 and len(flown.used()[-1]) == 2

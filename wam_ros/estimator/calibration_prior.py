@@ -1,7 +1,4 @@
-"""How far the stated calibration is believed. The evidence decides that (MacKay 1992).
-
-Most stated values are right, and a wide prior would only add noise to them. Some are far off.
-"""
+"""How far each part of the stated calibration is believed."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -9,61 +6,69 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from wam_ros.estimator.motion_state import (
+    ACCELEROMETER,
     ACCELEROMETER_BIAS,
     CALIBRATION,
     CALIBRATION_DOF,
     FORCE_GAIN,
+    GYROSCOPE,
     MOUNT,
+    RATE_GAINS,
     TIME_OFFSET,
     TRAVEL_GAIN,
     TURN_GAIN,
     WHEEL_OFFSET,
+    WHEELS,
 )
 from wam_ros.estimator.quadratic import Quadratic, change_between
+from wam_ros.estimator.widths import Widths
 
 _WIDENINGS = np.array([1.0, 4.0, 16.0])
-_CHANCES = np.array([0.8, 0.15, 0.05])  # of each, before any evidence
+_CHANCES = np.array([0.8, 0.15, 0.05])
 # An accelerometer's data sheet allows 0.8 m/s² of bias and 2% of gain. More of either is a rare fault.
 _BIAS_CHANCES, _GAIN_CHANCES = np.array([0.8, 0.195, 0.005]), np.array([0.95, 0.045, 0.005])
 _RIVAL_ODDS = 3.0  # against a choice that still counts, so that the sigmas cover what is in doubt
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
-    """Unknowns whose widths are chosen together."""
+class Part:
+    """Unknowns of one sensor, whose widths are chosen together."""
 
-    unknowns: np.ndarray  # (K,)
-    sigmas: np.ndarray  # (H, K): the choices, from the narrowest to the widest
-    chances: np.ndarray  # (H,)
+    sensor: str
+    unknowns: np.ndarray
+    widths: Widths
 
     @classmethod
-    def of(cls, part: slice | int, sigma: np.ndarray | float, chances: np.ndarray = _CHANCES) -> "_Part":
+    def of(
+        cls, sensor: str, part: slice | int, sigma: np.ndarray | float, chances: np.ndarray = _CHANCES
+    ) -> "Part":
         """`sigma` holds where it was calibrated, or is a consumer sensor's."""
         unknowns = np.atleast_1d(np.arange(CALIBRATION_DOF)[part])
-        return cls(unknowns, np.outer(_WIDENINGS, np.broadcast_to(sigma, unknowns.shape)), chances)
+        sigmas = np.outer(_WIDENINGS, np.broadcast_to(sigma, unknowns.shape))
+        return cls(sensor, unknowns, Widths(sigmas, chances))
 
-    def __mul__(self, other: "_Part") -> "_Part":
-        """Every choice of one with every choice of the other."""
-        sigmas = np.array([np.append(one, two) for one in self.sigmas for two in other.sigmas])
-        return _Part(np.append(self.unknowns, other.unknowns), sigmas, np.kron(self.chances, other.chances))
+    def __mul__(self, other: "Part") -> "Part":
+        return Part(self.sensor, np.append(self.unknowns, other.unknowns), self.widths * other.widths)
 
 
-_PARTS = (
-    _Part.of(MOUNT, np.repeat([math.radians(0.4), 0.004], 3)),
-    _Part.of(TIME_OFFSET, 0.003),
+# By a knock, or a load on the tyres. The IMU's time offset wanders anyway.
+CHANGEABLE = (
+    Part.of(GYROSCOPE, MOUNT, np.repeat([math.radians(0.4), 0.004], 3)),
     # On a level floor, gravity shows only the sum of these two.
-    _Part.of(ACCELEROMETER_BIAS, 0.1, _BIAS_CHANCES) * _Part.of(FORCE_GAIN, 0.005, _GAIN_CHANCES),
-    _Part.of(TURN_GAIN, 0.02),
-    _Part.of(TRAVEL_GAIN, 0.02),
-    _Part.of(WHEEL_OFFSET, 0.02),
+    Part.of(ACCELEROMETER, ACCELEROMETER_BIAS, 0.1, _BIAS_CHANCES)
+    * Part.of(ACCELEROMETER, FORCE_GAIN, 0.005, _GAIN_CHANCES),
+    Part.of(WHEELS, TURN_GAIN, 0.02),
+    Part.of(WHEELS, TRAVEL_GAIN, 0.02),
+    Part.of(WHEELS, WHEEL_OFFSET, 0.02),
 )
+_PARTS = *CHANGEABLE, Part.of(GYROSCOPE, TIME_OFFSET, 0.003), Part.of(GYROSCOPE, RATE_GAINS, 0.004)
 _GYROSCOPE_BIAS_SIGMA = 0.1  # the camera shows it at once, so a wide prior costs nothing
 
 
 def _sigmas(choice: int) -> np.ndarray:
     sigmas = np.full(CALIBRATION_DOF, _GYROSCOPE_BIAS_SIGMA)
     for part in _PARTS:
-        sigmas[part.unknowns] = part.sigmas[choice]
+        sigmas[part.unknowns] = part.widths.sigmas[choice]
     return sigmas
 
 
@@ -84,17 +89,9 @@ class CalibrationPrior:
         deviation, sigmas = change_between(self.stated, calibration), self.sigmas.copy()
         for part in _PARTS:
             own = part.unknowns
-            # The measurements' own information, and its product with their mean, in each choice's sigmas.
             whole = np.linalg.inv(covariance[np.ix_(own, own)])
-            information = (
-                (whole - np.diag(self.sigmas[own] ** -2)) * part.sigmas[:, None] * part.sigmas[..., None]
-            )
-            pull = whole @ deviation[own] * part.sigmas
-            values, axes = np.linalg.eigh(information)
-            values = 1 + np.maximum(values, 0)
-            evidence = (pull[:, None] @ axes)[:, 0] ** 2 / values - np.log(values)
-            log_odds = evidence.sum(axis=1) / 2 + np.log(part.chances)
-            sigmas[own] = part.sigmas[log_odds > log_odds.max() - math.log(_RIVAL_ODDS)].max(axis=0)
+            log_odds = part.widths.log_odds(whole - np.diag(self.sigmas[own] ** -2), whole @ deviation[own])
+            sigmas[own] = part.widths.sigmas[log_odds > log_odds.max() - math.log(_RIVAL_ODDS)].max(axis=0)
         return self if np.array_equal(sigmas, self.sigmas) else replace(self, sigmas=sigmas)
 
     def measured_sigmas(self, covariance: np.ndarray) -> np.ndarray:

@@ -37,14 +37,16 @@ def sensor_calibration(
     def plain(part: slice | int) -> Estimated:
         return Estimated(np.array(numbers[part]), np.array(sigmas[part]))
 
-    def gain(log_gain: float, sigma: float) -> Estimated:
-        return Estimated(np.array(math.exp(log_gain)), np.array(math.exp(log_gain) * sigma))
+    def gain(log_gain: np.ndarray, sigma: np.ndarray | float) -> Estimated:
+        return Estimated(np.array(np.exp(log_gain)), np.array(np.exp(log_gain) * sigma))
 
     found: dict[str, Estimated] = {}
     if state.GYROSCOPE in admitted:
         found["imu_from_camera"] = Estimated(pose_of(chain.calibration), sigmas[:6])
         found["imu_time_offset_s"] = time_offset.including(plain(state.TIME_OFFSET))
-        found["gyroscope_bias_rad_s"] = plain(state.GYROSCOPE_BIAS)
+        found["gyroscope_gain"] = gains = gain(numbers[state.RATE_GAINS], sigmas[state.RATE_GAINS])
+        bias = plain(state.GYROSCOPE_BIAS)
+        found["gyroscope_bias_rad_s"] = Estimated(bias.value * gains.value, bias.sigma * gains.value)
     if state.ACCELEROMETER in admitted:
         found["accelerometer_bias_m_s2"] = plain(state.ACCELEROMETER_BIAS)
         found["accelerometer_gain"] = gain(numbers[state.FORCE_GAIN], sigmas[state.FORCE_GAIN])

@@ -7,11 +7,12 @@ import numpy as np
 
 from wam_ros.estimator.causes import DECISIVE_CHI2
 from wam_ros.estimator.footing import KNOWN_SCALE
+from wam_ros.estimator.widths import Widths
 
 GROSS_GAIN = 0.07  # a logarithm. No calibration leaves so much: a unit or a baseline has been mistaken.
 
 _SIGMAS = np.array([0.01, 0.05, 2.0])  # of the logarithm: an ordinary calibration, a poor one, and a mistake
-_LOG_CHANCES = np.log([0.9, 0.09, 0.01])
+_WIDTHS = Widths(_SIGMAS[:, None], np.array([0.9, 0.09, 0.01]))
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,10 @@ class DepthGain:
         return cls(_SIGMAS[-1])
 
     def refitted(self, solved: float, variance: float) -> "DepthGain":
-        """With the likeliest width, given a solution under the present one (MacKay 1992)."""
+        """With the likeliest width, given a solution under the present one."""
         information, pull = max(1 / variance - self.sigma**-2, 0.0), solved / variance
-        evidence = pull**2 / (information + _SIGMAS**-2) - np.log1p(information * _SIGMAS**2)
-        return DepthGain(_SIGMAS[np.argmax(evidence / 2 + _LOG_CHANCES)], information, pull)
+        log_odds = _WIDTHS.log_odds(np.array([[information]]), np.array([pull]))
+        return DepthGain(_SIGMAS[log_odds.argmax()], information, pull)
 
     @property
     def verdict(self) -> float | None:

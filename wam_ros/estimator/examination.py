@@ -12,7 +12,7 @@ from wam_ros.estimator.motion_state import ACCELEROMETER_BIAS
 from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
 from wam_ros.estimator.quadratic import numbers_of
 from wam_ros.estimator.trail import Step, path_of
-from wam_ros.geometry.camera import IMAGE_UP
+from wam_ros.estimator.upright import Upright
 from wam_ros.geometry.rigid import make_pose, to_vector
 
 # Sigmas of a consumer IMU on a robot that shakes: the biases, and the noise of a fifth of a second's mean.
@@ -22,7 +22,6 @@ USUAL_DEPTH_M = 3.0  # of a scene. It is the guess at one camera's units, until 
 _SCALE_SIGMA = 0.5  # of its logarithm. The window converges from there, and then knows it far better.
 _ROUNDING = 1e-4  # under any real sensor's noise
 _FASTEST_M_S = 100.0
-_STEEPEST = math.cos(math.radians(45))  # that a robot's base stands at
 _GRAVITY_SHARES = 0.6, 1.4  # over a second, a robot's own acceleration is small beside gravity
 
 
@@ -107,8 +106,7 @@ def examine_accelerometer(
     biases = np.array([numbers_of(step.readings.calibration)[ACCELEROMETER_BIAS] for step in run[1:]])
     rates = times[1:], _turned(back, seen / rough), _turned(back, felt) + biases  # as they were read
     comparison = Comparison(*rates, sigmas, nuisance, any_gain=units is None, repeats=bool(stuck.all()))
-    # A robot stands on its base, and a camera is rarely upside down. A wrong sign or axis is likelier.
-    usual, least = (IMAGE_UP, -0.5) if base_from_camera is None else (base_from_camera[2, :3], _STEEPEST)
+    upright = Upright.of(base_from_camera)
 
     def up_under(wiring: np.ndarray, units: float | None) -> np.ndarray:
         forces = _turned(turns[1:-1], rates[2] @ wiring.T) - seen / (units or math.inf)
@@ -116,12 +114,15 @@ def examine_accelerometer(
         return up / np.linalg.norm(up)
 
     if fault := comparison.fault():
-        guesses = [] if base_from_camera is None else [usual]
         if fault.wiring is not None and fault.is_miswiring and comparison.allows(fault):
-            guesses.insert(0, up_under(fault.wiring, units))
-        return Finding(
-            fault, decided=True, up=next((up for up in guesses if up @ usual > max(least, 0)), None)
-        )
+            up = up_under(fault.wiring, units)
+            if (
+                upright.allows(up)
+                and up @ upright.usual > 0
+                and not upright.prefers(up_under(np.eye(3), units), up)
+            ):
+                return Finding(fault, decided=True, up=up)
+        return Finding(fault, decided=True, up=None if base_from_camera is None else upright.usual)
     if units is None:
         # An error of one step enters two accelerations with opposite signs, so it hides no slow change.
         shares = np.diff(np.diag(speed_sigmas), axis=0) / spans
@@ -130,13 +131,14 @@ def examine_accelerometer(
         fit = Comparison(*rates, noise, shared, any_gain=True).sound
         units = rough * fit.gain if fit.log_sigma < _SCALE_SIGMA else None
     up = up_under(np.eye(3), units)
-    if up @ usual < least and (
-        doubt := comparison.unrefuted(*np.array([up, usual]) @ imu_from_camera[:3, :3].T)
+    if not upright.allows(up) and (
+        doubt := comparison.unrefuted(*np.array([up, upright.usual]) @ imu_from_camera[:3, :3].T)
     ):
         return Finding(doubt, "readings put the robot on its side or upside down, as if they", up=up)
     if comparison.is_suspect:
         return Finding()
-    decided = units is not None and _is_cleared(comparison, known)
+    is_dead = stuck.all() and not _stuck(imus, slice(0, 3)).all()  # or simulated without noise, and at rest
+    decided = units is not None and not is_dead and _is_cleared(comparison, known)
     return Finding(decided=decided, up=up, units=units, is_proven=comparison.is_proven)
 
 

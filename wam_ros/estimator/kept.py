@@ -42,7 +42,7 @@ class KnownUp:
     variance: float  # of the tilt about each axis
 
     def doubted(self, other: np.ndarray) -> "KnownUp":
-        """By an accelerometer that motion has never proved. It may be right now, and have been wrong then."""
+        """By an accelerometer that may be right now, and have been wrong then."""
         return replace(self, variance=self.variance + float(np.square(other - self.direction).sum()))
 
     def drift(self, step: Step) -> float:

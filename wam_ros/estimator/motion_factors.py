@@ -5,7 +5,7 @@ A factor's rows belong to groups, which are tested, weighed and left out as one.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -19,6 +19,7 @@ from wam_ros.estimator.motion_state import (
     GYROSCOPE,
     GYROSCOPE_BIAS,
     NODE_DOF,
+    RATE_GAINS,
     TIME_OFFSET,
     WHEEL_OFFSET,
     WHEELS,
@@ -31,7 +32,7 @@ from wam_ros.sensors.imu_log import ImuPieces
 from wam_ros.sensors.motion_sensors import MotionSensors
 from wam_ros.sensors.wheel_log import WheelMotion
 
-ROWS, COLUMNS, _MEASURED = 9, 2 * NODE_DOF + CALIBRATION_DOF, 84
+ROWS, COLUMNS, _MEASURED = 9, 2 * NODE_DOF + CALIBRATION_DOF, 87
 # What an ordinary lens calibration leaves of a motion, which no residual of the camera's own shows.
 MOTION_ERROR = 0.003
 _STAMP_JITTER_S = 3e-4  # of an image's stamp, from one frame to another
@@ -111,10 +112,12 @@ class Readings:
         mounts, numbers, factors = sensors.mounts, numbers_of(calibration), []
         offset_s, bias = float(numbers[TIME_OFFSET]), numbers[BIAS]
         pieces = sensors.imu_between(*(stamp + round(offset_s * 1e9) for stamp in stamps_ns))
+        if pieces:
+            pieces = replace(pieces, readings=pieces.readings / np.exp([*numbers[RATE_GAINS], 0, 0, 0]))
         imu, wheel_offset_s = preintegrate(pieces, bias) if pieces else None, float(numbers[WHEEL_OFFSET])
         wheels = sensors.wheels_between(*(stamp + round(wheel_offset_s * 1e9) for stamp in stamps_ns))
         if imu and mounts.imu:
-            factors.append(imu_factor(imu, bias, offset_s, mounts.imu.noise))
+            factors.append(imu_factor(imu, numbers, mounts.imu.noise))
         if wheels and mounts.base_from_camera is not None:
             factors.append(wheel_factor(wheels, mounts.base_from_camera, wheel_offset_s))
         return cls(imu, wheels, factors, calibration, sensors.reach(stamps_ns[1], offset_s, wheel_offset_s))
@@ -122,7 +125,9 @@ class Readings:
     def suit(self, calibration: np.ndarray) -> bool:
         """Whether a first-order correction takes them to this calibration."""
         change = numbers_of(calibration) - numbers_of(self.calibration)
-        turn = math.hypot(*change[GYROSCOPE_BIAS]) * self.imu.seconds if self.imu else 0.0
+        turn = 0.0
+        if imu := self.imu:
+            turn = math.hypot(*change[GYROSCOPE_BIAS] + change[RATE_GAINS] * imu.rate) * imu.seconds
         shift_s = max(abs(change[TIME_OFFSET]), abs(change[WHEEL_OFFSET]) / _COARSER_WHEELS)
         return self.is_whole and turn < _LINEAR_RAD and shift_s < _LINEAR_S
 
@@ -141,14 +146,16 @@ def bias_walk(noise: ImuNoise, seconds: float) -> np.ndarray:
     return np.repeat([noise.gyroscope_walk, noise.accelerometer_walk], 3) ** 2 * seconds
 
 
-def imu_factor(imu: Preintegrated, bias: np.ndarray, time_offset_s: float, noise: ImuNoise) -> Measured:
-    """The biases walk on the way too, which tells over long steps. Their mean has a third of the variance."""
+def imu_factor(imu: Preintegrated, calibration: np.ndarray, noise: ImuNoise) -> Measured:
+    """For readings that were summed under these numbers of the calibration."""
+    # The biases walk on the way too, which tells over long steps. Their mean has a third of the variance.
     covariance = imu.covariance + imu.by_bias * (bias_walk(noise, imu.seconds) / 3) @ imu.by_bias.T
     # A single piece ties the position to the velocity exactly, which its unknown course does not.
     covariance[6:, 6:] += covariance[3:6, 3:6] * imu.seconds**2 / 100
     return Measured.of(
         Kind.IMU, covariance, [imu.seconds], imu.rotation.ravel(), imu.velocity, imu.position,
-        imu.by_bias.ravel(), bias, _end_rates(imu.pieces).ravel(), [time_offset_s] * 2,
+        imu.by_bias.ravel(), calibration[BIAS], _end_rates(imu.pieces).ravel(),
+        [calibration[TIME_OFFSET]] * 2, calibration[RATE_GAINS],
     )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from wam_ros.core.events import Scale
 from wam_ros.core.motion import ImuCalibration
 from wam_ros.estimator.quadratic import with_pose
+from wam_ros.geometry.similarity import rigid_part
 
 # A node's unknowns.
 POSE = slice(0, 6)
@@ -24,7 +25,8 @@ TIME_OFFSET = 6  # an image stamped t was taken at the IMU's t plus this
 GYROSCOPE_BIAS, ACCELEROMETER_BIAS, BIAS = slice(7, 10), slice(10, 13), slice(7, 13)  # in the IMU's axes
 FORCE_GAIN, TURN_GAIN, TRAVEL_GAIN = 13, 14, 15  # the accelerometer's, and the wheels' two
 WHEEL_OFFSET = 16  # as the time offset, for the wheels' stamps
-CALIBRATION_DOF = 17
+RATE_GAINS = slice(17, 20)  # of the gyroscope's axes. Its bias is what is left without them.
+CALIBRATION_DOF = 20
 CALIBRATION = "calibration"  # its name among the variables
 
 GYROSCOPE, ACCELEROMETER, WHEELS = SENSORS = "gyroscope", "accelerometer", "wheels"
@@ -65,6 +67,11 @@ class Sighting:
             covariance[3:], covariance[:, 3:] = 0.0, 0.0
             covariance[3:, 3:] = np.eye(3) * (_UNSEEN_PARALLAX_RAD / inverse_depth) ** 2
         return cls(keyframe, keyframe_from_camera, covariance, inverse_depth, first_from_camera)
+
+    @property
+    def keyframe_from_first(self) -> np.ndarray:
+        """The rotation alone."""
+        return rigid_part(self.keyframe_from_camera)[:3, :3] @ self.first_from_camera[:3, :3].T
 
 
 @dataclass(frozen=True, eq=False)

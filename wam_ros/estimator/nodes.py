@@ -5,6 +5,7 @@ keyframes that of their nodes, and one prior over everything holds what has been
 keyframe, the nodes are eliminated and the bundle is solved. Between keyframes, the landmarks stay eliminated.
 """
 
+import math
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.calibration_prior import CalibrationPrior
 from wam_ros.estimator.depth_gain import GROSS_GAIN, DepthGain
 from wam_ros.estimator.forecast import UNKNOWN_VARIANCE, Forecast
+from wam_ros.estimator.jumps import Jump, likeliest_jump
 from wam_ros.estimator.kept import KnownScale
 from wam_ros.estimator.motion_factors import (
     GROUP_OF,
@@ -80,6 +82,7 @@ class _Linearised:
     errors: np.ndarray
     jacobian: np.ndarray
     groups: np.ndarray
+    starts_ns: np.ndarray
 
 
 class NodeChain:
@@ -95,9 +98,8 @@ class NodeChain:
         self.may_doubt_depth = True  # until the accelerometer has confirmed it
         self.noise_gains = _FIRST_NOISE_GAINS
         self.noise_excess = np.zeros(len(Group))  # how many times the largest gain the residuals surely need
-        self.covariance = np.zeros(
-            (0, 0)
-        )  # of the anchor, the newest node and the calibration, as last solved
+        self.jump: Jump | None = None  # that the last solve showed
+        self.covariance = np.zeros((0, 0))  # of the anchor, the newest node and the calibration
         self._keyframes: dict[Hashable, np.ndarray] = {}  # and what they share
         self.unsolved = 0  # nodes that have come since the last solve
         self._ties: list[_Factor] = []
@@ -109,6 +111,16 @@ class NodeChain:
     @property
     def newest(self) -> Node:
         return next(reversed(self.nodes))
+
+    @property
+    def units(self) -> float:
+        """Of the map in a metre, at the newest node."""
+        return math.exp(numbers_of(self.nodes[self.newest])[LOG_UNITS])
+
+    @property
+    def up(self) -> np.ndarray:
+        """In the first camera's axes, at the newest node."""
+        return pose_of(self.nodes[self.newest])[2, :3]
 
     def begin(
         self,
@@ -140,18 +152,18 @@ class NodeChain:
     def clear(self) -> None:
         """The keyframes keep what has been marginalised."""
         self.prior = self.prior.without([*self.nodes, CALIBRATION])
-        self.nodes, self.steps, self._ties = {}, [], []
+        self.nodes, self.steps, self._ties, self.jump = {}, [], [], None
 
     def restate(self, stated: np.ndarray) -> None:
         """While it has no nodes."""
         self.calibration, self.calibration_prior = stated.copy(), CalibrationPrior(stated)
 
     def forget_calibration(self, part: slice) -> None:
-        """What has been marginalised no longer bears on that part."""
-        if CALIBRATION in self.prior.values:
-            self.prior = self.prior.loosened(
-                CALIBRATION, part, np.full(part.stop - part.start, UNKNOWN_VARIANCE)
-            )
+        """That part may have changed. What its earlier value has shown, such as the scale, stays."""
+        stated = Quadratic.around({CALIBRATION: self.calibration_prior.stated})
+        stated.hessian[part, part] = self.calibration_prior.quadratic.hessian[part, part]
+        unknown = np.full(part.stop - part.start, UNKNOWN_VARIANCE)
+        self.prior = (stated + self.prior).loosened(CALIBRATION, part, unknown)
 
     def add(self, step: Step, forecast: Forecast) -> None:
         """The forecast by the step's factors is the solution, but for linearising the older ones again."""
@@ -189,7 +201,7 @@ class NodeChain:
 
         With `fresh` values, large errors are no outliers, and the noise so far has no weight.
         """
-        factors, self.unsolved = self._factors(), 0
+        factors, self.unsolved, self.jump = self._factors(), 0, None
         for iteration in range(iterations):
             settled = not fresh or iteration > 1
             system, rows = self._system(factors, robust=settled)
@@ -210,6 +222,11 @@ class NodeChain:
             if settled and (fresh or done):
                 self._fit_noise(rows, change, covariance, _NOISE_INERTIA / (2 if fresh else 1))
             if settled and done:
+                first = NODE_DOF * len(self.nodes)
+                self.jump = likeliest_jump(
+                    rows.errors + rows.jacobian @ change, rows.jacobian, covariance,
+                    slice(first, first + CALIBRATION_DOF), rows.starts_ns,
+                )  # fmt: skip
                 break
 
     def _refit_priors(self, *, settled: bool) -> bool:
@@ -346,7 +363,8 @@ class NodeChain:
             )
         used = weights > 0
         roots = np.sqrt(weights[used])
-        return _Linearised(errors[used] * roots, jacobian[used] * roots[:, None], groups[used])
+        starts_ns = np.repeat([factor.ends[0].stamp_ns for factor in factors], used.sum(axis=1))
+        return _Linearised(errors[used] * roots, jacobian[used] * roots[:, None], groups[used], starts_ns)
 
     def _fit_noise(
         self, rows: _Linearised, change: np.ndarray, covariance: np.ndarray, inertia: float

@@ -9,7 +9,7 @@ import numpy as np
 
 from wam_ros.core.events import Revision
 from wam_ros.estimator.motion_factors import Measured, Readings, camera_factor, drift_factor, step_covariance
-from wam_ros.estimator.motion_state import Moment, Sighting
+from wam_ros.estimator.motion_state import WHEELS, Moment, Sighting
 from wam_ros.geometry.rigid import invert, make_pose
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.sensors.motion_sensors import MotionSensors
@@ -51,6 +51,9 @@ class Step:
         """Whether the camera measured just this step."""
         return self.motion is not None and self.anchor.stamp_ns == self.start_ns
 
+    def covers(self, sensor: str) -> bool:
+        return (self.readings.wheels if sensor == WHEELS else self.readings.imu) is not None
+
     def look(self, pose_of: PoseOf) -> None:
         """Takes the camera's motion from the map as it is now."""
         if not (self.moment.sighting and self.moment.sighting.linked):
@@ -77,8 +80,9 @@ class Step:
 
 
 class Trail:
-    def __init__(self, first: Moment) -> None:
+    def __init__(self, first: Moment, pose_of: PoseOf) -> None:
         """The camera placed the first moment."""
+        self.pose_of = pose_of
         self.steps: deque[Step] = deque(maxlen=MOST_STEPS)
         self.anchor, self.stamp_ns = first, first.stamp_ns
         self.count = 0  # of all the steps so far
@@ -101,6 +105,12 @@ class Trail:
         self.anchor = revised(self.anchor)
         for step in self.steps:
             step.moment, step.anchor = revised(step.moment), revised(step.anchor)
+
+    def anchor_turn(self) -> np.ndarray | None:
+        """The first camera's rotation in the map at the anchor. None if its keyframe has been retired."""
+        if not (sighting := self.anchor.sighting) or (keyframe := self.pose_of(sighting.keyframe)) is None:
+            return None
+        return rigid_part(keyframe)[:3, :3] @ sighting.keyframe_from_first
 
     def latest(self, holds: Callable[[Step], object]) -> list[Step]:
         """The unbroken run of the latest steps that the camera measured in one unit, and that `holds`."""

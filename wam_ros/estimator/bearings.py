@@ -1,0 +1,88 @@
+"""Which way is up in the map, and how long its unit is: as the window measures them, or as they were kept."""
+
+import math
+
+import numpy as np
+
+from wam_ros.estimator.kept import SCALE_SENSORS, Kept, KnownScale, KnownUp
+from wam_ros.estimator.motion_state import ACCELEROMETER, LOG_UNITS, NODE_DOF
+from wam_ros.estimator.nodes import NodeChain
+from wam_ros.estimator.quadratic import pose_of
+from wam_ros.estimator.trail import Step, Trail
+from wam_ros.estimator.upright import Upright
+
+_ROUGH_UP_SIGMA = math.radians(2)  # of the mean acceleration
+_UNKNOWN_SIGMA = 0.3  # radians of tilt, or the logarithm of a scale
+
+
+class Bearings:
+    """Of one segment. A direction that is `felt` is in the first camera's axes at the trail's anchor."""
+
+    def __init__(self, chain: NodeChain, trail: Trail) -> None:
+        self._chain, self._trail = chain, trail
+        self.kept_scale, self.kept_up = Kept[KnownScale](), Kept[KnownUp]()
+        self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
+        self._measured_up: KnownUp | None = None
+
+    @property
+    def scale(self) -> KnownScale | None:
+        return self.measured_scale or self.kept_scale.value
+
+    @property
+    def units(self) -> float | None:
+        return scale.units if (scale := self.scale) else None
+
+    @property
+    def up(self) -> tuple[np.ndarray | None, float]:
+        """In the map, with its sigma."""
+        if self._measured_up:
+            return self._measured_up.direction, math.sqrt(self._measured_up.variance)
+        return self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
+
+    @property
+    def measured_scale(self) -> KnownScale | None:
+        """Where no sensor measures it, rounding and linearisation would make one up."""
+        chain, own = self._chain, NODE_DOF + LOG_UNITS
+        sensors = {sensor for step in chain.steps for sensor in step.believed & SCALE_SENSORS}
+        is_measured = sensors or (chain and chain.steps[-1].moment.metric)
+        if not is_measured or chain.covariance[own, own] > _UNKNOWN_SIGMA**2:
+            return None
+        return KnownScale(chain.units, chain.covariance[own, own], ACCELEROMETER in sensors)
+
+    def drift(self, step: Step) -> None:
+        self.kept_scale.drift(step)
+        self.kept_up.drift(step)
+
+    def take_solution(self, *, feels_gravity: bool) -> None:
+        """Notes what the window measures, and keeps what it has ceased to measure."""
+        chain, trail, self._measured_up = self._chain, self._trail, None
+        if not (scale := self.measured_scale):
+            self.kept_scale.keep()
+        elif not trail.anchor.metric:
+            self.kept_scale.note(trail.stamp_ns, scale)
+        if feels_gravity and (turn := trail.anchor_turn()) is not None:
+            up = KnownUp(
+                turn @ pose_of(chain.nodes[chain.anchor])[2, :3], chain.covariance[:3, :3].trace() / 2
+            )
+            self._measured_up = up if up.variance < _UNKNOWN_SIGMA**2 else None
+        if self._measured_up:
+            self.kept_up.note(trail.stamp_ns, self._measured_up)
+        else:
+            self.kept_up.keep()
+
+    def take_rough_up(self, felt: np.ndarray | None) -> None:
+        turn = self._trail.anchor_turn()
+        self._rough_up = None if felt is None or turn is None else turn @ felt
+
+    def reconsider_up(self, felt: np.ndarray, upright: Upright) -> None:
+        """An accelerometer that motion has never proved has been knocked, or was wrong before."""
+        kept, turn = self.kept_up.value, self._trail.anchor_turn()
+        if kept and turn is not None and upright.prefers(felt, kept.direction @ turn):
+            self.kept_up.value = kept.doubted(turn @ felt)
+
+    def first_up(self, felt: np.ndarray) -> tuple[np.ndarray, float]:
+        """For new nodes, with the variance of its tilt. One that has been kept overrules it."""
+        kept, turn = self.kept_up.value, self._trail.anchor_turn()
+        if kept and kept.variance < _UNKNOWN_SIGMA**2 and turn is not None:
+            return kept.direction @ turn, kept.variance
+        return felt, math.inf
