@@ -8,7 +8,7 @@ from PIL import Image
 from room_recordings import view
 
 from wam_ros.core.errors import WamError
-from wam_ros.io.images.files import read_image, write_image
+from wam_ros.io.images.files import read_image, read_pixels, write_image
 
 
 @pytest.mark.parametrize(
@@ -56,3 +56,19 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     (tmp_path / "huge.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
     with pytest.raises(WamError, match="64 megapixels"):
         read_image(tmp_path / "huge.png")
+
+
+@pytest.mark.parametrize(
+    ("channels", "kind"), [((), np.uint8), ((3,), np.uint8), ((), np.uint16), ((3,), np.uint16)]
+)
+def test_a_png_keeps_every_bit_and_a_damaged_one_is_refused(tmp_path, channels, kind):
+    rng, path = np.random.default_rng(0), tmp_path / "noise.png"
+    for size in (1, 1), (1, 5), (37, 53):
+        pixels = rng.integers(0, np.iinfo(kind).max, (*size, *channels), kind)
+        write_image(path, pixels)
+        assert (found := read_pixels(path)).dtype == kind and np.array_equal(found, pixels)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 255
+    path.write_bytes(data)
+    with pytest.raises(WamError, match="damaged"):
+        read_pixels(path)

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import cv2
+import kornia_rs
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
@@ -16,6 +17,14 @@ from wam_ros.io.images.bit_depth import BitDepth
 MAX_PIXELS = 64_000_000
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _DAMAGED = "the image data is damaged or cut short"
+_PNG = b"\x89PNG"
+# By the header's bit depth and colour type. Decoding is most of the time that a data set takes, and these
+# need under half of OpenCV's.
+_PLAIN_PNGS = {
+    bytes([8, 0]): (kornia_rs.io.decode_image_png_u8, "mono", ()),
+    bytes([8, 2]): (kornia_rs.io.decode_image_png_u8, "rgb", (3,)),
+    bytes([16, 0]): (kornia_rs.io.decode_image_png_u16, "mono", ()),
+}
 
 
 def read_image(path: str | Path) -> np.ndarray:
@@ -61,7 +70,12 @@ def encode_pixels(image: np.ndarray, suffix: str) -> bytes:
 
 def decode_pixels(data: bytes) -> np.ndarray:
     """The bytes of an image file at their own bit depth, H×W or H×W×3 RGB."""
-    checked_shape(data)
+    shape = checked_shape(data)
+    if data.startswith(_PNG) and (kind := _PLAIN_PNGS.get(data[24:26])):
+        try:
+            return kind[0](data, shape, kind[1]).reshape(*shape, *kind[2])
+        except Exception as error:  # it raises no narrower type
+            raise WamError(_DAMAGED) from error
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise WamError(_DAMAGED)
@@ -94,7 +108,7 @@ def _is_cut(data: bytes, body: int) -> bool:
     """libpng would print a line of its own, and OpenCV 4.5 would fill the rest of a JPEG with grey."""
     if data.startswith(b"\xff\xd8") and not data.endswith(bytes(8)):  # a webcam may pad instead of ending
         return data.rfind(b"\xff\xd9", body) < 0
-    return data.startswith(b"\x89PNG") and data.rfind(b"IEND") < 0
+    return data.startswith(_PNG) and data.rfind(b"IEND") < 0
 
 
 def _header(data: bytes) -> tuple[tuple[int, int], int]:
