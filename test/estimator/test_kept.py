@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from sightings import changed, drive, flight, fly, imu_of, seconds_of, wheels_of
+from sightings import START_NS, changed, drive, flight, fly, imu_of, seconds_of, together, wheels_of
 
 from wam_ros.estimator.footing import KNOWN_SCALE
-from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.rigid import from_vector, invert, make_pose
 
 UNITS, FAULT_S = 0.4, 6.0
 
@@ -42,6 +42,20 @@ def test_wheels_whose_gain_changes_by_less_than_a_step_shows_leave_the_scale_as_
     flown = fly(drive, wheels, seconds=13, units=UNITS)
     np.testing.assert_allclose(units_since(flown, FAULT_S + 3), UNITS, rtol=KNOWN_SCALE)
     assert flown.last.calibration["wheel_travel_gain"].value == pytest.approx(gain, rel=KNOWN_SCALE)
+
+
+def test_an_imu_and_wheels_that_fail_together_outvote_a_camera_that_has_lost_its_unit():
+    def dragged(time_s):
+        """For a second, and then it goes on in a smaller unit."""
+        if time_s < FAULT_S:
+            return drive(time_s)
+        way = invert(drive(FAULT_S)) @ drive(time_s)
+        drag = from_vector(np.array([0, 0.15 * min(time_s - FAULT_S, 1), 0, 0, 0, 0]))
+        return drive(FAULT_S) @ drag @ make_pose(way[:3, :3], 0.3 * way[:3, 3])
+
+    flown = fly(dragged, together(imu_of(drive), wheels_of(drive)), seconds=13, units=UNITS, base=True)
+    assert flown.last.units == pytest.approx(0.3 * UNITS, rel=KNOWN_SCALE)
+    assert not flown.last.notices and flown.last.unit_since_ns >= START_NS + (FAULT_S - 1) * 1e9
 
 
 def test_spikes_in_an_imus_readings_leave_the_scale_right():

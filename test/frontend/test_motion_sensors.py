@@ -74,10 +74,11 @@ def run(
     settings=(),
     change=lambda sample: sample,
     since_s=0.0,
+    seconds=SECONDS + 1,
     **options,
 ):
-    samples = [*(simulation(path).imu(SECONDS + 1) if imu else ())]
-    samples += simulation(path).wheels(SECONDS + 1, slip=wheels == "slip") if wheels else ()
+    samples = [*(simulation(path).imu(seconds) if imu else ())]
+    samples += simulation(path).wheels(seconds, slip=wheels == "slip") if wheels else ()
     samples = [sample for sample in samples if sample.stamp_ns >= START_NS + since_s * 1e9]
     samples = sorted(map(change, samples), key=lambda sample: -sample.stamp_ns)
     with Frontend(configured(mode, settings), wam(), **options) as frontend:
@@ -487,3 +488,9 @@ def test_odometry_is_level_from_the_start_though_the_imu_begins_after_the_camera
 def test_an_imu_that_never_begins_costs_no_pose():
     flown = run(wobble, shots(wobble, seconds=2), imu=IMU, since_s=np.inf)
     assert len(flown.of(Odometry)) == 2 * RATE_HZ and worst_m(wobble, flown.odometry) < 0.02
+
+
+def test_the_unit_that_one_camera_takes_after_darkness_does_not_rescale_the_map_before_it():
+    frames = [black(own) if 20 <= at < 65 else own for at, own in enumerate(shots(drive, seconds=10))]
+    (path,) = run(drive, frames, "mono", wheels=True, seconds=11).maps()
+    assert worst_m(drive, path) < 0.06

@@ -1,6 +1,7 @@
 """Which way is up in the map, and how long its unit is: as the window measures them, or as they were kept."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Bearings:
         self.kept_scale, self.kept_up = Kept[KnownScale](), Kept[KnownUp]()
         self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
         self._measured_up: KnownUp | None = None
+        self.unit_since_ns = 0
 
     @property
     def scale(self) -> KnownScale | None:
@@ -31,6 +33,11 @@ class Bearings:
     @property
     def units(self) -> float | None:
         return scale.units if (scale := self.scale) else None
+
+    @property
+    def sure_units(self) -> float | None:
+        """That a sensor can be examined by."""
+        return scale.units if (scale := self.scale) and scale.doubted_ns is None else None
 
     @property
     def up(self) -> tuple[np.ndarray | None, float]:
@@ -48,6 +55,15 @@ class Bearings:
         if not is_measured or chain.covariance[own, own] > _UNKNOWN_SIGMA**2:
             return None
         return KnownScale(chain.units, chain.covariance[own, own], ACCELEROMETER in sensors)
+
+    def lose_unit(self, stamp_ns: int) -> None:
+        """One camera's landmarks have not handed it on to that moment."""
+        self.kept_scale.forget()
+        self.unit_since_ns = 0 if self._trail.anchor.metric else stamp_ns
+
+    def doubt_unit(self, since_ns: int) -> None:
+        if kept := self.kept_scale.value:
+            self.kept_scale.value = replace(kept, doubted_ns=since_ns)
 
     def drift(self, step: Step) -> None:
         self.kept_scale.drift(step)

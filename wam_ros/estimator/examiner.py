@@ -60,7 +60,7 @@ class Examiner:
         # One that is admitted may have bent the estimate to suit its fault.
         mount = pose_of(chain.calibration_prior.stated if trust.is_admitted else chain.calibration)
         metric, known = run[-1].moment.metric, trust.finding
-        units = 1.0 if metric else self._bearings.units
+        units = 1.0 if metric else self._bearings.sure_units
         if trust.sensor == GYROSCOPE:
             return examine_gyroscope(run, mount, known)
         if trust.sensor == WHEELS:

@@ -28,6 +28,7 @@ class KnownScale:
     units: float  # of the map, in a metre
     variance: float  # of their logarithm
     is_by_gravity: bool  # which is surer of the metre than any wheel
+    doubted_ns: int | None = None  # since when the camera may have lost its unit
 
     def drift(self, step: Step) -> float:
         if step.motion is None:

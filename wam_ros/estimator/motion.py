@@ -89,7 +89,7 @@ class MotionEstimator:
             moment, tracked = replace(moment, sighting=replace(moment.sighting, keeps_units=False)), None
         self._keeps_units = True
         if moment.sighting and not moment.sighting.keeps_units:
-            self._bearings.kept_scale.forget()
+            self._bearings.lose_unit(moment.stamp_ns)
         if moment.stamp_ns <= self.trail.stamp_ns:  # another camera takes over at the last node
             self._keeps_units = False
             return False
@@ -160,7 +160,13 @@ class MotionEstimator:
 
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
-        self._bearings.kept_scale.keep(self._trust[sensor].since_ns)
+        trust = self._trust[sensor]
+        self._bearings.kept_scale.keep(trust.since_ns)
+        # An IMU and wheels share nothing but the camera that they are tested by, so that is what has failed.
+        others = (own for own in self._trust.values() if (own.sensor == WHEELS) != (sensor == WHEELS))
+        is_outvoted = any(map(trust.failed_with, others))
+        if is_outvoted:
+            self._bearings.doubt_unit(trust.since_ns)
         self._found = {
             name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
         }
@@ -170,6 +176,8 @@ class MotionEstimator:
             for step in self.trail.steps:
                 step.believed.discard(WHEELS)
             self.chain.forget_calibration(slice(TURN_GAIN, WHEEL_OFFSET + 1))
+            if is_outvoted:
+                self._stop()
             return
         self._stop()
         self._bearings.kept_up.keep(self._trust[sensor].since_ns)
@@ -240,7 +248,9 @@ class MotionEstimator:
             chain.solve(_ITERATIONS, fresh=True)
             return
         is_other = units and finding.units and abs(math.log(finding.units / units)) > _LINEAR_LOG_UNITS
-        if is_other and sensor == ACCELEROMETER and not (kept.value and kept.value.is_by_gravity):
+        if is_other and kept.value and kept.value.doubted_ns is not None:
+            bearings.lose_unit(kept.value.doubted_ns)
+        elif is_other and sensor == ACCELEROMETER and not (kept.value and kept.value.is_by_gravity):
             kept.forget()
             self._trust[WHEELS].is_admitted, self._trust[WHEELS].since_ns = False, run[0].start_ns
             for step in run:
@@ -330,7 +340,7 @@ class MotionEstimator:
             scale.units if scale else 1.0, math.sqrt(scale.variance) if scale else math.inf,
             frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
             (*filter(None, notices), *wheel_notices(self._found)),
-            self._found, depth_gain or 1.0, rides,
+            self._found, depth_gain or 1.0, self._bearings.unit_since_ns, rides,
         )  # fmt: skip
 
     def _has_ridden(

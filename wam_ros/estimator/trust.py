@@ -18,6 +18,7 @@ from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog
 LEAST_STEPS = 3  # of evidence, for or against: one may be a bump or a jump of the map, and two a late stamp
 
 _RECORD = 8  # steps. A sound sensor fails one in a thousand.
+_TOGETHER_NS = 2_000_000_000  # the window's length, within which one cause shows in every sensor
 _USELESS = 4.0  # times the most noise that is allowed for. Short of that, a poor sensor still helps.
 _REMEDIES = {
     "gyroscope": "check the IMU's mount and clock, and that it reads rad/s rather than degrees",
@@ -37,6 +38,7 @@ class Trust:
     silence: str = ""  # why its samples do not cover the camera's steps
     since_ns: int = 0  # the next examination is of the steps after this
     onset_ns: int | None = None  # of its present trouble, all of which helps to name the cause
+    failed_ns: int | None = None  # the onset of its last dismissal
     needed: int = LEAST_STEPS  # steps for that examination
     due: int = 0  # the count of steps at which a long examination is worth repeating
     _failures: deque[int] = field(default_factory=lambda: deque(maxlen=_RECORD))  # a step's start, or 0
@@ -86,9 +88,15 @@ class Trust:
         """One that has just failed is likelier still at fault than poor, and gets no allowance."""
         return self.is_admitted and excess > (1.0 if self._probation else _USELESS)
 
+    def failed_with(self, other: "Trust") -> bool:
+        if self.failed_ns is None or other.failed_ns is None:
+            return False
+        return abs(self.failed_ns - other.failed_ns) < _TOGETHER_NS
+
     def dismiss(self, since_ns: int) -> None:
         """It needs twice the evidence each time, so that one that is barely sound does not come and go."""
         self.is_admitted, self.since_ns, self.onset_ns = False, since_ns, since_ns
+        self.failed_ns = since_ns
         self.finding, self.needed = Finding(Cause(None), decided=True), min(2 * self.needed, MOST_STEPS)
         self._probation = MOST_STEPS
 

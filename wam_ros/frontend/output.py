@@ -236,4 +236,5 @@ class Output:
                 1.0 if self._metric else scale_of(similarity) / footing.units, sigmas[1],
             )
             for key, (stamp_ns, frame_id), pose, similarity in islice(keyframes, count)
+            if stamp_ns >= footing.unit_since_ns
         ]  # fmt: skip
