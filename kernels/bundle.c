@@ -15,6 +15,7 @@
 // One landmark from one camera. Rows are the ray's x and y, and the inverse depth.
 typedef struct {
   double rotation[9];  // camera_from_host
+  double turn[9];  // of the camera at the landmark's row
   double ray[3], travel[3];  // the host's ray and position, in the camera's axes
   double seen[3], z, error[3], by_depth[3];
   const double *lens;  // the camera's error
@@ -38,12 +39,12 @@ static void correct(const double *lens, const double *seen, double *ray) {
   }
 }
 
-// The camera's rotation while it exposed the row of a ray: R * exp(skew * y), to second order.
-static void at_row(const double *pose, const double *skew, double y, double *rotation) {
+// The camera's rotation while it exposed the row of a ray: R * turn, which is exp(skew * y) to second order.
+static void at_row(const double *pose, const double *skew, double y, double *turn, double *rotation) {
   double a = skew[0] * y, b = skew[1] * y, c = skew[2] * y;
-  double turn[9] = {1 - (b * b + c * c) / 2, a * b / 2 - c,           a * c / 2 + b,
-                    a * b / 2 + c,           1 - (a * a + c * c) / 2, b * c / 2 - a,
-                    a * c / 2 - b,           b * c / 2 + a,           1 - (a * a + b * b) / 2};
+  turn[0] = 1 - (b * b + c * c) / 2, turn[1] = a * b / 2 - c, turn[2] = a * c / 2 + b;
+  turn[3] = a * b / 2 + c, turn[4] = 1 - (a * a + c * c) / 2, turn[5] = b * c / 2 - a;
+  turn[6] = a * c / 2 - b, turn[7] = b * c / 2 + a, turn[8] = 1 - (a * a + b * b) / 2;
   for (int i = 0; i < 3; i++)
     for (int j = 0; j < 3; j++)
       rotation[3 * i + j] = pose[4 * i] * turn[j] + pose[4 * i + 1] * turn[3 + j] + pose[4 * i + 2] * turn[6 + j];
@@ -83,9 +84,18 @@ static double reproject(Residual *s, double inverse_depth, const double *measure
   return ray * depth;
 }
 
+// Takes a derivative by the motion of a row's axes to one by the camera's. However small the turn, leaving it out
+// would make the tracks seem to pull on a whole group of cameras, which only a weak link may hold.
+INLINE void unturned(const double *turn, const double *by_row, double *out) {
+  UNROLL for (int half = 0; half < 6; half += 3)
+    UNROLL for (int j = 0; j < 3; j++)
+      out[half + j] = turn[3 * j] * by_row[half] + turn[3 * j + 1] * by_row[half + 1] + turn[3 * j + 2] * by_row[half + 2];
+}
+
 // The lens's gain is taken as one here, which only weighs the rows a little otherwise.
-static void jacobians(const Residual *s, const double *ray, const double *host_lens, double inverse_depth, double y,
-                      double camera[3][DOF], double host[3][DOF], double shared[3][SHARED]) {
+static void jacobians(const Residual *s, const double *ray, const double *host_lens, const double *host_turn,
+                      double inverse_depth, double y, double camera[3][DOF], double host[3][DOF],
+                      double shared[3][SHARED]) {
   double u = s->seen[0], v = s->seen[1], q = s->seen[2];
   double rows[3][6] = {{u * v, -1 - u * u, v, -q, 0, q * u}, {1 + v * v, -u * v, -u, 0, -q, q * v},
                        {q * v, -q * u, 0, 0, 0, q * q}};
@@ -95,7 +105,7 @@ static void jacobians(const Residual *s, const double *ray, const double *host_l
       a[j] = ((i < 2 ? s->rotation[3 * i + j] : 0) - s->seen[i] * s->rotation[6 + j]) * (1 / s->z);
     double by_host[6] = {ray[1] * a[2] - a[1], a[0] - ray[0] * a[2], ray[0] * a[1] - ray[1] * a[0],
                          inverse_depth * a[0], inverse_depth * a[1], inverse_depth * a[2]};
-    for (int j = 0; j < 6; j++) camera[i][j] = rows[i][j], host[i][j] = by_host[j];
+    unturned(s->turn, rows[i], camera[i]), unturned(host_turn, by_host, host[i]);
     for (int j = 0; j < 3; j++) camera[i][6 + j] = y * rows[i][j], host[i][6 + j] = ray[1] * by_host[j];
     double here = i < 2 && s->lens != EXACT_LENS ? s->seen[i] : 0;
     double there = host_lens != EXACT_LENS ? a[0] * ray[0] + a[1] * ray[1] : 0;
@@ -183,12 +193,12 @@ int wam_bundle_equations(
   for (long p = 0; p < landmarks; p++) {
     long begin = first[p], count = first[p + 1] - begin, own = place_of[host[p]];
     double curvature = 0, slope = 0, product = 1, logarithm = 0;
-    double host_rotation[9], rotation[9], true_ray[2];
+    double host_turn[9], host_rotation[9], rotation[9], true_ray[2];
     const double *host_lens = lensed && lensed[host[p]] ? shared + 1 : EXACT_LENS;
     correct(host_lens, ray + 2 * p, true_ray);
-    at_row(poses + 16 * host[p], skews + 3 * host[p], ray[2 * p + 1], host_rotation);
+    at_row(poses + 16 * host[p], skews + 3 * host[p], ray[2 * p + 1], host_turn, host_rotation);
     for (long k = 0, m = begin; k < count; k++, m++) {
-      at_row(poses + 16 * camera[m], skews + 3 * camera[m], measured[3 * m + 1], rotation);
+      at_row(poses + 16 * camera[m], skews + 3 * camera[m], measured[3 * m + 1], residuals[k].turn, rotation);
       place(residuals + k, poses + 16 * host[p], host_rotation, poses + 16 * camera[m], rotation, true_ray);
       residuals[k].lens = lensed && lensed[camera[m]] ? shared + 1 : EXACT_LENS;
     }
@@ -217,7 +227,8 @@ int wam_bundle_equations(
       for (int j = 0; j < DOF; j++) s->by_camera[j] = score[j] = 0;
       double to_shared[3][SHARED] = {{0}, {0}, {1}};
       int moves = s->z >= MIN_Z && camera[m] != host[p];
-      if (moves) jacobians(s, true_ray, host_lens, inverse_depth[p], measured[3 * m + 1], to_camera, to_host, to_shared);
+      if (moves)
+        jacobians(s, true_ray, host_lens, host_turn, inverse_depth[p], measured[3 * m + 1], to_camera, to_host, to_shared);
       for (int n = 0; n < sharing; n++)
         for (int i = n ? 0 : 2; i < 3; i++) {
           double w = s->weight[i] * to_shared[i][n], *row = shared_rows + n * size;

@@ -109,6 +109,19 @@ def test_a_link_holds_a_camera_without_tracks_and_a_wrong_one_gives_way():
     assert np.abs(found - np.array([*case.true, case.true[5] @ extra])[:, :3, 3]).max() < 0.003
 
 
+def test_tracks_under_a_rolling_shutter_do_not_pull_on_all_their_cameras_together():
+    """Or they would carry off a part of the map that only a weak link holds, as after darkness."""
+    skews = np.random.default_rng(0).normal(0, 0.005, (6, 3))
+    case = problem(6, skews=skews)
+    bundle = Bundle(case.landmarks, case.observations, np.ones(6, bool))
+    found = bundle.linearise(
+        Cameras(case.rough, skews), np.zeros(SHARED), Noise(1 / FOCAL, 0.01), case.landmarks.inverse_depth
+    )
+    pulls = found.equations.gradient[:-SHARED].reshape(-1, DOF)[:, 3:6]
+    together = np.einsum("nij,nj->i", case.rough[:, :3, :3], pulls)
+    assert np.abs(together).max() < 1e-6 * np.abs(pulls).max()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_kernels_gradient_and_hessian_are_its_costs_derivatives(seed):
     case, noise = problem(4, wrong=0, each=20, seed=seed), Noise(20 / FOCAL, 0.1, 0.01)

@@ -352,6 +352,14 @@ def test_a_frozen_camera_is_named_and_the_wheels_carry_on():
     assert "frozen" in keys(flown) and len(flown.odometry) == 30 and worst_m(drive, flown.odometry) < 0.05
 
 
+def test_a_gyroscope_shows_that_one_camera_is_frozen_before_it_has_a_scale():
+    frames = shots(drive, seconds=4)
+    frames[15:] = [replace(frames[14], stamp_ns=own.stamp_ns) for own in frames[15:]]
+    flown = run(drive, frames, "mono", imu=IMU)
+    assert "frozen" in keys(flown) and not any("gyroscope" in key for key in keys(flown))
+    assert [own.stamp_ns for own in flown.of(Lost)] == [own.stamp_ns for own in frames[15:]]
+
+
 def test_stuck_wheels_are_named_and_leave_the_path_to_the_camera():
     flown = run(
         drive, shots(drive, seconds=3), wheels=True, change=lambda own: replace(own, odom_from_base=np.eye(4))

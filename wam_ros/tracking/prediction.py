@@ -51,7 +51,7 @@ _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
 _NO_DRIFT = drift_factor(0.0, metric=True)
 _FROZEN = Notice(
     "frozen",
-    "the image is frozen: it repeats while the robot moves, so the IMU or the wheels carry the pose; "
+    "the image is frozen: it repeats while the robot moves, so only the IMU or the wheels can give a pose; "
     "restart the camera's driver",
 )
 
@@ -113,7 +113,7 @@ class Predictor:
             self.notices.append(_FROZEN)
             return None
         if (carried := self.carried(frame, lead)) is None:
-            return tracker.track(frame)
+            return self._unless_frozen(frame, tracker.track(frame), lead)
         carried = lead.carried(carried)
         tracked = tracker.track(frame, carried.pose) or tracker.track(frame)
         if tracked and self._repeats and (up := self.footing.up) is not None:
@@ -225,6 +225,12 @@ class Predictor:
         prediction = Prediction(stamp_ns, forecast, readings, sensors, motion, rows[Group.CAMERA])
         self._predicted = self.footing, lead, prediction
         return prediction
+
+    def _unless_frozen(self, frame: CheckedFrame, tracked: Tracked | None, lead: Lead) -> Tracked | None:
+        """A gyroscope cannot carry the pose, but it shows that the camera turns while its image repeats."""
+        if tracked and frame.repeats and self._anchor is not None and self.predict(frame.stamp_ns, lead):
+            self._frozen = not self._agrees(frame, tracked, lead)
+        return None if self._frozen else tracked
 
     def _agrees(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool:
         prediction = self.predict(frame.stamp_ns, lead)
