@@ -45,7 +45,7 @@ def case(kind):
         ends = tuple(Sighting(0, np.eye(4), np.eye(6), 1.0, mount) for mount in (np.eye(4), BEHIND))
         return camera_factor(motion, ends, np.eye(6) * 1e-8), true_nodes(path)
     if kind == Kind.DRIFT:
-        return drift_factor(0.1, metric=False), true_nodes(path)
+        return drift_factor(1e-5), true_nodes(path)
     if kind == Kind.WHEELS:
         turn, travel = np.exp(GAINS[1:])
         samples = wheel_samples(

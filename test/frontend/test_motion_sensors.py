@@ -360,6 +360,27 @@ def test_a_gyroscope_shows_that_one_camera_is_frozen_before_it_has_a_scale():
     assert [own.stamp_ns for own in flown.of(Lost)] == [own.stamp_ns for own in frames[15:]]
 
 
+def test_a_freeze_in_flight_is_no_ride_in_a_lift():
+    def climb(time_s):
+        return make_pose(np.eye(3), (0, 0, 0.5 * np.sin(time_s - 3))) @ drive(time_s / 2)
+
+    frames = shots(climb, seconds=4)
+    frames[30:] = [replace(frames[29], stamp_ns=own.stamp_ns) for own in frames[30:]]
+    flown = run(climb, frames, imu=IMU)
+    assert keys(flown) == {"frozen"} and not flown.of(Lost) and worst_m(climb, flown.odometry) < 0.06
+
+
+@pytest.mark.parametrize("first", [30, 50, 60])
+def test_blur_that_changes_one_cameras_unit_is_in_its_sigma_and_spares_the_map_before_it(first):
+    frames = shots(drive, seconds=11)
+    for at in range(first, first + 20):
+        frames[at] = replace(frames[at], image=cv2.GaussianBlur(frames[at].image, (0, 0), 5))
+    flown = run(drive, frames, "mono", wheels=True, seconds=12)
+    (path,), last = flown.maps(), flown.of(Odometry)[-1]
+    assert worst_m(drive, flown.odometry) < 3 * np.sqrt(last.covariance[3:, 3:].trace())
+    assert worst_m(drive, path[:first]) < 0.06
+
+
 def test_stuck_wheels_are_named_and_leave_the_path_to_the_camera():
     flown = run(
         drive, shots(drive, seconds=3), wheels=True, change=lambda own: replace(own, odom_from_base=np.eye(4))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.estimator.kept import SCALE_SENSORS, Kept, KnownScale, KnownUp
 from wam_ros.estimator.motion_state import ACCELEROMETER, LOG_UNITS, NODE_DOF
 from wam_ros.estimator.nodes import NodeChain
@@ -24,7 +25,7 @@ class Bearings:
         self.kept_scale, self.kept_up = Kept[KnownScale](), Kept[KnownUp]()
         self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
         self._measured_up: KnownUp | None = None
-        self.unit_since_ns = 0
+        self.unit_since_ns, self._unit_variance = 0, 0.0  # by which poor depths have loosened it since
 
     @property
     def scale(self) -> KnownScale | None:
@@ -59,7 +60,13 @@ class Bearings:
     def lose_unit(self, stamp_ns: int) -> None:
         """One camera's landmarks have not handed it on to that moment."""
         self.kept_scale.forget()
-        self.unit_since_ns = 0 if self._trail.anchor.metric else stamp_ns
+        self.unit_since_ns, self._unit_variance = 0 if self._trail.anchor.metric else stamp_ns, 0.0
+
+    def loosen_unit(self, stamp_ns: int, variance: float) -> None:
+        self.kept_scale.loosen(variance)
+        self._unit_variance += variance
+        if self._unit_variance > KNOWN_SCALE**2:
+            self.unit_since_ns, self._unit_variance = stamp_ns, 0.0
 
     def doubt_unit(self, since_ns: int) -> None:
         if kept := self.kept_scale.value:

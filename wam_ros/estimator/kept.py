@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from wam_ros.estimator.footing import SCALE_DRIFT
-from wam_ros.estimator.motion_factors import MOTION_ERROR
+from wam_ros.estimator.motion_factors import KEYFRAME_RAD, MOTION_ERROR
 from wam_ros.estimator.motion_state import ACCELEROMETER, WHEELS
 from wam_ros.estimator.trail import MOST_STEPS, Step
 from wam_ros.geometry.rigid import to_vector
@@ -19,7 +19,6 @@ from wam_ros.geometry.rigid import to_vector
 SCALE_SENSORS = frozenset({ACCELEROMETER, WHEELS})
 
 _ROUGH = 0.05  # a sigma, as a share of the scale or in radians
-_KEYFRAME_RAD = 0.1  # about how much the view changes from one to the next
 _UNNOTICED_NS = 1_000_000_000  # for so long a fault may have bent the estimate before it failed a test
 
 
@@ -31,10 +30,7 @@ class KnownScale:
     doubted_ns: int | None = None  # since when the camera may have lost its unit
 
     def drift(self, step: Step) -> float:
-        if step.motion is None:
-            return 0.0
-        parallax = float(np.linalg.norm(step.motion[:3, 3])) * step.ends[1].inverse_depth
-        return SCALE_DRIFT**2 * parallax / _KEYFRAME_RAD
+        return SCALE_DRIFT**2 * step.parallax_rad / KEYFRAME_RAD
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +47,7 @@ class KnownUp:
             return math.inf if step.moment.sighting else 0.0  # the camera has been placed by a guess
         motion = to_vector(step.motion)
         change = math.hypot(*motion[:3], *motion[3:] * step.ends[1].inverse_depth)
-        return MOTION_ERROR**2 * change / _KEYFRAME_RAD
+        return MOTION_ERROR**2 * change / KEYFRAME_RAD
 
 
 Known = TypeVar("Known", KnownScale, KnownUp)
@@ -80,4 +76,8 @@ class Kept(Generic[Known]):
 
     def drift(self, step: Step) -> None:
         if self.value:
-            self.value = replace(self.value, variance=self.value.variance + self.value.drift(step))
+            self.loosen(self.value.drift(step))
+
+    def loosen(self, variance: float) -> None:
+        if self.value:
+            self.value = replace(self.value, variance=self.value.variance + variance)

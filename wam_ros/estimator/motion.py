@@ -127,6 +127,12 @@ class MotionEstimator:
             return False
         return self.chain.tie((last[0], key), keyframes, (last[1], step))
 
+    def loosen_unit(self, variance: float) -> None:
+        """By that of the logarithm of the newest keyframe's depths, once the window has solved for them."""
+        if self._keyframe:
+            self._keyframe[1].unit_variance = variance
+            self._bearings.loosen_unit(self._keyframe[1].moment.stamp_ns, variance)
+
     def revise(self, revision: Revision) -> None:
         self.trail.revise(revision)
 

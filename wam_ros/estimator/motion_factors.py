@@ -35,13 +35,13 @@ from wam_ros.sensors.wheel_log import WheelMotion
 ROWS, COLUMNS, _MEASURED = 9, 2 * NODE_DOF + CALIBRATION_DOF, 87
 # What an ordinary lens calibration leaves of a motion, which no residual of the camera's own shows.
 MOTION_ERROR = 0.003
+KEYFRAME_RAD = 0.1  # about how much the view changes from one keyframe to the next
 _STAMP_JITTER_S = 3e-4  # of an image's stamp, from one frame to another
 _FINEST_RAD = 5e-5  # no camera measures a direction better than a fiftieth of a pixel
 _LINEAR_RAD, _LINEAR_S = 0.002, 0.001  # changes whose second-order effects are below that
 _COARSER_WHEELS = 10  # times the IMU's error, over a step
 _NOISE_CHI2 = 2 * 16.3  # the 99.9% quantile for the difference of two readings of three axes
 _HUM_S = 0.04  # over which a motor's vibration averages out, and a robot's motion does not
-_UNKNOWN_LOG_UNITS = 0.7  # a new scene is within about a factor of two as deep as the last
 
 
 class Kind(IntEnum):
@@ -205,13 +205,9 @@ def camera_factor(motion: np.ndarray, ends: tuple[Sighting, Sighting], covarianc
     )
 
 
-def drift_factor(parallax_rad: float | None, *, metric: bool) -> Measured:
-    """How far the map's unit may change as the camera travels by that parallax. None: nothing handed it on.
-
-    One camera's errs by MOTION_ERROR for each keyframe, which come about a tenth of a radian apart.
-    """
-    variance = _UNKNOWN_LOG_UNITS**2 if parallax_rad is None else MOTION_ERROR**2 * 10 * parallax_rad
-    return Measured.of(Kind.DRIFT, np.array([[_FINEST_RAD**2 + (0.0 if metric else variance)]]))
+def drift_factor(variance: float) -> Measured:
+    """How far the logarithm of the map's unit may change from one node to the next."""
+    return Measured.of(Kind.DRIFT, np.array([[_FINEST_RAD**2 + variance]]))
 
 
 def linearise(

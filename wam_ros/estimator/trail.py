@@ -8,13 +8,22 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from wam_ros.core.events import Revision
-from wam_ros.estimator.motion_factors import Measured, Readings, camera_factor, drift_factor, step_covariance
+from wam_ros.estimator.motion_factors import (
+    KEYFRAME_RAD,
+    MOTION_ERROR,
+    Measured,
+    Readings,
+    camera_factor,
+    drift_factor,
+    step_covariance,
+)
 from wam_ros.estimator.motion_state import WHEELS, Moment, Sighting
 from wam_ros.geometry.rigid import invert, make_pose
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.sensors.motion_sensors import MotionSensors
 
 MOST_STEPS = 50  # about ten seconds, in which even a slow robot changes its speed
+_UNKNOWN_LOG_UNITS = 0.7  # a new scene is within about a factor of two as deep as the last
 
 PoseOf = Callable[[int], np.ndarray | None]  # a keyframe's similarity in the map, while it is there
 
@@ -32,10 +41,11 @@ class Step:
     seen: Measured | None = None  # that motion as a factor
     tied: bool = False  # whether its keyframes' landmarks have stood in for that factor
     believed: set[str] = field(default_factory=set)  # the other sensors whose readings count
+    unit_variance: float = 0.0  # of a keyframe's: what the doubt in its landmarks' depths adds to the drift
     drift: Measured = field(init=False)
 
     def __post_init__(self) -> None:
-        self.drift = drift_factor(None if self.moment.sighting else 0.0, metric=self.moment.metric)
+        self._reckon_drift()
 
     @property
     def seconds(self) -> float:
@@ -50,6 +60,12 @@ class Step:
     def is_seen(self) -> bool:
         """Whether the camera measured just this step."""
         return self.motion is not None and self.anchor.stamp_ns == self.start_ns
+
+    @property
+    def parallax_rad(self) -> float:
+        if self.motion is None:
+            return 0.0
+        return float(np.linalg.norm(self.motion[:3, 3])) * self.ends[1].inverse_depth
 
     def covers(self, sensor: str) -> bool:
         return (self.readings.wheels if sensor == WHEELS else self.readings.imu) is not None
@@ -68,10 +84,14 @@ class Step:
             seconds = (self.moment.stamp_ns - self.anchor.stamp_ns) / 1e9
             self.covariance = step_covariance(self.motion, self.ends, seconds)
             self.seen = camera_factor(self.motion, self.ends, self.covariance)
-            parallax = float(np.linalg.norm(self.motion[:3, 3])) * self.ends[1].inverse_depth
-            self.drift = drift_factor(
-                parallax if self.ends[1].keeps_units else None, metric=self.moment.metric
-            )
+            self._reckon_drift()
+
+    def _reckon_drift(self) -> None:
+        """One camera's unit errs by MOTION_ERROR for each keyframe, while landmarks hand it on."""
+        variance = MOTION_ERROR**2 * self.parallax_rad / KEYFRAME_RAD + self.unit_variance
+        if (sighting := self.moment.sighting) and (self.motion is None or not sighting.keeps_units):
+            variance = _UNKNOWN_LOG_UNITS**2
+        self.drift = drift_factor(0.0 if self.moment.metric else variance)
 
     def read(self, sensors: MotionSensors, calibration: np.ndarray) -> None:
         """Sums the samples again, if the calibration has changed or more of them may have come."""

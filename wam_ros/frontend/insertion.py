@@ -25,7 +25,7 @@ from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.known_movers import KnownMovers
 from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.movers import without_movers
-from wam_ros.mapping.pair_pose import estimate_step
+from wam_ros.mapping.pair_pose import estimate_step, unit_doubt
 from wam_ros.mapping.pairs import Pair, PairRows, make_pair, pair_of, sharpened
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import Matches
@@ -205,6 +205,8 @@ class Inserter:
         if scale == Scale.ROTATION_ONLY and keyframe.has_depths and not keyframe.frame.metric:
             scale = Scale.RELATIVE
 
+        if scale == Scale.RELATIVE and pairs:
+            local.motion.loosen_unit(unit_doubt(keyframe.features[keyframe.features.trusted].depths))
         edges = self._link(keyframe, pairs, covariances, scale)
         self._add_corners([keyframe, *flanks])
         inliers = int(keyframe.features.trusted[keyframe.features.views > 1].sum())

@@ -86,6 +86,11 @@ def log_scale_variance_of(depths: InverseDepths) -> float:
     return SCALE_DRIFT**2 + (spread / 2) ** 2
 
 
+def unit_doubt(depths: InverseDepths) -> float:
+    """The variance of a unit's logarithm that poor depths add, as in blur. Good ones' errors average out."""
+    return max(log_scale_variance_of(depths) - (2 * SCALE_DRIFT) ** 2, 0.0)
+
+
 def scale_between(pair: Pair, estimate: PoseEstimate) -> tuple[float, float] | None:
     """Keyframe 0's units per unit of keyframe 1, and its logarithm's variance, from depths in both."""
     own = pair.keyframe1.features[pair.keyframe1.features.sharp]

@@ -48,7 +48,7 @@ LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer i
 _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
-_NO_DRIFT = drift_factor(0.0, metric=True)
+_NO_DRIFT = drift_factor(0.0)
 _FROZEN = Notice(
     "frozen",
     "the image is frozen: it repeats while the robot moves, so only the IMU or the wheels can give a pose; "
@@ -118,7 +118,8 @@ class Predictor:
         tracked = tracker.track(frame, carried.pose) or tracker.track(frame)
         if tracked and self._repeats and (up := self.footing.up) is not None:
             way = (carried.pose - tracked.pose)[:3, 3]  # in a lift, a camera without noise repeats too
-            self._repeats = bool(2 * (way @ up) ** 2 < way @ way)
+            swing = to_vector(invert(tracked.pose) @ carried.pose)[:3] / tracked.inverse_depth
+            self._repeats = bool(2 * (way @ up) ** 2 < way @ way + swing @ swing)
         if tracked and self._agrees(frame, tracked, lead):
             return tracked
         self._frozen = self._repeats and not frame.is_blank
