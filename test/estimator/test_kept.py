@@ -6,6 +6,7 @@ from sightings import START_NS, changed, drive, flight, fly, imu_of, seconds_of,
 
 from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.geometry.rigid import from_vector, invert, make_pose
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA
 
 UNITS, FAULT_S = 0.4, 6.0
 
@@ -42,6 +43,15 @@ def test_wheels_whose_gain_changes_by_less_than_a_step_shows_leave_the_scale_as_
     flown = fly(drive, wheels, seconds=13, units=UNITS)
     np.testing.assert_allclose(units_since(flown, FAULT_S + 3), UNITS, rtol=KNOWN_SCALE)
     assert flown.last.calibration["wheel_travel_gain"].value == pytest.approx(gain, rel=KNOWN_SCALE)
+
+
+@pytest.mark.parametrize("speed", [0.3, 0.8])
+def test_wheels_that_spin_as_the_robot_sets_off_do_not_set_its_scale_for_good(speed):
+    def straight(time_s):
+        return make_pose(np.eye(3), (0.4 * time_s, 0, 0)) @ BASE_FROM_CAMERA
+
+    flown = fly(straight, wheels_of(straight, slips=[(0, 2.5, speed)]), units=UNITS, base=True)
+    assert flown.last.units == pytest.approx(UNITS, rel=KNOWN_SCALE) and not flown.last.notices
 
 
 def test_an_imu_and_wheels_that_fail_together_outvote_a_camera_that_has_lost_its_unit():

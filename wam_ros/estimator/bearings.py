@@ -14,6 +14,7 @@ from wam_ros.estimator.trail import Step, Trail
 from wam_ros.estimator.upright import Upright
 
 _ROUGH_UP_SIGMA = math.radians(2)  # of the mean acceleration
+_ROLLING_M_S, _LONGEST_SLIP_S = 0.02, 3.0
 _UNKNOWN_SIGMA = 0.3  # radians of tilt, or the logarithm of a scale
 
 
@@ -26,6 +27,7 @@ class Bearings:
         self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
         self._measured_up: KnownUp | None = None
         self.unit_since_ns, self._unit_variance = 0, 0.0  # by which poor depths have loosened it since
+        self._rolled_s = 0.0
 
     @property
     def scale(self) -> KnownScale | None:
@@ -75,6 +77,15 @@ class Bearings:
     def drift(self, step: Step) -> None:
         self.kept_scale.drift(step)
         self.kept_up.drift(step)
+        self._rolled_s += step.seconds * (_rolled_m(step) > _ROLLING_M_S * step.seconds)
+
+    def lose_wheels(self, since_ns: int) -> None:
+        """Wheels that fall behind the camera soon after they set off may have been spinning until then."""
+        kept, steps = self.kept_scale.value, self._trail.latest(lambda step: step.start_ns >= since_ns)
+        if kept and not kept.is_by_gravity and self._rolled_s < _LONGEST_SLIP_S:
+            seen = sum(step.parallax_rad / step.ends[1].inverse_depth for step in steps)
+            if kept.units * sum(map(_rolled_m, steps)) < seen:
+                self.doubt_unit(self.unit_since_ns)
 
     def take_solution(self, *, feels_gravity: bool) -> None:
         """Notes what the window measures, and keeps what it has ceased to measure."""
@@ -109,3 +120,7 @@ class Bearings:
         if kept and kept.variance < _UNKNOWN_SIGMA**2 and turn is not None:
             return kept.direction @ turn, kept.variance
         return felt, math.inf
+
+
+def _rolled_m(step: Step) -> float:
+    return math.hypot(*wheels.first_from_second[:3, 3]) if (wheels := step.readings.wheels) else 0.0

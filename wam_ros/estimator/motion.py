@@ -100,7 +100,6 @@ class MotionEstimator:
         )
         step.look(self.trail.pose_of)
         self._note_samples(step)
-        self._bearings.drift(step)
         admitted = [sensor for sensor, trust in self._trust.items() if trust.is_admitted]
         if self.chain:
             forecast = judge_step(
@@ -111,6 +110,7 @@ class MotionEstimator:
             step.moment = moment
             step.look(self.trail.pose_of)
         self.trail.add(step)
+        self._bearings.drift(step)
         for sensor in [sensor for sensor in admitted if not self._trust[sensor].is_admitted]:
             self._leave_out(sensor)
         is_held = any(own.believed for own in self.chain.steps[-_KEPT_NODES:])
@@ -173,6 +173,8 @@ class MotionEstimator:
         is_outvoted = any(map(trust.failed_with, others))
         if is_outvoted:
             self._bearings.doubt_unit(trust.since_ns)
+        elif sensor == WHEELS:
+            self._bearings.lose_wheels(trust.since_ns)
         self._found = {
             name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
         }
