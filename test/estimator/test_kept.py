@@ -65,7 +65,7 @@ def test_an_imu_and_wheels_that_fail_together_outvote_a_camera_that_has_lost_its
 
     flown = fly(dragged, together(imu_of(drive), wheels_of(drive)), seconds=13, units=UNITS, base=True)
     assert flown.last.units == pytest.approx(0.3 * UNITS, rel=KNOWN_SCALE)
-    assert not flown.last.notices and flown.last.unit_since_ns >= START_NS + (FAULT_S - 1) * 1e9
+    assert not flown.last.notices and FAULT_S < (flown.last.scale_since_ns - START_NS) / 1e9 < FAULT_S + 2
 
 
 def test_spikes_in_an_imus_readings_leave_the_scale_right():

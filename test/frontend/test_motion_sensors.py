@@ -381,6 +381,26 @@ def test_blur_that_changes_one_cameras_unit_is_in_its_sigma_and_spares_the_map_b
     assert worst_m(drive, path[:first]) < 0.06
 
 
+def test_odometry_at_the_imus_rate_is_without_the_gyroscopes_gain():
+    def gained(sample):
+        return replace(sample, angular_velocity=0.85 * sample.angular_velocity)
+
+    flown = run(wobble, shots(wobble), imu=IMU, settings={"imu.odometry": True}.items(), change=gained)
+    for event in [own.odometry for own in flown.of(Extrapolated)][-100:]:
+        step = invert(true_pose(wobble, event.stamp_ns)) @ true_pose(wobble, event.stamp_ns + 10**6)
+        np.testing.assert_allclose(event.twist[:3], to_vector(step)[:3] * 1e3, atol=0.02)
+
+
+def test_wheels_that_spun_at_first_leave_one_cameras_map_its_true_size():
+    def spun(sample):
+        so_far = min(sample.stamp_ns - START_NS, 2 * 10**9) / 1e9
+        then = invert(drive_pose(0, 0.4, 20)) @ drive_pose(so_far, 0.4, 20)
+        return replace(sample, odom_from_base=make_pose(np.eye(3), then[:3, 3]) @ sample.odom_from_base)
+
+    (path,) = run(drive, shots(drive, seconds=8), "mono", wheels=True, seconds=9, change=spun).maps()
+    assert worst_m(drive, path) < 0.06
+
+
 def test_stuck_wheels_are_named_and_leave_the_path_to_the_camera():
     flown = run(
         drive, shots(drive, seconds=3), wheels=True, change=lambda own: replace(own, odom_from_base=np.eye(4))

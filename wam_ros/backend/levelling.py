@@ -65,7 +65,8 @@ class Leveller:
         row = np.array([*up, event.up_sigma, unit, event.log_scale_sigma])
         if event.keyframe in self.rows:
             self._withdraw_refuted(event.keyframe, row)
-            del self.rows[event.keyframe]  # so that they stay in the order in which they came
+            old = self.rows.pop(event.keyframe)  # so that they stay in the order in which they came
+            row[4:] = row[4:] if np.isfinite(event.log_scale_sigma) else old[4:]
         self.rows[event.keyframe] = row
         self._fresh.add(event.keyframe)
 

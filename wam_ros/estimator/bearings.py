@@ -26,7 +26,8 @@ class Bearings:
         self.kept_scale, self.kept_up = Kept[KnownScale](), Kept[KnownUp]()
         self._rough_up: np.ndarray | None = None  # in the map, until the accelerometer is admitted
         self._measured_up: KnownUp | None = None
-        self.unit_since_ns, self._unit_variance = 0, 0.0  # by which poor depths have loosened it since
+        self._unit_ns = 0  # when one camera's present unit began
+        self._unit_variance = 0.0  # by which poor depths have loosened it since
         self._rolled_s = 0.0
 
     @property
@@ -40,7 +41,12 @@ class Bearings:
     @property
     def sure_units(self) -> float | None:
         """That a sensor can be examined by."""
-        return scale.units if (scale := self.scale) and scale.doubted_ns is None else None
+        return scale.units if (scale := self.scale) and not scale.is_doubted else None
+
+    @property
+    def scale_since_ns(self) -> float:
+        """The first stamp that the scale surely holds for."""
+        return self._unit_ns if self.sure_units else math.inf
 
     @property
     def up(self) -> tuple[np.ndarray | None, float]:
@@ -62,17 +68,18 @@ class Bearings:
     def lose_unit(self, stamp_ns: int) -> None:
         """One camera's landmarks have not handed it on to that moment."""
         self.kept_scale.forget()
-        self.unit_since_ns, self._unit_variance = 0 if self._trail.anchor.metric else stamp_ns, 0.0
+        self._begin_unit(stamp_ns)
 
     def loosen_unit(self, stamp_ns: int, variance: float) -> None:
         self.kept_scale.loosen(variance)
         self._unit_variance += variance
         if self._unit_variance > KNOWN_SCALE**2:
-            self.unit_since_ns, self._unit_variance = stamp_ns, 0.0
+            self._begin_unit(stamp_ns)
 
-    def doubt_unit(self, since_ns: int) -> None:
-        if kept := self.kept_scale.value:
-            self.kept_scale.value = replace(kept, doubted_ns=since_ns)
+    def doubt_unit(self) -> None:
+        """The camera may have lost it by now."""
+        self._doubt_scale()
+        self._begin_unit(self._trail.stamp_ns)
 
     def drift(self, step: Step) -> None:
         self.kept_scale.drift(step)
@@ -85,7 +92,7 @@ class Bearings:
         if kept and not kept.is_by_gravity and self._rolled_s < _LONGEST_SLIP_S:
             seen = sum(step.parallax_rad / step.ends[1].inverse_depth for step in steps)
             if kept.units * sum(map(_rolled_m, steps)) < seen:
-                self.doubt_unit(self.unit_since_ns)
+                self._doubt_scale()
 
     def take_solution(self, *, feels_gravity: bool) -> None:
         """Notes what the window measures, and keeps what it has ceased to measure."""
@@ -120,6 +127,13 @@ class Bearings:
         if kept and kept.variance < _UNKNOWN_SIGMA**2 and turn is not None:
             return kept.direction @ turn, kept.variance
         return felt, math.inf
+
+    def _doubt_scale(self) -> None:
+        if kept := self.kept_scale.value:
+            self.kept_scale.value = replace(kept, is_doubted=True)
+
+    def _begin_unit(self, stamp_ns: int) -> None:
+        self._unit_ns, self._unit_variance = 0 if self._trail.anchor.metric else stamp_ns, 0.0
 
 
 def _rolled_m(step: Step) -> float:

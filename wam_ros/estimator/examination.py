@@ -137,7 +137,8 @@ def examine_accelerometer(
         return Finding(doubt, "readings put the robot on its side or upside down, as if they", up=up)
     if comparison.is_suspect:
         return Finding()
-    is_dead = stuck.all() and not _stuck(imus, slice(0, 3)).all()  # or simulated without noise, and at rest
+    # A simulated IMU at rest may repeat too, but then in both halves.
+    is_dead = stuck.all() and not _stuck(imus, slice(0, 3)).all()
     decided = units is not None and not is_dead and _is_cleared(comparison, known)
     return Finding(decided=decided, up=up, units=units, is_proven=comparison.is_proven)
 

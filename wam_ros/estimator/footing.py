@@ -23,5 +23,5 @@ class Footing:
     notices: tuple[Notice, ...] = ()
     calibration: dict[str, Estimated] = field(default_factory=dict)
     depth_gain: float = 1.0  # other than 1 if the accelerometer has shown the depths to be grossly wrong
-    unit_since_ns: int = 0  # earlier keyframes may have another unit
+    scale_since_ns: float = 0  # earlier keyframes may have other units
     rides: bool = False  # a lift has taken the surroundings along, so the map here says nothing of the place

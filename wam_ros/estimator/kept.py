@@ -27,7 +27,7 @@ class KnownScale:
     units: float  # of the map, in a metre
     variance: float  # of their logarithm
     is_by_gravity: bool  # which is surer of the metre than any wheel
-    doubted_ns: int | None = None  # since when the camera may have lost its unit
+    is_doubted: bool = False  # so that it gives way to any sensor that shows another
 
     def drift(self, step: Step) -> float:
         return SCALE_DRIFT**2 * step.parallax_rad / KEYFRAME_RAD

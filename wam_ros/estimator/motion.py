@@ -74,7 +74,7 @@ class MotionEstimator:
         self.trail, self._keyframe, self._rise = Trail(moment, self.trail.pose_of), None, None
         self._bearings = Bearings(self.chain, self.trail)
         for trust in self._trust.values():
-            trust.since_ns = 0  # the clock may have gone back
+            trust.since_ns, trust.failed_ns = 0, None  # the clock may have gone back
 
     def add(self, moment: Moment, keyframes: Values | None = None, tracked: Sighting | None = None) -> bool:
         """For a keyframe's moment, `keyframes` are the window's. Returns whether it was tied to the last.
@@ -127,9 +127,9 @@ class MotionEstimator:
             return False
         return self.chain.tie((last[0], key), keyframes, (last[1], step))
 
-    def loosen_unit(self, variance: float) -> None:
+    def loosen_unit(self, key: int, variance: float) -> None:
         """By that of the logarithm of the newest keyframe's depths, once the window has solved for them."""
-        if self._keyframe:
+        if self._keyframe and self._keyframe[0] == key:
             self._keyframe[1].unit_variance = variance
             self._bearings.loosen_unit(self._keyframe[1].moment.stamp_ns, variance)
 
@@ -172,7 +172,7 @@ class MotionEstimator:
         others = (own for own in self._trust.values() if (own.sensor == WHEELS) != (sensor == WHEELS))
         is_outvoted = any(map(trust.failed_with, others))
         if is_outvoted:
-            self._bearings.doubt_unit(trust.since_ns)
+            self._bearings.doubt_unit()
         elif sensor == WHEELS:
             self._bearings.lose_wheels(trust.since_ns)
         self._found = {
@@ -256,8 +256,8 @@ class MotionEstimator:
             chain.solve(_ITERATIONS, fresh=True)
             return
         is_other = units and finding.units and abs(math.log(finding.units / units)) > _LINEAR_LOG_UNITS
-        if is_other and kept.value and kept.value.doubted_ns is not None:
-            bearings.lose_unit(kept.value.doubted_ns)
+        if finding.units and kept.value and kept.value.is_doubted:
+            kept.forget()
         elif is_other and sensor == ACCELEROMETER and not (kept.value and kept.value.is_by_gravity):
             kept.forget()
             self._trust[WHEELS].is_admitted, self._trust[WHEELS].since_ns = False, run[0].start_ns
@@ -308,7 +308,8 @@ class MotionEstimator:
         if before is not self._imu and not np.allclose(stated_calibration(before), stated):
             self._stop()
             self._restate()
-            self._bearings = Bearings(self.chain, self.trail)
+            self._bearings.kept_scale.forget()
+            self._bearings.kept_up.forget()
             self._learnt, self._trust = Quadratic.around({}), {sensor: Trust(sensor) for sensor in SENSORS}
 
     def _restate(self) -> None:
@@ -348,7 +349,7 @@ class MotionEstimator:
             scale.units if scale else 1.0, math.sqrt(scale.variance) if scale else math.inf,
             frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
             (*filter(None, notices), *wheel_notices(self._found)),
-            self._found, depth_gain or 1.0, self._bearings.unit_since_ns, rides,
+            self._found, depth_gain or 1.0, self._bearings.scale_since_ns, rides,
         )  # fmt: skip
 
     def _has_ridden(

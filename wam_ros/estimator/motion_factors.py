@@ -110,11 +110,9 @@ class Readings:
         calibration: np.ndarray,
     ) -> "Readings":
         mounts, numbers, factors = sensors.mounts, numbers_of(calibration), []
-        offset_s, bias = float(numbers[TIME_OFFSET]), numbers[BIAS]
+        offset_s = float(numbers[TIME_OFFSET])
         pieces = sensors.imu_between(*(stamp + round(offset_s * 1e9) for stamp in stamps_ns))
-        if pieces:
-            pieces = replace(pieces, readings=pieces.readings / np.exp([*numbers[RATE_GAINS], 0, 0, 0]))
-        imu, wheel_offset_s = preintegrate(pieces, bias) if pieces else None, float(numbers[WHEEL_OFFSET])
+        imu, wheel_offset_s = summed(pieces, calibration) if pieces else None, float(numbers[WHEEL_OFFSET])
         wheels = sensors.wheels_between(*(stamp + round(wheel_offset_s * 1e9) for stamp in stamps_ns))
         if imu and mounts.imu:
             factors.append(imu_factor(imu, numbers, mounts.imu.noise))
@@ -130,6 +128,13 @@ class Readings:
             turn = math.hypot(*change[GYROSCOPE_BIAS] + change[RATE_GAINS] * imu.rate) * imu.seconds
         shift_s = max(abs(change[TIME_OFFSET]), abs(change[WHEEL_OFFSET]) / _COARSER_WHEELS)
         return self.is_whole and turn < _LINEAR_RAD and shift_s < _LINEAR_S
+
+
+def summed(pieces: ImuPieces, calibration: np.ndarray) -> Preintegrated:
+    """Without the gyroscope's gains and both biases."""
+    numbers = numbers_of(calibration)
+    readings = pieces.readings / np.exp([*numbers[RATE_GAINS], 0, 0, 0])
+    return preintegrate(replace(pieces, readings=readings), numbers[BIAS])
 
 
 def whitening_of(covariance: np.ndarray) -> np.ndarray:

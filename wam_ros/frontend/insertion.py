@@ -206,7 +206,7 @@ class Inserter:
             scale = Scale.RELATIVE
 
         if scale == Scale.RELATIVE and pairs:
-            local.motion.loosen_unit(unit_doubt(keyframe.features[keyframe.features.trusted].depths))
+            local.motion.loosen_unit(job.id, unit_doubt(keyframe.features[keyframe.features.trusted].depths))
         edges = self._link(keyframe, pairs, covariances, scale)
         self._add_corners([keyframe, *flanks])
         inliers = int(keyframe.features.trusted[keyframe.features.views > 1].sum())

@@ -57,6 +57,7 @@ class Output:
         self._unscaled: deque[Revision] = deque(maxlen=_MOST_UNSCALED)  # what it gave before it had metres
         self._latest: Odometry | None = None  # as given out
         self._sigmas = [math.inf] * 2  # of up and the scale, when the local map was last aligned
+        self._units = 1.0  # as last known
         self._extrapolator = Extrapolator(predictor)
 
     def begin_segment(self, *, metric: bool) -> list[Event]:
@@ -212,10 +213,11 @@ class Output:
 
     def _alignments(self, local_map: LocalMap, new_keyframe: bool) -> list[Alignment]:
         footing = self._predictor.footing
-        sigmas = [
-            footing.up_sigma,
-            footing.log_units_sigma if footing.log_units_sigma < KNOWN_SCALE else math.inf,
-        ]
+        is_scaled = footing.log_units_sigma < KNOWN_SCALE and math.isfinite(footing.scale_since_ns)
+        sigmas = [footing.up_sigma, footing.log_units_sigma if is_scaled else math.inf]
+        if is_scaled and abs(math.log(footing.units / self._units)) > 2 * KNOWN_SCALE:
+            self._sigmas[1] = math.inf
+        self._units = footing.units if is_scaled else self._units
         count = int(new_keyframe and any(map(math.isfinite, sigmas)))
         if any(now < _SURER * then for now, then in zip(sigmas, self._sigmas, strict=True)):
             count = len(local_map.keyframes)
@@ -233,8 +235,8 @@ class Output:
                 stamp_ns, frame_id, key,
                 self._levelling.up if on_floor or footing.up is None else footing.up @ pose[:3, :3],
                 _FLOOR_SIGMA if on_floor else sigmas[0],
-                1.0 if self._metric else scale_of(similarity) / footing.units, sigmas[1],
+                1.0 if self._metric else scale_of(similarity) / footing.units,
+                sigmas[1] if stamp_ns >= footing.scale_since_ns else math.inf,
             )
             for key, (stamp_ns, frame_id), pose, similarity in islice(keyframes, count)
-            if stamp_ns >= footing.unit_since_ns
         ]  # fmt: skip

@@ -8,8 +8,8 @@ import numpy as np
 from wam_ros.core.events import Odometry
 from wam_ros.core.motion import ImuSample
 from wam_ros.estimator.forecast import camera_twist, imu_carried
-from wam_ros.estimator.motion_state import BIAS, LOG_UNITS, TIME_OFFSET
-from wam_ros.estimator.preintegration import preintegrate
+from wam_ros.estimator.motion_factors import summed
+from wam_ros.estimator.motion_state import LOG_UNITS, TIME_OFFSET
 from wam_ros.estimator.quadratic import numbers_of, pose_of
 from wam_ros.geometry.rigid import invert, make_pose
 from wam_ros.tracking.prediction import Predictor
@@ -44,7 +44,7 @@ class Extrapolator:
         )
         if (pieces := self._predictor.sensors.imu_between(start_ns + offset_ns, sample.stamp_ns)) is None:
             return None
-        imu = preintegrate(pieces, numbers_of(calibration)[BIAS])
+        imu = summed(pieces, calibration)
         self._start = self._start if frame is self._frame else pose_of(node)
         self._frame, self._node, self._stamp_ns = frame, imu_carried(node, imu, calibration), stamp_ns
         moved = invert(self._start) @ pose_of(self._node)

@@ -37,7 +37,7 @@ def read_image(path: str | Path) -> np.ndarray:
 def read_pixels(path: str | Path) -> np.ndarray:
     """An image file at its own bit depth, H×W or H×W×3 RGB."""
     with naming(path):
-        return decode_pixels(Path(path).read_bytes())
+        return _decode_file(Path(path).read_bytes())
 
 
 def deferred_image(path: Path) -> DeferredImage:
@@ -45,7 +45,7 @@ def deferred_image(path: Path) -> DeferredImage:
 
     def decode() -> np.ndarray:
         with naming(path):
-            return BitDepth().to_uint8(decode_pixels(data))
+            return BitDepth().to_uint8(_decode_file(data))
 
     with naming(path):
         return DeferredImage(checked_shape(data := path.read_bytes()), decode, data)
@@ -70,16 +70,22 @@ def encode_pixels(image: np.ndarray, suffix: str) -> bytes:
 
 def decode_pixels(data: bytes) -> np.ndarray:
     """The bytes of an image file at their own bit depth, H×W or H×W×3 RGB."""
-    shape = checked_shape(data)
-    if data.startswith(_PNG) and (kind := _PLAIN_PNGS.get(data[24:26])):
-        try:
-            return kind[0](data, shape, kind[1]).reshape(*shape, *kind[2])
-        except Exception as error:  # it raises no narrower type
-            raise WamError(_DAMAGED) from error
+    checked_shape(data)
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise WamError(_DAMAGED)
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels
+
+
+def _decode_file(data: bytes) -> np.ndarray:
+    """As `decode_pixels`. It is not for topics, since a node's other threads would wait for the GIL."""
+    if not (data.startswith(_PNG) and data[24:26] in _PLAIN_PNGS):
+        return decode_pixels(data)
+    (decode, mode, channels), shape = _PLAIN_PNGS[data[24:26]], checked_shape(data)
+    try:
+        return decode(data, shape, mode).reshape(*shape, *channels)
+    except Exception as error:  # it raises no narrower type
+        raise WamError(_DAMAGED) from error
 
 
 def checked_shape(data: bytes) -> tuple[int, int]:
