@@ -33,6 +33,15 @@ def wobble(time_s):
     return drive(time_s) @ PITCHED @ from_vector(sway * np.repeat([0.07, 0.12], 3))
 
 
+def weave(time_s):
+    heading = from_vector(np.array([0, 0, 0.25 * np.sin(0.9 * time_s), 0, 0, 0]))
+    return drive_pose(time_s + 0.6 * np.sin(1.3 * time_s) / 1.3, 0.4, 20) @ heading @ BASE_FROM_CAMERA
+
+
+def spin(time_s):
+    return drive_pose(3) @ from_vector(np.array([0, 0, 1.2 * time_s, 0, 0, 0])) @ BASE_FROM_CAMERA
+
+
 def parked(_):
     return drive(0) @ PITCHED
 
@@ -399,6 +408,24 @@ def test_wheels_that_spun_at_first_leave_one_cameras_map_its_true_size():
 
     (path,) = run(drive, shots(drive, seconds=8), "mono", wheels=True, seconds=9, change=spun).maps()
     assert worst_m(drive, path) < 0.06
+
+
+@pytest.mark.parametrize("since_s", [2.0, 2.5, 3.0, 3.5])
+def test_wheels_that_stick_in_a_spin_do_not_overrule_the_cameras_new_landmarks(since_s):
+    last = next(own for own in simulation(spin).wheels(5) if own.stamp_ns >= START_NS + since_s * 1e9)
+
+    def stuck(sample):
+        return sample if sample.stamp_ns < last.stamp_ns else replace(last, stamp_ns=sample.stamp_ns)
+
+    flown = run(spin, shots(spin, seconds=5), wheels=True, change=stuck)
+    assert worst_m(spin, flown.odometry) < 0.03 and "hidden" not in keys(flown)
+
+
+@pytest.mark.parametrize(("first", "delay"), [(25, 0), (28, 0), (30, 2)])
+def test_a_board_that_keeps_pace_for_two_keyframes_does_not_drag_one_camera_on_wheels(first, delay):
+    frames = [with_slab(own, 12 * (at - first) - 150, 140) for at, own in enumerate(shots(weave, seconds=7))]
+    flown = run(weave, frames, "mono", wheels=True, worker_delay=delay, seconds=8)
+    assert worst_m(weave, flown.odometry) < 0.12
 
 
 def test_stuck_wheels_are_named_and_leave_the_path_to_the_camera():

@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 
 from wam_ros.core.events import Notice
-from wam_ros.core.table import count
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.forecast import CONTRADICTS_CHI2, FRAME, Forecast, Rows, camera_twist, carried_node
 from wam_ros.estimator.motion_factors import (
@@ -33,12 +32,12 @@ from wam_ros.estimator.motion_state import (
     Sighting,
 )
 from wam_ros.estimator.quadratic import numbers_of, pose_of
+from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.motion_sensors import MotionSensors
-from wam_ros.tracking.frame_pose import FEW_ESTABLISHED
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried
 from wam_ros.tracking.tracker import Tracked, Tracker
@@ -48,6 +47,7 @@ LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer i
 _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
+_CLEARLY = 3.0  # times as far
 _NO_DRIFT = drift_factor(0.0)
 _FROZEN = Notice(
     "frozen",
@@ -84,6 +84,7 @@ class Predictor:
         self._predicted: tuple[Footing, Lead, Prediction] | None = None
         self._node_ns = self._believed_ns = 0  # the last moment, and the last frame that the camera placed
         self._repeats = self._frozen = False
+        self._apart_rad = math.inf  # the camera's last pose and the carried one, before they parted
 
     def restart(self) -> None:
         self.footing, self.latest, self._anchor = Footing(), None, None
@@ -103,8 +104,9 @@ class Predictor:
     def track(self, tracker: Tracker, frame: CheckedFrame, lead: Lead) -> Tracked | None:
         """As the tracker's own, but it looks where the sensors say.
 
-        They overrule a camera that has not checked itself against established landmarks, since new ones may
-        lie on something that moves.
+        They overrule a camera that has not checked itself against lasting landmarks, since new ones may lie
+        on something that moves. But a robot has inertia: if they part suddenly, and the camera goes on as
+        before, it is they that have failed.
         """
         self._repeats, self._frozen = frame.repeats, self._frozen and frame.repeats
         if frame.is_frozen:
@@ -115,20 +117,29 @@ class Predictor:
         if (carried := self.carried(frame, lead)) is None:
             return self._unless_frozen(frame, tracker.track(frame), lead)
         carried = lead.carried(carried)
-        tracked = tracker.track(frame, carried.pose) or tracker.track(frame)
+        tracked = tracker.track(frame, carried.pose)
+        if not (agrees := tracked is not None and self._agrees(frame, tracked, lead)):
+            # A search around a wrong pose finds little, or the next tile of a pattern.
+            tracked = max(
+                filter(None, (tracked, tracker.track(frame))), key=lambda own: own.found, default=None
+            )
+            agrees = tracked is not None and self._agrees(frame, tracked, lead)
         if tracked and self._repeats and (up := self.footing.up) is not None:
             way = (carried.pose - tracked.pose)[:3, 3]  # in a lift, a camera without noise repeats too
             swing = to_vector(invert(tracked.pose) @ carried.pose)[:3] / tracked.inverse_depth
             self._repeats = bool(2 * (way @ up) ** 2 < way @ way + swing @ swing)
-        if tracked and self._agrees(frame, tracked, lead):
+        has_parted = self._have_parted(tracker, frame, tracked, carried)
+        if agrees:
             return tracked
         self._frozen = self._repeats and not frame.is_blank
         if tracked is None or self._frozen:
             return None
+        if has_parted:
+            return tracked
         still = tracker.track(frame, carried.pose, carried.covariance)
         if still and self._agrees(frame, still, lead):
             return still
-        is_checked = count(tracked.inliers.established) >= FEW_ESTABLISHED
+        is_checked = tracker.has_checked(tracked)
         return tracked if is_checked or frame.stamp_ns - self._believed_ns > LONGEST_DOUBT_S * 1e9 else None
 
     @property
@@ -226,6 +237,20 @@ class Predictor:
         prediction = Prediction(stamp_ns, forecast, readings, sensors, motion, rows[Group.CAMERA])
         self._predicted = self.footing, lead, prediction
         return prediction
+
+    def _have_parted(
+        self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, carried: Carried
+    ) -> bool:
+        """Whether the other sensors have suddenly left a camera that has gone on smoothly ever since."""
+        apart_rad = tracker.apart_rad(tracked.pose, carried.pose) if tracked else math.inf
+        least_rad = max(_CLEARLY * self._apart_rad, frame.max_error_px / focal_px(frame.calibration))
+        have = (
+            tracked is not None
+            and least_rad < apart_rad
+            and (_CLEARLY * tracker.apart_rad(tracked.pose, tracker.coasted(frame)) < apart_rad)
+        )
+        self._apart_rad = 0.0 if have else apart_rad
+        return have
 
     def _unless_frozen(self, frame: CheckedFrame, tracked: Tracked | None, lead: Lead) -> Tracked | None:
         """A gyroscope cannot carry the pose, but it shows that the camera turns while its image repeats."""

@@ -1,5 +1,6 @@
 """The pose of every frame against the local map, by aligning its landmarks' patches (Forster et al. 2014)."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -28,7 +29,7 @@ from wam_ros.tracking.frame_pose import (
     fit_pose,
 )
 from wam_ros.tracking.search import choose_patches, find_patches
-from wam_ros.tracking.steady import SteadyLandmarks
+from wam_ros.tracking.steady import ENOUGH_STEADY, QUICKEST_RAD_S, SteadyLandmarks
 from wam_ros.tracking.surfaces import align_surfaces
 
 _MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those found
@@ -133,9 +134,24 @@ class Tracker:
         With the `covariance` of the expected pose, only landmarks that agree with it count.
         """
         seconds = self.unseen_s(frame)
-        if expected is None:
-            expected = self._pose @ from_vector(self._velocity * (seconds if seconds < _MAX_COAST_S else 0.0))
+        expected = self.coasted(frame) if expected is None else expected
         return self._by_landmarks(frame, expected, covariance) or self._by_surfaces(frame, expected, seconds)
+
+    def coasted(self, frame: CheckedFrame) -> np.ndarray:
+        """Where the last velocity puts the frame."""
+        seconds = self.unseen_s(frame)
+        return self._pose @ from_vector(self._velocity * (seconds if seconds < _MAX_COAST_S else 0.0))
+
+    def apart_rad(self, pose: np.ndarray, other: np.ndarray) -> float:
+        """In turn and parallax."""
+        return self._view_rad(to_vector(invert(pose) @ other))
+
+    def has_checked(self, tracked: Tracked) -> bool:
+        """Whether that pose rests on landmarks that are surely still. A passer-by can keep pace from one
+        keyframe to the next, so they must be steady, unless the view changes too quickly for any to be."""
+        inliers, is_quick = tracked.inliers, self._view_rad(self._velocity) > QUICKEST_RAD_S
+        lasting = inliers.established if is_quick else np.isin(inliers.landmark, self.steady.ids)
+        return count(lasting) >= ENOUGH_STEADY
 
     def unseen_s(self, frame: CheckedFrame) -> float:
         """The time since the last frame that it placed."""
@@ -158,6 +174,9 @@ class Tracker:
         """
         before, now = (cv2.blur(each.small, (5, 5)) for each in (self._frame, frame))
         return self._last is None and cv2.norm(before, now, cv2.NORM_INF) < 6
+
+    def _view_rad(self, motion: np.ndarray) -> float:
+        return math.hypot(*motion[:3], *motion[3:] * self.inverse_depth)
 
     def _by_surfaces(self, frame: CheckedFrame, expected: np.ndarray, seconds: float) -> Tracked | None:
         if seconds > _MAX_COAST_S or not (frame.is_bare or self._frame.is_bare):
