@@ -115,6 +115,14 @@ def test_the_manuals_clips_are_found_by_their_names(tmp_path, capsys):
     )
 
 
+def test_a_case_that_fails_does_not_lose_those_before_it(tmp_path, capsys):
+    write_tum_folder(tmp_path / "tum_fr1_xyz", range(4))
+    (tmp_path / "euroc_MH_01").mkdir()
+    assert main(["bench", "--clips", str(tmp_path), "--json"]) == 1
+    printed = capsys.readouterr()
+    assert list(json.loads(printed.out)) == ["tum_fr1_xyz, rgbd"] and "euroc_MH_01" in printed.err
+
+
 def test_a_survey_gives_the_cost_of_exploring_and_the_memory_of_localising(capsys):
     assert main(["bench", "--explore", "20", "--localise", "0.1", "--set", "matcher.name=orb", "--json"]) == 0
     cases = json.loads(capsys.readouterr().out)

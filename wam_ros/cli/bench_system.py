@@ -84,15 +84,17 @@ def run(args: argparse.Namespace) -> int:
         )
         print(json.dumps(figures, indent=1) if args.json else _text(figures))
         return 0
-    cases = dict(_clip_cases(args.clips, config, peers) if args.clips else ())
-    if args.four_cameras:
-        cases["a simulated rig"] = _compared(
-            {"4 cameras": simulated_rig(4), "1 camera": simulated_rig(1)}, config
-        )
-    if args.explore or args.localise:
-        cases |= _lasting_cases(config, args.explore, args.localise)
-    rows = {f"{name}: {system}": own for name, figures in cases.items() for system, own in figures.items()}
-    print(json.dumps(cases, indent=1) if args.json else _text(rows))
+    cases: dict[str, dict[str, Any]] = {}
+    try:
+        cases.update(_clip_cases(args.clips, config, peers) if args.clips else ())
+        if args.four_cameras:
+            rigs = {"4 cameras": simulated_rig(4), "1 camera": simulated_rig(1)}
+            cases["a simulated rig"] = _compared(rigs, config)
+        if args.explore or args.localise:
+            cases |= _lasting_cases(config, args.explore, args.localise)
+    finally:  # the cases before one that fails have taken minutes
+        if rows := {f"{name}: {system}": own for name in cases for system, own in cases[name].items()}:
+            print(json.dumps(cases, indent=1) if args.json else _text(rows))
     return 0
 
 
