@@ -14,7 +14,8 @@ from wam_ros.estimator.trail import Step, Trail
 from wam_ros.estimator.upright import Upright
 
 _ROUGH_UP_SIGMA = math.radians(2)  # of the mean acceleration
-_ROLLING_M_S, _LONGEST_SLIP_S = 0.02, 3.0
+_ROLLING_M_S = 0.02  # slower wheels count as standing
+_LONGEST_SLIP_S = 3.0  # for which wheels may spin as the robot sets off
 _UNKNOWN_SIGMA = 0.3  # radians of tilt, or the logarithm of a scale
 
 

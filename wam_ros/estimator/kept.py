@@ -14,7 +14,7 @@ from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.estimator.motion_factors import KEYFRAME_RAD, MOTION_ERROR
 from wam_ros.estimator.motion_state import ACCELEROMETER, WHEELS
 from wam_ros.estimator.trail import MOST_STEPS, Step
-from wam_ros.geometry.rigid import to_vector
+from wam_ros.geometry.rigid import to_vector, view_rad
 
 SCALE_SENSORS = frozenset({ACCELEROMETER, WHEELS})
 
@@ -45,8 +45,7 @@ class KnownUp:
     def drift(self, step: Step) -> float:
         if step.motion is None:
             return math.inf if step.moment.sighting else 0.0  # the camera has been placed by a guess
-        motion = to_vector(step.motion)
-        change = math.hypot(*motion[:3], *motion[3:] * step.ends[1].inverse_depth)
+        change = view_rad(to_vector(step.motion), step.ends[1].inverse_depth)
         return MOTION_ERROR**2 * change / KEYFRAME_RAD
 
 

@@ -179,7 +179,7 @@ class MotionEstimator:
             name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
         }
         if sensor == ACCELEROMETER:
-            self._rise = Rise.found(self.chain, list(self.trail.steps), self._trust[sensor].since_ns)
+            self._rise = Rise.found(self.chain, list(self.trail.steps), trust.since_ns)
         if sensor == WHEELS:
             for step in self.trail.steps:
                 step.believed.discard(WHEELS)
@@ -188,14 +188,14 @@ class MotionEstimator:
                 self._stop()
             return
         self._stop()
-        self._bearings.kept_up.keep(self._trust[sensor].since_ns)
+        self._bearings.kept_up.keep(trust.since_ns)
         self._learnt, calibration = Quadratic.around({}), self.chain.calibration
         self._restate()
         if sensor == ACCELEROMETER:
             numbers_of(self.chain.calibration)[TIME_OFFSET] = numbers_of(calibration)[TIME_OFFSET]
         else:  # the mount or the clock that they share may have changed
             other = self._trust[ACCELEROMETER]
-            other.since_ns = max(other.since_ns, self._trust[GYROSCOPE].since_ns)
+            other.since_ns = max(other.since_ns, trust.since_ns)
 
     def _solve_chain(self) -> None:
         chain = self.chain

@@ -143,3 +143,8 @@ def flattened(world_from_base: np.ndarray) -> np.ndarray:
     (xx, xy, _, x), (yx, yy, _, y) = world_from_base[:2]
     yaw = np.arctan2(yx - xy, xx + yy)
     return from_quaternion(np.array([x, y, 0.0]), np.array([0.0, 0.0, np.sin(yaw / 2), np.cos(yaw / 2)]))
+
+
+def view_rad(motion: np.ndarray, inverse_depth: float) -> float:
+    """How far a camera's [rotation, translation] changes its view, in turn and parallax together."""
+    return math.hypot(*motion[:3], *motion[3:] * inverse_depth)

@@ -9,7 +9,7 @@ from wam_ros.core.events import UNKNOWN_VARIANCE, Odometry, Scale
 from wam_ros.core.native import call
 from wam_ros.estimator.footing import KNOWN_SCALE, Footing
 from wam_ros.estimator.motion_factors import MOTION_ERROR
-from wam_ros.geometry.rigid import from_vector, invert, skew, to_vector
+from wam_ros.geometry.rigid import from_vector, invert, skew, to_vector, view_rad
 from wam_ros.geometry.similarity import adjoint, pose_in, rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -101,7 +101,7 @@ class Odometer:
         )
         lag = to_vector(invert(self._best) @ self.published)
         nearness = min(inverse_depth, 1 / _ROOM_M) if frame.metric else inverse_depth
-        parallax = math.hypot(*lag[:3], *lag[3:] * nearness) + 1e-12
+        parallax = view_rad(lag, nearness) + 1e-12
         lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
         turn = to_vector(invert(self._best) @ fix.pose)[:2]
         self._turned += fix.pose[:3, :2] @ turn

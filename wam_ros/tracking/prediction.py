@@ -47,7 +47,7 @@ LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer i
 _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
-_CLEARLY = 3.0  # times as far
+_CLEARLY = 3.0  # a gap that grows by this factor in one frame is sudden; steady drift at most doubles it
 _NO_DRIFT = drift_factor(0.0)
 _FROZEN = Notice(
     "frozen",

@@ -1,6 +1,5 @@
 """The pose of every frame against the local map, by aligning its landmarks' patches (Forster et al. 2014)."""
 
-import math
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -13,7 +12,7 @@ from wam_ros.estimator.motion_state import Sighting
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
 from wam_ros.geometry.camera import focal_px
-from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector
+from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector, view_rad
 from wam_ros.geometry.similarity import pose_in, rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
@@ -144,12 +143,12 @@ class Tracker:
 
     def apart_rad(self, pose: np.ndarray, other: np.ndarray) -> float:
         """In turn and parallax."""
-        return self._view_rad(to_vector(invert(pose) @ other))
+        return view_rad(to_vector(invert(pose) @ other), self.inverse_depth)
 
     def has_checked(self, tracked: Tracked) -> bool:
         """Whether that pose rests on landmarks that are surely still. A passer-by can keep pace from one
         keyframe to the next, so they must be steady, unless the view changes too quickly for any to be."""
-        inliers, is_quick = tracked.inliers, self._view_rad(self._velocity) > QUICKEST_RAD_S
+        inliers, is_quick = tracked.inliers, view_rad(self._velocity, self.inverse_depth) > QUICKEST_RAD_S
         lasting = inliers.established if is_quick else np.isin(inliers.landmark, self.steady.ids)
         return count(lasting) >= ENOUGH_STEADY
 
@@ -174,9 +173,6 @@ class Tracker:
         """
         before, now = (cv2.blur(each.small, (5, 5)) for each in (self._frame, frame))
         return self._last is None and cv2.norm(before, now, cv2.NORM_INF) < 6
-
-    def _view_rad(self, motion: np.ndarray) -> float:
-        return math.hypot(*motion[:3], *motion[3:] * self.inverse_depth)
 
     def _by_surfaces(self, frame: CheckedFrame, expected: np.ndarray, seconds: float) -> Tracked | None:
         if seconds > _MAX_COAST_S or not (frame.is_bare or self._frame.is_bare):
