@@ -570,3 +570,26 @@ def test_the_unit_that_one_camera_takes_after_darkness_does_not_rescale_the_map_
     frames = [black(own) if 20 <= at < 65 else own for at, own in enumerate(shots(drive, seconds=10))]
     (path,) = run(drive, frames, "mono", wheels=True, seconds=11).maps()
     assert worst_m(drive, path) < 0.06
+
+
+def test_a_gap_that_no_depth_spans_takes_its_length_from_the_other_sensors():
+    frames = shots(weave, seconds=10)
+    flown = run(weave, frames[:70] + frames[80:], "mono", imu=IMU, wheels=True, seconds=11)
+    assert not keys(flown) and worst_m(weave, flown.odometry) < 0.06
+
+
+def test_poses_that_wait_for_a_surer_scale_keep_their_own_unit_when_darkness_comes():
+    frames = [black(own) if 30 <= at < 60 else own for at, own in enumerate(shots(weave, seconds=9))]
+    flown = run(weave, frames, "mono", imu=IMU, seconds=10)
+    assert worst_m(weave, flown.odometry[:30]) < 0.06
+
+
+@pytest.mark.parametrize("sigma_px", [5, 7])
+def test_the_other_sensors_carry_one_camera_through_heavy_blur_as_well_as_through_darkness(sigma_px):
+    def flight(change):
+        frames = [change(own) if 50 <= at < 70 else own for at, own in enumerate(shots(weave, seconds=9))]
+        return run(weave, frames, "mono", imu=IMU, wheels=True, seconds=10)
+
+    flown = flight(lambda frame: replace(frame, image=cv2.GaussianBlur(frame.image, (0, 0), sigma_px)))
+    assert "blurred" in keys(flown) and not flown.of(Lost)
+    assert worst_m(weave, flown.odometry) < 1.1 * worst_m(weave, flight(black).odometry)

@@ -66,21 +66,19 @@ class Bearings:
             return None
         return KnownScale(chain.units, chain.covariance[own, own], ACCELEROMETER in sensors)
 
-    def lose_unit(self, stamp_ns: int) -> None:
-        """One camera's landmarks have not handed it on to that moment."""
-        self.kept_scale.forget()
-        self._begin_unit(stamp_ns)
-
-    def loosen_unit(self, stamp_ns: int, variance: float) -> None:
+    def loosen_unit(self, variance: float) -> None:
+        """At the trail's end."""
         self.kept_scale.loosen(variance)
+        if variance > _UNKNOWN_SIGMA**2:
+            self.kept_scale.forget()
         self._unit_variance += variance
         if self._unit_variance > KNOWN_SCALE**2:
-            self._begin_unit(stamp_ns)
+            self._begin_unit()
 
     def doubt_unit(self) -> None:
         """The camera may have lost it by now."""
         self._doubt_scale()
-        self._begin_unit(self._trail.stamp_ns)
+        self._begin_unit()
 
     def drift(self, step: Step) -> None:
         self.kept_scale.drift(step)
@@ -133,8 +131,8 @@ class Bearings:
         if kept := self.kept_scale.value:
             self.kept_scale.value = replace(kept, is_doubted=True)
 
-    def _begin_unit(self, stamp_ns: int) -> None:
-        self._unit_ns, self._unit_variance = 0 if self._trail.anchor.metric else stamp_ns, 0.0
+    def _begin_unit(self) -> None:
+        self._unit_ns, self._unit_variance = 0 if self._trail.anchor.metric else self._trail.stamp_ns, 0.0
 
 
 def _rolled_m(step: Step) -> float:

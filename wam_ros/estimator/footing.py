@@ -10,6 +10,7 @@ from wam_ros.estimator.motion_state import SENSORS, Estimate
 
 KNOWN_SCALE = 0.05  # one camera's lengths are metres once their sigma is below this share
 SCALE_DRIFT = 0.01  # from one keyframe to the next
+UNKNOWN_UNIT = 0.7  # of its logarithm: a new scene is within about a factor of two as deep as the last
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,7 +64,7 @@ class MotionEstimator:
         self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
         self._time_offset = MeanEstimate()
         self._rise: Rise | None = None
-        self._keeps_units = True  # whether the next sighting is in the last one's units
+        self._unit_variance = 0.0  # for the next step, from a keyframe that had no step of its own
 
     def begin(self, moment: Moment) -> None:
         """A segment. What has been learnt of the calibration stays."""
@@ -85,19 +85,14 @@ class MotionEstimator:
         self._follow_mounts()
         if not self.trail.anchor.sighting or not self.sensors:
             return False
-        if moment.sighting and not self._keeps_units:
-            moment, tracked = replace(moment, sighting=replace(moment.sighting, keeps_units=False)), None
-        self._keeps_units = True
-        if moment.sighting and not moment.sighting.keeps_units:
-            self._bearings.lose_unit(moment.stamp_ns)
         if moment.stamp_ns <= self.trail.stamp_ns:  # another camera takes over at the last node
-            self._keeps_units = False
             return False
         stamps = self.trail.stamp_ns, moment.stamp_ns
         readings = Readings.between(self.sensors, stamps, self.chain.calibration)
         step = Step(
             stamps[0], replace(moment, sighting=tracked or moment.sighting), self.trail.anchor, readings
         )
+        step.unit_variance, self._unit_variance = self._unit_variance, 0.0
         step.look(self.trail.pose_of)
         self._note_samples(step)
         admitted = [sensor for sensor, trust in self._trust.items() if trust.is_admitted]
@@ -128,10 +123,12 @@ class MotionEstimator:
         return self.chain.tie((last[0], key), keyframes, (last[1], step))
 
     def loosen_unit(self, key: int, variance: float) -> None:
-        """By that of the logarithm of the newest keyframe's depths, once the window has solved for them."""
+        """By the newest keyframe's, once the window has solved for its depths."""
+        self._bearings.loosen_unit(variance)
         if self._keyframe and self._keyframe[0] == key:
-            self._keyframe[1].unit_variance = variance
-            self._bearings.loosen_unit(self._keyframe[1].moment.stamp_ns, variance)
+            self._keyframe[1].loosen_unit(variance)
+        else:
+            self._unit_variance = variance
 
     def revise(self, revision: Revision) -> None:
         self.trail.revise(revision)

@@ -49,7 +49,6 @@ class Sighting:
     inverse_depth: float  # typical of the view
     first_from_camera: np.ndarray = field(default_factory=lambda: np.eye(4))  # in a rig, and in metres
     linked: bool = True  # whether the camera measured the way from the sighting before
-    keeps_units: bool = True  # whether landmarks handed one camera's unit on from there
     checked: bool = True  # whether it has checked itself, and so overrules the other sensors
 
     @classmethod

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from wam_ros.core.events import Revision
+from wam_ros.estimator.footing import UNKNOWN_UNIT
 from wam_ros.estimator.motion_factors import (
     KEYFRAME_RAD,
     MOTION_ERROR,
@@ -23,7 +24,6 @@ from wam_ros.geometry.similarity import rigid_part
 from wam_ros.sensors.motion_sensors import MotionSensors
 
 MOST_STEPS = 50  # about ten seconds, in which even a slow robot changes its speed
-_UNKNOWN_LOG_UNITS = 0.7  # a new scene is within about a factor of two as deep as the last
 
 PoseOf = Callable[[int], np.ndarray | None]  # a keyframe's similarity in the map, while it is there
 
@@ -41,7 +41,7 @@ class Step:
     seen: Measured | None = None  # that motion as a factor
     tied: bool = False  # whether its keyframes' landmarks have stood in for that factor
     believed: set[str] = field(default_factory=set)  # the other sensors whose readings count
-    unit_variance: float = 0.0  # of a keyframe's: what the doubt in its landmarks' depths adds to the drift
+    unit_variance: float = 0.0  # of the logarithm of one camera's unit, as a keyframe has taken it over
     drift: Measured = field(init=False)
 
     def __post_init__(self) -> None:
@@ -86,11 +86,13 @@ class Step:
             self.seen = camera_factor(self.motion, self.ends, self.covariance)
             self._reckon_drift()
 
+    def loosen_unit(self, variance: float) -> None:
+        self.unit_variance += variance
+        self._reckon_drift()
+
     def _reckon_drift(self) -> None:
         """One camera's unit errs by MOTION_ERROR for each keyframe, while landmarks hand it on."""
         variance = MOTION_ERROR**2 * self.parallax_rad / KEYFRAME_RAD + self.unit_variance
-        if (sighting := self.moment.sighting) and (self.motion is None or not sighting.keeps_units):
-            variance = _UNKNOWN_LOG_UNITS**2
         self.drift = drift_factor(0.0 if self.moment.metric else variance)
 
     def read(self, sensors: MotionSensors, calibration: np.ndarray) -> None:
@@ -136,7 +138,7 @@ class Trail:
         """The unbroken run of the latest steps that the camera measured in one unit, and that `holds`."""
         run: list[Step] = []
         for step in reversed(self.steps):
-            if not (step.is_seen and (step.moment.metric or step.ends[1].keeps_units) and holds(step)):
+            if not (step.is_seen and step.unit_variance < UNKNOWN_UNIT**2 and holds(step)):
                 break
             run.append(step)
         return run[::-1]

@@ -10,6 +10,7 @@ import numpy as np
 from wam_ros.core.events import Correspondences, Keyframe, Kind, Notice, RelativePose, Scale
 from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.core.table import rows_of
+from wam_ros.estimator.footing import UNKNOWN_UNIT
 from wam_ros.estimator.motion_state import Moment, Sighting
 from wam_ros.frontend.jobs import Attached, Failed, Inserted, NewKeyframe, Refused, Result
 from wam_ros.frontend.keyframe_depths import KeyframeDepths
@@ -21,11 +22,12 @@ from wam_ros.loops.verification import is_plausible
 from wam_ros.mapping import messages
 from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.edges import UNKNOWN_WAY, agreeing_matches, link_by_window, pose_along_path
+from wam_ros.mapping.handover import at_carried_length
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.known_movers import KnownMovers
 from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.movers import without_movers
-from wam_ros.mapping.pair_pose import estimate_step, unit_doubt
+from wam_ros.mapping.pair_pose import estimate_step
 from wam_ros.mapping.pairs import Pair, PairRows, make_pair, pair_of, sharpened
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import Matches
@@ -50,7 +52,8 @@ Match = Callable[[MapKeyframe, MapKeyframe], Matches]
 class _Matched:
     pair: Pair
     estimate: PoseEstimate | None
-    tolerance_px: float = 0.0
+    tolerance_px: float
+    length_variance: float  # of its logarithm, if the other sensors gave the estimate its length
 
 
 class Inserter:
@@ -110,7 +113,7 @@ class Inserter:
         else:
             self._depths.unconfirmed = 0
             self._map.begin_segment(keyframe, job.odom_from_camera)
-            self._map.motion.begin(_moment(keyframe, job, None, Scale.METRIC, keeps_units=False))
+            self._map.motion.begin(_moment(keyframe, job, None, Scale.METRIC))
             self._add_corners(self._observe_flanks(keyframe, job))
         if not (fix and job.frame.calibrated) and matched:
             edges = [messages.correspondences(matched.pair, np.zeros(len(matched.pair), bool))]
@@ -145,6 +148,11 @@ class Inserter:
         trails = None if relative is None else trails_of(old, keyframe, relative)
         pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
         estimate, tolerance_px = estimate_step(pair, self._map.config.keyframe.min_inliers, relative)
+        variance = UNKNOWN_UNIT**2
+        if estimate and job.carried:
+            estimate, variance = at_carried_length(
+                estimate, pair.known0, job.carried.pose, job.carried.covariance
+            )
         if estimate is None:
             believed = False
         elif tracked and relative is not None:
@@ -155,7 +163,7 @@ class Inserter:
             believed = agrees_with_carried(pair, estimate, job.carried, job.steady)
         else:  # after a gap in the video, or a long doubt, the other sensors have no veto
             believed = is_plausible(pair, estimate)
-        return _Matched(pair, estimate if believed else None, tolerance_px)
+        return _Matched(pair, estimate if believed else None, tolerance_px, variance)
 
     def _relative(self, key: int, tracked: Tracked) -> np.ndarray:
         return rigid_part(self._map.graph.relative(key, tracked.reference) @ tracked.reference_from_camera)
@@ -176,13 +184,7 @@ class Inserter:
             local.add_keyframe(keyframe, job.reference, job.carried.pose)
             scale = Scale.METRIC if keyframe.frame.metric else Scale.RELATIVE
         seen = tracked or estimate or (job.carried if job.is_seen else None)
-        moment = _moment(
-            keyframe,
-            job,
-            seen.covariance if seen else None,
-            scale,
-            keeps_units=bool(tracked or estimate or job.as_flank),
-        )
+        moment = _moment(keyframe, job, seen.covariance if seen else None, scale)
         is_carried = local.motion.add(moment, local.window.values(), _as_tracked(job, scale)) and not seen
         pairs, tolerance_px = self._observe(keyframe, job, matched)
 
@@ -190,6 +192,10 @@ class Inserter:
         flanks = self._observe_flanks(keyframe, job)
 
         has_depths = any(pair.keyframe0.has_depths for pair in (*pairs.values(), *inherited))
+        if keyframe.frame.metric or (pairs and not has_depths):  # the first depths set one camera's unit
+            keyframe.unit_variance = 0.0
+        else:
+            keyframe.unit_variance = matched.length_variance if matched and estimate else UNKNOWN_UNIT**2
         if estimate and scale == Scale.ROTATION_ONLY and not has_depths:
             # Without parallax or depths, the window would take noise for travel.
             local.restart_window(keyframe)
@@ -205,8 +211,7 @@ class Inserter:
         if scale == Scale.ROTATION_ONLY and keyframe.has_depths and not keyframe.frame.metric:
             scale = Scale.RELATIVE
 
-        if scale == Scale.RELATIVE and pairs:
-            local.motion.loosen_unit(job.id, unit_doubt(keyframe.features[keyframe.features.trusted].depths))
+        local.motion.loosen_unit(job.id, keyframe.unit_variance)
         edges = self._link(keyframe, pairs, covariances, scale)
         self._add_corners([keyframe, *flanks])
         inliers = int(keyframe.features.trusted[keyframe.features.views > 1].sum())
@@ -304,12 +309,10 @@ def _as_tracked(job: NewKeyframe, scale: Scale) -> Sighting | None:
     return job.tracked.sighting(job.first_from_camera) if job.tracked and job.tracked.scale == scale else None
 
 
-def _moment(
-    keyframe: MapKeyframe, job: NewKeyframe, covariance: np.ndarray | None, scale: Scale, *, keeps_units: bool
-) -> Moment:
+def _moment(keyframe: MapKeyframe, job: NewKeyframe, covariance: np.ndarray | None, scale: Scale) -> Moment:
     """Without a `covariance`, no camera measured the way to the keyframe."""
     inverse_depth = job.tracked.inverse_depth if job.tracked else keyframe.typical_inverse_depth
     own = np.zeros((6, 6)) if covariance is None else covariance
     sighting = Sighting.of(job.id, np.eye(4), own, inverse_depth, scale, job.first_from_camera)
-    sighting = replace(sighting, linked=covariance is not None, keeps_units=keeps_units)
+    sighting = replace(sighting, linked=covariance is not None)
     return Moment(job.frame.stamp_ns, job.frame.metric, sighting)

@@ -58,6 +58,7 @@ class Output:
         self._latest: Odometry | None = None  # as given out
         self._sigmas = [math.inf] * 2  # of up and the scale, when the local map was last aligned
         self._units = 1.0  # as last known
+        self._footing = predictor.footing  # under which poses are placed
         self._extrapolator = Extrapolator(predictor)
 
     def begin_segment(self, *, metric: bool) -> list[Event]:
@@ -75,12 +76,13 @@ class Output:
             self._has_begun |= bool(events)
             return events if self._metric else [self._in_first_unit(event, local_map) for event in events]
         self._levelling.base_from_camera = self._sensors.mounts.base_from_camera
+        earlier = self._take_footing()
         if self._waits and local_map:
             self._similarities.update(zip(local_map.keyframes, local_map.similarities, strict=True))
         for event in events:
             if isinstance(event, Odometry | Lost | Revision):
                 self._held.append(self._with_twist(event) if isinstance(event, Odometry) else event)
-        given = self._ready()
+        given = earlier + self._ready()
         for event in events:
             if isinstance(event, Keyframe):
                 given.append(replace(event, odom_from_camera=self._levelling.pose(event.odom_from_camera)))
@@ -106,6 +108,9 @@ class Output:
 
     def release(self) -> list[Event]:
         """All that waits, with the best poses that are known by now."""
+        return self._take_footing() + self._released()
+
+    def _released(self) -> list[Event]:
         held, self._held, similarities, self._similarities = self._held, [], self._similarities, {}
         revised = {event.stamp_ns: event for event in held if isinstance(event, Revision)}
         poses = [event for event in held if isinstance(event, Odometry)]
@@ -125,7 +130,7 @@ class Output:
             for event, best in zip(poses, bests, strict=True)
         )
         given: list[Event] = [next(placed) if isinstance(event, Odometry) else event for event in held]
-        if self._metric or math.isfinite(self._predictor.footing.log_units_sigma):
+        if self._metric or math.isfinite(self._footing.log_units_sigma):
             self._unscaled.clear()
         else:
             self._unscaled += (
@@ -139,6 +144,14 @@ class Output:
         in_metres = self._metric or self._levelling.in_metres
         carried = self._extrapolator.carry(self._latest, sample) if self._latest and in_metres else None
         return [Extrapolated(carried)] if carried else []
+
+    def _take_footing(self) -> list[Event]:
+        """Once the camera has lost its unit, as in darkness, what waits can learn no more of it."""
+        old, new = self._footing, self._predictor.footing
+        is_lost = math.isinf(new.log_units_sigma) and math.isfinite(old.log_units_sigma)
+        events = self._released() if is_lost and new.awaited == old.awaited else []
+        self._footing = new
+        return events
 
     def _in_first_unit(self, event: Event, local_map: LocalMap | None) -> Event:
         if isinstance(event, Keyframe):
@@ -186,7 +199,7 @@ class Output:
         return bool(wheels and np.linalg.norm(wheels.first_from_second[:3, 3]) > _STANDING_M)
 
     def _placed(self, event: Odometry) -> Odometry:
-        levelling, footing, position = self._levelling, self._predictor.footing, event.odom_from_camera[:3, 3]
+        levelling, footing, position = self._levelling, self._footing, event.odom_from_camera[:3, 3]
         if footing.up is not None and not self._sensors.planar:
             seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
             if not self._is_level:

@@ -35,6 +35,7 @@ from wam_ros.tracking.tracker import Tracked, Tracker
 _REVISIONS_A_FRAME = 4
 _VOUCHES_RAD = 0.015
 _BLANK = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
+_BLURRED = Notice("blurred", "the image is blurred: check the lens for mist or dirt, and its focus")
 
 
 class VisualOdometry:
@@ -176,10 +177,12 @@ class VisualOdometry:
         if tracker:
             tracker.config, limits = self.config, self.config.keyframe
             tracker.is_doubted = self._policy.is_doubted
-            tracked = self._predictor.track(tracker, frame, self.lead) if frame else None
+            carried = self._predictor.carried(frames.first, self.lead)
+            if frame and carried and tracker.has_blurred(frame):
+                return self.give([_BLURRED, self._pass_over(frames, carried)])
+            tracked = self._predictor.track(tracker, frame, self.lead, carried) if frame else None
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)
-            carried = self._predictor.carried(frames.first, self.lead)
             vouched = self._vouches(carried)
             if frame and tracked and not self._policy.is_unsure(frame, tracked, limits, vouched=vouched):
                 if tracked := self._rig.refine(self.config, frames, frame, tracker.map, tracked):

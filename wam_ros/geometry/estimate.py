@@ -27,6 +27,19 @@ class PoseEstimate:
     def inlier_count(self) -> int:
         return int(self.inliers.sum())
 
+    def stretched(self, gain: float, log_variance: float) -> "PoseEstimate":
+        """With every length `gain` times as large, and the translation's known to that variance."""
+        pose = self.camera0_from_camera1.copy()
+        pose[:3, 3] *= gain
+        step = np.append(np.zeros(3), pose[:3, 3] @ pose[:3, :3])
+        along = np.outer(step, step)
+        across = np.diag(np.repeat([1.0, gain], 3)) @ (np.eye(6) - along / (step @ step))
+        depths0, depths1 = (
+            InverseDepths(d.value / gain, d.sigma / gain) for d in (self.depths0, self.depths1)
+        )
+        covariance = across @ self.covariance @ across.T + log_variance * along
+        return PoseEstimate(pose, covariance, Scale.RELATIVE, self.model, self.inliers, depths0, depths1)
+
     def scattered(self, used: np.ndarray) -> "PoseEstimate":
         """For a longer list of matches, of which this estimate saw those where `used` is true."""
 

@@ -10,6 +10,7 @@ from itertools import repeat
 import numpy as np
 
 from wam_ros.core.map_config import LoopConfig
+from wam_ros.estimator.footing import SCALE_DRIFT, UNKNOWN_UNIT
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.reprojection import InverseDepths
@@ -18,11 +19,10 @@ from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.loops.places import Places
 from wam_ros.loops.pose_stack import PoseStack
 from wam_ros.loops.verification import is_trustworthy
+from wam_ros.mapping.handover import unit_variance
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.pair_pose import (
-    UNKNOWN_LOG_SCALE_VARIANCE,
     estimate_pair,
-    log_scale_variance,
     scale_between,
 )
 from wam_ros.mapping.pairs import Pair
@@ -223,6 +223,6 @@ def verify_loop(pair: Pair, min_inliers: int) -> Loop | None:
     if new.frame.metric:
         return Loop(pair, estimate, 1.0, 0.0)
     if not new.has_depths:  # it has no units yet, so it takes the old keyframe's
-        return Loop(pair, estimate, 1.0, log_scale_variance(estimate, pair.known0))
-    guess = new.typical_inverse_depth / old.typical_inverse_depth, UNKNOWN_LOG_SCALE_VARIANCE
+        return Loop(pair, estimate, 1.0, SCALE_DRIFT**2 + unit_variance(pair.known0[estimate.inliers]))
+    guess = new.typical_inverse_depth / old.typical_inverse_depth, UNKNOWN_UNIT**2
     return Loop(pair, estimate, *(scale_between(pair, estimate) or guess))

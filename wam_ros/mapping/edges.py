@@ -3,12 +3,12 @@
 import numpy as np
 
 from wam_ros.core.events import Correspondences, Kind, RelativePose, Scale
+from wam_ros.estimator.footing import SCALE_DRIFT, UNKNOWN_UNIT
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.similarity import Measurement, scale_of
 from wam_ros.mapping import messages
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.local_mapper import LocalMapper
-from wam_ros.mapping.pair_pose import UNKNOWN_LOG_SCALE_VARIANCE, log_scale_variance_of
 from wam_ros.mapping.pairs import Pair
 
 UNKNOWN_WAY = np.diag(
@@ -33,8 +33,7 @@ def link_by_window(
 ) -> RelativePose:
     """Links the two keyframes in the map as the window has them, and gives that pose."""
     relative = local.graph.relative(matches.keyframe0, keyframe.id)
-    depths = keyframe.features.depths_of(matches.track_id[matches.inlier])
-    variance = 0.0 if scale == Scale.METRIC else log_scale_variance_of(depths)
+    variance = 0.0 if scale == Scale.METRIC else SCALE_DRIFT**2 + keyframe.unit_variance
     pose = messages.relative_pose(
         matches, kind, scale, relative, _in_first_units(covariance, relative), variance
     )
@@ -46,7 +45,7 @@ def link_by_window(
 def pose_along_path(graph: KeyframeGraph, matches: Correspondences, *, metric: bool) -> RelativePose:
     """The sequential pose of two keyframes between which the camera went through places that it knew."""
     ends = matches.keyframe0, matches.keyframe1
-    covariance, variance, relative = UNKNOWN_WAY, UNKNOWN_LOG_SCALE_VARIANCE, graph.relative(*ends)
+    covariance, variance, relative = UNKNOWN_WAY, UNKNOWN_UNIT**2, graph.relative(*ends)
     if graph.connected(*ends):
         way = graph.along(graph.path(*ends)).covariance
         covariance, variance = way[:6, :6], float(way[6, 6])

@@ -31,6 +31,7 @@ from wam_ros.mapping.corners import new_corners
 from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.drift import Drift
 from wam_ros.mapping.flanks import Flanks
+from wam_ros.mapping.handover import handed_variance
 from wam_ros.mapping.keyframe import LEAST_DEPTH_SIGMA, Features, MapKeyframe
 from wam_ros.mapping.local_map import Flank, LocalMap, Patches, Sites, local_map, patches_of, sites_of
 from wam_ros.mapping.pairs import Pair
@@ -198,13 +199,14 @@ class LocalMapper:
                 trusted=features.trusted
                 & (rows_of(features.landmark, outliers.landmark[outliers.camera == key]) < 0),
             )
+        if newest.unit_variance:
+            newest.unit_variance = min(newest.unit_variance, handed_variance(newest.features))
         self._renew_covariances(held)
         oldest = self._leading[0]
         travel = np.linalg.norm(graph.relative(oldest, newest.id)[:3, 3]) * newest.typical_inverse_depth
         if not self._has_unit and newest.has_depths and np.degrees(travel) > _UNIT_PARALLAX_DEG:
             window.hold_scale(oldest, newest.id)
             self._has_unit = True
-            self._drift.note_unit(window.keyframes)
 
     def link(self, first: int, second: int, measurement: Measurement, *, as_placed: bool = False) -> None:
         """Joins a known keyframe to a newer one. If they were in two maps, the first one's moves, unless the

@@ -15,9 +15,8 @@ from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
 from wam_ros.geometry.rigid import invert, skew
 from wam_ros.geometry.with_depth import MIN_DEPTHS, metric_pose, scaled_pose
+from wam_ros.mapping.handover import LEAST_DEPTHS, unit_variance
 from wam_ros.mapping.pairs import Pair
-
-UNKNOWN_LOG_SCALE_VARIANCE = 0.25  # a new scene is taken to be about as deep as the last
 
 _BLUNTER = 1.25  # epipolar errors this many times larger mark a wrong pose
 _NEARLY_ALL, _PLENTY = 0.8, 5 * MIN_DEPTHS  # of the matches, and of the depths
@@ -72,25 +71,6 @@ def estimate_pair(
     )
 
 
-def log_scale_variance(estimate: PoseEstimate, known0: InverseDepths) -> float:
-    """How surely keyframe 1's units are keyframe 0's: it depends on the depths that the tracks hand on."""
-    depths = known0 if estimate.scale == Scale.ROTATION_ONLY else estimate.depths1
-    return log_scale_variance_of(depths[estimate.inliers])
-
-
-def log_scale_variance_of(depths: InverseDepths) -> float:
-    sharp = depths.sharp
-    if sharp.sum() < 3 * MIN_DEPTHS:
-        return UNKNOWN_LOG_SCALE_VARIANCE
-    spread = float(np.median(depths.sigma[sharp] / depths.value[sharp]))
-    return SCALE_DRIFT**2 + (spread / 2) ** 2
-
-
-def unit_doubt(depths: InverseDepths) -> float:
-    """The variance of a unit's logarithm that poor depths add, as in blur. Good ones' errors average out."""
-    return max(log_scale_variance_of(depths) - (2 * SCALE_DRIFT) ** 2, 0.0)
-
-
 def scale_between(pair: Pair, estimate: PoseEstimate) -> tuple[float, float] | None:
     """Keyframe 0's units per unit of keyframe 1, and its logarithm's variance, from depths in both."""
     own = pair.keyframe1.features[pair.keyframe1.features.sharp]
@@ -137,19 +117,11 @@ def _in_units(estimate: PoseEstimate, known0: InverseDepths, typical: float) -> 
     found = estimate.depths0
     usable = estimate.inliers & (found.value > found.sigma)
     shared = usable & known0.sharp
-    if shared.sum() >= 4:
+    if shared.sum() >= LEAST_DEPTHS:
         logs = np.log(found.value[shared] / known0.value[shared])
-        length = float(np.exp(np.median(logs)))
-        spread = 0.02 + robust_sigma(logs - np.median(logs)) / 2 + 0.2 / shared.sum()
+        length, variance = np.exp(np.median(logs)), (robust_sigma(logs - np.median(logs)) / 2) ** 2
     else:
-        length = (
-            float(np.median(found.value[usable if usable.any() else estimate.inliers].clip(1e-6))) / typical
-        )
-        spread = 0.5 if known0.sharp.any() else 0.02
-    pose = estimate.camera0_from_camera1.copy()
-    along = np.concatenate([np.zeros(3), pose[:3, :3].T @ pose[:3, 3]])
-    across = np.diag([1, 1, 1, length, length, length]) @ (np.eye(6) - np.outer(along, along))
-    covariance = across @ estimate.covariance @ across.T + (spread * length) ** 2 * np.outer(along, along)
-    pose[:3, 3] *= length
-    depths0, depths1 = (InverseDepths(d.value / length, d.sigma / length) for d in (found, estimate.depths1))
-    return PoseEstimate(pose, covariance, Scale.RELATIVE, estimate.model, estimate.inliers, depths0, depths1)
+        length = np.median(found.value[usable if usable.any() else estimate.inliers].clip(1e-6)) / typical
+        variance = 0.0
+    variance += unit_variance(known0[shared]) if known0.sharp.any() else 0.0
+    return estimate.stretched(float(length), variance + (2 * SCALE_DRIFT) ** 2)

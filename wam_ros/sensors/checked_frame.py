@@ -17,6 +17,8 @@ from wam_ros.sensors.patch_image import PatchImage
 _MOST_PIXELS = 700_000
 _SMALL_PIXELS = 150_000
 _DARK = 16
+# Coarse over fine detail. A scene has as much at each scale, and a blur of 1% of the width triples this.
+_BLURRED = 3.0
 _PATCH_REACH_PX = 8
 _MIN_DEPTH_SAMPLES = 20  # of every fourth pixel, each way
 
@@ -79,6 +81,16 @@ class CheckedFrame:
     def is_blank(self) -> bool:
         """Black, saturated, or only sensor noise."""
         return self._lacks_detail(0.98)
+
+    @cached_property
+    def is_blurred(self) -> bool:
+        """So much that each patch mixes several depths, and errs with its neighbours."""
+        half = self.pyramid[:2][-1]
+        coarse, fine = (
+            cv2.meanStdDev(cv2.Laplacian(own, cv2.CV_16S))[1].item()
+            for own in (cv2.pyrDown(cv2.pyrDown(half)), half)
+        )
+        return bool(coarse > _BLURRED * fine)
 
     @cached_property
     def lacks_depth(self) -> bool:

@@ -101,7 +101,9 @@ class Predictor:
         elif self._anchor is not None:
             self._anchor = rigid_part(correction @ self._anchor)
 
-    def track(self, tracker: Tracker, frame: CheckedFrame, lead: Lead) -> Tracked | None:
+    def track(
+        self, tracker: Tracker, frame: CheckedFrame, lead: Lead, carried: Carried | None
+    ) -> Tracked | None:
         """As the tracker's own, but it looks where the sensors say.
 
         They overrule a camera that has not checked itself against lasting landmarks, since new ones may lie
@@ -114,7 +116,7 @@ class Predictor:
         if self._frozen:
             self.notices.append(_FROZEN)
             return None
-        if (carried := self.carried(frame, lead)) is None:
+        if carried is None:
             return self._unless_frozen(frame, tracker.track(frame), lead)
         carried = lead.carried(carried)
         tracked = tracker.track(frame, carried.pose)

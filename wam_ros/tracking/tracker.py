@@ -16,6 +16,7 @@ from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance
 from wam_ros.geometry.similarity import pose_in, rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
+from wam_ros.mapping.known_movers import LONGEST_PASSING_NS
 from wam_ros.mapping.local_map import LocalMap, Patches
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.moved_depth import MovedDepth
@@ -151,6 +152,13 @@ class Tracker:
         inliers, is_quick = tracked.inliers, view_rad(self._velocity, self.inverse_depth) > QUICKEST_RAD_S
         lasting = inliers.established if is_quick else np.isin(inliers.landmark, self.steady.ids)
         return count(lasting) >= ENOUGH_STEADY
+
+    def has_blurred(self, frame: CheckedFrame) -> bool:
+        """Whether the view has become too blurred to trust, and may yet clear. Measured depths stay sharp."""
+        if frame.is_blank or (frame.depth and frame.depth.is_measured):
+            return False
+        is_recent = self.unseen_s(frame) < LONGEST_PASSING_NS / 1e9
+        return is_recent and frame.is_blurred and not self._frame.is_blurred
 
     def unseen_s(self, frame: CheckedFrame) -> float:
         """The time since the last frame that it placed."""
