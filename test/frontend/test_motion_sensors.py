@@ -13,6 +13,8 @@ from wam_ros.core.events import Alignment, Extrapolated, Keyframe, Lost, Notice,
 from wam_ros.core.motion import Mounts
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.estimator import motion
+from wam_ros.estimator.nodes import NodeChain
+from wam_ros.estimator.quadratic import pose_of
 from wam_ros.frontend import insertion
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import from_vector, invert, make_pose, to_vector
@@ -593,3 +595,59 @@ def test_the_other_sensors_carry_one_camera_through_heavy_blur_as_well_as_throug
     flown = flight(lambda frame: replace(frame, image=cv2.GaussianBlur(frame.image, (0, 0), sigma_px)))
     assert "blurred" in keys(flown) and not flown.of(Lost)
     assert worst_m(weave, flown.odometry) < 1.1 * worst_m(weave, flight(black).odometry)
+
+
+def noisy(frames):
+    rng = np.random.default_rng(0)
+    noises = (rng.normal(0, 1.5, (*own.image.shape[:2], 1)) for own in frames)
+    return [replace(own, image=(own.image + next(noises)).clip(0, 255).astype(np.uint8)) for own in frames]
+
+
+def test_an_imu_shows_that_a_camera_is_frozen_though_its_image_gets_new_noise():
+    frames = shots(drive)
+    frames[30:50] = [replace(frames[29], stamp_ns=own.stamp_ns) for own in frames[30:50]]
+    flown = run(drive, noisy(frames), imu=IMU, wheels=True)
+    assert keys(flown) == {"frozen"} and not flown.of(Lost) and worst_m(drive, flown.odometry) < 0.06
+
+
+def test_a_robot_that_runs_into_something_stands_though_its_wheels_spin_on():
+    def stopped(time_s):
+        return drive(min(time_s, 2.9))
+
+    frames = shots(drive)
+    frames[30:] = [replace(frames[29], stamp_ns=own.stamp_ns) for own in frames[30:]]
+    flown = run(drive, noisy(frames), wheels=True)
+    assert "frozen" not in keys(flown) and worst_m(stopped, flown.odometry[::59]) < 0.03
+
+
+@pytest.mark.parametrize("sensors", [{"wheels": True}, {"imu": IMU}])
+def test_a_driver_that_sends_each_image_three_times_does_not_discredit_the_other_sensors(sensors):
+    frames = shots(weave, seconds=8)
+    frames[30:] = [replace(frames[at - at % 3], stamp_ns=frames[at].stamp_ns) for at in range(30, 80)]
+    flown = run(weave, frames, seconds=9, **sensors)
+    assert keys(flown) <= {"frozen", "hidden"} and worst_m(weave, flown.odometry) < 0.06
+
+
+def test_a_correction_that_has_yet_to_enter_odometry_is_in_its_sigma():
+    def slipping(sample):
+        gained = 0.2 * np.clip((sample.stamp_ns - START_NS) / 1e9 - 1.5, 0, 2)
+        return replace(sample, odom_from_base=make_pose(np.eye(3), (gained, 0, 0)) @ sample.odom_from_base)
+
+    frames = [black(frame) if 15 <= index < 35 else frame for index, frame in enumerate(shots(drive))]
+    flown = run(drive, frames, wheels=True, change=slipping)
+    for pose, event in list(zip(flown.odometry, flown.of(Odometry), strict=True))[36:]:
+        assert worst_m(drive, [flown.odometry[0], pose]) < 3 * np.sqrt(event.covariance[3:, 3:].trace())
+
+
+def test_without_an_accelerometer_the_windows_world_does_not_tumble(monkeypatch):
+    """Nothing measures its tilt then, so a solve that changes it follows only the errors of linearising."""
+    solve, turns = NodeChain.solve, []
+
+    def watched(chain, *args, **options):
+        before = pose_of(chain.nodes[chain.anchor])
+        solve(chain, *args, **options)
+        turns.append(apart(before, pose_of(chain.nodes[chain.anchor]))[1])
+
+    monkeypatch.setattr(NodeChain, "solve", watched)
+    run(weave, shots(weave), "mono", wheels=True)
+    assert len(turns) > 5 and max(turns) < 0.1

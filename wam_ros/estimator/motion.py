@@ -126,7 +126,7 @@ class MotionEstimator:
         """By the newest keyframe's, once the window has solved for its depths."""
         self._bearings.loosen_unit(variance)
         if self._keyframe and self._keyframe[0] == key:
-            self._keyframe[1].loosen_unit(variance)
+            self._keyframe[1].unit_variance += variance
         else:
             self._unit_variance = variance
 
@@ -209,8 +209,8 @@ class MotionEstimator:
         if is_far and len(run := self.trail.latest(lambda step: step.believed)) >= len(chain.steps):
             self._learnt = Quadratic.around({})
             self._build(run, chain.up, chain.units)
-        elif len(chain.nodes) > _KEPT_NODES + 1:
-            chain.marginalise_nodes(_KEPT_NODES, self._noise)
+        else:
+            self._marginalise()
 
     def _examine(self) -> None:
         examiner = Examiner(self.sensors, self.chain, self.trail, self._bearings)
@@ -287,8 +287,10 @@ class MotionEstimator:
             if all(step.readings.suit(chain.calibration) for step in run[:-1]):
                 break
         self._linearised = chain.calibration, math.log(chain.units)
-        if len(chain.nodes) > _KEPT_NODES + 1:
-            chain.marginalise_nodes(_KEPT_NODES, self._noise)
+        self._marginalise()
+
+    def _marginalise(self) -> None:
+        self.chain.marginalise_nodes(_KEPT_NODES, self._imu.noise if self._imu else ImuNoise())
 
     def _stop(self) -> None:
         """No sensor is to blame, and all are examined anew."""
@@ -369,7 +371,3 @@ class MotionEstimator:
             (chain.nodes[chain.anchor], chain.nodes[chain.newest], chain.calibration), chain.covariance,
             frozenset(name for name, own in self._trust.items() if own.is_believed), chain.noise_gains,
         )  # fmt: skip
-
-    @property
-    def _noise(self) -> ImuNoise:
-        return self._imu.noise if self._imu else ImuNoise()

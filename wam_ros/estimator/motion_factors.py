@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 
@@ -210,6 +211,7 @@ def camera_factor(motion: np.ndarray, ends: tuple[Sighting, Sighting], covarianc
     )
 
 
+@lru_cache(maxsize=32)
 def drift_factor(variance: float) -> Measured:
     """How far the logarithm of the map's unit may change from one node to the next."""
     return Measured.of(Kind.DRIFT, np.array([[_FINEST_RAD**2 + variance]]))

@@ -16,7 +16,7 @@ from wam_ros.estimator.calibration_prior import CalibrationPrior
 from wam_ros.estimator.depth_gain import GROSS_GAIN, DepthGain
 from wam_ros.estimator.forecast import UNKNOWN_VARIANCE, Forecast
 from wam_ros.estimator.jumps import Jump, likeliest_jump
-from wam_ros.estimator.kept import KnownScale
+from wam_ros.estimator.kept import SCALE_SENSORS, KnownScale
 from wam_ros.estimator.motion_factors import (
     GROUP_OF,
     ROW_GROUPS,
@@ -45,7 +45,7 @@ LENS_ERROR = "lens"  # its name among the variables
 
 _OUTLIER_CHI2 = 16.8  # the 99% quantile for six degrees of freedom; a larger error counts as no larger
 _CONVERGED_CHI2 = 1.0
-_HELD = 1e10  # the information that fixes the world's origin and heading
+_HELD = 1e10  # the information that fixes the gauge
 # Stated noise is measured at rest. Vibration and jitter may multiply its variance by up to this.
 _NOISE_GAINS = 1.0, 50.0
 _FIRST_NOISE_GAINS = np.array([1.0 if group == Group.DRIFT else 4.0 for group in Group])
@@ -104,6 +104,7 @@ class NodeChain:
         self.unsolved = 0  # nodes that have come since the last solve
         self._ties: list[_Factor] = []
         self._is_metric = False
+        self._heard: set[str] = set()  # the sensors that have had factors since it began
 
     def __bool__(self) -> bool:
         return bool(self.nodes)
@@ -152,7 +153,7 @@ class NodeChain:
     def clear(self) -> None:
         """The keyframes keep what has been marginalised."""
         self.prior = self.prior.without([*self.nodes, CALIBRATION])
-        self.nodes, self.steps, self._ties, self.jump = {}, [], [], None
+        self.nodes, self.steps, self._ties, self.jump, self._heard = {}, [], [], None, set()
 
     def restate(self, stated: np.ndarray) -> None:
         """While it has no nodes."""
@@ -242,7 +243,9 @@ class NodeChain:
 
     def marginalise_nodes(self, kept: int, noise: ImuNoise) -> None:
         """All but the latest, and the anchor."""
-        leaving = {node for node in list(self.nodes)[:-kept] if node != self.anchor}
+        if len(self.nodes) <= kept + 1:
+            return
+        leaving = set(list(self.nodes)[:-kept]) - {self.anchor}
         self._absorb([factor for factor in self._factors() if leaving.intersection(factor.ends)], leaving)
         gone = [step for step in self.steps if leaving & {Node(step.start_ns), Node(step.moment.stamp_ns)}]
         self.steps = [step for step in self.steps if step not in gone]
@@ -301,16 +304,24 @@ class NodeChain:
         return factors
 
     def _system(self, factors: list[_Factor], *, robust: bool) -> tuple[Quadratic, _Linearised]:
-        """With the priors on what is calibrated, and the gauge: the anchor's position and heading."""
+        """With the priors on what is calibrated, and the gauge: the anchor's position and heading.
+
+        What else no sensor measures is held too, or the errors of linearising would send it anywhere.
+        """
+        self._heard.update(*(step.believed for step in self.steps))
         system, rows = self._quadratic(factors, robust=robust)
         system.absorb(self.calibration_prior.quadratic)
         own, up = system.unknowns([self.anchor]), pose_of(self.nodes[self.anchor])[2, :3]
-        system.hessian[np.ix_(own[:3], own[:3])] += _HELD * np.outer(up, up)
+        system.hessian[np.ix_(own[:3], own[:3])] += _HELD * (
+            np.outer(up, up) if ACCELEROMETER in self._heard else np.eye(3)
+        )
         system.hessian[own[3:6], own[3:6]] += _HELD
         if self._is_metric:
             weight = self.depth_gain.sigma**-2
             system.hessian[own[LOG_UNITS], own[LOG_UNITS]] += weight
             system.gradient[own[LOG_UNITS]] += weight * numbers_of(self.nodes[self.anchor])[LOG_UNITS]
+        elif not self._heard & SCALE_SENSORS:
+            system.hessian[own[LOG_UNITS], own[LOG_UNITS]] += _HELD
         nodes = np.arange(NODE_DOF * len(self.nodes))
         system.hessian[nodes, nodes] += 1 / UNKNOWN_VARIANCE
         return system, rows

@@ -42,10 +42,12 @@ class Step:
     tied: bool = False  # whether its keyframes' landmarks have stood in for that factor
     believed: set[str] = field(default_factory=set)  # the other sensors whose readings count
     unit_variance: float = 0.0  # of the logarithm of one camera's unit, as a keyframe has taken it over
-    drift: Measured = field(init=False)
 
-    def __post_init__(self) -> None:
-        self._reckon_drift()
+    @property
+    def drift(self) -> Measured:
+        """Of one camera's unit, which a lens's error also changes as it travels."""
+        travelled = 0.0 if self.moment.metric else MOTION_ERROR**2 * self.parallax_rad / KEYFRAME_RAD
+        return drift_factor(self.unit_variance + travelled)
 
     @property
     def seconds(self) -> float:
@@ -84,16 +86,6 @@ class Step:
             seconds = (self.moment.stamp_ns - self.anchor.stamp_ns) / 1e9
             self.covariance = step_covariance(self.motion, self.ends, seconds)
             self.seen = camera_factor(self.motion, self.ends, self.covariance)
-            self._reckon_drift()
-
-    def loosen_unit(self, variance: float) -> None:
-        self.unit_variance += variance
-        self._reckon_drift()
-
-    def _reckon_drift(self) -> None:
-        """One camera's unit errs by MOTION_ERROR for each keyframe, while landmarks hand it on."""
-        variance = MOTION_ERROR**2 * self.parallax_rad / KEYFRAME_RAD + self.unit_variance
-        self.drift = drift_factor(0.0 if self.moment.metric else variance)
 
     def read(self, sensors: MotionSensors, calibration: np.ndarray) -> None:
         """Sums the samples again, if the calibration has changed or more of them may have come."""

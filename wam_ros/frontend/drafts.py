@@ -7,10 +7,10 @@ import numpy as np
 from wam_ros.frontend.jobs import NewKeyframe, Placed
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.movers import Earlier
+from wam_ros.tracking.arbiter import LONGEST_DOUBT_S
 from wam_ros.tracking.keyframe_policy import KeyframePolicy
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried
-from wam_ros.tracking.prediction import LONGEST_DOUBT_S
 from wam_ros.tracking.recent import RecentFrames
 from wam_ros.tracking.tracker import Tracker
 
@@ -30,7 +30,7 @@ class Drafter:
         """With what an IMU or wheels say of its frame, and an earlier frame by which to tell what moves."""
         carried = carried and self.lead.carried(carried)
         job = replace(job, earlier=self._earlier(job, carried, posed))
-        job = self._with_carried(job, carried) if carried and not job.tracked else job
+        job = self._with_carried(job, carried) if carried else job
         return replace(job, placed=self._placed(job, posed))
 
     def handed_over(self, job: NewKeyframe, last: Carried, known: Carried | None) -> NewKeyframe:
@@ -66,7 +66,11 @@ class Drafter:
         reference is the surer choice, and the frame is mapped in any case."""
         tracker = self.tracker
         reference, relative, change = tracker.nearest(carried.pose)
-        if job.earlier is None and job.reference is not None and job.reference in tracker.map.keyframes:
+        if (
+            (job.tracked or job.earlier is None)
+            and job.reference is not None
+            and job.reference in tracker.map.keyframes
+        ):
             reference = job.reference
             relative = rigid_part(np.linalg.solve(tracker.map.similarity(reference), carried.pose))
         must = job.earlier is None or self.policy.must_map_anew(

@@ -15,7 +15,12 @@ from wam_ros.estimator.motion_state import Moment, Sighting
 from wam_ros.frontend.jobs import Attached, Failed, Inserted, NewKeyframe, Refused, Result
 from wam_ros.frontend.keyframe_depths import KeyframeDepths
 from wam_ros.frontend.occlusion import Occlusion
-from wam_ros.frontend.plausibility import agrees_with_carried, agrees_with_tracker, trails_of
+from wam_ros.frontend.plausibility import (
+    agrees_with_carried,
+    agrees_with_tracker,
+    only_tracker_fits,
+    trails_of,
+)
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.similarity import Measurement, rigid_part
 from wam_ros.loops.verification import is_plausible
@@ -158,10 +163,10 @@ class Inserter:
         elif tracked and relative is not None:
             believed = agrees_with_tracker(
                 pair, estimate, tracked, relative, self._map.lens_error_of(keyframe), vouched=job.vouched
-            )
-        elif job.carried and job.earlier:
+            ) and not (job.carried and only_tracker_fits(pair, estimate, tracked, relative, job.carried))
+        elif job.carried:
             believed = agrees_with_carried(pair, estimate, job.carried, job.steady)
-        else:  # after a gap in the video, or a long doubt, the other sensors have no veto
+        else:
             believed = is_plausible(pair, estimate)
         return _Matched(pair, estimate if believed else None, tolerance_px, variance)
 

@@ -57,7 +57,7 @@ class NewKeyframe:
     reference: int | None  # the keyframe to match it with; None at the start of a segment
     tracked: Tracked | None  # None: the tracker lost it, and the matcher must bridge the gap
     odom_from_camera: np.ndarray  # where odometry stands, and so where a new segment would begin
-    carried: Carried | None = None  # its pose in `reference` by an IMU or wheels, for when it is not tracked
+    carried: Carried | None = None  # its pose in `reference` by an IMU or wheels
     is_seen: bool = False  # another camera of the rig measured that pose
     as_flank: Tracked | None = None  # what this camera had followed beside that one
     only_if_matched: bool = False  # otherwise that pose stands in for a match

@@ -69,9 +69,21 @@ def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried, st
         pair, estimate
     ):
         return True
-    axes = slice(3 if estimate.scale == Scale.ROTATION_ONLY else 6)
-    error = to_vector(invert(carried.pose) @ estimate.camera0_from_camera1)[axes]
-    covariance = carried.covariance + estimate.covariance
+    return _fits(pair, estimate.camera0_from_camera1, estimate, carried)
+
+
+def only_tracker_fits(
+    pair: Pair, estimate: PoseEstimate, tracked: Tracked, old_from_new: np.ndarray, carried: Carried
+) -> bool:
+    """Two views that share little leave a turn and a step open, which their landmarks cannot tell apart."""
+    return not _fits(pair, estimate.camera0_from_camera1, estimate, carried) and _fits(
+        pair, old_from_new, tracked, carried
+    )
+
+
+def _fits(pair: Pair, pose: np.ndarray, seen: PoseEstimate | Tracked, carried: Carried) -> bool:
+    axes = slice(3 if seen.scale == Scale.ROTATION_ONLY else 6)
+    error, covariance = to_vector(invert(carried.pose) @ pose)[axes], carried.covariance + seen.covariance
     covariance += np.diag(np.repeat([1.0, 1 / pair.keyframe0.typical_inverse_depth], 3) * _WIDE_PAIR_RAD) ** 2
     return bool(error @ np.linalg.solve(covariance[axes, axes], error) < CONTRADICTS_CHI2)
 

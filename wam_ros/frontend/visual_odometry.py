@@ -22,6 +22,7 @@ from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.sensors.motion_sensors import MotionSensors
+from wam_ros.tracking.arbiter import Arbiter
 from wam_ros.tracking.depth_trust import DepthTrust
 from wam_ros.tracking.first_frames import FirstFrames
 from wam_ros.tracking.keyframe_policy import KeyframePolicy
@@ -47,7 +48,7 @@ class VisualOdometry:
     ) -> None:
         self.config, self.requests = config, Requests(first_id, submit)
         self.backlog, self._predictor, self._submit = Backlog(), Predictor(sensors, submit), submit
-        self._output = Output(self._predictor)
+        self._output, self._arbiter = Output(self._predictor), Arbiter(self._predictor)
         self.tracked: Tracked | None = None  # the latest frame
         self._tracker: Tracker | None = None  # None between segments
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
@@ -180,7 +181,7 @@ class VisualOdometry:
             carried = self._predictor.carried(frames.first, self.lead)
             if frame and carried and tracker.has_blurred(frame):
                 return self.give([_BLURRED, self._pass_over(frames, carried)])
-            tracked = self._predictor.track(tracker, frame, self.lead, carried) if frame else None
+            tracked = self._arbiter.track(tracker, frame, self.lead, carried) if frame else None
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)
             vouched = self._vouches(carried)
@@ -193,7 +194,7 @@ class VisualOdometry:
         if not tracked and not successor:
             if frame is None or frame.is_blank:
                 return self.give([_BLANK, self._pass_over(frames, carried)])
-            if frame.is_frozen or self._predictor.is_frozen or self._can_wait(tracker, frame, carried):
+            if frame.is_frozen or self._arbiter.is_stale or self._can_wait(tracker, frame, carried):
                 return self.give([self._pass_over(frames, carried)])
         if busy:
             self._stalled = True
@@ -235,7 +236,7 @@ class VisualOdometry:
             self._ask(Purpose.MAP, frames, frames.cameras[frame.frame_id].frame, tracked, carried)
         else:
             self._first_frames.note(frame, tracked)
-            self._predictor.note(frame, sighting)
+            self._predictor.note(frame, replace(sighting, checked=not self._arbiter.is_suspect))
             self.requests.recentre(self._reference)
         return [odometry, *self._revisions(_REVISIONS_A_FRAME)] if frame.calibrated else []
 

@@ -6,7 +6,7 @@ from wam_ros.core.events import Scale
 from wam_ros.estimator.footing import KNOWN_SCALE, UNKNOWN_UNIT
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.reprojection import InverseDepths, median
-from wam_ros.mapping.keyframe import Features
+from wam_ros.mapping.keyframe import LEAST_DEPTH_SIGMA, Features
 
 LEAST_DEPTHS = 4  # whose median survives a wrong match
 _WRONG_DEPTH = 0.2  # the share by which one wrong match is typically off
@@ -18,7 +18,8 @@ def unit_variance(depths: InverseDepths) -> float:
     sharp = depths[depths.sharp]
     if len(sharp.value) < LEAST_DEPTHS:
         return UNKNOWN_UNIT**2
-    return (median(sharp.sigma / sharp.value) / 2) ** 2 + (_WRONG_DEPTH / len(sharp.value)) ** 2
+    spread = max(median(sharp.sigma / sharp.value) ** 2 - LEAST_DEPTH_SIGMA**2, 0.0)
+    return spread / 2**2 + (_WRONG_DEPTH / len(sharp.value)) ** 2
 
 
 def handed_variance(features: Features) -> float:

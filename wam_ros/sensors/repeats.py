@@ -23,6 +23,7 @@ _CHANGED, _CHANGED_SHARE = 0.05, 0.1  # of the mean pixel, and of the pixels
 _PAIRED_AGAIN = 2  # times that a sound picture may be, where the streams differ in rate or one drops a frame
 _BUFFERS = 8  # the most that a driver usually has
 _MOST_NOISE, _NOISE_REACH_PX = 5, 8  # grey levels, and the way over which compression ties it together
+_HALTS = 9.0  # a view that brakes evenly changes a ninth as much, squared, in its last step as before
 _NAMES = {"image": "image", "right": "right image", "depth": "depth image"}
 
 
@@ -41,13 +42,34 @@ class _Stream:
     repeats: int = 0
 
 
+class _Halt:
+    """A frozen image may still get new noise, as from a video encoder."""
+
+    def __init__(self) -> None:
+        self._picture = np.zeros(0, np.uint8)
+        self._since_ns: int | None = None
+        self._changes = 0.0, 0.0  # in the last two steps. One large change may be a light that goes on.
+
+    def since(self, frame: CheckedFrame) -> int | None:
+        picture = frame.small[::7]
+        change = (
+            cv2.norm(picture, self._picture, cv2.NORM_L2SQR) if picture.shape == self._picture.shape else 0.0
+        )
+        if _HALTS * change < min(self._changes) or change == 0 < self._changes[1]:
+            self._since_ns = self._since_ns or frame.stamp_ns
+        else:
+            self._changes = 0.0 if self._since_ns else self._changes[1], change
+            self._picture, self._since_ns = picture, None
+        return self._since_ns
+
+
 class Repeats:
     def __init__(self) -> None:
         self._image: _Stream | None = None
         self._partner: _Stream | None = None
         self._images: deque[Picture] = deque(maxlen=_BUFFERS)  # each differs from the one before
         self._rounds = 0  # how many of the latest, running, had been seen before
-        self._has_noise = False
+        self._has_noise, self._halt = False, _Halt()
 
     def judged(self, frame: CheckedFrame, partner: Picture | None) -> tuple[CheckedFrame, list[Notice]]:
         """`partner` is the frame's right image or its depth."""
@@ -63,7 +85,7 @@ class Repeats:
             image,
             None if partner is None else _followed(self._partner, partner, frame.grey),
         )
-        frame = replace(frame, repeats=True) if image.repeats or self._rounds else frame
+        frame = replace(frame, repeats=bool(image.repeats or self._rounds), halted_ns=self._halt.since(frame))
         if image.is_frozen and not frame.is_blank:
             return replace(frame, is_frozen=True), frozen_notices("image", max(image.repeats, self._rounds))
         if frame.depth is None or self._partner is None:

@@ -113,6 +113,7 @@ class Odometer:
         covariance = (
             fix.own_covariance + _drift(fix, footing) + _DIRECTION_ERROR**2 * off_centre @ off_centre.T
         )
+        covariance += np.outer(lag, lag)  # a correction that has yet to enter
         turned = MOTION_ERROR * self._turned @ fix.pose[:3, :3]
         covariance[:3, :3] += np.outer(turned, turned)
         covariance[3:, 3:] += np.outer(stretched, stretched)

@@ -1,4 +1,4 @@
-"""Where the IMU and the wheels put each frame, and whether to believe the camera when it says otherwise.
+"""Where the IMU and the wheels put each frame.
 
 The window runs in the worker, and is a few frames behind. Its factors carry its newest node on to the frame.
 """
@@ -32,7 +32,6 @@ from wam_ros.estimator.motion_state import (
     Sighting,
 )
 from wam_ros.estimator.quadratic import numbers_of, pose_of
-from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.local_map import LocalMap
@@ -40,20 +39,11 @@ from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.motion_sensors import MotionSensors
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried
-from wam_ros.tracking.tracker import Tracked, Tracker
-
-LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer is no passer-by
+from wam_ros.tracking.tracker import Tracked
 
 _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
-_CLEARLY = 3.0  # a gap that grows by this factor in one frame is sudden; steady drift at most doubles it
-_NO_DRIFT = drift_factor(0.0)
-_FROZEN = Notice(
-    "frozen",
-    "the image is frozen: it repeats while the robot moves, so only the IMU or the wheels can give a pose; "
-    "restart the camera's driver",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +72,7 @@ class Predictor:
         self.latest: Prediction | None = None  # of the latest frame, with what the camera said of it
         self._anchor: np.ndarray | None = None  # the pose in the map of the estimate's anchor
         self._predicted: tuple[Footing, Lead, Prediction] | None = None
-        self._node_ns = self._believed_ns = 0  # the last moment, and the last frame that the camera placed
-        self._repeats = self._frozen = False
-        self._apart_rad = math.inf  # the camera's last pose and the carried one, before they parted
+        self._node_ns = 0  # the last moment
 
     def restart(self) -> None:
         self.footing, self.latest, self._anchor = Footing(), None, None
@@ -100,53 +88,6 @@ class Predictor:
             self._anchor = rigid_part(local_map.similarity(anchor.keyframe) @ anchor.keyframe_from_camera)
         elif self._anchor is not None:
             self._anchor = rigid_part(correction @ self._anchor)
-
-    def track(
-        self, tracker: Tracker, frame: CheckedFrame, lead: Lead, carried: Carried | None
-    ) -> Tracked | None:
-        """As the tracker's own, but it looks where the sensors say.
-
-        They overrule a camera that has not checked itself against lasting landmarks, since new ones may lie
-        on something that moves. But a robot has inertia: if they part suddenly, and the camera goes on as
-        before, it is they that have failed.
-        """
-        self._repeats, self._frozen = frame.repeats, self._frozen and frame.repeats
-        if frame.is_frozen:
-            return None
-        if self._frozen:
-            self.notices.append(_FROZEN)
-            return None
-        if carried is None:
-            return self._unless_frozen(frame, tracker.track(frame), lead)
-        carried = lead.carried(carried)
-        tracked = tracker.track(frame, carried.pose)
-        if not (agrees := tracked is not None and self._agrees(frame, tracked, lead)):
-            # A search around a wrong pose finds little, or the next tile of a pattern.
-            tracked = max(
-                filter(None, (tracked, tracker.track(frame))), key=lambda own: own.found, default=None
-            )
-            agrees = tracked is not None and self._agrees(frame, tracked, lead)
-        if tracked and self._repeats and (up := self.footing.up) is not None:
-            way = (carried.pose - tracked.pose)[:3, 3]  # in a lift, a camera without noise repeats too
-            swing = to_vector(invert(tracked.pose) @ carried.pose)[:3] / tracked.inverse_depth
-            self._repeats = bool(2 * (way @ up) ** 2 < way @ way + swing @ swing)
-        has_parted = self._have_parted(tracker, frame, tracked, carried)
-        if agrees:
-            return tracked
-        self._frozen = self._repeats and not frame.is_blank
-        if tracked is None or self._frozen:
-            return None
-        if has_parted:
-            return tracked
-        still = tracker.track(frame, carried.pose, carried.covariance)
-        if still and self._agrees(frame, still, lead):
-            return still
-        is_checked = tracker.has_checked(tracked)
-        return tracked if is_checked or frame.stamp_ns - self._believed_ns > LONGEST_DOUBT_S * 1e9 else None
-
-    @property
-    def is_frozen(self) -> bool:
-        return self._frozen
 
     def carried(self, frame: CheckedFrame, lead: Lead) -> Carried | None:
         """Where the IMU and the wheels put the first camera in the map, if they know."""
@@ -168,7 +109,7 @@ class Predictor:
 
     def fuse(self, frame: CheckedFrame, pose: np.ndarray, sighting: Sighting, lead: Lead) -> np.ndarray:
         """Takes in the pose that the lead camera gave, and gives the best one."""
-        self._believed_ns, self.latest = frame.stamp_ns, None
+        self.latest = None
         prediction = self.predict(frame.stamp_ns, lead)
         if prediction is None or self._anchor is None or not prediction.sensors:
             return pose
@@ -188,11 +129,7 @@ class Predictor:
         """For a frame that does not become a keyframe. The window gets a few of them a second."""
         if self.sensors and frame.calibrated and not 0 <= frame.stamp_ns - self._node_ns < _NODE_NS:
             self._node_ns = frame.stamp_ns
-            self._submit(
-                Moment(
-                    frame.stamp_ns, frame.metric, sighting and replace(sighting, checked=not self._repeats)
-                )
-            )
+            self._submit(Moment(frame.stamp_ns, frame.metric, sighting))
 
     def note_keyframe(self, frame: CheckedFrame) -> None:
         self._node_ns = frame.stamp_ns
@@ -225,7 +162,7 @@ class Predictor:
         forecast = Forecast.unmeasured(
             estimate, carried_node(estimate, readings, self.sensors.mounts.base_from_camera)
         )
-        rows, sensors = forecast.rows([_NO_DRIFT, *readings.factors]), list[str]()
+        rows, sensors = forecast.rows([drift_factor(0.0), *readings.factors]), list[str]()
         forecast = forecast.given(rows[Group.DRIFT])[0]
         for sensor in (own for own in SENSORS if own in estimate.sensors and GROUP_OF[own] in rows):
             after, misfit = forecast.given(rows[GROUP_OF[sensor]])
@@ -240,29 +177,10 @@ class Predictor:
         self._predicted = self.footing, lead, prediction
         return prediction
 
-    def _have_parted(
-        self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, carried: Carried
-    ) -> bool:
-        """Whether the other sensors have suddenly left a camera that has gone on smoothly ever since."""
-        apart_rad = tracker.apart_rad(tracked.pose, carried.pose) if tracked else math.inf
-        least_rad = max(_CLEARLY * self._apart_rad, frame.max_error_px / focal_px(frame.calibration))
-        have = (
-            tracked is not None
-            and least_rad < apart_rad
-            and (_CLEARLY * tracker.apart_rad(tracked.pose, tracker.coasted(frame)) < apart_rad)
-        )
-        self._apart_rad = 0.0 if have else apart_rad
-        return have
-
-    def _unless_frozen(self, frame: CheckedFrame, tracked: Tracked | None, lead: Lead) -> Tracked | None:
-        """A gyroscope cannot carry the pose, but it shows that the camera turns while its image repeats."""
-        if tracked and frame.repeats and self._anchor is not None and self.predict(frame.stamp_ns, lead):
-            self._frozen = not self._agrees(frame, tracked, lead)
-        return None if self._frozen else tracked
-
-    def _agrees(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool:
+    def agrees(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool:
         prediction = self.predict(frame.stamp_ns, lead)
-        assert prediction is not None
+        if prediction is None or self._anchor is None:
+            return True
         _, error, weight = self._seen(prediction, tracked.pose, tracked.sighting(lead.mount))
         return bool(error @ weight @ error < CONTRADICTS_CHI2)
 

@@ -42,7 +42,7 @@ _SKEW_MEMORY = 0.97  # from frame to frame
 # towards a new view. Along the axis it changes the patches' scale, which biases them, so it counts for more
 # than across it, and in full while the map needs keyframes for more than tracking.
 _ACROSS, _ALONG = 1 / 3, 1 / 2
-_MAX_COAST_S = 0.5  # the last velocity says nothing about a longer gap
+MAX_COAST_S = 0.5  # the last velocity says nothing about a longer gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +140,7 @@ class Tracker:
     def coasted(self, frame: CheckedFrame) -> np.ndarray:
         """Where the last velocity puts the frame."""
         seconds = self.unseen_s(frame)
-        return self._pose @ from_vector(self._velocity * (seconds if seconds < _MAX_COAST_S else 0.0))
+        return self._pose @ from_vector(self._velocity * (seconds if seconds < MAX_COAST_S else 0.0))
 
     def apart_rad(self, pose: np.ndarray, other: np.ndarray) -> float:
         """In turn and parallax."""
@@ -183,7 +183,7 @@ class Tracker:
         return self._last is None and cv2.norm(before, now, cv2.NORM_INF) < 6
 
     def _by_surfaces(self, frame: CheckedFrame, expected: np.ndarray, seconds: float) -> Tracked | None:
-        if seconds > _MAX_COAST_S or not (frame.is_bare or self._frame.is_bare):
+        if seconds > MAX_COAST_S or not (frame.is_bare or self._frame.is_bare):
             return None
         fit = align_surfaces(self._frame, frame, invert(self._pose) @ expected)
         if fit is None:

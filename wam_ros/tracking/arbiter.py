@@ -1,0 +1,106 @@
+"""Whether to believe the camera when the IMU and the wheels say otherwise.
+
+They overrule a camera that has not checked itself against lasting landmarks, since new ones may lie on
+something that moves. But a robot has inertia: if they part suddenly, the side that goes on smoothly wins.
+"""
+
+import math
+
+import numpy as np
+
+from wam_ros.core.events import Notice
+from wam_ros.estimator.motion_state import GYROSCOPE
+from wam_ros.geometry.camera import focal_px
+from wam_ros.geometry.rigid import invert, to_vector
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.tracking.lead import Lead
+from wam_ros.tracking.odometer import Carried
+from wam_ros.tracking.prediction import Predictor
+from wam_ros.tracking.tracker import MAX_COAST_S, Tracked, Tracker
+
+LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer is no passer-by
+
+_CLEARLY = 3.0  # a gap that grows by this factor in one frame is sudden; steady drift at most doubles it
+_FROZEN = Notice(
+    "frozen",
+    "the image is frozen: it repeats while the robot moves, so only the IMU or the wheels can give a pose; "
+    "restart the camera's driver",
+)
+
+
+class Arbiter:
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self.is_stale = False  # the latest image is an old one, which the matcher cannot place either
+        self.is_suspect = False  # it may be, so it overrules nothing
+        self._is_frozen = False  # until the image changes
+        self._apart_rad = math.inf  # the camera's last pose and the carried one, before they parted
+
+    def track(
+        self, tracker: Tracker, frame: CheckedFrame, lead: Lead, carried: Carried | None
+    ) -> Tracked | None:
+        """As the tracker's own, but it looks where the first camera has been `carried`."""
+        halted_s = math.inf if frame.halted_ns is None else (frame.stamp_ns - frame.halted_ns) / 1e9
+        just_halted, stays = halted_s < MAX_COAST_S, self._is_frozen and math.isfinite(halted_s)
+        self.is_suspect = frame.repeats or stays or (just_halted and self._feels_jolts(frame, lead))
+        self.is_stale = self._is_frozen = self._is_frozen and self.is_suspect
+        if self._is_frozen and not frame.is_frozen:
+            self._predictor.notices.append(_FROZEN)
+        if self._is_frozen or frame.is_frozen:
+            return None
+        carried = carried and lead.carried(carried)
+        tracked, agrees = self._search(tracker, frame, lead, carried)
+        has_parted = carried is not None and self._have_parted(tracker, frame, tracked, carried)
+        self.is_suspect = self.is_suspect and not _only_rises(tracked, carried, self._predictor.footing.up)
+        if self.is_suspect and not frame.is_blank:
+            self._is_frozen = not agrees
+            self.is_stale = not agrees or (just_halted and carried is not None)
+        if tracked is None or self.is_stale:
+            return None
+        if agrees or carried is None or has_parted:
+            return tracked
+        still = tracker.track(frame, carried.pose, carried.covariance)
+        if still and self._predictor.agrees(frame, still, lead):
+            return still
+        return tracked if tracker.has_checked(tracked) or tracker.unseen_s(frame) > LONGEST_DOUBT_S else None
+
+    def _search(
+        self, tracker: Tracker, frame: CheckedFrame, lead: Lead, carried: Carried | None
+    ) -> tuple[Tracked | None, bool]:
+        """Also says whether the pose agrees. A gyroscope alone is asked only about a suspect image."""
+        tracked = tracker.track(frame, carried.pose if carried else None)
+        if carried is None:
+            return tracked, not (tracked and self.is_suspect) or self._predictor.agrees(frame, tracked, lead)
+        if tracked and self._predictor.agrees(frame, tracked, lead):
+            return tracked, True
+        # A search around a wrong pose finds little, or the next tile of a pattern.
+        tracked = max(filter(None, (tracked, tracker.track(frame))), key=lambda own: own.found, default=None)
+        return tracked, tracked is not None and self._predictor.agrees(frame, tracked, lead)
+
+    def _feels_jolts(self, frame: CheckedFrame, lead: Lead) -> bool:
+        """Only an IMU tells a freeze from a collision, after which wheels may spin on."""
+        prediction = self._predictor.predict(frame.stamp_ns, lead)
+        return prediction is not None and GYROSCOPE in prediction.sensors
+
+    def _have_parted(
+        self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, carried: Carried
+    ) -> bool:
+        """Whether the other sensors have suddenly left a camera that has gone on smoothly ever since."""
+        apart_rad = tracker.apart_rad(tracked.pose, carried.pose) if tracked else math.inf
+        least_rad = max(_CLEARLY * self._apart_rad, frame.max_error_px / focal_px(frame.calibration))
+        have = (
+            tracked is not None
+            and least_rad < apart_rad
+            and (_CLEARLY * tracker.apart_rad(tracked.pose, tracker.coasted(frame)) < apart_rad)
+        )
+        self._apart_rad = 0.0 if have else apart_rad
+        return have
+
+
+def _only_rises(tracked: Tracked | None, carried: Carried | None, up: np.ndarray | None) -> bool:
+    """As in a lift, where a camera without noise repeats too."""
+    if tracked is None or carried is None or up is None:
+        return False
+    way = (carried.pose - tracked.pose)[:3, 3]
+    swing = to_vector(invert(tracked.pose) @ carried.pose)[:3] / tracked.inverse_depth
+    return bool(2 * (way @ up) ** 2 > way @ way + swing @ swing)
