@@ -20,7 +20,7 @@ from wam_ros.core.events import (
 )
 from wam_ros.core.motion import ImuSample
 from wam_ros.estimator.footing import KNOWN_SCALE
-from wam_ros.estimator.motion_state import ACCELEROMETER, WHEELS
+from wam_ros.estimator.motion_state import ACCELEROMETER, GYROSCOPE, WHEELS
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.mapping.local_map import LocalMap
@@ -146,10 +146,11 @@ class Output:
         return [Extrapolated(carried)] if carried else []
 
     def _take_footing(self) -> list[Event]:
-        """Once the camera has lost its unit, as in darkness, what waits can learn no more of it."""
+        """What waits goes out as last known if darkness ends its unit, or a failed gyroscope the window."""
         old, new = self._footing, self._predictor.footing
         is_lost = math.isinf(new.log_units_sigma) and math.isfinite(old.log_units_sigma)
-        events = self._released() if is_lost and new.awaited == old.awaited else []
+        failed = old.awaited - new.awaited
+        events = self._released() if is_lost and (GYROSCOPE in failed or not failed) else []
         self._footing = new
         return events
 
