@@ -67,7 +67,7 @@ static double ranked(double *values, long count, long rank) {
   return values[rank];
 }
 
-// As geometry/reprojection.py's, of the values' roots if they are `squared`.
+// As geometry/statistics.py's, of the values' roots if they are `squared`.
 static double median(double *values, long count, int squared) {
   double upper = ranked(values, count, count / 2), lower = count % 2 ? upper : values[0];
   for (long i = 1; i < count / 2 && count % 2 == 0; i++) lower = values[i] > lower ? values[i] : lower;
@@ -84,10 +84,10 @@ static int measure_noise(const Problem *p, Solution *s, const double *least, dou
     if (isfinite(e[0] + e[1])) scratch[rays++] = e[0] * e[0] + e[1] * e[1];
   }
   double kept = sqrt(fmax(1 - absorbed / fmax(2 * rays + with_depth, 1), 0.5));
-  if (rays) noise[0] = fmax(median(scratch, rays, 1) / 1.177 / kept, least[0]);
+  if (rays) noise[0] = fmax(median(scratch, rays, 1) / sqrt(2 * log(2)) / kept, least[0]);
   for (long i = 0; i < p->count; i++)
     if (isfinite(p->depth[i] + s->errors[3 * i + 2])) scratch[depths++] = fabs(s->errors[3 * i + 2]);
-  if (depths >= 8) noise[1] = fmax(1.4826 * median(scratch, depths, 0) / kept, least[1]);
+  if (depths >= 8) noise[1] = fmax(median(scratch, depths, 0) / 0.6744897501960817 / kept, least[1]);
   int changed = 0;
   for (int k = 0; k < 2; k++) changed |= fabs(log(noise[k] / s->noise[k])) >= log(NOISE_TOLERANCE);
   if (changed) memcpy(s->noise, noise, sizeof noise);

@@ -6,8 +6,9 @@ from scipy.spatial import cKDTree
 from wam_ros.geometry.camera import homogeneous
 from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.refinement import Views, _Linearisation, region_sums
-from wam_ros.geometry.reprojection import InverseDepths, median, reproject_rays
+from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
 from wam_ros.geometry.rigid import from_vector, invert, transform
+from wam_ros.geometry.statistics import median
 
 
 def seen_from(motion, rays, inverse_depth):

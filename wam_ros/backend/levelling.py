@@ -13,12 +13,12 @@ from wam_ros.core.events import Alignment, Keyframe
 from wam_ros.formats.map_layout import METRES_WITHIN
 from wam_ros.geometry.rigid import make_pose
 from wam_ros.geometry.similarity import scale_of, turn_between
+from wam_ros.geometry.statistics import DECISIVE, UNUSUAL
 
 UP = np.array([0.0, 0.0, 1.0])
 _REFIT_AFTER = 1 / 16  # the share of a map that must be new or moved, so that a keyframe's cost is constant
 _SHARED_ERRORS_NS = 20 * 10**9  # the estimates of such a stretch count as one
-_DRIFT_SIGMAS = 2.0  # the root mean square misfit that the estimates' own errors no longer explain
-_REFUTES_SIGMAS, _GROSS = 4.0, 0.1  # radians, or a logarithm of the scale, beyond what drift leaves
+_GROSS = 0.1  # radians, or a logarithm of the scale, beyond what drift leaves
 _LEAST_SIGMA = 1e-4
 
 
@@ -74,7 +74,7 @@ class Leveller:
         """One that overturns a keyframe's last estimate also refutes its segment's earlier ones."""
         old, sigmas = self.rows[key], [3, 5]
         changes = np.array([np.linalg.norm(row[:3] - old[:3]), abs(np.log(row[4] / old[4]))])
-        is_refuted = changes > np.maximum(_REFUTES_SIGMAS * np.hypot(row[sigmas], old[sigmas]), _GROSS)
+        is_refuted = changes > np.maximum(DECISIVE * np.hypot(row[sigmas], old[sigmas]), _GROSS)
         if not is_refuted.any() or (own := self._keyframes.get(key)) is None:
             return
         for other in map(self._keyframes.get, list(takewhile(lambda other: other != key, self.rows))):
@@ -171,7 +171,7 @@ class Leveller:
         up, log_scale = estimates.fit(np.array([key in self._pose_graph.loaded for key in keys]))
         weights = np.array([estimates.up_weight, estimates.scale_weight])
         misfits = ((estimates.up - up) ** 2).sum(axis=1) / 2, (estimates.log_scale - log_scale) ** 2
-        drifted = (weights * misfits).sum(axis=1) > _DRIFT_SIGMAS**2 * np.count_nonzero(weights, axis=1)
+        drifted = (weights * misfits).sum(axis=1) > UNUSUAL**2 * np.count_nonzero(weights, axis=1)
         if not drifted.any():
             return []
         self._drifted |= drifted

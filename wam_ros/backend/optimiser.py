@@ -14,13 +14,13 @@ from wam_ros.core.errors import WamError
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import orthonormalised
 from wam_ros.geometry.similarity import rigid_part, scale_of
+from wam_ros.geometry.statistics import DECISIVE
 
 try:
     import gtsam
 except ImportError as error:
     raise WamError("the back end needs GTSAM 4.3: pip install 'gtsam>=4.3a1'") from error
 
-_HUBER_SIGMAS = 4.0
 _HELD_SIGMA = 1e-7
 # GTSAM holds Python's lock through a step. A larger one would delay map to odom, so another process takes it.
 _MOST_EDGES_HERE = 1000
@@ -148,4 +148,4 @@ def _to_gtsam(similarity: np.ndarray, metric: bool) -> "gtsam.Pose3 | gtsam.Simi
 
 def _noise(covariance: np.ndarray) -> "gtsam.noiseModel.Base":
     gaussian = gtsam.noiseModel.Gaussian.Covariance(covariance)
-    return gtsam.noiseModel.Robust.Create(gtsam.noiseModel.mEstimator.Huber.Create(_HUBER_SIGMAS), gaussian)
+    return gtsam.noiseModel.Robust.Create(gtsam.noiseModel.mEstimator.Huber.Create(DECISIVE), gaussian)

@@ -16,10 +16,10 @@ from wam_ros.core.events import Keyframe, Kind
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.rigid import invert
 from wam_ros.geometry.similarity import Measurement, difference, rigid_part, scale_of, with_scale
+from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.loops.odds import CONVINCING, KNOWN_SCALE_VARIANCE, USUAL_DISTANCE, fit
 
 _FIRST_REGION = 24  # keyframes that a loop moves at first; more follow until it fits
-_FITS_CHI2 = 30.0
 _REFUTED = 3 * CONVINCING  # odds against a measurement that was accepted before
 _WHERE_IT_WAS_LOST = np.repeat([0.15, 0.08, 0.5], [3, 3, 1])  # sigmas: radians, metres and log scale
 _BUS_KEYFRAMES, _FLAT_WEIGHT = 60, 0.1  # the most that a passing vehicle leaves, and what each of them counts
@@ -116,7 +116,7 @@ class PoseGraph:
             relief = before - sum(map(self._chi2, edges))
             stuck = count > 16 * _FIRST_REGION and relief < 0.05 * strain
             strain -= relief
-            if len(region) < count or strain < _FITS_CHI2 * len(pending) or stuck:
+            if len(region) < count or strain < chi2(6, DECISIVE) * len(pending) or stuck:
                 return region
             count *= 4
         return []
@@ -194,7 +194,7 @@ class PoseGraph:
 
     def _is_outlier(self, ends: Ends) -> bool:
         """Whether all the other measurements together have left a loop far from fitting."""
-        if self._chi2(ends) < _FITS_CHI2 or self.held.issuperset(ends):
+        if self._chi2(ends) < chi2(6, DECISIVE) or self.held.issuperset(ends):
             return False
         placed = Measurement(self.graph.relative(*ends), np.zeros((7, 7)))
         return fit(placed, self.graph.measurements[ends], self.evidence.distance(ends)) < -_REFUTED

@@ -13,6 +13,7 @@ import numpy as np
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.events import Keyframe
 from wam_ros.core.pictures import keyframe_depth, keyframe_image
+from wam_ros.geometry.assumptions import OTHER_SURFACE
 from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
 from wam_ros.geometry.rigid import transform
 from wam_ros.geometry.similarity import scale_of
@@ -27,7 +28,6 @@ _SOLID = np.ones(
     (5, 5), np.uint8
 )  # what differs must hold this. Edges and cables differ in any real revisit.
 _TEXTURED = 0.04  # of the picture's variance
-_OTHER_SURFACE = 1.15  # the ratio of two depths
 WITHOUT_DEPTH = 0.25  # of what differs then. The landmarks' coarse depth misplaces the rest, on real walks.
 _LEAST_SHARED = 0.1  # of a view
 
@@ -76,7 +76,7 @@ class View:
         """Whether most of these points lie in its free space."""
         ratios = self.look_at(points)[1]
         ratios = ratios[np.isfinite(ratios)]
-        return bool(len(ratios) > 0.3 * len(points) and np.mean(ratios > _OTHER_SURFACE) > 0.5)
+        return bool(len(ratios) > 0.3 * len(points) and np.mean(ratios > OTHER_SURFACE) > 0.5)
 
     @cached_property
     def _nearest(self) -> np.ndarray:
@@ -97,7 +97,7 @@ def _differences(other: View, view: View, other_from_view: np.ndarray) -> tuple[
     shape, depth = view.grey.shape, view.depth.ravel()
     points = transform(other_from_view, _rays(view.lens) * depth[:, None])
     pixels, ratios = other.look_at(points)
-    shown = np.isfinite(pixels[:, 0]) & ~(ratios < 1 / _OTHER_SURFACE)  # and not hidden
+    shown = np.isfinite(pixels[:, 0]) & ~(ratios < 1 / OTHER_SURFACE)  # and not hidden
     if not shown.any():
         return 0, 0
     nearer = np.median(depth[shown] / points[shown, 2]) * scale_of(other_from_view)
@@ -119,7 +119,7 @@ def _differences(other: View, view: View, other_from_view: np.ndarray) -> tuple[
         moved_mean = mean(moved)
         spread = np.sqrt(np.maximum(own_variance * (mean(moved * moved) - moved_mean**2), 1e-3))
         best = np.maximum(best, (mean(own * moved) - own_mean * moved_mean) / spread)
-    through = (ratios > _OTHER_SURFACE).reshape(shape)
+    through = (ratios > OTHER_SURFACE).reshape(shape)
     judged = through | (textured & (cover > 0.7) & (weight > 0))
     differs = (through | (judged & (best < _ALIKE))).astype(np.uint8)
     return int(cv2.morphologyEx(differs, cv2.MORPH_OPEN, _SOLID).sum()), int(judged.sum())

@@ -15,14 +15,13 @@ from wam_ros.estimator.factors import Factor
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_evidence, skew_sigma
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry.refinement import inflation, region_sums
-from wam_ros.geometry.reprojection import InverseDepths, median, robust_sigma
+from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.geometry.rigid import from_vector
+from wam_ros.geometry.statistics import CAUCHY_CHI2, UNUSUAL, median, median_length, robust_sigma
 
-_CAUCHY_CHI2 = 6.0  # the 95% quantile for two degrees of freedom
 DENSE_CAMERAS = 50  # the largest window, whose marginalisation needs dense equations
 _CAMERAS_FOR_SKEW = 4  # with fewer, the caller says how large skews are
 _CAMERAS_FOR_CORRELATION = 5
-_MEDIAN_OF_TWO_AXES = 1.177  # the median length of a 2D error, in sigmas
 _CONVERGED_CHI2 = 0.3  # a step this short, in the solution's own sigmas, changes nothing
 _CONVERGED_CAMERAS = 8  # a larger bundle may take that step for each so many of its cameras
 _NOISE_TOLERANCE = 1.25
@@ -69,7 +68,7 @@ def explains(gain: float, pattern: float) -> bool:
     passed for the estimate. That bends a map: over flat ground, a dome looks like radial distortion (James
     and Robson 2014).
     """
-    return gain > 2**2 * (pattern + 1)
+    return gain > UNUSUAL**2 * (pattern + 1)
 
 
 class Bundle:
@@ -155,7 +154,7 @@ class Bundle:
             self._lensed, shared, self.place_of, landmarks.host, landmarks.ray, self._prior, inverse_depth,
             information, self._first, self._observations.camera, self._measured, weights, errors, scores,
             self._block_of, equations.blocks, equations.shared_rows, equations.gradient, equations.cost,
-            len(cameras), len(landmarks), count, len(self._free), _CAUCHY_CHI2,
+            len(cameras), len(landmarks), count, len(self._free), CAUCHY_CHI2,
         )  # fmt: skip
         equations.add_skew_prior(self.place_of[self._free], cameras.skew[self._free], noise.skew**-2)
         for factor in self._factors:
@@ -182,7 +181,7 @@ class Bundle:
         """The part of the cost that errors common to a region of the image make, in all cameras alike."""
         rows = np.flatnonzero(self._has_ray & np.isfinite(solution.errors[:, 0]))
         errors, weights = solution.errors[rows, :2], self._weights[rows, :1] / solution.noise.ray**2
-        weights /= 1 + weights * np.square(errors).sum(axis=1, keepdims=True) / _CAUCHY_CHI2
+        weights /= 1 + weights * np.square(errors).sum(axis=1, keepdims=True) / CAUCHY_CHI2
         sums = region_sums(self._observations.ray[rows], np.hstack([weights * errors, weights]))
         sums = sums[sums[:, 2] > 0]
         return max(float(np.sum(sums[:, :2] ** 2 / sums[:, 2:] - 1)), 0.0)  # less what noise would make
@@ -197,7 +196,7 @@ class Bundle:
         absorbed = 1 - self._prior[:, 1] * solution.depths.sigma**2
         kept = max(1 - absorbed.sum() / max(2 * len(rays) + self._has_depth.sum(), 1), 0.5) ** 0.5
         if len(rays):
-            ray = max(median(rays) / _MEDIAN_OF_TWO_AXES / kept, least.ray)
+            ray = max(median(rays) / median_length(2) / kept, least.ray)
         compared = self._has_depth & self._has_ray & np.isfinite(solution.errors[:, 2])
         if compared.sum() >= 8:
             errors, measured = solution.errors[:, 2][compared], self._measured[:, 2][compared]

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-DECISIVE_CHI2 = 16.0  # four sigmas: less evidence for one explanation over another decides nothing
+from wam_ros.geometry.statistics import DECISIVE, UNUSUAL
 
 _TOLERANCE = 0.1  # the share of a motion that a sound but uncalibrated sensor may misread, as a sigma
 _FITS = 2.5  # χ² for each degree of freedom
@@ -97,7 +97,7 @@ class Comparison:
         motion = np.square(noise @ np.linalg.solve(shared + noise, seen.ravel())).reshape(-1, 3).sum(axis=1)
         noise += np.diag((_TOLERANCE**2 * (motion + motion.mean()) / 2).repeat(3))
         self._whitening = solve_triangular(np.linalg.cholesky(shared + noise), np.eye(seen.size), lower=True)
-        self._seen, self._limit = self._whitening @ seen.ravel(), _FITS * seen.size + DECISIVE_CHI2
+        self._seen, self._limit = self._whitening @ seen.ravel(), _FITS * seen.size + DECISIVE**2
         self.sound = self.under(Cause(np.eye(3)))
 
     @cached_property
@@ -109,12 +109,12 @@ class Comparison:
     @property
     def is_suspect(self) -> bool:
         """Whether another wiring fits clearly better, though perhaps not yet decisively."""
-        return bool(self._misfits.min() < self.sound.misfit - DECISIVE_CHI2 / 4)
+        return bool(self._misfits.min() < self.sound.misfit - UNUSUAL**2)
 
     @property
     def is_proven(self) -> bool:
         """Whether motion in a plane has refuted every other wiring but the mirror image in that plane."""
-        return bool(np.count_nonzero(self._misfits < self.sound.misfit + DECISIVE_CHI2) <= 2)
+        return bool(np.count_nonzero(self._misfits < self.sound.misfit + DECISIVE**2) <= 2)
 
     def under(self, cause: Cause) -> Fit:
         assert cause.wiring is not None
@@ -127,7 +127,7 @@ class Comparison:
         """Whether the camera has moved enough to show that the sensor does not have that fault."""
         if self._repeats or cause.stuck.any():
             return not self._repeats
-        return cause.wiring is None or self.under(cause).misfit > self.sound.misfit + DECISIVE_CHI2
+        return cause.wiring is None or self.under(cause).misfit > self.sound.misfit + DECISIVE**2
 
     def unrefuted(self, read: np.ndarray, expected: np.ndarray) -> Cause | None:
         """The simplest wiring that would take one direction to about the other, and still fits the motion."""
@@ -138,28 +138,24 @@ class Comparison:
         """Zero, unless one fits decisively better."""
         fits = self._fits(np.array([self._delayed(delay) for delay in _DELAYS_S]), self._any_gain)
         misfits = np.array([fit.misfit for fit in fits])
-        return (
-            float(_DELAYS_S[misfits.argmin()]) if misfits.min() < self.sound.misfit - DECISIVE_CHI2 else 0.0
-        )
+        return float(_DELAYS_S[misfits.argmin()]) if misfits.min() < self.sound.misfit - DECISIVE**2 else 0.0
 
     def fault(self, *, may_be_late: bool = False) -> Cause | None:
         """None if the sensor is sound, as far as this motion shows."""
         if self._repeats and max(self._seen @ self._seen, self.sound.misfit) > self._limit:
             return Cause(np.zeros((3, 3)))
         misfits = self._misfits
-        simplest = int(np.argmax(misfits < misfits.min() + DECISIVE_CHI2))
+        simplest = int(np.argmax(misfits < misfits.min() + DECISIVE**2))
         causes = {Cause(_WIRINGS[simplest]): misfits[simplest]}
         if (late := Cause(np.eye(3), self.delay_s())).delay_s:
             causes[late] = self.under(late).misfit
         sound = causes[late] if may_be_late and late.delay_s else self.sound.misfit
-        if sound < self._limit and sound < misfits.min() + 2 * DECISIVE_CHI2:
+        if sound < self._limit and sound < misfits.min() + 2 * DECISIVE**2:
             return None
         if len(self._times) < _ENOUGH_TO_NAME:
             return Cause(None)
-        if (scaled := self._fits(self._felt[None], any_gain=True)[0]).log_sigma < 1 / math.sqrt(
-            DECISIVE_CHI2
-        ):
-            causes[Cause(np.eye(3) * scaled.gain)] = scaled.misfit + DECISIVE_CHI2
+        if (scaled := self._fits(self._felt[None], any_gain=True)[0]).log_sigma < 1 / DECISIVE:
+            causes[Cause(np.eye(3) * scaled.gain)] = scaled.misfit + DECISIVE**2
         best = min(causes, key=causes.__getitem__)
         explains = causes[best] < max(min(self._limit, self.sound.misfit), self.sound.misfit / 4)
         return best if explains else Cause(None)

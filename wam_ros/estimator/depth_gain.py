@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wam_ros.estimator.causes import DECISIVE_CHI2
 from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.estimator.widths import Widths
+from wam_ros.geometry.statistics import DECISIVE
 
 GROSS_GAIN = 0.07  # a logarithm. No calibration leaves so much: a unit or a baseline has been mistaken.
 
@@ -38,7 +38,7 @@ class DepthGain:
         """The gain if it is gross, 1 if it surely is not, and None while that is open."""
         if self.information < KNOWN_SCALE**-2:
             return None
-        measured, margin = self.pull / self.information, math.sqrt(DECISIVE_CHI2 / self.information)
+        measured, margin = self.pull / self.information, DECISIVE / math.sqrt(self.information)
         if abs(measured) - margin > GROSS_GAIN:
             return math.exp(measured)
         return 1.0 if max(abs(measured), margin / 2) < GROSS_GAIN else None

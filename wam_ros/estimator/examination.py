@@ -13,12 +13,12 @@ from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
 from wam_ros.estimator.quadratic import numbers_of
 from wam_ros.estimator.trail import Step, path_of
 from wam_ros.estimator.upright import Upright
+from wam_ros.geometry.assumptions import USUAL_DEPTH_M
 from wam_ros.geometry.rigid import make_pose, to_vector
 
 # Sigmas of a consumer IMU on a robot that shakes: the biases, and the noise of a fifth of a second's mean.
 _GYROSCOPE_BIAS, _GYROSCOPE_NOISE = 0.1, 0.01
 _FORCE_BIAS, _FORCE_NOISE = 0.3, 0.05
-USUAL_DEPTH_M = 3.0  # of a scene. It is the guess at one camera's units, until its scale is known.
 _SCALE_SIGMA = 0.5  # of its logarithm. The window converges from there, and then knows it far better.
 _ROUNDING = 1e-4  # under any real sensor's noise
 _FASTEST_M_S = 100.0

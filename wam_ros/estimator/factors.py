@@ -8,8 +8,7 @@ import numpy as np
 from wam_ros.estimator.equations import DOF, SHARED
 from wam_ros.estimator.tables import Cameras
 from wam_ros.geometry.rigid import adjoint, invert, to_vector
-
-_BETWEEN_CHI2 = 12.6  # the 95% quantile for six degrees of freedom
+from wam_ros.geometry.statistics import UNUSUAL, chi2
 
 Linearised = tuple[np.ndarray, np.ndarray, float]
 
@@ -60,6 +59,6 @@ class Between:
         second_from_first = invert(cameras.pose[1]) @ cameras.pose[0]
         error = to_vector(invert(second_from_first @ self.first_from_second))
         jacobian = np.hstack([-adjoint(second_from_first) @ np.eye(6, DOF), np.eye(6, DOF + SHARED)])
-        misfit = float(error @ self.information @ error) / _BETWEEN_CHI2
+        misfit = float(error @ self.information @ error) / chi2(6, UNUSUAL)
         weighted = jacobian.T @ self.information / (1 + misfit)
-        return weighted @ jacobian, weighted @ error, _BETWEEN_CHI2 * float(np.log1p(misfit))
+        return weighted @ jacobian, weighted @ error, chi2(6, UNUSUAL) * float(np.log1p(misfit))

@@ -24,8 +24,6 @@ from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
 from wam_ros.estimator.quadratic import moved, numbers_of, pose_of, with_pose
 from wam_ros.geometry.rigid import invert, make_pose, skew
 
-CONTRADICTS_CHI2 = 27.9  # the 99.99% quantile for six degrees of freedom
-
 # The unknowns are the anchor's, the newest node's, the calibration's and the frame's.
 _NEWEST, _CALIBRATION, FRAME = NODE_DOF, 2 * NODE_DOF, 2 * NODE_DOF + CALIBRATION_DOF
 _SIZE = FRAME + NODE_DOF

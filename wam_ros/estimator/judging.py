@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from wam_ros.estimator.forecast import CONTRADICTS_CHI2, Forecast, carried_node
+from wam_ros.estimator.forecast import Forecast, carried_node
 from wam_ros.estimator.motion_factors import GROUP_OF, Group
 from wam_ros.estimator.motion_state import ACCELEROMETER, GYROSCOPE, LOG_UNITS, VELOCITY, Estimate
 from wam_ros.estimator.quadratic import numbers_of, pose_of, with_pose
 from wam_ros.estimator.trail import Step
 from wam_ros.estimator.trust import Trust
 from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.geometry.statistics import DECISIVE, chi2
 
 
 def judge_step(
@@ -40,13 +41,13 @@ def judge_step(
         lacks_gyroscope = trust.sensor == ACCELEROMETER and GYROSCOPE not in step.believed
         if trust.is_admitted and GROUP_OF[trust.sensor] in rows and not lacks_gyroscope:
             after, misfit = forecast.given(rows[GROUP_OF[trust.sensor]])
-            trust.note_test(step.start_ns, passed=misfit < CONTRADICTS_CHI2)
-            if misfit < CONTRADICTS_CHI2:
+            trust.note_test(step.start_ns, passed=misfit < chi2(6, DECISIVE))
+            if misfit < chi2(6, DECISIVE):
                 forecast = after
                 step.believed.add(trust.sensor)
     if camera and not is_checked:
         after, misfit = forecast.given(camera)
-        if misfit < CONTRADICTS_CHI2:
+        if misfit < chi2(6, DECISIVE):
             return after
         step.moment, step.motion, step.seen = replace(step.moment, sighting=None), None, None
     return forecast

@@ -12,6 +12,7 @@ from wam_ros.estimator.preintegration import GRAVITY
 from wam_ros.estimator.quadratic import pose_of
 from wam_ros.estimator.trail import Step
 from wam_ros.estimator.trust import LEAST_STEPS
+from wam_ros.geometry.assumptions import ACCELERATION
 
 RIDE = Notice(
     "lift",
@@ -20,7 +21,6 @@ RIDE = Notice(
     "imu",
 )
 _LEAST_SPEED = 0.1  # m/s. The slowest lifts, for wheelchairs, reach 0.15.
-_MOST_ACCELERATION = 2.0  # m/s², beyond what passengers bear
 _LONGEST_NS = 10**10  # in which a lift would reach 10 m/s, as only the fastest do
 
 
@@ -75,7 +75,7 @@ def _is_vertical(chain: NodeChain, steps: Sequence[Step]) -> bool:
     speeds = (ends - starts)[:, :3, 3] / seconds
     lead = gained.cumsum(axis=0) - gained / 2 - speeds
     *aside, upwards = max(lead[-1] - lead[:-1], key=np.linalg.norm)
-    is_gentle = np.abs(gained[:, 2:] / seconds).max() < _MOST_ACCELERATION
+    is_gentle = np.abs(gained[:, 2:] / seconds).max() < ACCELERATION
     return bool(
         is_gentle and abs(upwards) > max(_LEAST_SPEED, 3 * math.hypot(*aside), 3 * np.abs(speeds[:, 2]).max())
     )

@@ -29,6 +29,7 @@ from wam_ros.estimator.motion_state import (
 from wam_ros.estimator.preintegration import Preintegrated, preintegrate
 from wam_ros.estimator.quadratic import numbers_of
 from wam_ros.geometry.rigid import invert, move_covariance, to_vector
+from wam_ros.geometry.statistics import OUTLYING, chi2
 from wam_ros.sensors.imu_log import ImuPieces
 from wam_ros.sensors.motion_sensors import MotionSensors
 from wam_ros.sensors.wheel_log import WheelMotion
@@ -41,7 +42,6 @@ _STAMP_JITTER_S = 3e-4  # of an image's stamp, from one frame to another
 _FINEST_RAD = 5e-5  # no camera measures a direction better than a fiftieth of a pixel
 _LINEAR_RAD, _LINEAR_S = 0.002, 0.001  # changes whose second-order effects are below that
 _COARSER_WHEELS = 10  # times the IMU's error, over a step
-_NOISE_CHI2 = 2 * 16.3  # the 99.9% quantile for the difference of two readings of three axes
 _HUM_S = 0.04  # over which a motor's vibration averages out, and a robot's motion does not
 
 
@@ -174,7 +174,7 @@ def _end_rates(pieces: ImuPieces) -> np.ndarray:
     change, scatter = means[1] - means[0], np.square(ends - means[:, None]).sum() / ends.size
     variance = max(pieces.variances[0, 0] / pieces.seconds.max(), scatter) / count
     reach = len(pieces.seconds) / max(len(pieces.seconds) - count, 1)  # from the means' times to the ends
-    change *= reach * (change @ change > _NOISE_CHI2 * variance)
+    change *= reach * (change @ change > 2 * chi2(3, OUTLYING) * variance)
     return (means[0] + means[1] + np.array([-change, change])) / 2
 
 

@@ -40,10 +40,10 @@ from wam_ros.estimator.motion_state import (
 from wam_ros.estimator.quadratic import Quadratic, Values, numbers_of, pose_of, starts_of
 from wam_ros.estimator.trail import Step
 from wam_ros.geometry.rigid import adjoint, invert
+from wam_ros.geometry.statistics import OUTLYING, chi2
 
 LENS_ERROR = "lens"  # its name among the variables
 
-_OUTLIER_CHI2 = 16.8  # the 99% quantile for six degrees of freedom; a larger error counts as no larger
 _CONVERGED_CHI2 = 1.0
 _HELD = 1e10  # the information that fixes the gauge
 # Stated noise is measured at rest. Vibration and jitter may multiply its variance by up to this.
@@ -370,7 +370,7 @@ class NodeChain:
         if robust:
             cells = groups + len(Group) * np.arange(count)[:, None]
             weights /= np.maximum(
-                np.bincount(cells.ravel(), (weights * errors**2).ravel())[cells] / _OUTLIER_CHI2, 1
+                np.bincount(cells.ravel(), (weights * errors**2).ravel())[cells] / chi2(6, OUTLYING), 1
             )
         used = weights > 0
         roots = np.sqrt(weights[used])
@@ -388,7 +388,7 @@ class NodeChain:
             np.bincount(rows.groups, each, len(Group))
             for each in ((rows.errors + jacobian @ change[used]) ** 2, redundancy)
         )
-        unexplained = self.noise_gains * squares / _NOISE_GAINS[1] - _OUTLIER_CHI2
+        unexplained = self.noise_gains * squares / _NOISE_GAINS[1] - chi2(6, OUTLYING)
         self.noise_excess = unexplained / np.maximum(freedom, 1e-9)
         self.noise_gains = np.clip(
             self.noise_gains * (squares + inertia) / (freedom + inertia), *_NOISE_GAINS

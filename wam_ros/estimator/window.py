@@ -21,6 +21,7 @@ from wam_ros.estimator.motion_state import stated_calibration
 from wam_ros.estimator.nodes import LENS_ERROR, Mount, NodeChain
 from wam_ros.estimator.quadratic import Quadratic, Values, with_pose
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
+from wam_ros.geometry.assumptions import DEPTH_NOISE, LEAST_DEPTH_NOISE, LEAST_NOISE_PX
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
 from wam_ros.geometry.rigid import adjoint, invert, orthonormalised, to_vector
 
@@ -29,8 +30,6 @@ _ITERATIONS = 8
 _HELD_SIGMA, _HELD_SCALE_SIGMA = 1e-7, 1e-4
 _IMPLAUSIBLE_SIGMAS = 8.0  # from its prior: a wrong match that lies on its epipolar line
 _BIASED = 0.2  # the turn, for each radian of parallax, that shows a lens as well as the tracks' bias hides it
-_MIN_SIGMA_PX = 0.02
-ASSUMED_DEPTH_NOISE, _MIN_DEPTH_NOISE = 0.01, 2e-4  # as shares of the typical inverse depth
 
 
 class SlidingWindow:
@@ -51,9 +50,9 @@ class SlidingWindow:
         self.poses: dict[int, np.ndarray] = {}  # world_from_camera, of the anchors too
         self.skews: dict[int, np.ndarray] = {}
         self.landmarks, self.observations = Landmarks.none(), Observations.none()
-        self.noise = Noise(0.5 / focal_px, ASSUMED_DEPTH_NOISE * typical_inverse_depth)
+        self.noise = Noise(0.5 / focal_px, DEPTH_NOISE * typical_inverse_depth)
         self.offset = 0.0  # a measured inverse depth less the true one
-        self._least_noise = Noise(_MIN_SIGMA_PX / focal_px, _MIN_DEPTH_NOISE * typical_inverse_depth)
+        self._least_noise = Noise(LEAST_NOISE_PX / focal_px, LEAST_DEPTH_NOISE * typical_inverse_depth)
         self._chain.forget_keyframes()
         self.lens, self._lensed = np.zeros(2) if lens is None else lens, set[int]()
         self.lens_sigmas, self._lens_overrated = lens_error.SIGMAS, lens_overrated

@@ -17,11 +17,12 @@ from wam_ros.estimator.depth_gain import GROSS_GAIN
 from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.estimator.window import SlidingWindow
 from wam_ros.frontend.jobs import NewKeyframe
-from wam_ros.geometry.reprojection import median
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
+from wam_ros.geometry.statistics import median
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.stereo import StereoDepth
 from wam_ros.tracking.depth_steps import DepthSteps, depth_notices
-from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE, FEW_ESTABLISHED
+from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE
 from wam_ros.tracking.tracker import Tracked
 
 _WRONG_DEPTH = Notice(
@@ -44,14 +45,14 @@ class KeyframeDepths:
         """The job with its depths corrected, or with none in its own frame."""
         frame, tracked, steps, fits = self.corrected(job.frame), job.tracked, self._steps(job.frame), True
         self.unconfirmed += tracked is not None
-        needed = _FEWEST if self._has_failed else FEW_ESTABLISHED
+        needed = _FEWEST if self._has_failed else FEW_LANDMARKS
         if frame.depth and tracked and count(known := _yardsticks(tracked)) >= needed:
             pixels, expected = tracked.inliers.pixels[known], 1 / tracked.depths[known]
             measured = 1 / frame.depth_at(pixels) - window.offset
             found, is_sudden = measured > 0, self.unconfirmed == 1
             if (
                 steps
-                and count(found) >= FEW_ESTABLISHED
+                and count(found) >= FEW_LANDMARKS
                 and steps.judge(measured[found], expected[found], is_sudden=is_sudden, is_pair=True)
             ):
                 frame = self.corrected(job.frame)
@@ -89,4 +90,4 @@ def _yardsticks(tracked: Tracked) -> np.ndarray:
     """Established landmarks if there are enough, since the others may lie on a passer-by."""
     known = tracked.inliers.sharp & (tracked.depths > 0)
     established = known & tracked.inliers.established
-    return established if count(established) >= FEW_ESTABLISHED else known
+    return established if count(established) >= FEW_LANDMARKS else known

@@ -11,15 +11,15 @@ import cv2
 import numpy as np
 
 from wam_ros.frontend.jobs import NewKeyframe, Placed
-from wam_ros.geometry.camera import project, unproject
+from wam_ros.geometry.camera import unproject
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
-from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import angle_deg, invert
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.known_movers import BEHIND, LONGEST_PASSING_NS
 from wam_ros.mapping.movers import cell_centres, without_cells
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.visibility import Projected
 
 _SAME = 1.08  # a depth this many times greater may be of the same surface
 _LEAST_SHARE, _MOVING_SHARE = 0.05, 0.01  # of the view: what has come, and what has come just now
@@ -127,9 +127,5 @@ def _compare(
     centres = cell_centres(frame)
     pixels = centres.reshape(-1, 2)
     rays, depths = unproject(frame.calibration, pixels), frame.depth_at(pixels)
-    known = np.isfinite(rays[:, 0]) & (depths > 0)
-    view = reproject_rays(other_from_camera, np.nan_to_num(rays), 1 / np.where(known, depths, 1.0))
-    there = project(other.calibration, view.seen[:, :2].clip(-9, 9))
-    seen, ratios = known & view.in_front & other.sees(there), np.full(len(pixels), np.nan)
-    ratios[seen] = other.depth_at(there[seen]) * view.seen[seen, 2]
+    ratios = Projected.into(other, other_from_camera, rays, 1 / depths).depth_ratios(other.depth_at)
     return depths.reshape(centres.shape[:2]), ratios.reshape(centres.shape[:2])

@@ -4,19 +4,19 @@ import numpy as np
 
 from wam_ros.core.events import Scale
 from wam_ros.core.table import rows_of
-from wam_ros.estimator.forecast import CONTRADICTS_CHI2
 from wam_ros.estimator.lens_error import as_seen, corrected
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.camera import project, unproject
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert, to_vector
+from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.loops.verification import is_plausible
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.pairs import Pair
 from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED
 from wam_ros.tracking.odometer import Carried
-from wam_ros.tracking.steady import ENOUGH_STEADY
 from wam_ros.tracking.tracker import Tracked
 
 _SURE_INLIERS = 150
@@ -65,7 +65,7 @@ def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried, st
     """Only `steady` landmarks overrule an IMU or wheels, or those that three keyframes have seen in place."""
     features = pair.keyframe0.features
     trusted = np.append(steady, features.landmark[features.views > 2])
-    if np.isin(pair.rows.landmark[estimate.inliers], trusted).sum() >= ENOUGH_STEADY and is_plausible(
+    if np.isin(pair.rows.landmark[estimate.inliers], trusted).sum() >= FEW_LANDMARKS and is_plausible(
         pair, estimate
     ):
         return True
@@ -85,7 +85,7 @@ def _fits(pair: Pair, pose: np.ndarray, seen: PoseEstimate | Tracked, carried: C
     axes = slice(3 if seen.scale == Scale.ROTATION_ONLY else 6)
     error, covariance = to_vector(invert(carried.pose) @ pose)[axes], carried.covariance + seen.covariance
     covariance += np.diag(np.repeat([1.0, 1 / pair.keyframe0.typical_inverse_depth], 3) * _WIDE_PAIR_RAD) ** 2
-    return bool(error @ np.linalg.solve(covariance[axes, axes], error) < CONTRADICTS_CHI2)
+    return bool(error @ np.linalg.solve(covariance[axes, axes], error) < chi2(6, DECISIVE))
 
 
 def _placeable(keyframe: MapKeyframe) -> Features:

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from wam_ros.geometry.camera import project
-from wam_ros.geometry.reprojection import reproject_rays
+from wam_ros.geometry.assumptions import FEW_LANDMARKS, OTHER_SURFACE
 from wam_ros.geometry.rigid import invert
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.visibility import Projected
 from wam_ros.tracking.tracker import Tracked
 
 _SAME_VIEW = 0.5  # a change of view
-_BEHIND = 1.2  # a depth this many times greater is another surface
-_GONE_SHARE, _LEAST_GONE = 0.3, 15  # of a keyframe's landmarks
+_GONE_SHARE = 0.3  # of a keyframe's landmarks
 
 
 class Vanished:
@@ -33,10 +32,8 @@ class Vanished:
 def _sees_through(frame: CheckedFrame, pose: np.ndarray, local_map: LocalMap, place: int) -> bool:
     patches = local_map.patches
     own = (patches.keyframe == place) & patches.sharp
-    view = reproject_rays(
-        invert(pose) @ local_map.poses[place], patches.rays[own, 0], patches.inverse_depth[own]
+    seen = Projected.into(
+        frame, invert(pose) @ local_map.poses[place], patches.rays[own, 0], patches.inverse_depth[own]
     )
-    pixels = project(frame.calibration, view.seen[:, :2].clip(-9, 9))
-    visible = view.in_front & frame.sees(pixels)
-    gone = np.count_nonzero(frame.depth_at(pixels[visible]) * view.seen[visible, 2] > _BEHIND)
-    return bool(gone > max(_LEAST_GONE, _GONE_SHARE * visible.sum()))
+    gone = np.count_nonzero(seen.depth_ratios(frame.depth_at) > OTHER_SURFACE)
+    return bool(gone > max(FEW_LANDMARKS, _GONE_SHARE * seen.visible.sum()))

@@ -10,8 +10,6 @@ from wam_ros.geometry.reprojection import InverseDepths
 
 Model = Literal["essential", "homography", "rotation", "depth"]
 
-MIN_SIGMA_PX = 0.02  # identical images would otherwise claim a perfect pose
-
 
 @dataclass(frozen=True, eq=False)
 class PoseEstimate:

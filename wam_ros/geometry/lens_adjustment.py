@@ -15,6 +15,7 @@ import numpy as np
 
 from wam_ros.geometry.minimal import relative_pose
 from wam_ros.geometry.rigid import from_vector
+from wam_ros.geometry.statistics import CAUCHY_CHI2, median_length
 
 # A lens is seven numbers. The shutter's are the frames that pass along a unit of x and of y.
 LOG_FOCAL, BEND, CENTRE, SHUTTER = 0, slice(1, 3), slice(3, 5), slice(5, 7)
@@ -22,7 +23,6 @@ _MOTION = 5  # the numbers of an essential matrix
 _STEPS, _SETTLING_STEPS, _CONVERGED = 40, 3, 2e-4
 _LONGEST_STEP = 0.5  # where the views say little of the lens, a step could overflow
 _START_INLIER = 0.002
-_CAUCHY_SIGMAS, _SIGMA_PER_MEDIAN = 2.385, 1.4826  # 95% efficient, and unbiased, on Gaussian noise
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,12 @@ class LensAdjustment:
         return float(np.sqrt(np.linalg.inv(information)[0, 0] + runs @ runs / (neighbours + 1)))
 
     def _width(self, errors: np.ndarray) -> float:
-        return _CAUCHY_SIGMAS * _SIGMA_PER_MEDIAN * max(float(np.median(np.abs(errors[self._used]))), 1e-5)
+        return CAUCHY_CHI2**0.5 * max(float(np.median(np.abs(errors[self._used]))), 1e-5) / median_length(1)
 
     def _costs(self, at: _Values, errors: np.ndarray, width: float) -> np.ndarray:
         """Each pair's, with its share of the lens's prior."""
         priors = self._prior_weight @ (at.lens - self._prior) ** 2 / len(errors)
-        return _CAUCHY_SIGMAS**2 * np.log1p((errors / width) ** 2).sum(1) + priors
+        return CAUCHY_CHI2 * np.log1p((errors / width) ** 2).sum(1) + priors
 
     def _errors(self, at: _Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(pairs, N) distances, the nearest matches that fit, and the constraint's slope per distance."""
@@ -125,9 +125,7 @@ class LensAdjustment:
         width = self._width(errors)
         # Taken at the matches as seen, the derivatives would hold their noise, and bias the lens.
         jacobian = _constraint(self._at, fitting, with_jacobian=True)[2] / steepness[..., None]
-        weighted = (jacobian * (self._used * _CAUCHY_SIGMAS**2 / (width**2 + errors**2))[..., None]).swapaxes(
-            1, 2
-        )
+        weighted = (jacobian * (self._used * CAUCHY_CHI2 / (width**2 + errors**2))[..., None]).swapaxes(1, 2)
         normal, gradient = weighted @ jacobian, (weighted @ errors[..., None])[..., 0]
         motions = normal[:, :_MOTION, :_MOTION]  # singular for a camera that stands still
         motions += (1e-6 + 1e-12 * motions.max(axis=(1, 2), keepdims=True)) * np.eye(_MOTION)

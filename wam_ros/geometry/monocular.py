@@ -7,10 +7,12 @@ import numpy as np
 
 from wam_ros.core.events import UNKNOWN_VARIANCE, Scale
 from wam_ros.geometry import minimal
-from wam_ros.geometry.estimate import MIN_SIGMA_PX, Model, PoseEstimate
+from wam_ros.geometry.assumptions import LEAST_NOISE_PX
+from wam_ros.geometry.estimate import Model, PoseEstimate
 from wam_ros.geometry.refinement import Views, inflation, refine, region_sums
-from wam_ros.geometry.reprojection import InverseDepths, reproject_rays, robust_sigma
+from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
 from wam_ros.geometry.rigid import angle_deg, invert, make_pose
+from wam_ros.geometry.statistics import robust_sigma
 
 _EXPLAINED = 0.85  # of the general model's inliers, for a simpler model to be preferred
 _MIN_PARALLAX_PX = 1.0
@@ -77,7 +79,7 @@ def rotation_only(
     view = reproject_rays(invert(pose), rays0[inliers], np.zeros(inliers.sum()))
     jacobian, residual = view.by_pose()[:, :2, :3], view.seen[:, :2] - rays1[inliers]
     rows = jacobian.reshape(-1, 3)
-    variance = max(float(np.median(error[inliers] ** 2)) / np.log(4), (MIN_SIGMA_PX / focal_px) ** 2)
+    variance = max(float(np.median(error[inliers] ** 2)) / np.log(4), (LEAST_NOISE_PX / focal_px) ** 2)
     independent = variance * np.linalg.inv(rows.T @ rows + 1e-9 * np.eye(3))
     weight = 1 / (variance + error[inliers] ** 2 / 12)
     sums = region_sums(rays1[inliers], np.einsum("n,ni,nij->nj", weight, residual, jacobian))
@@ -137,7 +139,7 @@ def _refined(
     if near.sum() < 6:
         return None
     count, typical = int(near.sum()), max(float(np.median(inverse_depth[near])), max_error)
-    sigma = max(robust_sigma(distance[near]) * np.sqrt(count / (count - 5)), MIN_SIGMA_PX / focal_px)
+    sigma = max(robust_sigma(distance[near]) * np.sqrt(count / (count - 5)), LEAST_NOISE_PX / focal_px)
     free = InverseDepths(inverse_depth[near], np.full(count, 10 * typical))
     fit = refine(
         Views(rays0[near], rays1[near], free, InverseDepths.unknown(count)), pose, sigma, free_length=True

@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from wam_ros.core.native import call
-from wam_ros.geometry.reprojection import InverseDepths, median, reproject_rays
+from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
 from wam_ros.geometry.rigid import from_vector, invert
+from wam_ros.geometry.statistics import CAUCHY_CHI2, median
 
-_CAUCHY_CHI2 = 6.0
 _CELLS = 6  # a side of the grid within whose cells errors may be correlated, as in kernels/regions.h
 _LENGTH_VARIANCE = 100.0  # of a translation whose length is arbitrary
 
@@ -91,7 +91,7 @@ def refine(
     for _ in range(iterations):
         system = _Linearisation(views, pose, inverse_depth, ray_sigma)
         # Widening the kernel to the typical misfit lets a poor start converge.
-        weight = 1 / (1 + system.chi2 / (_CAUCHY_CHI2 * max(1.0, median(system.chi2))))
+        weight = 1 / (1 + system.chi2 / (CAUCHY_CHI2 * max(1.0, median(system.chi2))))
         information = system.information(weight)
         covariance = _inverse(information, _along_translation(pose) if free_length else None)
         step = -covariance @ (weight @ system.gradients)

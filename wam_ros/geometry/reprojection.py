@@ -73,14 +73,3 @@ def reproject_rays(
     assert inverse_depth.shape == in_front.shape
     call("reproject", motions, which, rays, inverse_depth, out, in_front, len(rays))
     return Reprojection(out[0], out[1], in_front)
-
-
-def robust_sigma(errors: np.ndarray) -> float:
-    """The standard deviation of zero-mean errors, from their median size."""
-    return 1.4826 * median(np.abs(errors)) if len(errors) else 0.0
-
-
-def median(values: np.ndarray) -> float:
-    """As np.median for values that hold no NaN, whose checks cost more than the work on a thousand."""
-    ordered = np.partition(values, middle := values.size // 2, axis=None)  # two ranks at once are far slower
-    return float(ordered[middle] if values.size % 2 else (ordered[middle] + ordered[:middle].max()) / 2)

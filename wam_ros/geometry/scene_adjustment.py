@@ -15,6 +15,7 @@ from numpy.polynomial.legendre import legvander2d
 from wam_ros.core.calibration import Calibration
 from wam_ros.geometry import rigid
 from wam_ros.geometry.camera import homogeneous, project, unproject
+from wam_ros.geometry.statistics import CAUCHY_CHI2, median_length
 
 if TYPE_CHECKING:
     from scipy.sparse import bsr_matrix
@@ -30,7 +31,6 @@ _HELD_SIGMA, _DIFFERENCE = 1e-9, 1e-6
 _STEP_SHARE, _STEP_FLOOR = 0.05, 0.002
 _MOST_STEPS, _CONVERGED = 40, 2e-4
 _MOST_GROWTH = 3.0  # of a point's distance in one step, which must not pass through infinity
-_CAUCHY_SIGMAS, _SIGMA_PER_MEDIAN = 2.5, 0.85  # for the length of a Gaussian error in two dimensions
 _LEAST_SIGMA_PX = 0.1  # short tracks absorb most of their own noise, and would make it seem far smaller
 _STRETCHES = 12  # of the path, whose disagreement gives the focal length's σ
 _WARP_DEGREE = 3  # the lowest that holds a radial distortion
@@ -199,7 +199,7 @@ class _Equations:
 
     def __init__(self, scene: Scene, priors: _Priors, free: np.ndarray) -> None:
         self._scene, self._priors, self._free, seen = scene, priors, free, _Projection(scene)
-        self._sigma = max(_SIGMA_PER_MEDIAN * float(np.median(seen.errors)), _LEAST_SIGMA_PX)
+        self._sigma = max(float(np.median(seen.errors)) / median_length(2), _LEAST_SIGMA_PX)
         self.start_cost = float(self._costs(seen.errors).sum()) + priors.cost(scene)
         self._roots, self._residuals = self._whitened(seen)
         self._by_pose, self._by_point, self._by_shared = (
@@ -253,11 +253,11 @@ class _Equations:
 
     def _costs(self, errors_px: np.ndarray) -> np.ndarray:
         bounded = np.minimum(errors_px, max(self._scene.lens.size))
-        return _CAUCHY_SIGMAS**2 * np.log1p((bounded / (_CAUCHY_SIGMAS * self._sigma)) ** 2)
+        return CAUCHY_CHI2 * np.log1p((bounded / self._sigma) ** 2 / CAUCHY_CHI2)
 
     def _whitened(self, seen: _Projection) -> tuple[np.ndarray, np.ndarray]:
         """The roots of the weights, and the residuals times those."""
-        roots = 1 / np.hypot(self._sigma, seen.errors / _CAUCHY_SIGMAS)
+        roots = 1 / np.hypot(self._sigma, seen.errors / CAUCHY_CHI2**0.5)
         return roots, np.where(np.isfinite(seen.residuals), seen.residuals, 0) * roots[:, None]
 
     def _settled(self, scene: Scene) -> Scene:

@@ -6,15 +6,16 @@ import numpy as np
 
 from wam_ros.core.events import Scale
 from wam_ros.geometry import minimal
+from wam_ros.geometry.assumptions import DEPTH_NOISE, LEAST_NOISE_PX
 from wam_ros.geometry.camera import homogeneous
-from wam_ros.geometry.estimate import MIN_SIGMA_PX, PoseEstimate
+from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.refinement import Views, refine
-from wam_ros.geometry.reprojection import InverseDepths, reproject_rays, robust_sigma
+from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
 from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.statistics import OUTLYING, robust_sigma
 
 MIN_DEPTHS = 8
 # Depth noise, as shares of the scene's typical inverse depth.
-_ASSUMED_NOISE = 0.01
 _NOISE_LIMITS = (2e-4, 0.03)
 _DEPTH_TOLERANCE = 0.06  # a depth this far off, as a share of itself, contradicts its match
 
@@ -43,7 +44,7 @@ def metric_pose(
     typical = float(np.median(np.concatenate([depths0.value[depths0.known], depths1.value[depths1.known]])))
     seen = reproject_rays(invert(pose), rays0, depths0.value).seen
     both = depths0.known & depths1.known & (np.hypot(*(seen[:, :2] - rays1).T) < 4 * max_error)
-    sigma = _ASSUMED_NOISE * typical
+    sigma = DEPTH_NOISE * typical
     if both.sum() >= MIN_DEPTHS:
         sigma = _depth_noise(rays1[both], (seen[:, 2] - depths1.value)[both])
         sigma = float(np.clip(sigma, _NOISE_LIMITS[0] * typical, _NOISE_LIMITS[1] * typical))
@@ -88,7 +89,7 @@ def pose_near(
         across = minimal.triangulate(pose, views.rays0[near], views.rays1[near])[1]
     else:
         across = fit.ray_error[near]
-    sigma = max(robust_sigma(across) * np.sqrt(near.sum() / (near.sum() - 6)), MIN_SIGMA_PX / focal_px)
+    sigma = max(robust_sigma(across) * np.sqrt(near.sum() / (near.sum() - 6)), LEAST_NOISE_PX / focal_px)
     fit = refine(filled[near], pose, sigma, start=fit.depths0.value[near])
 
     # Judged at the caller's tolerance, since the measured noise describes only the best matches.
@@ -96,7 +97,8 @@ def pose_near(
     has_depth = np.zeros(len(inliers), bool)
     for measured, fitted in ((views.depths0[near], fit.depths0), (views.depths1[near], fit.depths1)):
         inliers &= (
-            np.abs(fitted.value - measured.value) < 3 * measured.sigma + _DEPTH_TOLERANCE * measured.value
+            np.abs(fitted.value - measured.value)
+            < OUTLYING * measured.sigma + _DEPTH_TOLERANCE * measured.value
         )
         has_depth |= measured.known
     if inliers.sum() < min_inliers or (inliers & has_depth).sum() < MIN_DEPTHS:

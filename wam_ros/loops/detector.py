@@ -11,6 +11,7 @@ import numpy as np
 
 from wam_ros.core.map_config import LoopConfig
 from wam_ros.estimator.footing import SCALE_DRIFT, UNKNOWN_UNIT
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.reprojection import InverseDepths
@@ -216,7 +217,7 @@ def _is_expected(key: int, rank: int, nearest: list[int], likenesses: dict[int, 
 def verify_loop(pair: Pair, min_inliers: int) -> Loop | None:
     """By geometry and appearance alone. Whether it fits the way that the camera came is for the back end."""
     old, new = pair.keyframe0, pair.keyframe1
-    has_units = old.frame.metric or (not new.frame.metric and pair.known0.sharp.sum() >= 15)
+    has_units = old.frame.metric or (not new.frame.metric and pair.known0.sharp.sum() >= FEW_LANDMARKS)
     estimate = estimate_pair(pair.unskewed(), min_inliers) if len(pair) >= min_inliers and has_units else None
     if estimate is None or not is_trustworthy(pair, estimate):
         return None

@@ -8,12 +8,13 @@ import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.events import Scale
-from wam_ros.geometry.camera import focal_px, homogeneous, project, unproject
+from wam_ros.geometry.assumptions import OTHER_SURFACE
+from wam_ros.geometry.camera import focal_px, homogeneous, unproject
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.extent import is_one_board
-from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.sensors.visibility import Projected
 
 if TYPE_CHECKING:  # the back end compares keyframes too, and has no use for what makes pairs
     from wam_ros.mapping.pairs import Pair
@@ -76,19 +77,16 @@ def contradictions(
     assert frame0.depth and frame1.depth
     pixels1, rays1, step, shape = _grid(frame1.calibration)
     depth1 = frame1.depth.roughly_at(pixels1)
-    known = np.isfinite(rays1[:, 0]) & (depth1 > 0) & frame1.sees(pixels1)
-    view = reproject_rays(camera0_from_camera1, np.nan_to_num(rays1), 1 / np.where(known, depth1, 1.0))
-    pixels0 = project(frame0.calibration, view.seen[:, :2].clip(-9, 9))
-    inside = known & view.in_front & frame0.sees(pixels0)
-    pixels0[~inside] = 0
-    ratio = frame0.depth.roughly_at(pixels0) * view.seen[:, 2]  # measured over predicted depth
-    compared = inside & (ratio > 0)
+    inverse_depth1 = 1 / np.where((depth1 > 0) & frame1.sees(pixels1), depth1, np.nan)
+    seen = Projected.into(frame0, camera0_from_camera1, rays1, inverse_depth1)
+    pixels0, ratio = seen.pixels * seen.visible[:, None], seen.depth_ratios(frame0.depth.roughly_at)
+    compared = ratio > 0
     if compared.sum() < 50:
         return 0.0, 0.0
-    same = compared & (np.abs(ratio - 1) < 0.15)
-    free_space = (compared & (ratio > 1.15)).sum() / compared.sum()
+    same = np.abs(ratio - 1) < OTHER_SURFACE - 1
+    free_space = (ratio > OTHER_SURFACE).sum() / compared.sum()
 
-    zoom = np.median(view.seen[compared, 2] * depth1[compared])
+    zoom = np.median(seen.inverse_depth[compared] * depth1[compared])
     zoom *= focal_px(frame0.calibration) / focal_px(frame1.calibration)
     grey1 = _smooth_lookup(frame1.grey, pixels1, step).reshape(shape)
     grey0 = _smooth_lookup(frame0.grey, pixels0, step * zoom).reshape(shape)
@@ -125,10 +123,9 @@ def _unlike_share(grey0: np.ndarray, grey1: np.ndarray, valid: np.ndarray) -> fl
 def _share_found(pair: "Pair", estimate: PoseEstimate) -> float:
     """Without dense depth: of the regions where keyframe 0's points should appear, those with matches."""
     features, frame1 = pair.keyframe0.features[pair.keyframe0.features.sharp], pair.keyframe1.frame
-    rays = np.nan_to_num(unproject(pair.keyframe0.frame.calibration, features.pixels))
-    view = reproject_rays(invert(estimate.camera0_from_camera1), rays, features.depths.value)
-    expected = project(frame1.calibration, view.seen[:, :2].clip(-9, 9))
-    expected = expected[view.in_front & frame1.sees(expected, 16)]
+    rays = unproject(pair.keyframe0.frame.calibration, features.pixels)
+    seen = Projected.into(frame1, invert(estimate.camera0_from_camera1), rays, features.inverse_depth, 16)
+    expected = seen.pixels[seen.visible]
     cell = np.sqrt(frame1.grey.size) / 12
     should, did = (
         np.unique((p // cell).astype(int) @ (1, 1000))

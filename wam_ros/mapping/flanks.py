@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.core.events import Estimated
-from wam_ros.estimator.examination import USUAL_DEPTH_M
 from wam_ros.estimator.window import SlidingWindow
+from wam_ros.geometry.assumptions import USUAL_DEPTH_M
 from wam_ros.geometry.rigid import invert, make_pose
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.sensors.frame_set import Mounted

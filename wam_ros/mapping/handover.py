@@ -5,7 +5,8 @@ import numpy as np
 from wam_ros.core.events import Scale
 from wam_ros.estimator.footing import KNOWN_SCALE, UNKNOWN_UNIT
 from wam_ros.geometry.estimate import PoseEstimate
-from wam_ros.geometry.reprojection import InverseDepths, median
+from wam_ros.geometry.reprojection import InverseDepths
+from wam_ros.geometry.statistics import median
 from wam_ros.mapping.keyframe import LEAST_DEPTH_SIGMA, Features
 
 LEAST_DEPTHS = 4  # whose median survives a wrong match

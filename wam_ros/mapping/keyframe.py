@@ -7,14 +7,14 @@ import cv2
 import numpy as np
 
 from wam_ros.core.table import Table, rows_of
-from wam_ros.geometry.reprojection import InverseDepths, median
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
+from wam_ros.geometry.reprojection import InverseDepths
+from wam_ros.geometry.statistics import median
 from wam_ros.matching.interface import Encoding
 from wam_ros.sensors.checked_frame import CheckedFrame
 
 FIRST_INVERSE_DEPTH = 0.5  # one camera's unit is set so that its first scene is about 2 away
 LEAST_DEPTH_SIGMA = 0.005  # as a share of a depth, which also has the poses' errors that its own sigma lacks
-
-_ENOUGH_DEPTHS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,5 +107,5 @@ class MapKeyframe:
     def _measured_inverse_depth(self) -> float | None:
         if self._measured is None or self._measured[0] is not self.features:
             sharp = self.features.inverse_depth[self.features.sharp]
-            self._measured = self.features, median(sharp) if len(sharp) >= _ENOUGH_DEPTHS else None
+            self._measured = self.features, median(sharp) if len(sharp) >= FEW_LANDMARKS else None
         return self._measured[1]

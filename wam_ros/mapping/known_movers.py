@@ -10,13 +10,12 @@ import cv2
 import numpy as np
 
 from wam_ros.core.table import count
+from wam_ros.geometry.assumptions import OTHER_SURFACE
 from wam_ros.mapping.movers import LEAST_VOTES, cell_centres, without_cells
 from wam_ros.sensors.checked_frame import CheckedFrame
 
 LONGEST_PASSING_NS = 3 * 10**9  # what has not moved for longer is worth mapping
 BEHIND = 1.3  # a depth this many times greater is surely another surface
-
-_THICKNESS = 1.15  # the factor of depth that a thing spans, or moves by from one keyframe to the next
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +56,7 @@ def _found(cells: np.ndarray, known: np.ndarray, depths: np.ndarray) -> np.ndarr
     An error of the optical flow marks a small part of a surface that goes on around it.
     """
     nearest, furthest = np.quantile(known, [0.25, 0.75])
-    as_near = (depths > nearest / _THICKNESS) & (depths < furthest * _THICKNESS)
+    as_near = (depths > nearest / OTHER_SURFACE) & (depths < furthest * OTHER_SURFACE)
     blobs = cv2.connectedComponents(as_near.astype(np.uint8))[1]
     found = as_near & np.isin(blobs, blobs[cells & as_near])
     around = depths[(cv2.dilate(found.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0) & ~found]

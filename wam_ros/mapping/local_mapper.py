@@ -22,7 +22,8 @@ from wam_ros.estimator.bundle import DENSE_CAMERAS
 from wam_ros.estimator.depth_model import DepthModel
 from wam_ros.estimator.motion import MotionEstimator
 from wam_ros.estimator.tables import Landmarks, Observations
-from wam_ros.estimator.window import ASSUMED_DEPTH_NOISE, SlidingWindow
+from wam_ros.estimator.window import SlidingWindow
+from wam_ros.geometry.assumptions import DEPTH_NOISE
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.reprojection import InverseDepths
@@ -231,7 +232,7 @@ class LocalMapper:
             depths.value[depths.known] -= self.window.offset
             depths.sigma[depths.known] = self.window.noise.inverse_depth
         elif depths.known.any():
-            depths.sigma[depths.known] = ASSUMED_DEPTH_NOISE * np.median(depths.value[depths.known])
+            depths.sigma[depths.known] = DEPTH_NOISE * np.median(depths.value[depths.known])
         found = Features.of(self._new_landmarks(len(corners)), corners, depths, 1)
         keyframe.features = keyframe.features.extended(found)
 

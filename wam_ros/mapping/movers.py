@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from wam_ros.geometry.camera import focal_px, project, unproject
-from wam_ros.geometry.reprojection import reproject_rays
+from wam_ros.geometry.camera import focal_px, unproject
+from wam_ros.geometry.statistics import OUTLYING
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.flow import follow
+from wam_ros.sensors.visibility import Projected
 
 _CELLS = 500
 _ROUND_TRIP_PX = 0.5  # in the small image: a point that does not come back this near was not followed
 _NEAREST = 8.0  # times the typical inverse depth: how near a point without a depth may be
 _TOLERANCES, _SHARE_OF_FLOW = 2.0, 0.2  # what blur, a rolling shutter and a depth's error explain
-_SIGMAS = 3.0
 # By whether there is depth. Fewer movers are as often errors of the flow or the pose, and too few to drag it.
 _LEAST_SHARE = {True: 0.1, False: 0.2}
 LEAST_VOTES = 3  # among a cell and its eight neighbours
@@ -70,10 +70,8 @@ def _votes(frame: CheckedFrame, earlier: Earlier, pixels: np.ndarray) -> tuple[n
     known, typical = np.isfinite(inverse_depth), earlier.typical_inverse_depth
 
     def if_still(guess: float) -> np.ndarray:
-        view = reproject_rays(
-            earlier.earlier_from_camera, np.nan_to_num(rays), np.where(known, inverse_depth, guess)
-        )
-        return project(frame.calibration, view.seen[:, :2].clip(-9, 9))
+        guessed = np.where(known, inverse_depth, guess)
+        return Projected.into(earlier.frame, earlier.earlier_from_camera, rays, guessed).pixels
 
     far, usual, near = map(if_still, (0.0, typical, _NEAREST * typical))
     start, guess = frame.to_small(pixels), frame.to_small(usual)
@@ -90,6 +88,9 @@ def _votes(frame: CheckedFrame, earlier: Earlier, pixels: np.ndarray) -> tuple[n
         _TOLERANCES * frame.max_error_px, _SHARE_OF_FLOW * np.linalg.norm(usual - pixels, axis=1)
     )
     unsure = (
-        _SIGMAS * earlier.travel_sigma * np.where(known, inverse_depth, typical) * focal_px(frame.calibration)
+        OUTLYING
+        * earlier.travel_sigma
+        * np.where(known, inverse_depth, typical)
+        * focal_px(frame.calibration)
     )
     return followed, followed & (off > np.hypot(allowed, unsure))

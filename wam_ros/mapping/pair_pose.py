@@ -6,14 +6,16 @@ import numpy as np
 
 from wam_ros.core.events import Scale
 from wam_ros.estimator.footing import SCALE_DRIFT
+from wam_ros.geometry.assumptions import DEPTH_NOISE
 from wam_ros.geometry.camera import focal_px, homogeneous
 from wam_ros.geometry.epipolar import refined_motion
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.minimal import triangulate
 from wam_ros.geometry.monocular import monocular_pose
 from wam_ros.geometry.nearest import nearest
-from wam_ros.geometry.reprojection import InverseDepths, robust_sigma
+from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.geometry.rigid import invert, skew
+from wam_ros.geometry.statistics import robust_sigma
 from wam_ros.geometry.with_depth import MIN_DEPTHS, metric_pose, scaled_pose
 from wam_ros.mapping.handover import LEAST_DEPTHS, unit_variance
 from wam_ros.mapping.pairs import Pair
@@ -55,7 +57,9 @@ def estimate_pair(
         return measured
     known0 = pair.known0
     if np.isfinite(pair.rows.depth0).any():
-        known0 = InverseDepths.from_depth(pair.rows.depth0, 0.01 * pair.keyframe0.typical_inverse_depth)
+        known0 = InverseDepths.from_depth(
+            pair.rows.depth0, DEPTH_NOISE * pair.keyframe0.typical_inverse_depth
+        )
     inherited = scaled_pose(pair.rows.rays0, pair.rows.rays1, known0, *limits, guess)
     if frame.metric:
         return inherited and dataclasses.replace(inherited, scale=Scale.METRIC)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from wam_ros.core.native import call
-from wam_ros.geometry.reprojection import robust_sigma
+from wam_ros.geometry.statistics import robust_sigma
 
 _STEPS = 4
 _PRIOR = np.array([1e-2, 2e3, 5e2, 1e1], np.float32)  # on disparity, its two slopes, and the row

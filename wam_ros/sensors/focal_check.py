@@ -10,12 +10,13 @@ from wam_ros.core.events import Correspondences, Keyframe, Notice
 from wam_ros.geometry.camera import unproject
 from wam_ros.geometry.lens_adjustment import LOG_FOCAL, LensAdjustment
 from wam_ros.geometry.self_calibration import FEWEST_PAIRS, GUESS_SIGMA, rigid_matches
+from wam_ros.geometry.statistics import DECISIVE
 
 _PAIRS, _MATCHES = 12, 100  # of one attempt, and of each pair
 _ATTEMPTS = 8
 _WIDEST_RAY = 1.5  # a fisheye's rim has no useful pinhole image
 # A rolling shutter, which these matches cannot tell, has moved the estimate by 8% on real video.
-_TOLERANCE, _SIGMAS = 0.15, 4.0
+_TOLERANCE = 0.15
 _VAGUEST = 0.07  # above this the motion is nearly critical, and sigma says little
 
 
@@ -75,7 +76,7 @@ class FocalCheck:
         self._attempts += 1
         if abs(error) + 2 * sigma < _TOLERANCE:
             self.notice, self._attempts = None, _ATTEMPTS
-        elif sigma < _VAGUEST and abs(error) > max(_TOLERANCE, _SIGMAS * sigma):
+        elif sigma < _VAGUEST and abs(error) > max(_TOLERANCE, DECISIVE * sigma):
             problem = (
                 f"the images show a focal length near {lens.fx * np.exp(error):.0f} px, where the "
                 f"calibration has fx={lens.fx:.0f}, which bends the path"

@@ -11,12 +11,12 @@ import numpy as np
 
 from wam_ros.core.events import Estimated, Notice
 from wam_ros.core.table import count
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.camera import project
 from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.depth import MAX_STEP, DepthError, DepthImage
 from wam_ros.sensors.moved_depth import MovedDepth
-from wam_ros.tracking.frame_pose import FEW_ESTABLISHED
 from wam_ros.tracking.tracker import Tracked
 
 _DELAYS_S = np.linspace(-1, 1, 41) * np.abs(np.linspace(-1, 1, 41)) * 0.4  # finest about zero
@@ -93,7 +93,7 @@ class DepthDelay:
             self._trial = None
         if tracked and not self._trial and self._frames and self._frames[-1].stamp_ns == stamp_ns:
             known = tracked.inliers.sharp & tracked.inliers.established & (tracked.depths > 0)
-            if count(known) >= FEW_ESTABLISHED:
+            if count(known) >= FEW_LANDMARKS:
                 rays = np.column_stack([tracked.inliers.ray[known], np.ones(count(known))])
                 points = rays * tracked.depths[known, None] @ pose[:3, :3].T + pose[:3, 3]
                 self._trial = _Trial(self._frames[-1].corrected(error), points)
@@ -108,11 +108,11 @@ class DepthDelay:
         ratios = np.where(frame.sees(pixels), frame.depth_at(pixels), np.nan).reshape(depths.shape) / depths
         ratios.sort(axis=1)  # the unknown ones come last
         known = np.count_nonzero(ratios > 0, axis=1)
-        if known.max() < FEW_ESTABLISHED:
+        if known.max() < FEW_LANDMARKS:
             return
         errors = np.abs(ratios / ratios[np.arange(len(known)), known // 2, None] - 1)
-        misfits = np.nansum(np.minimum(errors, MAX_STEP), axis=1) + FEW_ESTABLISHED * MAX_STEP / 4
-        self._misfits = _MEMORY * self._misfits + _FINEST + misfits / (known + FEW_ESTABLISHED / 4)
+        misfits = np.nansum(np.minimum(errors, MAX_STEP), axis=1) + FEW_LANDMARKS * MAX_STEP / 4
+        self._misfits = _MEMORY * self._misfits + _FINEST + misfits / (known + FEW_LANDMARKS / 4)
         if np.interp(self.delay_s, _DELAYS_S, self._misfits) > _FITS_ALIKE * self._misfits.min():
             self.delay_s = float(_DELAYS_S[self._misfits.argmin()])
 

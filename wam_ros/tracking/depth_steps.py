@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.core.events import Notice
-from wam_ros.estimator.causes import DECISIVE_CHI2
 from wam_ros.estimator.depth_gain import GROSS_GAIN
+from wam_ros.geometry.statistics import DECISIVE
 from wam_ros.sensors.depth import NO_ERROR, DepthError
 from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE
 
-_SIGMAS = math.sqrt(DECISIVE_CHI2)
 _CLEARLY = 1.5  # the factor by which two spreads must differ to mean something
 _LEARNING = 0.1  # the share of the usual step that each new one makes up
 
@@ -23,13 +22,13 @@ _LEARNING = 0.1  # the share of the usual step that each new one makes up
 class DepthSteps:
     error: DepthError = NO_ERROR  # against what the camera began with
     _level: float = 0.0  # the median logarithm of the depths over the landmarks', when last judged
-    _usual: float = GROSS_GAIN / _SIGMAS  # the root mean square of its steps
+    _usual: float = GROSS_GAIN / DECISIVE  # the root mean square of its steps
     _spread: float = 0.0  # between the quartiles of those logarithms
 
     def judge(self, measured: np.ndarray, expected: np.ndarray, *, is_sudden: bool, is_pair: bool) -> bool:
         """Takes inverse depths, without the `error` so far. Returns whether that has changed."""
         low, middle, high = _quartiles(np.log(expected / measured))
-        step, limit = middle - self._level, max(_SIGMAS * self._usual, DEPTH_TOLERANCE)
+        step, limit = middle - self._level, max(DECISIVE * self._usual, DEPTH_TOLERANCE)
         self._usual = math.sqrt(self._usual**2 + _LEARNING * (min(abs(step), limit) ** 2 - self._usual**2))
         if is_sudden and abs(step) > limit:
             cause, spread = _cause(measured, expected * math.exp(-self._level), is_pair=is_pair)

@@ -12,6 +12,7 @@ import numpy as np
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.events import Estimated, Notice
 from wam_ros.core.table import count
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.depth import NO_ERROR, DepthError
@@ -20,7 +21,7 @@ from wam_ros.sensors.moved_depth import MovedDepth
 from wam_ros.sensors.repeats import frozen_notices
 from wam_ros.tracking.depth_delay import USUAL_DELAY_S, DepthDelay
 from wam_ros.tracking.depth_steps import DepthSteps, depth_notices
-from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE, FEW_ESTABLISHED
+from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE
 from wam_ros.tracking.tracker import Tracked
 
 _SUDDEN_NS = 1_000_000_000  # after a longer gap in the depths, the map's own scale may have drifted instead
@@ -87,7 +88,7 @@ class DepthTrust:
         """Whether the frame's depth has just proved faulty, so that it must be tracked again."""
         measured = tracked.inliers.measured - local_map.depth_offset
         known = tracked.inliers.sharp & (measured > 0) & (tracked.depths > 0)
-        if count(known) < FEW_ESTABLISHED or frame.stamp_ns == self._cameras[frame.frame_id].judged_ns:
+        if count(known) < FEW_LANDMARKS or frame.stamp_ns == self._cameras[frame.frame_id].judged_ns:
             return False
         own, measured, expected = self._cameras[frame.frame_id], measured[known], 1 / tracked.depths[known]
         is_sudden, own.judged_ns = 0 < frame.stamp_ns - own.judged_ns < _SUDDEN_NS, frame.stamp_ns

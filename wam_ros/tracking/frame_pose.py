@@ -16,18 +16,18 @@ from wam_ros.estimator.shutter import skew_evidence
 from wam_ros.estimator.single_camera import CameraSolution, solve_camera
 from wam_ros.estimator.tables import Cameras, Landmarks
 from wam_ros.geometry import minimal
+from wam_ros.geometry.assumptions import DEPTH_NOISE, FEW_LANDMARKS
+from wam_ros.geometry.statistics import OUTLYING
 from wam_ros.mapping.local_map import LocalMap
 
-ENOUGH_ESTABLISHED, FEW_ESTABLISHED = 40, 15
+ENOUGH_ESTABLISHED = 40
 
 _WORTH_A_SECOND_FIT = 0.25  # new landmarks that agree, for each established one
 _KEPT = 0.6  # the share of a few established landmarks that must agree with the pose from all
 _ITERATIONS = 8
 _MIN_SIGMA_PX = 0.05
-_DEPTH_NOISE = 0.01  # as a share of the typical inverse depth
 _TRY_RANSAC_BELOW = 0.7  # the share of landmarks that agree with the pose refined from the prediction
-_GATE_SIGMAS = 3.0  # the 99% quantile of an error's length, in two axes
-DEPTH_TOLERANCE = _GATE_SIGMAS * _DEPTH_NOISE  # as a share of a depth
+DEPTH_TOLERANCE = OUTLYING * DEPTH_NOISE  # as a share of a depth
 _MOST_LENIENCY = 3.0  # blur and a rolling shutter widen the gate, up to this many times a sharp image's
 
 
@@ -82,7 +82,7 @@ def fit_pose(
     if established < ENOUGH_ESTABLISHED or established == len(found):
         fit = _fit(local_map, found, expected, focal_px, max_error_px, skew_sigma)
         kept = count(fit.inliers & found.established)
-        if not FEW_ESTABLISHED <= established < len(found) or kept > _KEPT * established:
+        if not FEW_LANDMARKS <= established < len(found) or kept > _KEPT * established:
             return fit
     first = _fit(local_map, found[found.established], expected, focal_px, max_error_px, skew_sigma)
     errors = _errors(local_map, found, first.pose)
@@ -103,7 +103,7 @@ def agreeing_with(
     turn, travel = np.sqrt(covariance.diagonal().reshape(2, 3).mean(axis=1))
     baselines = np.linalg.norm(local_map.poses[:, :3, 3] - pose[:3, 3], axis=1)[found.keyframe]
     sigmas = np.sqrt(turn**2 + (travel * found.inverse_depth) ** 2 + (baselines * found.sigma) ** 2)
-    return _errors(local_map, found, pose) < np.hypot(max_error, _GATE_SIGMAS * sigmas)
+    return _errors(local_map, found, pose) < np.hypot(max_error, OUTLYING * sigmas)
 
 
 def depths_from(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:
@@ -150,7 +150,7 @@ def _fit(
     skew_sigma: float,
 ) -> FramePose:
     depth, max_error = found.inverse_depth, max_error_px / focal_px
-    depth_noise = _DEPTH_NOISE * local_map.typical_inverse_depth
+    depth_noise = DEPTH_NOISE * local_map.typical_inverse_depth
     hosts = Cameras(local_map.poses, local_map.skews)
     landmarks = Landmarks(found.landmark, found.keyframe, found.keyframe_ray, depth, depth, found.sigma)
     noises = Noise(max_error, depth_noise, skew_sigma), Noise(_MIN_SIGMA_PX / focal_px, depth_noise / 4)
@@ -160,8 +160,8 @@ def _fit(
             hosts, landmarks, found.ray, found.measured, pose, noises,
             iterations=_ITERATIONS, offset=local_map.depth_offset, depth_share=DEPTH_CAMERA.share,
         )  # fmt: skip
-        tolerance = min(max(_GATE_SIGMAS * solution.noise.ray, max_error), _MOST_LENIENCY * max_error)
-        plausible = np.abs(solution.inverse_depth - depth) < 2 * _GATE_SIGMAS * found.sigma
+        tolerance = min(max(OUTLYING * solution.noise.ray, max_error), _MOST_LENIENCY * max_error)
+        plausible = np.abs(solution.inverse_depth - depth) < 2 * OUTLYING * found.sigma
         return solution, (solution.ray_errors < tolerance) & plausible, tolerance
 
     fits = [refined(expected)]

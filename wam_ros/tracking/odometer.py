@@ -9,6 +9,7 @@ from wam_ros.core.events import UNKNOWN_VARIANCE, Odometry, Scale
 from wam_ros.core.native import call
 from wam_ros.estimator.footing import KNOWN_SCALE, Footing
 from wam_ros.estimator.motion_factors import MOTION_ERROR
+from wam_ros.geometry.assumptions import USUAL_DEPTH_M
 from wam_ros.geometry.rigid import from_vector, invert, skew, to_vector, view_rad
 from wam_ros.geometry.similarity import adjoint, pose_in, rigid_part
 from wam_ros.mapping.local_map import LocalMap
@@ -24,7 +25,7 @@ _DIRECTION_ERROR = 0.007  # radians by which a principal point that is a few pix
 _ZOOM = 1.5
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
 # A large one enters at this many rad/s of turn and parallax. In a room or less, that is a slow walk.
-_FASTEST_BLEND, _ROOM_M = 0.1, 3.0
+_FASTEST_BLEND = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,7 @@ class Odometer:
             invert(self._best) @ fix.pose, fix.own_covariance, seconds
         )
         lag = to_vector(invert(self._best) @ self.published)
-        nearness = min(inverse_depth, 1 / _ROOM_M) if frame.metric else inverse_depth
+        nearness = min(inverse_depth, 1 / USUAL_DEPTH_M) if frame.metric else inverse_depth
         parallax = view_rad(lag, nearness) + 1e-12
         lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
         turn = to_vector(invert(self._best) @ fix.pose)[:2]

@@ -12,7 +12,7 @@ import numpy as np
 
 from wam_ros.core.events import Notice
 from wam_ros.estimator.footing import Footing
-from wam_ros.estimator.forecast import CONTRADICTS_CHI2, FRAME, Forecast, Rows, camera_twist, carried_node
+from wam_ros.estimator.forecast import FRAME, Forecast, Rows, camera_twist, carried_node
 from wam_ros.estimator.motion_factors import (
     GROUP_OF,
     Group,
@@ -34,6 +34,7 @@ from wam_ros.estimator.motion_state import (
 from wam_ros.estimator.quadratic import numbers_of, pose_of
 from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.geometry.similarity import rigid_part
+from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.motion_sensors import MotionSensors
@@ -115,7 +116,7 @@ class Predictor:
             return pose
         rows, error, weight = self._seen(prediction, pose, sighting)
         forecast, misfit = prediction.forecast.given(rows)
-        if misfit > CONTRADICTS_CHI2:
+        if misfit > chi2(6, DECISIVE):
             return pose
         self.latest = replace(prediction, forecast=forecast)
         return pose @ from_vector(sighting.covariance @ weight @ error)
@@ -166,7 +167,7 @@ class Predictor:
         forecast = forecast.given(rows[Group.DRIFT])[0]
         for sensor in (own for own in SENSORS if own in estimate.sensors and GROUP_OF[own] in rows):
             after, misfit = forecast.given(rows[GROUP_OF[sensor]])
-            if misfit < CONTRADICTS_CHI2:
+            if misfit < chi2(6, DECISIVE):
                 forecast, sensors = after, [*sensors, sensor]
         anchor, mounts = forecast.anchor, (estimate.anchor.first_from_camera, lead.mount)
         motion = invert(pose_of(anchor) @ mounts[0]) @ pose_of(forecast.frame) @ mounts[1]
@@ -182,7 +183,7 @@ class Predictor:
         if prediction is None or self._anchor is None:
             return True
         _, error, weight = self._seen(prediction, tracked.pose, tracked.sighting(lead.mount))
-        return bool(error @ weight @ error < CONTRADICTS_CHI2)
+        return bool(error @ weight @ error < chi2(6, DECISIVE))
 
     def _seen(
         self, prediction: Prediction, pose: np.ndarray, sighting: Sighting

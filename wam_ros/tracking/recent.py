@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from wam_ros.geometry.assumptions import ACCELERATION
 from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.movers import Earlier
@@ -16,7 +17,6 @@ from wam_ros.tracking.odometer import Carried
 
 # Movers are told by a frame this much older: enough for a slow walk to show, and not too much to follow.
 _LEAST_AGE_NS, _MOST_AGE_NS = 45_000_000, 300_000_000
-_ACCELERATION = 2.0  # the sigma of a robot's, in rad/s² and m/s²
 
 
 class RecentFrames:
@@ -49,7 +49,7 @@ class RecentFrames:
         (first, before), (second, last) = self._placed[-2], self._placed[-1]
         seconds, ahead = np.diff([first.first.stamp_ns, second.first.stamp_ns, stamp_ns]) / 1e9
         pose = last.pose @ from_vector(to_vector(invert(before.pose) @ last.pose) * ahead / seconds)
-        unforeseen = _ACCELERATION * ahead * (ahead + seconds) / 2
+        unforeseen = ACCELERATION * ahead * (ahead + seconds) / 2
         return Carried(pose, 5 * last.covariance + np.eye(6) * unforeseen**2)  # 2² + 1² of two poses' errors
 
     def earlier(

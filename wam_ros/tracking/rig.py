@@ -9,9 +9,9 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import Notice, Scale
-from wam_ros.estimator.forecast import CONTRADICTS_CHI2
 from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector
 from wam_ros.geometry.similarity import pose_in
+from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.mapping.local_map import LocalMap, has_depths
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
@@ -74,9 +74,8 @@ class RigTracker:
             # An error of the mount shows in proportion to the motion since that camera's keyframe.
             swings = (np.eye(6) - adjoint(invert(own.reference_from_camera))) * flank.mount.sigma
             covariance = move_covariance(flank.mount.value, own.covariance + swings @ swings.T)
-            if (
-                change @ np.linalg.solve(covariance + lead.covariance, change)
-                < _MAP_ERRORS * CONTRADICTS_CHI2
+            if change @ np.linalg.solve(covariance + lead.covariance, change) < _MAP_ERRORS * chi2(
+                6, DECISIVE
             ):
                 self.tracked[name], weight = own, np.linalg.inv(covariance)
                 information, pull = information + weight, pull + weight @ change

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from wam_ros.geometry.camera import homogeneous, project, unproject
-from wam_ros.geometry.reprojection import robust_sigma
 from wam_ros.geometry.rigid import from_vector, transform
+from wam_ros.geometry.statistics import robust_sigma
 from wam_ros.sensors.checked_frame import CheckedFrame
 
 _CELLS = 3000

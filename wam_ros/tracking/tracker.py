@@ -11,6 +11,7 @@ from wam_ros.core.table import count
 from wam_ros.estimator.motion_state import Sighting
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector, view_rad
 from wam_ros.geometry.similarity import pose_in, rigid_part
@@ -20,16 +21,9 @@ from wam_ros.mapping.known_movers import LONGEST_PASSING_NS
 from wam_ros.mapping.local_map import LocalMap, Patches
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.moved_depth import MovedDepth
-from wam_ros.tracking.frame_pose import (
-    ENOUGH_ESTABLISHED,
-    FEW_ESTABLISHED,
-    Sighted,
-    agreeing_with,
-    depths_from,
-    fit_pose,
-)
+from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED, Sighted, agreeing_with, depths_from, fit_pose
 from wam_ros.tracking.search import choose_patches, find_patches
-from wam_ros.tracking.steady import ENOUGH_STEADY, QUICKEST_RAD_S, SteadyLandmarks
+from wam_ros.tracking.steady import QUICKEST_RAD_S, SteadyLandmarks
 from wam_ros.tracking.surfaces import align_surfaces
 
 _MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those found
@@ -75,7 +69,7 @@ class Tracked:
     @property
     def is_anchored(self) -> bool:
         """Whether it rests on landmarks that have stayed in place, and on measured depths."""
-        return self.scale == Scale.METRIC and count(self.inliers.established) >= FEW_ESTABLISHED
+        return self.scale == Scale.METRIC and count(self.inliers.established) >= FEW_LANDMARKS
 
     @property
     def by_surfaces(self) -> bool:
@@ -151,7 +145,7 @@ class Tracker:
         keyframe to the next, so they must be steady, unless the view changes too quickly for any to be."""
         inliers, is_quick = tracked.inliers, view_rad(self._velocity, self.inverse_depth) > QUICKEST_RAD_S
         lasting = inliers.established if is_quick else np.isin(inliers.landmark, self.steady.ids)
-        return count(lasting) >= ENOUGH_STEADY
+        return count(lasting) >= FEW_LANDMARKS
 
     def has_blurred(self, frame: CheckedFrame) -> bool:
         """Whether the view has become too blurred to trust, and may yet clear. Measured depths stay sharp."""
@@ -239,7 +233,7 @@ class Tracker:
         sought, seen, agreeing = len(patches), len(found), len(inliers)
         if count(found.established) >= ENOUGH_ESTABLISHED:
             sought, seen, agreeing = count(patches.established), count(found.established), established
-        elif established >= FEW_ESTABLISHED:  # new landmarks that disagree may be a passer-by
+        elif established >= FEW_LANDMARKS:  # new landmarks that disagree may be a passer-by
             seen -= count(~found.established & ~fit.inliers)
         if agreeing < max(needed, _MIN_FOUND * sought, _MIN_AGREEING * seen) or (frame.metric and not scaled):
             return None

@@ -3,15 +3,14 @@
 import numpy as np
 
 from wam_ros.geometry.rigid import make_pose, transform
+from wam_ros.geometry.statistics import OUTLYING, median_length
 
-CAUCHY_SIGMAS = 3.0  # the misfit at which a fix counts half
-_MEDIAN_MISFIT = 1.54  # of sound fixes, in sigmas: the median of χ with three degrees of freedom
 _TRIALS, _ROUNDS = 24, 4  # with a third of the fixes wrong, all trials fail once in 5,000 times
 
 
 def cauchy(misfits: np.ndarray, *, widened: bool = False) -> np.ndarray:
     """Each fix's weight. `widened` is for a path that may still be far from most of them."""
-    width = max(CAUCHY_SIGMAS, 2 * float(np.median(misfits))) if widened else CAUCHY_SIGMAS
+    width = max(OUTLYING, 2 * float(np.median(misfits))) if widened else OUTLYING
     return 1 / (1 + (misfits / width) ** 2)
 
 
@@ -21,7 +20,7 @@ def noise_factor(errors: np.ndarray) -> float:
     Drift changes little from one fix to the next, so their differences show the noise alone.
     """
     steps = np.linalg.norm(np.diff(errors, axis=0), axis=1) / np.sqrt(2)
-    return max(1.0, float(np.median(steps)) / _MEDIAN_MISFIT) if len(steps) else 1.0
+    return max(1.0, float(np.median(steps)) / median_length(3)) if len(steps) else 1.0
 
 
 def similarity(

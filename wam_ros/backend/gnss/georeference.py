@@ -12,7 +12,7 @@ import numpy as np
 
 from wam_ros.backend.gnss.bending import Factors, bend, excerpt
 from wam_ros.backend.gnss.clock import clock_offset_ns
-from wam_ros.backend.gnss.fitting import CAUCHY_SIGMAS, cauchy, noise_factor, robust_similarity
+from wam_ros.backend.gnss.fitting import cauchy, noise_factor, robust_similarity
 from wam_ros.backend.gnss.receiver import Posed, Receiver, usual_speed_mps
 from wam_ros.backend.gnss.ties import Ties
 from wam_ros.backend.levelling import UP, Leveller
@@ -24,6 +24,7 @@ from wam_ros.formats.map_layout import METRES_WITHIN
 from wam_ros.geometry.earth import to_geodetic, up_at
 from wam_ros.geometry.rigid import transform
 from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of, with_scale
+from wam_ros.geometry.statistics import OUTLYING, UNUSUAL
 from wam_ros.loops.odds import CONVINCING
 
 REFUTED = (
@@ -43,7 +44,7 @@ _SOLVE_AFTER = (
 )
 # Odometry may drift more than it claims. Its sigmas are widened by the first of these under which the median
 # fix is met. Noise alone leaves that one at 1.54 sigmas.
-_SLACKS, _MET_SIGMAS = (1.0, 3.0, 9.0), 2.0
+_SLACKS = (1.0, 3.0, 9.0)
 _LEAST_DOUBT_M = 0.3  # that is worth a warning, however good the receiver
 _WITNESSES, _WITNESS_KEYFRAMES = 5, 24  # the fixes that speak on a loop, and how far they are looked for
 
@@ -296,9 +297,9 @@ class Georeference:
             whole.poses.update({key: grown @ pose for key, pose in whole.poses.items()})
             others = [*inertial, self._gauge(anchor, whole.poses[anchor], metric=metric)]
             bend(whole, free, factors, others, [True, True, False, False] if final else [True, False])
-            if (misfit := np.median(factors.misfits(whole))) < _MET_SIGMAS:
+            if (misfit := np.median(factors.misfits(whole))) < UNUSUAL:
                 break
-        if misfit > CAUCHY_SIGMAS:
+        if misfit > OUTLYING:
             return None
         self._slack = slack
         poses = {key: rigid_part(pose) if metric else pose for key, pose in whole.poses.items()}

@@ -14,6 +14,7 @@ from wam_ros.backend.gnss.delay import DELAYS_S, LEAST_FIXES, MOST_DELAY_S, STRE
 from wam_ros.core.events import FramePose, Odometry
 from wam_ros.core.gnss import FramedFix, GnssFix
 from wam_ros.geometry.earth import from_geodetic
+from wam_ros.geometry.statistics import UNUSUAL
 
 Posed = FramePose | Odometry
 _STAMP = attrgetter("stamp_ns")
@@ -24,7 +25,6 @@ _BEFORE_A_FIX = 30  # frames, which is all that a robot without a receiver keeps
 _APART_NS = 9 * 10**8  # faster fixes repeat the same error
 _SPEED_SPAN_NS = 4 * 10**9
 _WEIGHED_EVERY = 4  # fixes
-_SURE_SIGMAS = 2.0
 _FADING = 0.9  # of the evidence, with each stretch, since a clock may drift
 _MOST_STRETCHES = 20  # of a whole recording
 
@@ -129,9 +129,7 @@ class Receiver:
         delay_s, sigma_s = estimate(self._earlier + self._evidence(own, self._stretch, self.delay_s))
         # Each change moves the robot in the map, so it waits for evidence. The doubt covers it meanwhile.
         change_s = abs(delay_s - self.delay_s)
-        has_changed = change_s > max(
-            sigma_s * (1.0 if self.delay_s else _SURE_SIGMAS), DELAYS_S[1] - DELAYS_S[0]
-        )
+        has_changed = change_s > max(sigma_s * (1.0 if self.delay_s else UNUSUAL), DELAYS_S[1] - DELAYS_S[0])
         self.delay_s = delay_s if has_changed else self.delay_s
         self.delay_sigma_s = math.hypot(sigma_s, delay_s - self.delay_s)
         return has_changed

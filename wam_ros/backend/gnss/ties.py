@@ -9,13 +9,13 @@ from wam_ros.backend.gnss.delay import MOST_DELAY_S
 from wam_ros.backend.retirement import Heirs
 from wam_ros.core.gnss import FramedFix
 from wam_ros.formats.map_layout import MOST_TIES, TIE
+from wam_ros.geometry.assumptions import ACCELERATION
 from wam_ros.geometry.earth import from_geodetic
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.similarity import rigid_part, scale_of
 
 _TRIES = 20  # updates, within which a fix's keyframes have come, unless they never will
 _REMEMBERED = 10_000  # fixes, which may come again with a better time: three minutes' of fifty robots
-_ACCELERATION = 2.0  # m/s², by which the camera may leave the straight line between two frames
 _LEAST_SIGMA_M = 0.02  # of the antenna's place on the robot, however good the receiver
 
 
@@ -85,7 +85,7 @@ class Ties:
         pose = (1 - share) * start + share * rigid_part(graph.relative(key, other) @ end)
         self._altitude_m = fix.altitude_m if fix.has_altitude else self._altitude_m
         position = from_geodetic(np.array([*fix.angles, self._altitude_m]))
-        sigmas = np.hypot(fix.sigmas_m, _LEAST_SIGMA_M + _ACCELERATION * since_s * until_s / 2)
+        sigmas = np.hypot(fix.sigmas_m, _LEAST_SIGMA_M + ACCELERATION * since_s * until_s / 2)
         self._keep(
             key, np.array([(fix.stamp_ns, pose[:3, 3], pose[:3, :3] @ framed.antenna, position, sigmas)], TIE)
         )
