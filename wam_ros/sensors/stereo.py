@@ -176,8 +176,10 @@ class StereoDepth:
 
     def _depth(self, disparity: np.ndarray, left_z: np.ndarray) -> np.ndarray:
         at_a_metre = float(self._rig.rectified.fx * self._rig.baseline_m)
+        depth = disparity / left_z  # then in place, since each further image costs a millisecond
+        depth -= self._error.offset * at_a_metre
         with np.errstate(divide="ignore"):
-            return within(1 / self._error.undone(disparity / (at_a_metre * left_z)), self._limits)
+            return within(np.divide(at_a_metre / self._error.gain, depth, out=depth), self._limits)
 
 
 def _grid(size: tuple[int, int]) -> np.ndarray:

@@ -149,10 +149,10 @@ class Tracker:
 
     def has_blurred(self, frame: CheckedFrame) -> bool:
         """Whether the view has become too blurred to trust, and may yet clear. Measured depths stay sharp."""
-        if frame.is_blank or (frame.depth and frame.depth.is_measured):
+        if frame.depth and frame.depth.is_measured:
             return False
         is_recent = self.unseen_s(frame) < LONGEST_PASSING_NS / 1e9
-        return is_recent and frame.is_blurred and not self._frame.is_blurred
+        return is_recent and frame.is_blurred and not (frame.is_blank or self._frame.is_blurred)
 
     def unseen_s(self, frame: CheckedFrame) -> float:
         """The time since the last frame that it placed."""
