@@ -651,3 +651,17 @@ def test_without_an_accelerometer_the_windows_world_does_not_tumble(monkeypatch)
     monkeypatch.setattr(NodeChain, "solve", watched)
     run(weave, shots(weave), "mono", wheels=True)
     assert len(turns) > 5 and max(turns) < 0.1
+
+
+@pytest.mark.parametrize("mode", ["mono", "rgbd"])
+@pytest.mark.parametrize("is_dark", [True, False])
+def test_wheels_that_stick_while_the_camera_is_blind_do_not_overrule_it_afterwards(mode, is_dark):
+    last = next(own for own in simulation(weave).wheels(7) if own.stamp_ns >= START_NS + 6.2e9)
+
+    def stuck(sample):
+        return replace(last, stamp_ns=sample.stamp_ns) if sample.stamp_ns > last.stamp_ns else sample
+
+    frames = shots(weave, seconds=10)
+    frames[40:70] = map(black, frames[40:70] if is_dark else ())
+    flown = run(weave, frames, mode, wheels=True, change=stuck, seconds=11)
+    assert "fault:wheels" in keys(flown) and worst_m(weave, flown.odometry[-25:]) < 0.06

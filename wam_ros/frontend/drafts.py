@@ -29,9 +29,10 @@ class Drafter:
     def completed(self, job: NewKeyframe, carried: Carried | None, *, posed: bool) -> NewKeyframe:
         """With what an IMU or wheels say of its frame, and an earlier frame by which to tell what moves."""
         carried = carried and self.lead.carried(carried)
+        is_untested = carried is not None and carried.is_untested and not job.tracked
         job = replace(job, earlier=self._earlier(job, carried, posed))
         job = self._with_carried(job, carried) if carried else job
-        return replace(job, placed=self._placed(job, posed))
+        return replace(job, earlier=None if is_untested else job.earlier, placed=self._placed(job, posed))
 
     def handed_over(self, job: NewKeyframe, last: Carried, known: Carried | None) -> NewKeyframe:
         """For a new lead, whose frame is at a `known` pose, or else somewhere near the `last` one."""
@@ -77,6 +78,6 @@ class Drafter:
             job.frame, change, tracker.unseen_s(job.frame)
         )
         return replace(
-            job, reference=reference, carried=Carried(relative, carried.covariance),
+            job, reference=reference, carried=replace(carried, pose=relative),
             steady=tracker.steady.ids, only_if_matched=not must,
         )  # fmt: skip

@@ -59,6 +59,7 @@ class _Matched:
     estimate: PoseEstimate | None
     tolerance_px: float
     length_variance: float  # of its logarithm, if the other sensors gave the estimate its length
+    is_vetoed: bool  # it had a plausible estimate, which the other sensors overruled
 
 
 class Inserter:
@@ -82,7 +83,11 @@ class Inserter:
         reference = None if job.reference is None else self._store.get(job.reference)
         matched = self._attempt(reference, keyframe, job) if reference else None
         placed = job.tracked or (matched and matched.estimate)
-        if not placed and (job.only_if_matched or (moving if job.carried else hidden) > _PASSES_BY):
+        # If sensors that nothing has tested contradict a match, only a fresh map can show which is wrong.
+        is_disputed = matched and matched.is_vetoed and job.carried and job.carried.is_untested
+        if not (placed or is_disputed) and (
+            job.only_if_matched or (moving if job.carried else hidden) > _PASSES_BY
+        ):
             return [*self._failures, Refused(notice, passing=moving > _PASSES_BY)]
 
         if matched and matched.estimate and not (job.tracked or moving):
@@ -168,7 +173,10 @@ class Inserter:
             believed = agrees_with_carried(pair, estimate, job.carried, job.steady)
         else:
             believed = is_plausible(pair, estimate)
-        return _Matched(pair, estimate if believed else None, tolerance_px, variance)
+        is_vetoed = bool(
+            estimate and job.carried and not (believed or tracked) and is_plausible(pair, estimate)
+        )
+        return _Matched(pair, estimate if believed else None, tolerance_px, variance, is_vetoed)
 
     def _relative(self, key: int, tracked: Tracked) -> np.ndarray:
         return rigid_part(self._map.graph.relative(key, tracked.reference) @ tracked.reference_from_camera)

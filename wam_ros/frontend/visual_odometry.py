@@ -178,9 +178,11 @@ class VisualOdometry:
         if tracker:
             tracker.config, limits = self.config, self.config.keyframe
             tracker.is_doubted = self._policy.is_doubted
+            if self._recent.ends_before_gap(frames.first.stamp_ns):
+                self._predictor.note_blindness(frames.first)
             carried = self._predictor.carried(frames.first, self.lead)
             if frame and carried and tracker.has_blurred(frame):
-                return self.give([_BLURRED, self._pass_over(frames, carried)])
+                return self.give([_BLURRED, self._pass_blind(frames, carried)])
             tracked = self._arbiter.track(tracker, frame, self.lead, carried) if frame else None
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)
@@ -193,8 +195,10 @@ class VisualOdometry:
 
         if not tracked and not successor:
             if frame is None or frame.is_blank:
-                return self.give([_BLANK, self._pass_over(frames, carried)])
-            if frame.is_frozen or self._arbiter.is_stale or self._can_wait(tracker, frame, carried):
+                return self.give([_BLANK, self._pass_blind(frames, carried)])
+            if frame.is_frozen or self._arbiter.is_stale:
+                return self.give([self._pass_blind(frames, carried)])
+            if self._can_wait(tracker, frame, carried):
                 return self.give([self._pass_over(frames, carried)])
         if busy:
             self._stalled = True
@@ -243,13 +247,22 @@ class VisualOdometry:
     def _vouches(self, carried: Carried | None) -> bool:
         """Whether the other sensors are sure enough for their agreement to mean something."""
         tracker = self._tracker
-        return bool(tracker and carried and carried.position_sigma * tracker.inverse_depth < _VOUCHES_RAD)
+        return bool(
+            tracker
+            and carried
+            and not carried.is_untested
+            and carried.position_sigma * tracker.inverse_depth < _VOUCHES_RAD
+        )
 
     def _can_wait(self, tracker: Tracker | None, frame: CheckedFrame, carried: Carried | None) -> bool:
         """Whether an untracked frame is not worth the matcher's time."""
         if carried:
             return self.requests.pending is not None or not self._policy.may_retry(frame)
         return tracker is not None and self.requests.pending is None and tracker.shows_nothing_new(frame)
+
+    def _pass_blind(self, frames: FrameSet, carried: Carried | None) -> Event:
+        self._predictor.note_blindness(frames.first)
+        return self._pass_over(frames, carried)
 
     def _pass_over(self, frames: FrameSet, carried: Carried | None) -> Event:
         self.backlog.pop()

@@ -57,7 +57,7 @@ class Arbiter:
             self.is_stale = not agrees or (just_halted and carried is not None)
         if tracked is None or self.is_stale:
             return None
-        if agrees or carried is None or has_parted:
+        if agrees or carried is None or carried.is_untested or has_parted:
             return tracked
         still = tracker.track(frame, carried.pose, carried.covariance)
         if still and self._predictor.agrees(frame, still, lead):

@@ -26,7 +26,10 @@ class DepthSteps:
     _spread: float = 0.0  # between the quartiles of those logarithms
 
     def judge(self, measured: np.ndarray, expected: np.ndarray, *, is_sudden: bool, is_pair: bool) -> bool:
-        """Takes inverse depths, without the `error` so far. Returns whether that has changed."""
+        """Takes inverse depths, without the `error` so far. Returns whether that has changed.
+
+        A depth camera's `expected` ones follow from its last readings. A pair's are the landmarks' own.
+        """
         low, middle, high = _quartiles(np.log(expected / measured))
         step, limit = middle - self._level, max(DECISIVE * self._usual, DEPTH_TOLERANCE)
         self._usual = math.sqrt(self._usual**2 + _LEARNING * (min(abs(step), limit) ** 2 - self._usual**2))
@@ -36,7 +39,7 @@ class DepthSteps:
                 error, typical = self.error.then(cause), np.median(expected)
                 self.error = NO_ERROR if abs(error.undone(typical) / typical - 1) < DEPTH_TOLERANCE else error
                 return True
-        self._level, self._spread = middle, high - low
+        self._level, self._spread = middle * is_pair, high - low
         return False
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.events import Estimated, Notice
-from wam_ros.core.table import count
+from wam_ros.core.table import count, rows_of
 from wam_ros.geometry.assumptions import FEW_LANDMARKS
+from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.depth import NO_ERROR, DepthError
@@ -36,6 +37,9 @@ class _Depth:
     delay: DepthDelay = field(default_factory=DepthDelay)
     stale: int = 0  # how often it has repeated, once it was found frozen
     judged_ns: int = 0
+    # The landmarks that it measured then, and its readings over theirs. Those that come into its range
+    # later may have been triangulated wrongly, which is no change of the camera.
+    ratios: tuple[np.ndarray, np.ndarray] = np.zeros(0, np.int64), np.zeros(0)
 
 
 class DepthTrust:
@@ -96,7 +100,15 @@ class DepthTrust:
         if is_behind and np.mean(np.abs(np.log(measured / expected)) > DEPTH_TOLERANCE) > 0.25:
             own.stale = frame.depth_repeats
             return True
-        return own.steps.judge(measured, expected, is_sudden=is_sudden, is_pair=False)
+        landmarks = tracked.inliers.landmark[known]
+        again = (rows := rows_of(landmarks, own.ratios[0])) >= 0
+        as_before = expected[again] * own.ratios[1][rows[again]]
+        if count(again) >= MIN_DEPTHS and own.steps.judge(
+            measured[again], as_before, is_sudden=is_sudden, is_pair=False
+        ):
+            return True
+        own.ratios = landmarks, measured / expected
+        return False
 
     def _corrected(self, frame: CheckedFrame) -> CheckedFrame:
         if frame.depth is None or not frame.depth.is_measured:

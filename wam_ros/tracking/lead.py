@@ -46,7 +46,11 @@ class Lead:
     def carried(self, of_first: Carried) -> Carried:
         if (place := self.first_from_lead) is None:
             return of_first
-        return Carried(of_first.pose @ place, move_covariance(invert(place), of_first.covariance))
+        return replace(
+            of_first,
+            pose=of_first.pose @ place,
+            covariance=move_covariance(invert(place), of_first.covariance),
+        )
 
     def first_pose(self, of_lead: np.ndarray) -> np.ndarray:
         return of_lead if self.first_from_lead is None else of_lead @ invert(self.first_from_lead)

@@ -57,6 +57,7 @@ class Carried:
 
     pose: np.ndarray
     covariance: np.ndarray
+    is_untested: bool = False  # they may have failed while the camera was blind, so they overrule no track
 
     @property
     def position_sigma(self) -> float:

@@ -32,6 +32,7 @@ from wam_ros.estimator.motion_state import (
     Sighting,
 )
 from wam_ros.estimator.quadratic import numbers_of, pose_of
+from wam_ros.estimator.trust import LEAST_STEPS
 from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.geometry.statistics import DECISIVE, chi2
@@ -73,10 +74,14 @@ class Predictor:
         self.latest: Prediction | None = None  # of the latest frame, with what the camera said of it
         self._anchor: np.ndarray | None = None  # the pose in the map of the estimate's anchor
         self._predicted: tuple[Footing, Lead, Prediction] | None = None
-        self._node_ns = 0  # the last moment
+        self._node_ns = self._seen_ns = 0  # the last moment, and the last frame that the camera placed
+        self._tested_ns = 0  # by when it will have tested the other sensors again, if it was blind
 
     def restart(self) -> None:
-        self.footing, self.latest, self._anchor = Footing(), None, None
+        self.footing, self.latest, self._anchor, self._tested_ns = Footing(), None, None, 0
+
+    def note_blindness(self, frame: CheckedFrame) -> None:
+        self._tested_ns = frame.stamp_ns + 2 * LEAST_STEPS * _NODE_NS
 
     def take_footing(self, footing: Footing, local_map: LocalMap) -> None:
         self.footing, self._anchor = footing, None
@@ -106,11 +111,15 @@ class Predictor:
             or sum(variances[3:]) > (_MOST_SIGMA_M * self.footing.units) ** 2
         ):
             return None
-        return Carried(lead.first_pose(self._anchor @ prediction.motion), lead.first_covariance(covariance))
+        return Carried(
+            lead.first_pose(self._anchor @ prediction.motion),
+            lead.first_covariance(covariance),
+            self._seen_ns < self._tested_ns,
+        )
 
     def fuse(self, frame: CheckedFrame, pose: np.ndarray, sighting: Sighting, lead: Lead) -> np.ndarray:
         """Takes in the pose that the lead camera gave, and gives the best one."""
-        self.latest = None
+        self._seen_ns, self.latest = frame.stamp_ns, None
         prediction = self.predict(frame.stamp_ns, lead)
         if prediction is None or self._anchor is None or not prediction.sensors:
             return pose

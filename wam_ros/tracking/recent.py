@@ -42,6 +42,9 @@ class RecentFrames:
         for index, (frames, placed) in enumerate(list(self._placed)):
             self._placed[index] = frames, replace(placed, pose=rigid_part(correction @ placed.pose))
 
+    def ends_before_gap(self, stamp_ns: int) -> bool:
+        return bool(self._placed) and stamp_ns - self._placed[-1][0].first.stamp_ns > _MOST_AGE_NS
+
     def extrapolated(self, stamp_ns: int) -> Carried | None:
         """Where the first camera is soon after, if it goes on as it did."""
         if len(self._placed) < 2 or not 0 < stamp_ns - self._placed[-1][0].first.stamp_ns <= _MOST_AGE_NS:
