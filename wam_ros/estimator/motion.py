@@ -34,7 +34,7 @@ from wam_ros.estimator.motion_state import (
 from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import Quadratic, Values, change_between, numbers_of, with_pose
 from wam_ros.estimator.trail import PoseOf, Step, Trail, path_of
-from wam_ros.estimator.trust import LEAST_STEPS, Trust
+from wam_ros.estimator.trust import LEAST_STEPS, OUTVOTED, Trust
 from wam_ros.estimator.upright import Upright
 from wam_ros.geometry.rigid import make_pose
 from wam_ros.geometry.similarity import turn_between
@@ -165,10 +165,7 @@ class MotionEstimator:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
         trust = self._trust[sensor]
         self._bearings.kept_scale.keep(trust.since_ns)
-        # An IMU and wheels share nothing but the camera that they are tested by, so that is what has failed.
-        others = (own for own in self._trust.values() if (own.sensor == WHEELS) != (sensor == WHEELS))
-        is_outvoted = any(map(trust.failed_with, others))
-        if is_outvoted:
+        if is_outvoted := trust.failed_with(self._trust.values()):
             self._bearings.doubt_unit()
         elif sensor == WHEELS:
             self._bearings.lose_wheels(trust.since_ns)
@@ -329,6 +326,8 @@ class MotionEstimator:
     def _footing(self) -> Footing:
         chain, trusts, rides = self.chain, self._trust.values(), self._has_ridden()
         notices = [RIDE if own.sensor == ACCELEROMETER and self._rise else own.notice for own in trusts]
+        if (wheels := self._trust[WHEELS]).finding and wheels.failed_with(trusts):
+            notices.append(OUTVOTED)
         failed = {trust.sensor for trust in trusts if trust.notice}
         admitted = {trust.sensor for trust in trusts if trust.is_admitted}
         is_witness = ACCELEROMETER in admitted and self._trust[ACCELEROMETER].is_proven

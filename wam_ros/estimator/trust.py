@@ -6,6 +6,7 @@ stands until the camera has moved enough to refute it.
 """
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from wam_ros.core.events import Notice
@@ -26,6 +27,11 @@ _REMEDIES = {
     "wheels": "unless they slip, check their encoders, their radius and separation, and the camera's mount; "
     "if all distances are off by one factor, input.depth_unit_m or the stereo baseline may be wrong instead",
 }
+OUTVOTED = Notice(
+    "doubt:camera",
+    "the IMU and the wheels both contradict the camera, so it is the likeliest to be at fault: "
+    "check that its images come on time, and that nothing large moves in its view",
+)
 
 
 @dataclass(eq=False)
@@ -88,10 +94,12 @@ class Trust:
         """One that has just failed is likelier still at fault than poor, and gets no allowance."""
         return self.is_admitted and excess > (1.0 if self._probation else _USELESS)
 
-    def failed_with(self, other: "Trust") -> bool:
-        if self.failed_ns is None or other.failed_ns is None:
-            return False
-        return abs(self.failed_ns - other.failed_ns) < _TOGETHER_NS
+    def failed_with(self, others: Iterable["Trust"]) -> bool:
+        """An IMU and wheels share nothing but the camera that tests them, so that is then what has failed."""
+        apart = (own.failed_ns for own in others if (own.sensor == WHEELS) != (self.sensor == WHEELS))
+        return self.failed_ns is not None and any(
+            own is not None and abs(own - self.failed_ns) < _TOGETHER_NS for own in apart
+        )
 
     def dismiss(self, since_ns: int) -> None:
         """It needs twice the evidence each time, so that one that is barely sound does not come and go."""
