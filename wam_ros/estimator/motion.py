@@ -72,7 +72,7 @@ class MotionEstimator:
             self._learnt = self.chain.learnt()
         self._stop()
         self.trail, self._keyframe, self._rise = Trail(moment, self.trail.pose_of), None, None
-        self._bearings = Bearings(self.chain, self.trail)
+        self._bearings, self._unit_variance = Bearings(self.chain, self.trail), 0.0
         for trust in self._trust.values():
             trust.since_ns, trust.failed_ns = 0, None  # the clock may have gone back
 
@@ -128,7 +128,7 @@ class MotionEstimator:
         if self._keyframe and self._keyframe[0] == key:
             self._keyframe[1].unit_variance += variance
         else:
-            self._unit_variance = variance
+            self._unit_variance += variance
 
     def revise(self, revision: Revision) -> None:
         self.trail.revise(revision)
@@ -196,6 +196,8 @@ class MotionEstimator:
         for step in chain.steps:
             step.read(self.sensors, chain.calibration)
         chain.solve(_ITERATIONS)
+        if any(step.begins_unit for step in chain.steps):  # the prior has yet to take in the new unit
+            self._linearised = self._linearised[0], math.log(chain.units)
         change = change_between(self._linearised[0], chain.calibration)
         oldest = numbers_of(next(iter(chain.nodes.values())))[LOG_UNITS]
         is_far = (
@@ -350,9 +352,7 @@ class MotionEstimator:
             self._found, depth_gain or 1.0, self._bearings.scale_since_ns, rides,
         )  # fmt: skip
 
-    def _has_ridden(
-        self,
-    ) -> bool:
+    def _has_ridden(self) -> bool:
         """Whether a rise has just ended, which clears the accelerometer."""
         trail = self.trail
         rides = self._rise is not None and self._rise.has_ended(list(trail.steps))

@@ -50,6 +50,10 @@ class Step:
         return drift_factor(self.unit_variance + travelled)
 
     @property
+    def begins_unit(self) -> bool:
+        return self.unit_variance >= UNKNOWN_UNIT**2
+
+    @property
     def seconds(self) -> float:
         return (self.moment.stamp_ns - self.start_ns) / 1e9
 
@@ -130,7 +134,7 @@ class Trail:
         """The unbroken run of the latest steps that the camera measured in one unit, and that `holds`."""
         run: list[Step] = []
         for step in reversed(self.steps):
-            if not (step.is_seen and step.unit_variance < UNKNOWN_UNIT**2 and holds(step)):
+            if not (step.is_seen and not step.begins_unit and holds(step)):
                 break
             run.append(step)
         return run[::-1]

@@ -37,7 +37,7 @@ class Drafter:
     def handed_over(self, job: NewKeyframe, last: Carried, known: Carried | None) -> NewKeyframe:
         """For a new lead, whose frame is at a `known` pose, or else somewhere near the `last` one."""
         reference, relative, _ = self.tracker.nearest(self.lead.pose((known or last).pose))
-        carried = known and Carried(relative, self.lead.carried(known).covariance)
+        carried = known and replace(self.lead.carried(known), pose=relative)
         return replace(job, reference=reference, carried=carried)
 
     def _placed(self, job: NewKeyframe, posed: bool) -> tuple[Placed, ...]:

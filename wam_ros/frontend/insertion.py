@@ -20,6 +20,7 @@ from wam_ros.frontend.plausibility import (
     agrees_with_tracker,
     only_tracker_fits,
     trails_of,
+    widened,
 )
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.similarity import Measurement, rigid_part
@@ -158,24 +159,22 @@ class Inserter:
         trails = None if relative is None else trails_of(old, keyframe, relative)
         pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
         estimate, tolerance_px = estimate_step(pair, self._map.config.keyframe.min_inliers, relative)
-        variance = UNKNOWN_UNIT**2
-        if estimate and job.carried:
-            estimate, variance = at_carried_length(
-                estimate, pair.known0, job.carried.pose, job.carried.covariance
-            )
+        variance, carried = UNKNOWN_UNIT**2, job.carried if old.id == job.reference else None
+        if estimate and carried:
+            estimate, variance = at_carried_length(estimate, pair.known0, carried.pose, carried.covariance)
         if estimate is None:
             believed = False
         elif tracked and relative is not None:
             believed = agrees_with_tracker(
                 pair, estimate, tracked, relative, self._map.lens_error_of(keyframe), vouched=job.vouched
-            ) and not (job.carried and only_tracker_fits(pair, estimate, tracked, relative, job.carried))
-        elif job.carried:
-            believed = agrees_with_carried(pair, estimate, job.carried, job.steady)
+            ) and not (carried and only_tracker_fits(pair, estimate, tracked, relative, carried))
+        elif carried:
+            believed = agrees_with_carried(pair, estimate, carried, job.steady)
+            if believed and old.has_depths and variance < UNKNOWN_UNIT**2:
+                estimate = None  # views that share no depths share too little to improve on the carried pose
         else:
             believed = is_plausible(pair, estimate)
-        is_vetoed = bool(
-            estimate and job.carried and not (believed or tracked) and is_plausible(pair, estimate)
-        )
+        is_vetoed = bool(estimate and carried and not (believed or tracked) and is_plausible(pair, estimate))
         return _Matched(pair, estimate if believed else None, tolerance_px, variance, is_vetoed)
 
     def _relative(self, key: int, tracked: Tracked) -> np.ndarray:
@@ -197,7 +196,10 @@ class Inserter:
             local.add_keyframe(keyframe, job.reference, job.carried.pose)
             scale = Scale.METRIC if keyframe.frame.metric else Scale.RELATIVE
         seen = tracked or estimate or (job.carried if job.is_seen else None)
-        moment = _moment(keyframe, job, seen.covariance if seen else None, scale)
+        own = seen.covariance if seen else None
+        if matched and estimate and not tracked:
+            own = widened(estimate.covariance, matched.pair)
+        moment = _moment(keyframe, job, own, scale)
         is_carried = local.motion.add(moment, local.window.values(), _as_tracked(job, scale)) and not seen
         pairs, tolerance_px = self._observe(keyframe, job, matched)
 

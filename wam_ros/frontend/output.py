@@ -3,26 +3,16 @@
 import math
 from collections import deque
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
-from wam_ros.core.events import (
-    Alignment,
-    Event,
-    Extrapolated,
-    Keyframe,
-    Lost,
-    Notice,
-    Odometry,
-    Revision,
-    Scale,
-)
+from wam_ros.core.events import Event, Extrapolated, Keyframe, Lost, Notice, Odometry, Revision, Scale
 from wam_ros.core.motion import ImuSample
 from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.estimator.motion_state import ACCELEROMETER, GYROSCOPE, WHEELS
+from wam_ros.frontend.alignments import Aligner
 from wam_ros.geometry.rigid import invert
-from wam_ros.geometry.similarity import rigid_part, scale_of
+from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.tracking.extrapolation import Extrapolator
 from wam_ros.tracking.levelling import Levelling
@@ -34,8 +24,6 @@ _SURE_SCALE = KNOWN_SCALE / 2  # worth the wait with an IMU, but wheels gain onl
 _STANDING_M = 0.005  # a few ticks of an encoder
 _MOST_UNSCALED = 1000  # frames
 _SURE_UP = math.radians(2.5)
-_FLOOR_SIGMA = math.radians(0.5)  # of a base on a level floor
-_SURER = 0.7  # the whole local map is aligned again when a sigma has fallen to this share
 _NO_SCALE = Notice(
     "no_scale",
     "this motion leaves one camera's scale unobservable, so odometry is not in metres yet: "
@@ -56,8 +44,7 @@ class Output:
         self._given: np.ndarray | None = None  # in the map, the last pose that this segment gave out
         self._unscaled: deque[Revision] = deque(maxlen=_MOST_UNSCALED)  # what it gave before it had metres
         self._latest: Odometry | None = None  # as given out
-        self._sigmas = [math.inf] * 2  # of up and the scale, when the local map was last aligned
-        self._units = 1.0  # as last known
+        self._aligner = Aligner(metric=False)
         self._footing = predictor.footing  # under which poses are placed
         self._extrapolator = Extrapolator(predictor)
 
@@ -65,7 +52,7 @@ class Output:
         """Call it before the predictor restarts."""
         events = self.release()
         self._waits = bool(self._sensors) or self._expects_imu()
-        self._metric, self._sigmas = metric, [math.inf] * 2
+        self._metric, self._aligner = metric, Aligner(metric=metric)
         self._levelling.in_metres, self._given = False, None
         self._unscaled.clear()
         return events
@@ -89,7 +76,11 @@ class Output:
             elif not isinstance(event, Odometry | Lost | Revision):
                 given.append(event)
         if local_map is not None:
-            given += self._alignments(local_map, any(isinstance(event, Keyframe) for event in events))
+            on_floor = self._sensors.planar and self._levelling.base_from_camera is not None
+            given += self._aligner.alignments(
+                local_map, self._footing, self._levelling.up if on_floor else None,
+                new_keyframe=any(isinstance(event, Keyframe) for event in events),
+            )  # fmt: skip
         notices, self._predictor.notices = self._predictor.notices, []
         return [*notices, *given]
 
@@ -224,33 +215,3 @@ class Output:
         return replace(
             event, twist=found[0] * stretch, twist_covariance=found[1] * np.outer(stretch, stretch)
         )
-
-    def _alignments(self, local_map: LocalMap, new_keyframe: bool) -> list[Alignment]:
-        footing = self._predictor.footing
-        is_scaled = footing.log_units_sigma < KNOWN_SCALE and math.isfinite(footing.scale_since_ns)
-        sigmas = [footing.up_sigma, footing.log_units_sigma if is_scaled else math.inf]
-        if is_scaled and abs(math.log(footing.units / self._units)) > 2 * KNOWN_SCALE:
-            self._sigmas[1] = math.inf
-        self._units = footing.units if is_scaled else self._units
-        count = int(new_keyframe and any(map(math.isfinite, sigmas)))
-        if any(now < _SURER * then for now, then in zip(sigmas, self._sigmas, strict=True)):
-            count = len(local_map.keyframes)
-        is_whole = count == len(local_map.keyframes)  # what is lost and found again is aligned again
-        self._sigmas = [
-            now if is_whole or math.isinf(now) else then
-            for now, then in zip(sigmas, self._sigmas, strict=True)
-        ]
-        on_floor = self._sensors.planar and self._levelling.base_from_camera is not None
-        keyframes = zip(
-            local_map.keyframes, local_map.headers, local_map.poses, local_map.similarities, strict=True
-        )
-        return [
-            Alignment(
-                stamp_ns, frame_id, key,
-                self._levelling.up if on_floor or footing.up is None else footing.up @ pose[:3, :3],
-                _FLOOR_SIGMA if on_floor else sigmas[0],
-                1.0 if self._metric else scale_of(similarity) / footing.units,
-                sigmas[1] if stamp_ns >= footing.scale_since_ns else math.inf,
-            )
-            for key, (stamp_ns, frame_id), pose, similarity in islice(keyframes, count)
-        ]  # fmt: skip

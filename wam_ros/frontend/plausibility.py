@@ -81,10 +81,16 @@ def only_tracker_fits(
     )
 
 
+def widened(covariance: np.ndarray, pair: Pair) -> np.ndarray:
+    """Of the pose between two views that may share little."""
+    sigmas = np.repeat([1.0, 1 / pair.keyframe0.typical_inverse_depth], 3) * _WIDE_PAIR_RAD
+    return covariance + np.diag(sigmas**2)
+
+
 def _fits(pair: Pair, pose: np.ndarray, seen: PoseEstimate | Tracked, carried: Carried) -> bool:
     axes = slice(3 if seen.scale == Scale.ROTATION_ONLY else 6)
-    error, covariance = to_vector(invert(carried.pose) @ pose)[axes], carried.covariance + seen.covariance
-    covariance += np.diag(np.repeat([1.0, 1 / pair.keyframe0.typical_inverse_depth], 3) * _WIDE_PAIR_RAD) ** 2
+    error = to_vector(invert(carried.pose) @ pose)[axes]
+    covariance = carried.covariance + widened(seen.covariance, pair)
     return bool(error @ np.linalg.solve(covariance[axes, axes], error) < chi2(6, DECISIVE))
 
 

@@ -181,7 +181,7 @@ class VisualOdometry:
             if self._recent.ends_before_gap(frames.first.stamp_ns):
                 self._predictor.note_blindness(frames.first)
             carried = self._predictor.carried(frames.first, self.lead)
-            if frame and carried and tracker.has_blurred(frame):
+            if frame and carried and tracker.has_blurred(frame) and not frames.has_sharp_lead:
                 return self.give([_BLURRED, self._pass_blind(frames, carried)])
             tracked = self._arbiter.track(tracker, frame, self.lead, carried) if frame else None
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
@@ -196,7 +196,7 @@ class VisualOdometry:
         if not tracked and not successor:
             if frame is None or frame.is_blank:
                 return self.give([_BLANK, self._pass_blind(frames, carried)])
-            if frame.is_frozen or self._arbiter.is_stale:
+            if frame.is_frozen or (tracker and self._arbiter.is_stale):
                 return self.give([self._pass_blind(frames, carried)])
             if self._can_wait(tracker, frame, carried):
                 return self.give([self._pass_over(frames, carried)])
@@ -288,9 +288,9 @@ class VisualOdometry:
         began = replace(
             self._odometer.begin(first, job.id), keyframe_from_camera=self.lead.first_pose(np.eye(4))
         )
-        self._predictor.restart()
+        self._predictor.restart(first)
         self.depths.restart()
-        self._predictor.note_keyframe(first)
+        self._arbiter = Arbiter(self._predictor)
         self._recent.clear()
         self._recent.add(request.frames, began.odom_from_camera, began.covariance)
         # After a failed bridge, the pose that the segment begins at is no measurement.

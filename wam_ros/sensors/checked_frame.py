@@ -36,7 +36,7 @@ class CheckedFrame:
     repeats: bool = False  # it is one of the camera's last images bit for bit, as from a driver that hangs
     depth_repeats: int = 0  # for how many frames its depth image has been the same
     is_frozen: bool = False  # the image is an old one: its stream hangs or lags
-    halted_ns: int | None = None  # when the view stopped all at once, if it has changed only by noise since
+    halted_ns: int | None = None  # when the view stopped all at once, if it has hardly changed since
 
     @property
     def metric(self) -> bool:

@@ -42,6 +42,10 @@ class FrameSet:
     def may_lead(self) -> list[str]:
         return [name for name, own in self.cameras.items() if not own.is_rim]
 
+    @property
+    def has_sharp_lead(self) -> bool:
+        return any((own := self.seeing(name)) and not own.is_blurred for name in self.may_lead)
+
     def with_frames(self, frames: Iterable[CheckedFrame]) -> "FrameSet":
         """With these in the place of their cameras' own."""
         changed = {

@@ -46,21 +46,23 @@ class _Halt:
     """A frozen image may still get new noise, as from a video encoder."""
 
     def __init__(self) -> None:
-        self._picture = np.zeros(0, np.uint8)
+        self._pictures: deque[np.ndarray] = deque(maxlen=2)  # the latest, or those that led up to the halt
         self._since_ns: int | None = None
-        self._changes = 0.0, 0.0  # in the last two steps. One large change may be a light that goes on.
+        self._last = self._pace = 0.0  # the change in the last step, and the least over the last two
 
     def since(self, frame: CheckedFrame) -> int | None:
+        """A light that goes on makes one large change, and a flash two that undo each other."""
         picture = frame.small[::7]
-        change = (
-            cv2.norm(picture, self._picture, cv2.NORM_L2SQR) if picture.shape == self._picture.shape else 0.0
-        )
-        if _HALTS * change < min(self._changes) or change == 0 < self._changes[1]:
+        if self._pictures and picture.shape != self._pictures[-1].shape:
+            self._pictures.clear()
+        changes = [cv2.norm(picture, own, cv2.NORM_L2SQR) for own in self._pictures]
+        if changes and (_HALTS * changes[-1] < self._pace or changes[-1] == 0 < self._last):
             self._since_ns = self._since_ns or frame.stamp_ns
-        else:
-            self._changes = 0.0 if self._since_ns else self._changes[1], change
-            self._picture, self._since_ns = picture, None
-        return self._since_ns
+            return self._since_ns
+        self._pace = min(self._last, *changes) if changes and not self._since_ns else 0.0
+        self._last, self._since_ns = changes[-1] if changes else 0.0, None
+        self._pictures.append(picture)
+        return None
 
 
 class Repeats:
@@ -98,7 +100,7 @@ class Repeats:
 
     def restart(self) -> None:
         """The images that follow may rightly be earlier ones, as when a recording is played again."""
-        self._image = self._partner = None
+        self._image, self._partner, self._halt = None, None, _Halt()
         self._images.clear()
 
     def _note(self, image: Picture) -> None:

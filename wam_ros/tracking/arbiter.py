@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from wam_ros.core.events import Notice
-from wam_ros.estimator.motion_state import GYROSCOPE
+from wam_ros.estimator.motion_state import ACCELEROMETER
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import invert, to_vector
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -57,12 +57,15 @@ class Arbiter:
             self.is_stale = not agrees or (just_halted and carried is not None)
         if tracked is None or self.is_stale:
             return None
+        if carried and tracked.needs_depths:  # its step has no length, and would agree with any
+            return None
         if agrees or carried is None or carried.is_untested or has_parted:
             return tracked
         still = tracker.track(frame, carried.pose, carried.covariance)
         if still and self._predictor.agrees(frame, still, lead):
             return still
-        return tracked if tracker.has_checked(tracked) or tracker.unseen_s(frame) > LONGEST_DOUBT_S else None
+        has_lasted = self._predictor.unseen_s(frame) > LONGEST_DOUBT_S
+        return tracked if has_lasted or tracker.has_checked(tracked) else None
 
     def _search(
         self, tracker: Tracker, frame: CheckedFrame, lead: Lead, carried: Carried | None
@@ -78,9 +81,9 @@ class Arbiter:
         return tracked, tracked is not None and self._predictor.agrees(frame, tracked, lead)
 
     def _feels_jolts(self, frame: CheckedFrame, lead: Lead) -> bool:
-        """Only an IMU tells a freeze from a collision, after which wheels may spin on."""
+        """Only an accelerometer tells a freeze from a collision, after which wheels may spin on."""
         prediction = self._predictor.predict(frame.stamp_ns, lead)
-        return prediction is not None and GYROSCOPE in prediction.sensors
+        return prediction is not None and ACCELEROMETER in prediction.sensors
 
     def _have_parted(
         self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, carried: Carried

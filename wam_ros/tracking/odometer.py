@@ -57,7 +57,7 @@ class Carried:
 
     pose: np.ndarray
     covariance: np.ndarray
-    is_untested: bool = False  # they may have failed while the camera was blind, so they overrule no track
+    is_untested: bool = False  # they may have failed while the camera was blind, and are yet to be tested
 
     @property
     def position_sigma(self) -> float:

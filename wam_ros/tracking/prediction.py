@@ -45,6 +45,7 @@ from wam_ros.tracking.tracker import Tracked
 
 _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
+_TEST_NS = LEAST_STEPS * _NODE_NS
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
 
 
@@ -77,11 +78,18 @@ class Predictor:
         self._node_ns = self._seen_ns = 0  # the last moment, and the last frame that the camera placed
         self._tested_ns = 0  # by when it will have tested the other sensors again, if it was blind
 
-    def restart(self) -> None:
-        self.footing, self.latest, self._anchor, self._tested_ns = Footing(), None, None, 0
+    def restart(self, frame: CheckedFrame) -> None:
+        self.footing, self.latest, self._anchor = Footing(), None, None
+        self._node_ns, self._seen_ns, self._tested_ns = frame.stamp_ns, frame.stamp_ns, 0
 
     def note_blindness(self, frame: CheckedFrame) -> None:
-        self._tested_ns = frame.stamp_ns + 2 * LEAST_STEPS * _NODE_NS
+        """Once that has lasted as long as a test of the other sensors, their last one says nothing."""
+        if self.unseen_s(frame) * 1e9 > _TEST_NS:
+            self._tested_ns = frame.stamp_ns + 2 * _TEST_NS
+
+    def unseen_s(self, frame: CheckedFrame) -> float:
+        """The time since any camera last placed a frame."""
+        return (frame.stamp_ns - self._seen_ns) / 1e9
 
     def take_footing(self, footing: Footing, local_map: LocalMap) -> None:
         self.footing, self._anchor = footing, None

@@ -1,0 +1,157 @@
+"""An IMU or wheels carry the pose while the camera is dark or blurred."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import cv2
+import numpy as np
+import pytest
+from drives import (
+    black,
+    drive,
+    keys,
+    run,
+    shots,
+    simulation,
+    weave,
+    with_slab,
+    wobble,
+    worst_m,
+)
+
+from wam_ros.core.events import Lost, Notice, Odometry
+from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.scenes.simulation import IMU, START_NS
+
+
+@pytest.mark.parametrize(
+    ("path", "sensors", "dark"), [(wobble, {"imu": IMU}, 10), (drive, {"wheels": True}, 35)]
+)
+def test_darkness_is_crossed_in_one_segment(path, sensors, dark):
+    frames = [black(frame) if 50 - dark <= index < 50 else frame for index, frame in enumerate(shots(path))]
+    flown = run(path, frames, **sensors)
+    assert flown.status.segments == 1 and not flown.of(Lost) and worst_m(path, flown.odometry) < 0.06
+    assert keys(flown) == {"blank"}
+
+
+def test_darkness_before_the_imu_has_started_is_told_in_time():
+    frames = [frame if index < 3 else black(frame) for index, frame in enumerate(shots(drive))]
+    events = run(drive, frames, imu=IMU).events
+    assert {type(event) for event in events[-2:]} == {Notice, Lost}  # and not a flood of them at the end
+
+
+def test_a_reset_of_the_wheels_in_the_dark_is_no_motion():
+    origin = next(sample for sample in simulation(drive).wheels(3) if sample.stamp_ns >= START_NS + 1.75e9)
+
+    def reset(sample):
+        moved = invert(origin.odom_from_base) @ sample.odom_from_base
+        return replace(sample, odom_from_base=moved) if sample.stamp_ns >= origin.stamp_ns else sample
+
+    frames = [
+        black(frame) if 15 <= index < 21 else frame for index, frame in enumerate(shots(drive, seconds=3))
+    ]
+    assert worst_m(drive, run(drive, frames, wheels=True, change=reset).odometry) < 0.03
+
+
+@pytest.mark.parametrize("first", [30, 50, 60])
+def test_blur_that_changes_one_cameras_unit_is_in_its_sigma_and_spares_the_map_before_it(first):
+    frames = shots(drive, seconds=11)
+    for at in range(first, first + 20):
+        frames[at] = replace(frames[at], image=cv2.GaussianBlur(frames[at].image, (0, 0), 5))
+    flown = run(drive, frames, "mono", wheels=True, seconds=12)
+    (path,), last = flown.maps(), flown.of(Odometry)[-1]
+    assert worst_m(drive, flown.odometry) < 3 * np.sqrt(last.covariance[3:, 3:].trace())
+    assert worst_m(drive, path[:first]) < 0.06
+
+
+def test_odometry_takes_no_step_when_the_camera_sees_again():
+    """The wheels read 20% too much in the dark, which leaves them 0.2 m off."""
+
+    def slipping(sample):
+        gained = 0.1 * np.clip((sample.stamp_ns - START_NS) / 1e9 - 1.5, 0, 2)
+        return replace(sample, odom_from_base=make_pose(np.eye(3), (gained, 0, 0)) @ sample.odom_from_base)
+
+    frames = [black(frame) if 15 <= index < 35 else frame for index, frame in enumerate(shots(drive))]
+    poses = run(drive, frames, wheels=True, change=slipping).odometry
+    assert max(worst_m(drive, pair) for pair in pairwise(poses)) < 0.05 and worst_m(drive, poses[::59]) < 0.05
+
+
+def test_the_unit_that_one_camera_takes_after_darkness_does_not_rescale_the_map_before_it():
+    frames = [black(own) if 20 <= at < 65 else own for at, own in enumerate(shots(drive, seconds=10))]
+    (path,) = run(drive, frames, "mono", wheels=True, seconds=11).maps()
+    assert worst_m(drive, path) < 0.06
+
+
+def test_a_gap_that_no_depth_spans_takes_its_length_from_the_other_sensors():
+    frames = shots(weave, seconds=10)
+    flown = run(weave, frames[:70] + frames[80:], "mono", imu=IMU, wheels=True, seconds=11)
+    assert not keys(flown) and worst_m(weave, flown.odometry) < 0.06
+
+
+def test_poses_that_wait_for_a_surer_scale_keep_their_own_unit_when_darkness_comes():
+    frames = [black(own) if 30 <= at < 60 else own for at, own in enumerate(shots(weave, seconds=9))]
+    flown = run(weave, frames, "mono", imu=IMU, seconds=10)
+    assert worst_m(weave, flown.odometry[:30]) < 0.06
+
+
+@pytest.mark.parametrize("sigma_px", [5, 7])
+def test_the_other_sensors_carry_one_camera_through_heavy_blur_as_well_as_through_darkness(sigma_px):
+    def flight(change):
+        frames = [change(own) if 50 <= at < 70 else own for at, own in enumerate(shots(weave, seconds=9))]
+        return run(weave, frames, "mono", imu=IMU, wheels=True, seconds=10)
+
+    flown = flight(lambda frame: replace(frame, image=cv2.GaussianBlur(frame.image, (0, 0), sigma_px)))
+    assert "blurred" in keys(flown) and not flown.of(Lost)
+    assert worst_m(weave, flown.odometry) < 1.1 * worst_m(weave, flight(black).odometry)
+
+
+def test_a_correction_that_has_yet_to_enter_odometry_is_in_its_sigma():
+    def slipping(sample):
+        gained = 0.2 * np.clip((sample.stamp_ns - START_NS) / 1e9 - 1.5, 0, 2)
+        return replace(sample, odom_from_base=make_pose(np.eye(3), (gained, 0, 0)) @ sample.odom_from_base)
+
+    frames = [black(frame) if 15 <= index < 35 else frame for index, frame in enumerate(shots(drive))]
+    flown = run(drive, frames, wheels=True, change=slipping)
+    for pose, event in list(zip(flown.odometry, flown.of(Odometry), strict=True))[36:]:
+        assert worst_m(drive, [flown.odometry[0], pose]) < 3 * np.sqrt(event.covariance[3:, 3:].trace())
+
+
+@pytest.mark.parametrize("mode", ["mono", "rgbd"])
+@pytest.mark.parametrize("is_dark", [True, False])
+def test_wheels_that_stick_while_the_camera_is_blind_do_not_overrule_it_afterwards(mode, is_dark):
+    last = next(own for own in simulation(weave).wheels(7) if own.stamp_ns >= START_NS + 6.2e9)
+
+    def stuck(sample):
+        return replace(last, stamp_ns=sample.stamp_ns) if sample.stamp_ns > last.stamp_ns else sample
+
+    frames = shots(weave, seconds=10)
+    frames[40:70] = map(black, frames[40:70] if is_dark else ())
+    flown = run(weave, frames, mode, wheels=True, change=stuck, seconds=11)
+    assert "fault:wheels" in keys(flown) and worst_m(weave, flown.odometry[-25:]) < 0.06
+
+
+@pytest.mark.parametrize("since", [50, 60])
+def test_a_blink_leaves_the_other_sensors_their_say_against_a_board(since):
+    frames = shots(weave, seconds=since // 10 + 6)
+    frames[since:] = [with_slab(own, 12 * at - 150, 140) for at, own in enumerate(frames[since:])]
+    frames[since] = black(frames[since])
+    flown = run(weave, frames, "mono", imu=IMU, wheels=True, seconds=13)
+    assert flown.status.segments == 1 and worst_m(weave, flown.odometry) < 0.12
+
+
+def test_a_scale_that_was_still_rough_when_darkness_came_holds_for_the_map_before_it():
+    frames = [black(own) if 30 <= at < 60 else own for at, own in enumerate(shots(weave, seconds=10))]
+    (path,) = run(weave, frames, "mono", imu=IMU, seconds=11).maps()
+    assert worst_m(weave, path) < 0.12
+
+
+@pytest.mark.parametrize(("path", "dark", "imu"), [(drive, range(60, 80), None), (weave, range(70, 88), IMU)])
+def test_a_sliver_of_the_last_view_after_darkness_does_not_discredit_the_wheels(path, dark, imu):
+    frames = [black(own) if at in dark else own for at, own in enumerate(shots(path, seconds=12))]
+    flown = run(path, frames, "mono", imu=imu, wheels=True, seconds=13)
+    assert keys(flown) == {"blank"} and worst_m(path, flown.odometry) < 0.12
+
+
+def test_a_match_across_darkness_does_not_discredit_the_gyroscope():
+    frames = [black(own) if 30 <= at < 50 else own for at, own in enumerate(shots(drive, seconds=7))]
+    assert "doubt:gyroscope" not in keys(run(drive, frames, "mono", imu=IMU, seconds=8))

@@ -1,0 +1,91 @@
+"""A camera that freezes, repeats or lags, beside an IMU or wheels."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from drives import (
+    drive,
+    keys,
+    noisy,
+    run,
+    shots,
+    weave,
+    worst_m,
+)
+
+from wam_ros.core.events import Lost, Odometry
+from wam_ros.geometry.rigid import make_pose
+from wam_ros.scenes.simulation import IMU
+
+
+def test_a_frozen_camera_is_named_and_the_wheels_carry_on():
+    frames = shots(drive, seconds=3)
+    flown = run(
+        drive, frames[:12] + [replace(frames[11], stamp_ns=own.stamp_ns) for own in frames[12:]], wheels=True
+    )
+    assert "frozen" in keys(flown) and len(flown.odometry) == 30 and worst_m(drive, flown.odometry) < 0.05
+
+
+def test_a_gyroscope_shows_that_one_camera_is_frozen_before_it_has_a_scale():
+    frames = shots(drive, seconds=4)
+    frames[15:] = [replace(frames[14], stamp_ns=own.stamp_ns) for own in frames[15:]]
+    flown = run(drive, frames, "mono", imu=IMU)
+    assert "frozen" in keys(flown) and not any("gyroscope" in key for key in keys(flown))
+    assert [own.stamp_ns for own in flown.of(Lost)] == [own.stamp_ns for own in frames[15:]]
+
+
+def test_a_freeze_in_flight_is_no_ride_in_a_lift():
+    def climb(time_s):
+        return make_pose(np.eye(3), (0, 0, 0.5 * np.sin(time_s - 3))) @ drive(time_s / 2)
+
+    frames = shots(climb, seconds=4)
+    frames[30:] = [replace(frames[29], stamp_ns=own.stamp_ns) for own in frames[30:]]
+    flown = run(climb, frames, imu=IMU)
+    assert keys(flown) == {"frozen"} and not flown.of(Lost) and worst_m(climb, flown.odometry) < 0.06
+
+
+def test_an_old_image_that_comes_again_is_left_to_the_wheels():
+    frames = shots(drive)
+    frames[30] = replace(frames[25], stamp_ns=frames[30].stamp_ns)
+    flown = run(drive, frames, wheels=True)
+    assert len(flown.odometry) == 60 and worst_m(drive, flown.odometry) < 0.03
+
+
+def test_an_imu_shows_that_a_camera_is_frozen_though_its_image_gets_new_noise():
+    frames = shots(drive)
+    frames[30:50] = [replace(frames[29], stamp_ns=own.stamp_ns) for own in frames[30:50]]
+    flown = run(drive, noisy(frames), imu=IMU, wheels=True)
+    assert keys(flown) == {"frozen"} and not flown.of(Lost) and worst_m(drive, flown.odometry) < 0.06
+
+
+def test_a_robot_that_runs_into_something_stands_though_its_wheels_spin_on():
+    def stopped(time_s):
+        return drive(min(time_s, 2.9))
+
+    frames = shots(drive)
+    frames[30:] = [replace(frames[29], stamp_ns=own.stamp_ns) for own in frames[30:]]
+    flown = run(drive, noisy(frames), wheels=True)
+    assert "frozen" not in keys(flown) and worst_m(stopped, flown.odometry[::59]) < 0.03
+
+
+@pytest.mark.parametrize("sensors", [{"wheels": True}, {"imu": IMU}])
+def test_a_driver_that_sends_each_image_three_times_does_not_discredit_the_other_sensors(sensors):
+    frames = shots(weave, seconds=8)
+    frames[30:] = [replace(frames[at - at % 3], stamp_ns=frames[at].stamp_ns) for at in range(30, 80)]
+    flown = run(weave, frames, seconds=9, **sensors)
+    assert keys(flown) <= {"frozen", "hidden"} and worst_m(weave, flown.odometry) < 0.06
+
+
+def test_a_flash_is_no_freeze():
+    frames = shots(drive)
+    frames[30] = replace(frames[30], image=cv2.convertScaleAbs(frames[30].image, alpha=1.8))
+    flown = run(drive, frames, imu=IMU, wheels=True)
+    assert not keys(flown) and all(own.inliers for own in flown.of(Odometry)[31:])
+
+
+def test_a_camera_whose_images_turn_late_is_named_when_the_imu_and_the_wheels_agree():
+    frames = shots(weave, seconds=9)
+    frames[40:] = [replace(frames[at - 4], stamp_ns=frames[at].stamp_ns) for at in range(40, 90)]
+    assert "doubt:camera" in keys(run(weave, frames, imu=IMU, wheels=True, seconds=10))

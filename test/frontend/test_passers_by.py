@@ -1,0 +1,53 @@
+"""Boards that move through the view of a camera in a generated room."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from drives import (
+    drive,
+    parked,
+    run,
+    shot,
+    shots,
+    weave,
+    with_slab,
+    worst_m,
+)
+
+from wam_ros.core.events import Keyframe, Lost
+from wam_ros.core.pictures import keyframe_depth
+from wam_ros.scenes.simulation import START_NS
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_a_slab_that_fills_the_view_does_not_drag_a_robot_with_wheels(delay):
+    frames = [with_slab(frame, 40 * (index - 15) - 1100, 1100) for index, frame in enumerate(shots(drive))]
+    flown = run(drive, frames, wheels=True, worker_delay=delay)
+    assert flown.status.segments == 1 and not flown.of(Lost) and worst_m(drive, flown.odometry) < 0.05
+
+
+def test_a_slab_does_not_drag_a_camera_at_rest():
+    still = [replace(shot(parked, 0), stamp_ns=START_NS + k * 10**8) for k in range(50)]
+    flown = run(parked, [with_slab(frame, 12 * (index - 12) - 128, 128) for index, frame in enumerate(still)])
+    assert len(flown.odometry) == 50 and worst_m(parked, flown.odometry) < 0.01
+
+
+def test_what_moves_or_is_masked_stays_out_of_the_map():
+    mask = np.ones((24, 32), bool)
+    mask[:4] = False
+    frames = [
+        replace(with_slab(f, 320 - 8 * index, 80), mask=mask)
+        for index, f in enumerate(shots(drive, seconds=4))
+    ]
+    flown = run(drive, frames)
+    depths = np.nan_to_num([keyframe_depth(keyframe) for keyframe in flown.of(Keyframe)])
+    assert not depths[:, :40].any() and (depths > 1).mean() > 0.4
+    assert (np.abs(depths - 0.7) < 0.002).mean() < 0.02 and worst_m(drive, flown.odometry) < 0.02
+
+
+@pytest.mark.parametrize(("first", "delay"), [(25, 0), (28, 0), (30, 2)])
+def test_a_board_that_keeps_pace_for_two_keyframes_does_not_drag_one_camera_on_wheels(first, delay):
+    frames = [with_slab(own, 12 * (at - first) - 150, 140) for at, own in enumerate(shots(weave, seconds=7))]
+    flown = run(weave, frames, "mono", wheels=True, worker_delay=delay, seconds=8)
+    assert worst_m(weave, flown.odometry) < 0.12
