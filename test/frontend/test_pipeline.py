@@ -139,6 +139,16 @@ def test_depth_carries_the_camera_along_bare_surfaces():
     assert metres < 0.05 and degrees < 1
 
 
+def test_bare_surfaces_carry_the_camera_for_as_long_as_they_last():
+    poses = [truth(5) @ pose((0, 0.1 * at, 0), (0, 0, 0.002 * at)) for at in range(80)]
+    frames = frames_from(poses)
+    frames[3:] = [replace(own, image=np.full_like(own.image, 140)) for own in frames[3:]]
+    flown = run(frames)
+    assert flown.status.segments == 1 and not flown.of(Lost)
+    metres, degrees = apart(invert(poses[0]) @ poses[-1], flown.maps()[0][-1][1])
+    assert metres < 0.05 and degrees < 1
+
+
 def test_a_passer_by_does_not_drag_a_still_camera():
     """A slab a quarter of the image wide crosses it, 0.7 m away."""
     coat = cv2.resize(frame(40).image, (160, 240), interpolation=cv2.INTER_AREA)[:, :80]

@@ -13,7 +13,15 @@ from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
 from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.camera import focal_px
-from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector, view_rad
+from wam_ros.geometry.rigid import (
+    adjoint,
+    from_vector,
+    invert,
+    move_covariance,
+    orthonormalised,
+    to_vector,
+    view_rad,
+)
 from wam_ros.geometry.similarity import pose_in, rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
@@ -182,7 +190,7 @@ class Tracker:
         fit = align_surfaces(self._frame, frame, invert(self._pose) @ expected)
         if fit is None:
             return None
-        pose, covariance = self._pose @ fit.first_from_second, fit.covariance
+        pose, covariance = orthonormalised(self._pose @ fit.first_from_second), fit.covariance
         if self._last and self._last.by_surfaces and self._last.reference == self.map.keyframes[0]:
             covariance = covariance + move_covariance(invert(fit.first_from_second), self._last.covariance)
         # Where there is texture again, it is for a keyframe to take up.
