@@ -1,4 +1,4 @@
-"""A camera that freezes, repeats or lags, beside an IMU or wheels."""
+"""A camera that freezes, repeats, lags or tears, beside an IMU or wheels."""
 
 from dataclasses import replace
 
@@ -89,3 +89,16 @@ def test_a_camera_whose_images_turn_late_is_named_when_the_imu_and_the_wheels_ag
     frames = shots(weave, seconds=9)
     frames[40:] = [replace(frames[at - 4], stamp_ns=frames[at].stamp_ns) for at in range(40, 90)]
     assert "doubt:camera" in keys(run(weave, frames, imu=IMU, wheels=True, seconds=10))
+
+
+@pytest.mark.parametrize(
+    ("mode", "sensors", "shift_px", "in_a_row"),
+    [("mono", {"wheels": True}, -70, 1), ("rgbd", {"wheels": True}, 40, 1), ("rgbd", {"imu": IMU}, 40, 2)],
+)
+def test_torn_images_are_left_to_the_other_sensors(mode, sensors, shift_px, in_a_row):
+    frames = shots(weave, seconds=9)
+    for at in (at for at in range(40, 90) if at % 8 < in_a_row):
+        frames[at] = replace(frames[at], image=np.roll(frames[at].image, shift_px, axis=1))
+    flown = run(weave, frames, mode, seconds=10, **sensors)
+    assert flown.status.segments == 1 and worst_m(weave, flown.odometry) < 0.06
+    assert keys(flown) <= {"hidden"}

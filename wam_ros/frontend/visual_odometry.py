@@ -255,7 +255,9 @@ class VisualOdometry:
         )
 
     def _can_wait(self, tracker: Tracker | None, frame: CheckedFrame, carried: Carried | None) -> bool:
-        """Whether an untracked frame is not worth the matcher's time."""
+        """Whether an untracked frame is not worth the matcher's time. A single one may be corrupt."""
+        if self.tracked and self._vouches(carried):
+            return True
         if carried:
             return self.requests.pending is not None or not self._policy.may_retry(frame)
         return tracker is not None and self.requests.pending is None and tracker.shows_nothing_new(frame)

@@ -5,6 +5,7 @@ something that moves. But a robot has inertia: if they part suddenly, the side t
 """
 
 import math
+from enum import Enum, auto
 
 import numpy as np
 
@@ -28,10 +29,15 @@ _FROZEN = Notice(
 )
 
 
+class _Side(Enum):
+    CAMERA = auto()
+    SENSORS = auto()
+
+
 class Arbiter:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
-        self.is_stale = False  # the latest image is an old one, which the matcher cannot place either
+        self.is_stale = False  # the latest image is old or torn, so the matcher cannot place it either
         self.is_suspect = False  # it may be, so it overrules nothing
         self._is_frozen = False  # until the image changes
         self._apart_rad = math.inf  # the camera's last pose and the carried one, before they parted
@@ -50,7 +56,7 @@ class Arbiter:
             return None
         carried = carried and lead.carried(carried)
         tracked, agrees = self._search(tracker, frame, lead, carried)
-        has_parted = carried is not None and self._have_parted(tracker, frame, tracked, carried)
+        leapt = self._leapt(tracker, frame, tracked, carried)
         self.is_suspect = self.is_suspect and not _only_rises(tracked, carried, self._predictor.footing.up)
         if self.is_suspect and not frame.is_blank:
             self._is_frozen = not agrees
@@ -59,11 +65,17 @@ class Arbiter:
             return None
         if carried and tracked.needs_depths:  # its step has no length, and would agree with any
             return None
-        if agrees or carried is None or carried.is_untested or has_parted:
+        if agrees or carried is None or carried.is_untested or leapt is _Side.SENSORS:
             return tracked
         still = tracker.track(frame, carried.pose, carried.covariance)
         if still and self._predictor.agrees(frame, still, lead):
             return still
+        if leapt is _Side.CAMERA:
+            # Wheels do not feel a collision, so they overrule only the first frame after it.
+            if tracker.unseen_s(frame) < MAX_COAST_S and self._feels_jolts(frame, lead):
+                self._apart_rad = 0.0
+            self.is_stale = True
+            return None
         has_lasted = self._predictor.unseen_s(frame) > LONGEST_DOUBT_S
         return tracked if has_lasted or tracker.has_checked(tracked) else None
 
@@ -85,19 +97,22 @@ class Arbiter:
         prediction = self._predictor.predict(frame.stamp_ns, lead)
         return prediction is not None and ACCELEROMETER in prediction.sensors
 
-    def _have_parted(
-        self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, carried: Carried
-    ) -> bool:
-        """Whether the other sensors have suddenly left a camera that has gone on smoothly ever since."""
+    def _leapt(
+        self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, carried: Carried | None
+    ) -> _Side | None:
+        """The side that has suddenly left the other, which has gone on smoothly."""
+        if carried is None:
+            return None
         apart_rad = tracker.apart_rad(tracked.pose, carried.pose) if tracked else math.inf
         least_rad = max(_CLEARLY * self._apart_rad, frame.max_error_px / focal_px(frame.calibration))
-        have = (
-            tracked is not None
-            and least_rad < apart_rad
-            and (_CLEARLY * tracker.apart_rad(tracked.pose, tracker.coasted(frame)) < apart_rad)
-        )
-        self._apart_rad = 0.0 if have else apart_rad
-        return have
+        self._apart_rad = apart_rad
+        if tracked is None or apart_rad <= least_rad:
+            return None
+        coasted = tracker.coasted(frame)
+        if _CLEARLY * tracker.apart_rad(tracked.pose, coasted) < apart_rad:
+            self._apart_rad = 0.0
+            return _Side.SENSORS
+        return _Side.CAMERA if _CLEARLY * tracker.apart_rad(carried.pose, coasted) < apart_rad else None
 
 
 def _only_rises(tracked: Tracked | None, carried: Carried | None, up: np.ndarray | None) -> bool:
