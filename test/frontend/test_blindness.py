@@ -6,18 +6,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 import pytest
-from drives import (
-    black,
-    drive,
-    keys,
-    run,
-    shots,
-    simulation,
-    weave,
-    with_slab,
-    wobble,
-    worst_m,
-)
+from drives import black, drive, keys, run, shots, simulation, weave, with_slab, wobble, worst_m
 
 from wam_ros.core.events import Lost, Notice, Odometry
 from wam_ros.geometry.rigid import invert, make_pose

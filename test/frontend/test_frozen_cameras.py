@@ -5,15 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from drives import (
-    drive,
-    keys,
-    noisy,
-    run,
-    shots,
-    weave,
-    worst_m,
-)
+from drives import drive, keys, noisy, run, shots, weave, worst_m
 
 from wam_ros.core.events import Lost, Odometry
 from wam_ros.geometry.rigid import make_pose

@@ -4,20 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from drives import (
-    drive,
-    parked,
-    run,
-    shot,
-    shots,
-    weave,
-    with_slab,
-    worst_m,
-)
+from drives import drive, keys, noisy, parked, run, shot, shots, weave, with_slab, worst_m
 
 from wam_ros.core.events import Keyframe, Lost
 from wam_ros.core.pictures import keyframe_depth
-from wam_ros.scenes.simulation import START_NS
+from wam_ros.scenes.simulation import IMU, START_NS
 
 
 @pytest.mark.parametrize("delay", [0, 2])
@@ -51,3 +42,11 @@ def test_a_board_that_keeps_pace_for_two_keyframes_does_not_drag_one_camera_on_w
     frames = [with_slab(own, 12 * (at - first) - 150, 140) for at, own in enumerate(shots(weave, seconds=7))]
     flown = run(weave, frames, "mono", wheels=True, worker_delay=delay, seconds=8)
     assert worst_m(weave, flown.odometry) < 0.12
+
+
+@pytest.mark.parametrize(("first", "imu"), [(70, None), (77, IMU)])
+def test_a_wrong_match_after_a_board_has_passed_does_not_overrule_the_other_sensors(first, imu):
+    frames = noisy(shots(weave, seconds=13))
+    frames[first:] = [with_slab(own, 12 * at - 150, 140) for at, own in enumerate(frames[first:])]
+    flown = run(weave, frames, "mono", imu=imu, wheels=True, seconds=14)
+    assert keys(flown) <= {"hidden"} and worst_m(weave, flown.odometry) < 0.12

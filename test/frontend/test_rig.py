@@ -5,17 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from drives import (
-    cover,
-    drive,
-    keys,
-    run,
-    shot,
-    shots,
-    true_pose,
-    weave,
-    worst_m,
-)
+from drives import cover, drive, keys, run, shot, shots, true_pose, weave, worst_m
 from flights import apart
 
 from wam_ros.core.events import Keyframe, Lost, Odometry

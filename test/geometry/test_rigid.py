@@ -46,3 +46,12 @@ def test_quaternions_are_scipys():
         found = rigid.to_quaternion(rigid.make_pose(matrix, (0, 0, 0)))
         np.testing.assert_allclose(found, Rotation.from_matrix(matrix).as_quat(), atol=1e-12)
         np.testing.assert_allclose(rigid.from_quaternion(np.zeros(3), 3 * found)[:3, :3], matrix, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rigid_part_drops_the_scale_and_does_not_gather_rounding_errors(seed):
+    rng = np.random.default_rng(seed)
+    start = pose = random_pose(seed)
+    for scale in np.exp(rng.normal(size=100)):
+        pose = similarity.rigid_part(pose @ rigid.invert(pose) @ pose @ np.diag([scale, scale, scale, 1]))
+    np.testing.assert_allclose(pose, start, atol=1e-9)

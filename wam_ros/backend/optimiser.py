@@ -12,7 +12,6 @@ import numpy as np
 
 from wam_ros.core.errors import WamError
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
-from wam_ros.geometry.rigid import orthonormalised
 from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.geometry.statistics import DECISIVE
 
@@ -141,7 +140,7 @@ def _solve(problem: _Problem) -> np.ndarray:
 
 
 def _to_gtsam(similarity: np.ndarray, metric: bool) -> "gtsam.Pose3 | gtsam.Similarity3":
-    pose, scale = orthonormalised(rigid_part(similarity)), scale_of(similarity)
+    pose, scale = rigid_part(similarity), scale_of(similarity)
     # GTSAM's similarity is s·(R·p + t).
     return gtsam.Pose3(pose) if metric else gtsam.Similarity3(pose[:3, :3], pose[:3, 3] / scale, scale)
 

@@ -23,7 +23,8 @@ from wam_ros.estimator.quadratic import Quadratic, Values, with_pose
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
 from wam_ros.geometry.assumptions import DEPTH_NOISE, LEAST_DEPTH_NOISE, LEAST_NOISE_PX
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
-from wam_ros.geometry.rigid import adjoint, invert, orthonormalised, to_vector
+from wam_ros.geometry.rigid import adjoint, invert, to_vector
+from wam_ros.geometry.similarity import rigid_part
 
 _OFFSET = "offset"  # the depths', among the variables
 _ITERATIONS = 8
@@ -145,7 +146,7 @@ class SlidingWindow:
         self.offset, self.lens = float(solution.shared[OFFSET]), solution.shared[LENS]
         self.noise, self._sigmas = solution.noise, solution.depths.sigma
         self.landmarks = replace(self.landmarks, inverse_depth=solution.depths.value)
-        self.poses = dict(zip(self.poses, map(orthonormalised, solution.cameras.pose), strict=True))
+        self.poses = dict(zip(self.poses, map(rigid_part, solution.cameras.pose), strict=True))
         self.skews = dict(zip(self.poses, solution.cameras.skew, strict=True))
         if self._chain:
             landmarks = self._quadratic(solution.equations)

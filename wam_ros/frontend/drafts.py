@@ -64,7 +64,11 @@ class Drafter:
 
     def _with_carried(self, job: NewKeyframe, carried: Carried) -> NewKeyframe:
         """In video, the pose chooses what to match, and the next frame may do better. After a gap, the last
-        reference is the surer choice, and the frame is mapped in any case."""
+        reference is the surer choice, and the frame is mapped in any case.
+
+        Only after a gap may the matcher overrule the pose. In video the tracker has had its say, and a match
+        that disagrees is likelier to lie on a pattern's next period or on a passer-by.
+        """
         tracker = self.tracker
         reference, relative, change = tracker.nearest(carried.pose)
         if (
@@ -79,5 +83,5 @@ class Drafter:
         )
         return replace(
             job, reference=reference, carried=replace(carried, pose=relative),
-            steady=tracker.steady.ids, only_if_matched=not must,
+            steady=tracker.steady.ids if job.earlier is None else None, only_if_matched=not must,
         )  # fmt: skip

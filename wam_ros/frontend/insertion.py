@@ -19,6 +19,7 @@ from wam_ros.frontend.plausibility import (
     agrees_with_carried,
     agrees_with_tracker,
     only_tracker_fits,
+    overrules_carried,
     trails_of,
     widened,
 )
@@ -169,7 +170,9 @@ class Inserter:
                 pair, estimate, tracked, relative, self._map.lens_error_of(keyframe), vouched=job.vouched
             ) and not (carried and only_tracker_fits(pair, estimate, tracked, relative, carried))
         elif carried:
-            believed = agrees_with_carried(pair, estimate, carried, job.steady)
+            believed = agrees_with_carried(pair, estimate, carried) or (
+                job.steady is not None and overrules_carried(pair, estimate, job.steady)
+            )
             if believed and old.has_depths and variance < UNKNOWN_UNIT**2:
                 estimate = None  # views that share no depths share too little to improve on the carried pose
         else:

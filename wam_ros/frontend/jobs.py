@@ -62,7 +62,7 @@ class NewKeyframe:
     as_flank: Tracked | None = None  # what this camera had followed beside that one
     only_if_matched: bool = False  # otherwise that pose stands in for a match
     first_from_camera: np.ndarray = field(default_factory=lambda: np.eye(4))  # in a rig, and in metres
-    steady: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # landmarks that overrule it
+    steady: np.ndarray | None = None  # landmarks by which the matcher may overrule it
     vouched: bool = False  # an IMU or wheels agree with `tracked`
     earlier: Earlier | None = None  # by which to tell what moves
     placed: tuple[Placed, ...] = ()  # the last few frames that have a pose, oldest first

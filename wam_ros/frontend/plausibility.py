@@ -3,7 +3,7 @@
 import numpy as np
 
 from wam_ros.core.events import Scale
-from wam_ros.core.table import rows_of
+from wam_ros.core.table import count, rows_of
 from wam_ros.estimator.lens_error import as_seen, corrected
 from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.camera import project, unproject
@@ -12,7 +12,7 @@ from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert, to_vector
 from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.geometry.with_depth import MIN_DEPTHS
-from wam_ros.loops.verification import is_plausible
+from wam_ros.loops.verification import is_plausible, is_vague
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.pairs import Pair
 from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED
@@ -61,15 +61,17 @@ def agrees_with_tracker(
     return not len(apart) or bool(np.median(apart) < _APART_TOLERANCES * tracked.tolerance_px)
 
 
-def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried, steady: np.ndarray) -> bool:
+def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried) -> bool:
+    """A vague estimate would agree with any pose."""
+    return not is_vague(estimate) and _fits(pair, estimate.camera0_from_camera1, estimate, carried)
+
+
+def overrules_carried(pair: Pair, estimate: PoseEstimate, steady: np.ndarray) -> bool:
     """Only `steady` landmarks overrule an IMU or wheels, or those that three keyframes have seen in place."""
     features = pair.keyframe0.features
     trusted = np.append(steady, features.landmark[features.views > 2])
-    if np.isin(pair.rows.landmark[estimate.inliers], trusted).sum() >= FEW_LANDMARKS and is_plausible(
-        pair, estimate
-    ):
-        return True
-    return _fits(pair, estimate.camera0_from_camera1, estimate, carried)
+    lasting = np.isin(pair.rows.landmark[estimate.inliers], trusted)
+    return count(lasting) >= FEW_LANDMARKS and is_plausible(pair, estimate)
 
 
 def only_tracker_fits(

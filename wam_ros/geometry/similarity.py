@@ -25,9 +25,14 @@ def scale_of(similarity: np.ndarray) -> float:
 
 
 def rigid_part(similarity: np.ndarray) -> np.ndarray:
-    (xx, xy, xz, x), (yx, yy, yz, y), (zx, zy, zz, z), _ = similarity.tolist()
+    """Its axes are made orthonormal, because `invert` multiplies rounding errors that are fed back to it."""
+    (xx, xy, _, x), (yx, yy, _, y), (zx, zy, _, z), _ = similarity.tolist()
     s = math.hypot(xx, yx, zx)
-    return from_rows(xx / s, xy / s, xz / s, x, yx / s, yy / s, yz / s, y, zx / s, zy / s, zz / s, z)
+    xx, yx, zx = xx / s, yx / s, zx / s
+    xz, yz, zz = yx * zy - zx * yy, zx * xy - xx * zy, xx * yy - yx * xy
+    s = math.hypot(xz, yz, zz)
+    xz, yz, zz = xz / s, yz / s, zz / s
+    return from_rows(xx, yz * zx - zz * yx, xz, x, yx, zz * xx - xz * zx, yz, y, zx, xz * yx - yz * xx, zz, z)
 
 
 def pose_in(similarity: np.ndarray, pose: np.ndarray) -> np.ndarray:

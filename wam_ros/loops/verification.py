@@ -28,11 +28,14 @@ _MAX_UNLIKE = 0.3
 _LONG_STEP = 0.3  # as a share of the distance: 17° of parallax from one frame to the next
 
 
+def is_vague(estimate: PoseEstimate) -> bool:
+    """Whether its matches leave even the turn open."""
+    return bool(np.degrees(np.sqrt(np.diag(estimate.covariance)[:3].sum())) > 4 * _MAX_ROTATION_SIGMA_DEG)
+
+
 def is_plausible(pair: "Pair", estimate: PoseEstimate) -> bool:
     """For a bridge. The frames follow each other, so only chance agreement has to be ruled out."""
-    if estimate.inlier_count < 0.25 * len(pair):
-        return False
-    if np.degrees(np.sqrt(np.diag(estimate.covariance)[:3].sum())) > 4 * _MAX_ROTATION_SIGMA_DEG:
+    if estimate.inlier_count < 0.25 * len(pair) or is_vague(estimate):
         return False
     frame0, frame1 = pair.keyframe0.frame, pair.keyframe1.frame
     if not (frame0.metric and frame1.metric):

@@ -18,7 +18,6 @@ from wam_ros.geometry.rigid import (
     from_vector,
     invert,
     move_covariance,
-    orthonormalised,
     to_vector,
     view_rad,
 )
@@ -190,7 +189,7 @@ class Tracker:
         fit = align_surfaces(self._frame, frame, invert(self._pose) @ expected)
         if fit is None:
             return None
-        pose, covariance = orthonormalised(self._pose @ fit.first_from_second), fit.covariance
+        pose, covariance = rigid_part(self._pose @ fit.first_from_second), fit.covariance
         if self._last and self._last.by_surfaces and self._last.reference == self.map.keyframes[0]:
             covariance = covariance + move_covariance(invert(fit.first_from_second), self._last.covariance)
         # Where there is texture again, it is for a keyframe to take up.
