@@ -276,3 +276,23 @@ def test_without_an_accelerometer_the_windows_world_does_not_tumble(monkeypatch)
     monkeypatch.setattr(NodeChain, "solve", watched)
     run(weave, shots(weave), "mono", wheels=True)
     assert len(turns) > 5 and max(turns) < 0.1
+
+
+@pytest.mark.parametrize("path", [drive, weave])
+@pytest.mark.parametrize("axes", [[[0, 0, 1], [1, 0, 0], [0, 1, 0]], [[0, 0, -1], [1, 0, 0], [0, 1, 0]]])
+def test_an_accelerometer_that_puts_gravity_on_another_axis_leaves_the_path_to_the_camera(path, axes):
+    def swapped(sample):
+        return replace(sample, acceleration=axes @ sample.acceleration)
+
+    flown = run(path, shots(path, seconds=8), imu=IMU, change=swapped, seconds=9)
+    assert "fault:accelerometer" in keys(flown) and worst_m(path, flown.odometry) < 0.06
+
+
+def portrait(time_s):
+    return weave(time_s) @ from_vector(np.array([0, 0, np.pi / 2, 0, 0, 0]))
+
+
+@pytest.mark.parametrize("mode", ["mono", "rgbd"])
+def test_a_camera_on_its_side_is_level_from_its_first_pose(mode):
+    flown = run(portrait, shots(portrait), mode, imu=IMU)
+    assert not keys(flown) and max(tilt_deg(portrait, event) for event in flown.of(Odometry)) < 2

@@ -14,7 +14,7 @@ from wam_ros.estimator.quadratic import numbers_of
 from wam_ros.estimator.trail import Step, path_of
 from wam_ros.estimator.upright import Upright
 from wam_ros.geometry.assumptions import USUAL_DEPTH_M
-from wam_ros.geometry.rigid import make_pose, to_vector
+from wam_ros.geometry.rigid import angle_deg, make_pose, to_vector
 
 # Sigmas of a consumer IMU on a robot that shakes: the biases, and the noise of a fifth of a second's mean.
 _GYROSCOPE_BIAS, _GYROSCOPE_NOISE = 0.1, 0.01
@@ -22,6 +22,7 @@ _FORCE_BIAS, _FORCE_NOISE = 0.3, 0.05
 _SCALE_SIGMA = 0.5  # of its logarithm. The window converges from there, and then knows it far better.
 _ROUNDING = 1e-4  # under any real sensor's noise
 _FASTEST_M_S = 100.0
+_RESTS_DEG = 2.0  # a smaller turn hides in the bias
 _GRAVITY_SHARES = 0.6, 1.4  # over a second, a robot's own acceleration is small beside gravity
 
 
@@ -131,12 +132,14 @@ def examine_accelerometer(
         fit = Comparison(*rates, noise, shared, any_gain=True).sound
         units = rough * fit.gain if fit.log_sigma < _SCALE_SIGMA else None
     up = up_under(np.eye(3), units)
-    if not upright.allows(up) and (
-        doubt := comparison.unrefuted(*np.array([up, upright.usual]) @ imu_from_camera[:3, :3].T)
-    ):
+    directions = np.array([up, upright.usual]) @ imu_from_camera[:3, :3].T
+    doubt = None if upright.is_usual(up) else comparison.unrefuted(*directions)
+    if doubt and not upright.allows(up):
         return Finding(doubt, "readings put the robot on its side or upside down, as if they", up=up)
     if comparison.is_suspect:
         return Finding()
+    if doubt:  # a camera on its side or swapped axes, which a turn soon tells apart
+        return Finding(up=up if angle_deg(poses[0, :3, :3].T @ poses[-1, :3, :3]) < _RESTS_DEG else None)
     # A simulated IMU at rest may repeat too, but then in both halves.
     is_dead = stuck.all() and not _stuck(imus, slice(0, 3)).all()
     decided = units is not None and not is_dead and _is_cleared(comparison, known)

@@ -30,6 +30,9 @@ class Upright:
     def allows(self, up: np.ndarray) -> bool:
         return bool(up @ self.usual > self.least_cosine)
 
+    def is_usual(self, up: np.ndarray) -> bool:
+        return bool(up @ self.usual > math.cos(_STEEPEST_BASE))
+
     def prefers(self, up: np.ndarray, other: np.ndarray) -> bool:
         """Whether `up` is clearly the likelier."""
         misfits = np.square((np.array([up, other]) - self.usual) / self.sigmas).sum(axis=1)

@@ -192,7 +192,9 @@ class Output:
 
     def _placed(self, event: Odometry) -> Odometry:
         levelling, footing, position = self._levelling, self._footing, event.odom_from_camera[:3, 3]
-        if footing.up is not None and not self._sensors.planar:
+        # What a faulty accelerometer may have meant levels the map, but would only bend odometry's path.
+        is_sound = ACCELEROMETER in footing.awaited or not self._has_begun
+        if footing.up is not None and is_sound and not self._sensors.planar:
             seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
             if not self._is_level:
                 self._first_tilt = levelling.tilt_of(footing.up) if self._has_begun else footing.up_sigma
