@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from drives import drive, keys, noisy, run, shots, weave, worst_m
 
-from wam_ros.core.events import Lost, Odometry
+from wam_ros.core.events import Keyframe, Lost, Odometry
+from wam_ros.core.pictures import keyframe_depth
 from wam_ros.geometry.rigid import make_pose
 from wam_ros.scenes.simulation import IMU
 
@@ -68,6 +69,13 @@ def test_a_driver_that_sends_each_image_three_times_does_not_discredit_the_other
     frames[30:] = [replace(frames[at - at % 3], stamp_ns=frames[at].stamp_ns) for at in range(30, 80)]
     flown = run(weave, frames, seconds=9, **sensors)
     assert keys(flown) <= {"frozen", "hidden"} and worst_m(weave, flown.odometry) < 0.06
+
+
+def test_a_keyframe_just_after_a_freeze_is_not_taken_for_a_passer_by():
+    frames = noisy(shots(drive))
+    frames[30:38] = [replace(frames[30], stamp_ns=own.stamp_ns) for own in frames[30:38]]
+    keyframes = run(drive, frames, wheels=True).of(Keyframe)
+    assert min(np.mean(keyframe_depth(own) > 0) for own in keyframes) > 0.9
 
 
 def test_a_flash_is_no_freeze():

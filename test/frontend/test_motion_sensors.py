@@ -296,3 +296,13 @@ def portrait(time_s):
 def test_a_camera_on_its_side_is_level_from_its_first_pose(mode):
     flown = run(portrait, shots(portrait), mode, imu=IMU)
     assert not keys(flown) and max(tilt_deg(portrait, event) for event in flown.of(Odometry)) < 2
+
+
+def test_wheels_at_two_hertz_give_one_camera_its_metres():
+    kept = {sample.stamp_ns: sample for sample in list(simulation(weave).wheels(11))[::25]}
+
+    def thinned(sample):
+        return kept[max(stamp_ns for stamp_ns in kept if stamp_ns <= sample.stamp_ns)]
+
+    flown = run(weave, shots(weave, seconds=10), "mono", wheels=True, change=thinned, seconds=11)
+    assert not keys(flown) and worst_m(weave, flown.odometry) < 0.12

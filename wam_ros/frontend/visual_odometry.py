@@ -329,7 +329,7 @@ class VisualOdometry:
         if carried and self._coasted:
             self._odometer.correct(fix.pose @ invert(carried.pose))
         self._coasted = carried is None and not fix.inliers
-        self._recent.add(frames, fix.pose, fix.own_covariance)
+        self._recent.add(frames, fix.pose, fix.own_covariance, is_seen=not self._coasted)
         odometry = self._odometer.advance(
             frames.first, fix, self._tracker.inverse_depth if self._tracker else 1.0, self._predictor.footing
         )

@@ -69,6 +69,7 @@ class WheelLog:
         travel, turn = steps.sum() * length / gaps.sum(), np.linalg.norm(to_vector(motion)[:3])
         variances = _AFTER_A_METRE**2 * travel + _AFTER_A_RADIAN**2 * turn + _AFTER_A_SECOND**2 * length
         variances += (_ACCELERATION * lead_s * min(lead_s / 2, length)) ** 2
+        variances += (_ACCELERATION * gaps.max() ** 2 / 8) ** 2  # a chord between two samples misses the arc
         # A heading that errs on the way leaves the robot to one side.
         variances[3:] += variances[2] * travel**2 / 3
         return WheelMotion(motion, variances * _ON_A_LEVEL_FLOOR**2 if planar else variances, speeding)

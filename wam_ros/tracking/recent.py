@@ -24,6 +24,7 @@ class RecentFrames:
 
     def __init__(self) -> None:
         self._placed: deque[tuple[FrameSet, Carried]] = deque(maxlen=4)
+        self._unseen_ns: deque[int] = deque(maxlen=4)  # of those that the camera did not place
 
     def __iter__(self) -> Iterator[tuple[FrameSet, Carried]]:
         return iter(self._placed)
@@ -32,8 +33,12 @@ class RecentFrames:
     def latest(self) -> tuple[FrameSet, Carried] | None:
         return self._placed[-1] if self._placed else None
 
-    def add(self, frames: FrameSet, pose: np.ndarray, covariance: np.ndarray) -> None:
+    def add(
+        self, frames: FrameSet, pose: np.ndarray, covariance: np.ndarray, *, is_seen: bool = True
+    ) -> None:
         self._placed.append((frames, Carried(pose, covariance)))
+        if not is_seen:
+            self._unseen_ns.append(frames.first.stamp_ns)
 
     def clear(self) -> None:
         self._placed.clear()
@@ -58,9 +63,15 @@ class RecentFrames:
     def earlier(
         self, lead: Lead, frame: CheckedFrame, now: Carried, inverse_depth: float, *, drifting: bool
     ) -> Earlier | None:
-        """For the lead's `frame`, which is at `now`. A `drifting` pose shares the last one's error."""
-        for frames, placed in reversed(self._placed):
+        """For the lead's `frame`, which is at `now`. A `drifting` pose shares the last one's error.
+
+        Otherwise the frames that the camera placed come first, since the rest may be torn. None is frozen.
+        """
+        unseen_ns, newest_first = () if drifting else self._unseen_ns, list(self._placed)[::-1]
+        for frames, placed in sorted(newest_first, key=lambda own: own[0].first.stamp_ns in unseen_ns):
             before = lead.frame(frames)
+            if before and before.repeats and before.stamp_ns in unseen_ns:
+                continue
             if before and _LEAST_AGE_NS <= frame.stamp_ns - before.stamp_ns <= _MOST_AGE_NS:
                 then = lead.carried(placed)
                 sigmas = now.position_sigma, then.position_sigma
