@@ -6,7 +6,7 @@ import numpy as np
 
 from wam_ros.core.events import Scale
 from wam_ros.estimator.footing import SCALE_DRIFT
-from wam_ros.geometry.assumptions import DEPTH_NOISE
+from wam_ros.geometry.assumptions import DEPTH_NOISE, OTHER_SURFACE
 from wam_ros.geometry.camera import focal_px, homogeneous
 from wam_ros.geometry.epipolar import refined_motion
 from wam_ros.geometry.estimate import PoseEstimate
@@ -99,30 +99,42 @@ def _stands(inherited: PoseEstimate, pair: Pair, max_error: float) -> bool:
         return False
     essential = skew(invert(pose)[:3, 3]) @ pose[:3, :3].T
     free = refined_motion(essential, homogeneous(rows.rays0), homogeneous(rows.rays1), max_error)
-    return free is not None and not _is_blunter(pose, invert(free[0]), rows.rays0, rows.rays1)
+    return free is not None and _bluntness(pose, invert(free[0]), rows.rays0, rows.rays1) <= _BLUNTER
 
 
-def _is_blunter(pose: np.ndarray, other: np.ndarray, rays0: np.ndarray, rays1: np.ndarray) -> bool:
+def _bluntness(pose: np.ndarray, other: np.ndarray, rays0: np.ndarray, rays1: np.ndarray) -> float:
+    """Its epipolar errors over the other's."""
     own, others = (robust_sigma(triangulate(each, rays0, rays1)[1]) for each in (pose, other))
-    return own > _BLUNTER * others
+    return own / max(others, 1e-12)
 
 
 def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
-    """A few or wrong inherited depths can hold a pose degrees off, and within the tolerance all the same."""
+    """A few or wrong inherited depths can hold a pose degrees off, and within the tolerance all the same.
+
+    But where most matches lie on a plane, its second pose fits them as well, and only the depths tell.
+    """
     outnumbers = inherited.inlier_count <= min(0.85 * free.inlier_count, _NEARLY_ALL * len(pair))
-    if outnumbers or free.scale != Scale.DIRECTION_ONLY:
+    if free.scale != Scale.DIRECTION_ONLY:
         return outnumbers
     rays = pair.rows.rays0[free.inliers], pair.rows.rays1[free.inliers]
-    return _is_blunter(inherited.camera0_from_camera1, free.camera0_from_camera1, *rays)
+    bluntness = _bluntness(inherited.camera0_from_camera1, free.camera0_from_camera1, *rays)
+    logs = _depth_logs(free, pair.known0)[1]
+    if len(logs) >= _PLENTY and robust_sigma(logs - np.median(logs)) > np.log(OTHER_SURFACE):
+        return bluntness > 2 * _BLUNTER
+    return outnumbers or bluntness > _BLUNTER
+
+
+def _depth_logs(free: PoseEstimate, known0: InverseDepths) -> tuple[np.ndarray, np.ndarray]:
+    """The matches that have a depth by both, and the logarithms of their inverse depths' ratios."""
+    shared = free.inliers & (free.depths0.value > free.depths0.sigma) & known0.sharp
+    return shared, np.log(free.depths0.value[shared] / known0.value[shared])
 
 
 def _in_units(estimate: PoseEstimate, known0: InverseDepths, typical: float) -> PoseEstimate:
     """Gives a direction the length that fits keyframe 0's depths, or that sets its units if it has none."""
-    found = estimate.depths0
+    found, (shared, logs) = estimate.depths0, _depth_logs(estimate, known0)
     usable = estimate.inliers & (found.value > found.sigma)
-    shared = usable & known0.sharp
-    if shared.sum() >= LEAST_DEPTHS:
-        logs = np.log(found.value[shared] / known0.value[shared])
+    if len(logs) >= LEAST_DEPTHS:
         length, variance = np.exp(np.median(logs)), (robust_sigma(logs - np.median(logs)) / 2) ** 2
     else:
         length = np.median(found.value[usable if usable.any() else estimate.inliers].clip(1e-6)) / typical
