@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from flights import apart, ate, configured, edge_error, frame, frames_from, index_of, lap, run, wam
-from room_recordings import pose, truth
+from room_recordings import SIZE, pose, truth
 
 from wam_ros.backend.backend import Backend
 from wam_ros.core.events import (
@@ -147,6 +147,18 @@ def test_bare_surfaces_carry_the_camera_for_as_long_as_they_last():
     assert flown.status.segments == 1 and not flown.of(Lost)
     metres, degrees = apart(invert(poses[0]) @ poses[-1], flown.maps()[0][-1][1])
     assert metres < 0.05 and degrees < 1
+
+
+@pytest.mark.parametrize("mode", ["rgbd", "mono"])
+def test_the_bands_of_a_flickering_lamp_cost_neither_the_pose_nor_many_keyframes(mode):
+    def banded(index):
+        clean, rows = frame(index, mode), np.arange(SIZE[1])[:, None, None]
+        gains = 0.85 + 0.15 * np.sin(rows / 12 + 2.3 * index)
+        return replace(clean, image=(clean.image * gains).astype(np.uint8))
+
+    flown = run(map(banded, range(66)), mode)
+    assert flown.status.segments == 1 and flown.status.keyframes < 2 * lap(mode).status.keyframes
+    assert ate(flown.odometry, "sim3" if mode == "mono" else "se3") < 0.05
 
 
 def test_a_passer_by_does_not_drag_a_still_camera():

@@ -5,7 +5,7 @@ from builds import every_build  # noqa: F401
 from scipy.ndimage import map_coordinates
 
 from wam_ros.matching.polish import align
-from wam_ros.sensors.flow import follow, pyramid
+from wam_ros.sensors.flow import evenly_lit, follow, pyramid
 
 
 def texture(rng, shape=(150, 200)):
@@ -34,6 +34,18 @@ def test_flow_finds_a_long_shift_under_another_exposure_as_opencv_does_without()
         (np.hypot(*(each - start - shift[:, 2]).T) < 1).mean() for each in (end, theirs)
     )
     assert found.mean() > 0.97 and own_share > max(0.9, their_share - 0.03)
+
+
+def test_flow_is_not_led_astray_by_the_bands_of_a_flickering_lamp():
+    rng = np.random.default_rng(0)
+    image, shift = texture(rng), np.array([[1, 0, 9.3], [0, 1, -5.6]])
+    start = rng.uniform((8, 18), (178, 142), (200, 2)).astype(np.float32)
+    first, second = (
+        evenly_lit(pyramid(as_bytes(own * (0.8 + 0.2 * np.sin(np.arange(150) / 8 + phase))[:, None])))
+        for own, phase in ((image, 0), (warped(image, shift), 2))
+    )
+    end, _ = follow(first, second, start, start)
+    assert (np.hypot(*(end - start - shift[:, 2]).T) < 1).mean() > 0.9
 
 
 def test_flow_finds_nothing_on_a_bare_wall_or_outside_the_image():

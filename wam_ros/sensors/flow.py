@@ -4,9 +4,12 @@ import cv2
 import numpy as np
 
 from wam_ros.core.native import call
+from wam_ros.geometry.statistics import median, robust_sigma
 
 _LEVELS = 4
 _WINDOW_PX = 11
+_UNEVEN = 0.1  # the spread of the points' gains. In steady light, real video has 0.03 to 0.05.
+_DARK = 8  # grey levels, below which a ratio would be mostly noise
 
 
 def pyramid(grey: np.ndarray) -> list[np.ndarray]:
@@ -14,6 +17,24 @@ def pyramid(grey: np.ndarray) -> list[np.ndarray]:
     while len(levels) < _LEVELS and min(levels[-1].shape) > 2 * _WINDOW_PX:
         levels.append(cv2.pyrDown(levels[-1]))
     return levels
+
+
+def evenly_lit(levels: list[np.ndarray]) -> list[np.ndarray]:
+    """Each pixel over the mean of its neighbours in the row. Under a flickering lamp, a rolling shutter
+    gives each row its own exposure."""
+    means = (cv2.add(cv2.blur(level, (2 * _WINDOW_PX - 1, 1)), (_DARK,)) for level in levels)
+    return [cv2.divide(level, mean, scale=128) for level, mean in zip(levels, means, strict=True)]
+
+
+def flickers(first: list[np.ndarray], second: list[np.ndarray], start: np.ndarray, end: np.ndarray) -> bool:
+    """Whether no one gain relates the brightness at (N, 2) points to that where they went."""
+    level = min(len(first), len(second), 2) - 1
+    before, after = (
+        cv2.remap(own[level], *(at.T[:, None] / 2**level).astype(np.float32), cv2.INTER_LINEAR)[0]
+        for own, at in ((first, start), (second, end))
+    )
+    logs = np.log((after + float(_DARK)) / (before + float(_DARK)))
+    return robust_sigma(logs - median(logs)) > _UNEVEN
 
 
 def follow(

@@ -9,7 +9,7 @@ from wam_ros.core.native import call
 from wam_ros.geometry.camera import packed
 from wam_ros.mapping.local_map import PATCH_STEP_PX, LocalMap, Patches
 from wam_ros.sensors.checked_frame import CheckedFrame
-from wam_ros.sensors.flow import follow
+from wam_ros.sensors.flow import evenly_lit, flickers, follow
 from wam_ros.tracking.frame_pose import Sighted
 
 _MIN_CORRELATION = 0.8
@@ -59,7 +59,31 @@ def find_patches(
         np.asarray(followed.pixels, float), places, maps, len(local_map.poses), count, len(followed),
         PATCH_STEP_PX,
     )  # fmt: skip
-    pixels = frame.from_small(follow(last.pyramid, frame.pyramid, *places)[0]).astype(np.float32)
+    found, seen = _aligned(local_map, patches, frame, follow(last.pyramid, frame.pyramid, *places)[0], maps)
+
+    def shows_flicker(found: np.ndarray, seen: np.ndarray) -> bool:
+        return flickers(last.pyramid, frame.pyramid, places[0][found], frame.to_small(seen[0][found]))
+
+    if 2 * found.sum() <= count or shows_flicker(found, seen):  # a few may all lie where the light has stayed
+        rough = follow(evenly_lit(last.pyramid), evenly_lit(frame.pyramid), *places)[0]
+        again = _aligned(local_map, patches, frame, rough, maps)
+        if again[0].sum() > found.sum() and shows_flicker(*again):
+            found, seen = again
+    patches, (pixels, rays) = patches[found], seen.compress(found, axis=1)
+    measured = frame.depth is not None and frame.depth.is_measured
+    return Sighted(
+        patches.landmark, patches.keyframe, patches.pixels, local_map.true_rays(patches),
+        patches.inverse_depth, patches.sigma, patches.sharp, patches.established,
+        pixels, local_map.true_rays_in(frame, rays),
+        1 / frame.depth_at(pixels) if measured else np.full(len(pixels), np.nan),
+    )  # fmt: skip
+
+
+def _aligned(
+    local_map: LocalMap, patches: Patches, frame: CheckedFrame, rough: np.ndarray, maps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From `rough` places in the small image: which were found, and their (2, N, 2) pixels and rays."""
+    count, lens, pixels = len(patches), packed(frame.calibration), frame.from_small(rough).astype(np.float32)
     quality = np.empty((count, 2), np.float32)
     bounds = patches.keyframe.searchsorted(np.arange(len(local_map.images) + 1)).tolist()
     for image, (start, stop) in zip(local_map.images, pairwise(bounds), strict=True):
@@ -73,11 +97,4 @@ def find_patches(
         "judge_patches", lens, frame.mask, pixels, quality, found, seen, *frame.grey.shape, count,
         _MARGIN_PX * frame.step, _MIN_CORRELATION,
     )  # fmt: skip
-    patches, (pixels, rays) = patches[found], seen.compress(found, axis=1)
-    measured = frame.depth is not None and frame.depth.is_measured
-    return Sighted(
-        patches.landmark, patches.keyframe, patches.pixels, local_map.true_rays(patches),
-        patches.inverse_depth, patches.sigma, patches.sharp, patches.established,
-        pixels, local_map.true_rays_in(frame, rays),
-        1 / frame.depth_at(pixels) if measured else np.full(len(pixels), np.nan),
-    )  # fmt: skip
+    return found, seen
