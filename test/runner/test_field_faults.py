@@ -250,6 +250,16 @@ def test_stereo_geometry_is_checked_against_the_images(tmp_path, options, words)
     assert len(said) == COUNT * bool(words) and all(words in message for message in said)
 
 
+def test_one_torn_pair_at_the_start_does_not_swap_the_cameras_for_good(tmp_path):
+    def right(index):
+        return np.roll(view(index, True).image, 60 * (index == 0), axis=1)
+
+    source = open_source(MESSAGES.write(tmp_path / "bag", stereo_flight(tx=TX, make_right=right)))
+    first, second, *rest = map(Intake(Config(mode="stereo")).check, source.frames())
+    assert [notice.key for notice in first.notices] == ["stereo_geometry"]
+    assert second.restart and rest and not any(own.notices for own in rest)
+
+
 def test_a_right_image_is_decoded_only_when_it_is_needed_and_damage_to_it_is_then_named(tmp_path):
     root = room.write_kitti_folder(tmp_path, COUNT)
     for file in sorted(root.glob("image_1/*"))[1:]:

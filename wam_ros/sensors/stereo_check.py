@@ -14,6 +14,7 @@ from wam_ros.geometry.camera import focal_px, homogeneous, unproject
 _WORKING_PIXELS = 400_000
 _TOLERANCE_PX = 2.5  # at the working size; ORB's coarser levels are no more precise
 _MIN_MATCHES = 30
+_VOTES = 2  # pairs that settle a correction. One may be torn, as when a driver starts.
 _RETRY_EVERY = 10  # frames, while the images have not settled the question
 _BASELINES_M = (0.005, 5.0)  # from endoscopes to the width of a lorry
 
@@ -42,7 +43,7 @@ class StereoCheck:
         self.stated = self.geometry = stated
         self._correction = self._problem = ""
         self._settled = False
-        self._frames = self._strangers = 0
+        self._frames = self._strangers = self._votes = 0
 
     @property
     def notices(self) -> list[Notice]:
@@ -53,7 +54,7 @@ class StereoCheck:
         return self._problem or _baseline_doubt(self.stated)
 
     def look(self, left: np.ndarray, right: Callable[[], np.ndarray]) -> None:
-        """Takes each pair of grey images, and does no work once one has been conclusive."""
+        """Takes each pair of grey images, and does no work once they have been conclusive."""
         self._frames += 1
         if self._settled or (self._frames > 3 and self._frames % _RETRY_EVERY and not self._problem):
             return
@@ -79,7 +80,8 @@ class StereoCheck:
         rival, cause = max(_alternatives(self.stated), key=lambda entry: support(entry[0]))
         off_line, disparity = residuals_px(self.stated, pixels)
         if support(rival) > max(0.7, stated + 0.25):
-            self.geometry, self._settled = rival, True
+            self._votes = self._votes * (rival == self.geometry) + 1
+            self.geometry, self._settled = rival, self._votes >= _VOTES
             x, y, _ = rival.left_from_right[:3, 3].round(3) + 0.0
             self._problem = ""
             self._correction = (
@@ -94,6 +96,8 @@ class StereoCheck:
             )
         else:  # A distant scene fits every baseline, and so settles nothing.
             self._problem, self._settled = "", bool(np.mean(disparity > tolerance_px) > 0.25)
+            if self._settled:
+                self.geometry, self._correction = self.stated, ""
 
 
 def _alternatives(stated: StereoGeometry) -> list[tuple[StereoGeometry, str]]:
