@@ -144,3 +144,15 @@ def test_a_sliver_of_the_last_view_after_darkness_does_not_discredit_the_wheels(
 def test_a_match_across_darkness_does_not_discredit_the_gyroscope():
     frames = [black(own) if 30 <= at < 50 else own for at, own in enumerate(shots(drive, seconds=7))]
     assert "doubt:gyroscope" not in keys(run(drive, frames, "mono", imu=IMU, seconds=8))
+
+
+@pytest.mark.parametrize("mode", ["mono", "rgbd"])
+def test_a_match_across_darkness_mends_the_map_if_the_wheels_stuck_meanwhile(mode):
+    last = next(own for own in simulation(weave).wheels(5) if own.stamp_ns >= START_NS + 4e9)
+
+    def stuck(sample):
+        return replace(last, stamp_ns=sample.stamp_ns) if sample.stamp_ns > last.stamp_ns else sample
+
+    frames = [black(own) if 40 <= at < 50 else own for at, own in enumerate(shots(weave, seconds=9))]
+    (path,) = run(weave, frames, mode, wheels=True, change=stuck, seconds=10).maps()
+    assert worst_m(weave, path[:40] + path[50:]) < 0.12

@@ -106,3 +106,5 @@ def test_a_sharp_camera_takes_over_from_a_blurred_one():
     frames[50:80] = [replace(own, image=cv2.GaussianBlur(own.image, (0, 0), 5)) for own in frames[50:80]]
     flown = run(weave, frames, "mono", imu=IMU, wheels=True, seconds=10)
     assert all(own.inliers for own in flown.of(Odometry)[55:80]) and worst_m(weave, flown.odometry) < 0.12
+    blurred = {(own.frame_id, own.stamp_ns) for own in frames[50:80]}
+    assert not blurred & {(own.frame_id, own.stamp_ns) for own in flown.of(Keyframe)}

@@ -32,7 +32,10 @@ class Drafter:
         is_untested = carried is not None and carried.is_untested and not job.tracked
         job = replace(job, earlier=self._earlier(job, carried, posed))
         job = self._with_carried(job, carried) if carried else job
-        return replace(job, earlier=None if is_untested else job.earlier, placed=self._placed(job, posed))
+        job = replace(job, earlier=None if is_untested else job.earlier, placed=self._placed(job, posed))
+        # In video the tracker has had its say. A match that contradicts tested sensors then is likelier to
+        # lie on a pattern's next period or on a passer-by.
+        return replace(job, steady=self.tracker.steady.ids) if job.earlier is None else job
 
     def handed_over(self, job: NewKeyframe, last: Carried, known: Carried | None) -> NewKeyframe:
         """For a new lead, whose frame is at a `known` pose, or else somewhere near the `last` one."""
@@ -64,11 +67,7 @@ class Drafter:
 
     def _with_carried(self, job: NewKeyframe, carried: Carried) -> NewKeyframe:
         """In video, the pose chooses what to match, and the next frame may do better. After a gap, the last
-        reference is the surer choice, and the frame is mapped in any case.
-
-        Only after a gap may the matcher overrule the pose. In video the tracker has had its say, and a match
-        that disagrees is likelier to lie on a pattern's next period or on a passer-by.
-        """
+        reference is the surer choice, and the frame is mapped in any case."""
         tracker = self.tracker
         reference, relative, change = tracker.nearest(carried.pose)
         if (
@@ -82,6 +81,5 @@ class Drafter:
             job.frame, change, tracker.unseen_s(job.frame)
         )
         return replace(
-            job, reference=reference, carried=replace(carried, pose=relative),
-            steady=tracker.steady.ids if job.earlier is None else None, only_if_matched=not must,
-        )  # fmt: skip
+            job, reference=reference, carried=replace(carried, pose=relative), only_if_matched=not must
+        )

@@ -181,8 +181,11 @@ class VisualOdometry:
             if self._recent.ends_before_gap(frames.first.stamp_ns):
                 self._predictor.note_blindness(frames.first)
             carried = self._predictor.carried(frames.first, self.lead)
-            if frame and carried and tracker.has_blurred(frame) and not frames.has_sharp_lead:
-                return self.give([_BLURRED, self._pass_blind(frames, carried)])
+            if frame and carried and tracker.has_blurred(frame):
+                if busy or not self._recent.latest or not (successor := frames.sharp_lead):
+                    return self.give([_BLURRED, self._pass_blind(frames, carried)])
+                self._hand_over(tracker, successor, frames, carried)
+                return [_BLURRED]
             tracked = self._arbiter.track(tracker, frame, self.lead, carried) if frame else None
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)

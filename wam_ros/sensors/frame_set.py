@@ -43,8 +43,10 @@ class FrameSet:
         return [name for name, own in self.cameras.items() if not own.is_rim]
 
     @property
-    def has_sharp_lead(self) -> bool:
-        return any((own := self.seeing(name)) and not own.is_blurred for name in self.may_lead)
+    def sharp_lead(self) -> str | None:
+        return next(
+            (name for name in self.may_lead if (own := self.seeing(name)) and not own.is_blurred), None
+        )
 
     def with_frames(self, frames: Iterable[CheckedFrame]) -> "FrameSet":
         """With these in the place of their cameras' own."""

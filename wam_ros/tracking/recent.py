@@ -65,7 +65,7 @@ class RecentFrames:
     ) -> Earlier | None:
         """For the lead's `frame`, which is at `now`. A `drifting` pose shares the last one's error.
 
-        Otherwise the frames that the camera placed come first, since the rest may be torn. None is frozen.
+        Otherwise the frames that the camera placed come first, since the rest may be torn or frozen.
         """
         unseen_ns, newest_first = () if drifting else self._unseen_ns, list(self._placed)[::-1]
         for frames, placed in sorted(newest_first, key=lambda own: own[0].first.stamp_ns in unseen_ns):
