@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wam_ros.core.events import Keyframe, Kind, RelativePose, Scale
-from wam_ros.geometry.rigid import from_rows, from_vector, invert, make_pose, skew, to_vector
+from wam_ros.geometry.rigid import from_rows, from_vector, invert, make_pose, orthonormalised, skew, to_vector
 
 # What matches cannot show: calibration error, rolling shutter, warped depth.
 _ROTATION_FLOOR = np.radians(0.05)
@@ -18,6 +18,7 @@ _TRANSLATION_FLOOR = 5e-4
 _SHARE_OF_MOTION = 0.005
 # Parallax too small to see still bounds the travel, at a few hundredths of a keyframe's unit.
 _UNSEEN_TRAVEL = 0.05
+_ROUNDING = 1e-13  # far more than a few products gather
 
 
 def scale_of(similarity: np.ndarray) -> float:
@@ -25,14 +26,13 @@ def scale_of(similarity: np.ndarray) -> float:
 
 
 def rigid_part(similarity: np.ndarray) -> np.ndarray:
-    """Its axes are made orthonormal, because `invert` multiplies rounding errors that are fed back to it."""
-    (xx, xy, _, x), (yx, yy, _, y), (zx, zy, _, z), _ = similarity.tolist()
+    """Also removes rounding errors once they have grown, as `invert` makes them do in any feedback loop."""
+    (xx, xy, xz, x), (yx, yy, yz, y), (zx, zy, zz, z), _ = similarity.tolist()
     s = math.hypot(xx, yx, zx)
-    xx, yx, zx = xx / s, yx / s, zx / s
-    xz, yz, zz = yx * zy - zx * yy, zx * xy - xx * zy, xx * yy - yx * xy
-    s = math.hypot(xz, yz, zz)
-    xz, yz, zz = xz / s, yz / s, zz / s
-    return from_rows(xx, yz * zx - zz * yx, xz, x, yx, zz * xx - xz * zx, yz, y, zx, xz * yx - yz * xx, zz, z)
+    pose = from_rows(xx / s, xy / s, xz / s, x, yx / s, yy / s, yz / s, y, zx / s, zy / s, zz / s, z)
+    skewed = math.hypot(xx * xy + yx * yy + zx * zy, xx * xz + yx * yz + zx * zz, xy * xz + yy * yz + zy * zz)
+    uneven = math.hypot(math.hypot(xy, yy, zy) - s, math.hypot(xz, yz, zz) - s)
+    return orthonormalised(pose) if skewed / s + uneven > _ROUNDING * s else pose
 
 
 def pose_in(similarity: np.ndarray, pose: np.ndarray) -> np.ndarray:
