@@ -6,7 +6,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 import pytest
-from drives import black, drive, keys, run, shots, simulation, weave, with_slab, wobble, worst_m
+from drives import black, drive, keys, run, shots, simulation, stuck_wheels, weave, with_slab, wobble, worst_m
 
 from wam_ros.core.events import Lost, Notice, Odometry
 from wam_ros.geometry.rigid import invert, make_pose
@@ -108,11 +108,7 @@ def test_a_correction_that_has_yet_to_enter_odometry_is_in_its_sigma():
 @pytest.mark.parametrize("mode", ["mono", "rgbd"])
 @pytest.mark.parametrize("is_dark", [True, False])
 def test_wheels_that_stick_while_the_camera_is_blind_do_not_overrule_it_afterwards(mode, is_dark):
-    last = next(own for own in simulation(weave).wheels(7) if own.stamp_ns >= START_NS + 6.2e9)
-
-    def stuck(sample):
-        return replace(last, stamp_ns=sample.stamp_ns) if sample.stamp_ns > last.stamp_ns else sample
-
+    stuck = stuck_wheels(weave, 6.2)
     frames = shots(weave, seconds=10)
     frames[40:70] = map(black, frames[40:70] if is_dark else ())
     flown = run(weave, frames, mode, wheels=True, change=stuck, seconds=11)
@@ -148,11 +144,7 @@ def test_a_match_across_darkness_does_not_discredit_the_gyroscope():
 
 @pytest.mark.parametrize("mode", ["mono", "rgbd"])
 def test_a_match_across_darkness_mends_the_map_if_the_wheels_stuck_meanwhile(mode):
-    last = next(own for own in simulation(weave).wheels(5) if own.stamp_ns >= START_NS + 4e9)
-
-    def stuck(sample):
-        return replace(last, stamp_ns=sample.stamp_ns) if sample.stamp_ns > last.stamp_ns else sample
-
+    stuck = stuck_wheels(weave, 4)
     frames = [black(own) if 40 <= at < 50 else own for at, own in enumerate(shots(weave, seconds=9))]
     (path,) = run(weave, frames, mode, wheels=True, change=stuck, seconds=10).maps()
     assert worst_m(weave, path[:40] + path[50:]) < 0.12

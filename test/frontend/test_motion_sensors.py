@@ -15,6 +15,7 @@ from drives import (
     shots,
     simulation,
     spin,
+    stuck_wheels,
     tilt_deg,
     true_pose,
     weave,
@@ -136,11 +137,7 @@ def test_wheels_that_spun_at_first_leave_one_cameras_map_its_true_size():
 
 @pytest.mark.parametrize("since_s", [2.0, 2.5, 3.0, 3.5])
 def test_wheels_that_stick_in_a_spin_do_not_overrule_the_cameras_new_landmarks(since_s):
-    last = next(own for own in simulation(spin).wheels(5) if own.stamp_ns >= START_NS + since_s * 1e9)
-
-    def stuck(sample):
-        return sample if sample.stamp_ns < last.stamp_ns else replace(last, stamp_ns=sample.stamp_ns)
-
+    stuck = stuck_wheels(spin, since_s)
     flown = run(spin, shots(spin, seconds=5), wheels=True, change=stuck)
     assert worst_m(spin, flown.odometry) < 0.03 and "hidden" not in keys(flown)
 

@@ -68,6 +68,14 @@ def with_slab(frame, left, width):
     return replace(frame, image=image, depth_m=depth)
 
 
+def stuck_wheels(path, since_s):
+    """A `change` for `run`, after which the wheels repeat one pose."""
+    last = next(
+        own for own in simulation(path).wheels(since_s + 1) if own.stamp_ns >= START_NS + since_s * 1e9
+    )
+    return lambda own: replace(last, stamp_ns=own.stamp_ns) if own.stamp_ns > last.stamp_ns else own
+
+
 def run(
     path,
     frames,

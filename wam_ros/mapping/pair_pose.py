@@ -116,12 +116,12 @@ def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
     outnumbers = inherited.inlier_count <= min(0.85 * free.inlier_count, _NEARLY_ALL * len(pair))
     if free.scale != Scale.DIRECTION_ONLY:
         return outnumbers
+    poses = inherited.camera0_from_camera1, free.camera0_from_camera1
     rays = pair.rows.rays0[free.inliers], pair.rows.rays1[free.inliers]
-    bluntness = _bluntness(inherited.camera0_from_camera1, free.camera0_from_camera1, *rays)
     logs = _depth_logs(free, pair.known0)[1]
     if len(logs) >= _PLENTY and robust_sigma(logs - np.median(logs)) > np.log(OTHER_SURFACE):
-        return bluntness > 2 * _BLUNTER
-    return outnumbers or bluntness > _BLUNTER
+        return _bluntness(*poses, *rays) > 2 * _BLUNTER
+    return outnumbers or _bluntness(*poses, *rays) > _BLUNTER
 
 
 def _depth_logs(free: PoseEstimate, known0: InverseDepths) -> tuple[np.ndarray, np.ndarray]:

@@ -13,14 +13,7 @@ from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
 from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.camera import focal_px
-from wam_ros.geometry.rigid import (
-    adjoint,
-    from_vector,
-    invert,
-    move_covariance,
-    to_vector,
-    view_rad,
-)
+from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector, view_rad
 from wam_ros.geometry.similarity import pose_in, rigid_part
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.mapping.covisibility import view_change
