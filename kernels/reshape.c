@@ -1,5 +1,5 @@
 // Lucas-Kanade on a patch's whole affine map (Baker and Matthews 2004), blind to gain and offset. A corner rarely
-// lies in the middle of its patch, so a map that is a little wrong moves it. See sensors/patch_image.py.
+// lies in the middle of its patch, so a map that is a little wrong moves it. See matching/polish.py.
 #include "patch.h"
 
 #define UNKNOWNS 6  // the shift, and then the map's four entries

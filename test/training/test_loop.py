@@ -115,6 +115,19 @@ def test_refining_needs_weights_and_stays_near_them(tmp_path, capsys):
     assert main([*command, "--weights", str(paths[1]), "--average"]) == 1
 
 
+def test_finishing_leaves_what_one_image_gives_as_it_is(tmp_path, capsys):
+    command = ["train", "--out", str(tmp_path), "--steps", "2", "--finish", *QUICK]
+    assert main(command) == 1 and "--weights" in capsys.readouterr().err
+    assert main([*command, "--weights", "small", "--refine"]) == 1 and "one" in capsys.readouterr().err
+    assert main([*command, "--weights", "small"]) == 0
+    before, after = (load_weights(path) for path in (BUNDLED, tmp_path / "last.safetensors"))
+    pairs = zip(before.network.parameters(), after.network.parameters(), strict=True)
+    assert not all(a.equal(b) for a, b in pairs)
+    image = np.random.default_rng(0).integers(256, size=(96, 128), dtype=np.uint8)
+    places = [Matcher(weights, size=None).encode(image).place for weights in (before, after)]
+    np.testing.assert_allclose(*places, atol=1e-6)
+
+
 def test_a_loss_that_is_not_finite_leaves_the_weights_finite(tmp_path):
     recipe = tiny_recipe()
     batch = recipe.batch(0, 0)

@@ -17,7 +17,7 @@ from wam_ros.estimator.depth_model import DEPTH_CAMERA, DepthModel
 from wam_ros.estimator.equations import OFFSET
 from wam_ros.estimator.factors import Between, Factor, Prior
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
-from wam_ros.geometry.assumptions import LEAST_DEPTH_NOISE, LEAST_NOISE_PX
+from wam_ros.geometry.assumptions import LEAST_NOISE_PX
 from wam_ros.geometry.camera import focal_px, unproject
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.similarity import rigid_part, scale_of, with_scale
@@ -99,10 +99,7 @@ def adjust(
     problem = landmarks, observations, np.isin(keys, list(free)), factors, depths.share
     bundle = Bundle(*problem, lensed)
     # Over a short range, any camera's other errors may pass for an offset, so there it must prove itself.
-    least, free_offset = (
-        Noise(LEAST_NOISE_PX * pixel, LEAST_DEPTH_NOISE * typical),
-        DEPTH_CAMERA.shows_offset(measured),
-    )
+    least, free_offset = Noise(LEAST_NOISE_PX * pixel, 0.0), DEPTH_CAMERA.shows_offset(measured)
     solve = partial(Bundle.solve, iterations=_ITERATIONS, least_noise=least, free_offset=free_offset)
     solution = solve(bundle, start, Noise(pixel, 0.02 * typical))
     pattern = bundle.fixed_pattern(solution)

@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--without", nargs="+", choices=ABLATIONS, default=[], help="components to switch off")
     add("--weights", help="start from small, outdoor or a file (default: new weights; small on a recording)")
     add("--refine", action="store_true", help="continue --weights at low rates, on harder scenes")
+    add("--finish", action="store_true", help="continue only the layers of --weights that compare two images")
     add("--average", action="store_true", help="also write mean.safetensors: half --weights, half the result")
     add("--place-head", action="store_true", help="only fit the place vector's head to --weights")
     add("--convnext", type=Path, metavar="FILE", help="start paper's backbone from ConvNeXt V2 Nano")
@@ -101,10 +102,13 @@ def _start(args: argparse.Namespace) -> Weights:
         raise WamError(f"--size {args.size}: expected a multiple of 8 from {MIN_SIDE} to {MAX_SIDE}")
     if args.seed >= 2**20:
         raise WamError(f"--seed {args.seed}: expected a number under {2**20}")
-    if args.refine and (not args.weights or args.recording or args.megadepth):
-        raise WamError("--refine continues given --weights on generated scenes")
+    stages = [name for name in ("refine", "finish", "place_head") if getattr(args, name)]
+    if len(stages) > 1:
+        raise WamError("--refine, --finish and --place-head are separate runs: choose one")
+    if (args.refine or args.finish) and (not args.weights or args.recording or args.megadepth):
+        raise WamError(f"--{stages[0]} continues given --weights on generated scenes")
     if args.place_head and (
-        not args.weights or args.refine or args.average or args.minutes or args.recording or args.megadepth
+        not args.weights or args.average or args.minutes or args.recording or args.megadepth
     ):
         raise WamError("--place-head fits a head to given --weights on generated scenes, in so many --steps")
     if args.average and not args.weights:
@@ -119,7 +123,7 @@ def _start(args: argparse.Namespace) -> Weights:
         if args.preset or args.without or args.convnext:
             raise WamError("--preset, --without and --convnext make new weights: they exclude given ones")
         start = load_weights(locate_weights(args.weights or "small"))
-        if not (args.refine or args.recording):  # at the full rates the descriptors move too far for it
+        if not (args.refine or args.finish or args.recording):  # full rates move the descriptors too far
             start = replace(start, place_head=None)
     elif args.megadepth:
         network = fresh_network(preset_named(args.preset or "paper", args.without))
@@ -180,6 +184,9 @@ def _on_scenes(
     args: argparse.Namespace, start: Weights, device: torch.device, stack: contextlib.ExitStack
 ) -> loop.Recipe:
     validate = functools.partial(validation.pose_auc, pairs=validation.generated_pairs(args.validation))
+    if args.finish:
+        scenes = _scenes(args, device, small_recipe.POOL_MIXTURE)
+        return small_recipe.finishing_recipe(start, scenes, _share(args.batch, 4), validate)
     if device.type == "cuda":
         scenes = _scenes(args, device, small_recipe.POOL_MIXTURE)
         pool = ScenePool(scenes, small_recipe.POOL_CROP, _share(args.batch, small_recipe.POOL_SCENES))

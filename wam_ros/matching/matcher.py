@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _ENOUGH_SHARP = 100  # with fewer, the network's own matches help a pose more than they harm it
+_PLENTY_SHARP = 300  # with more, a pose gains nothing from growing them
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +164,7 @@ class Matcher:
                     return self._finished(a, b, sketch.found[:0])
                 easy = self._finished(a, b, sketch.found, sketched=True) if self._polish else None
                 if easy and np.sum(np.asarray(easy.sharp)) >= _ENOUGH_SHARP:
-                    return easy if search.is_strong(sketch.found) else self._grown(a, b, easy)
+                    return self._grown(a, b, easy)
             found = sketch.refined()
         if (
             may_invert
@@ -179,16 +180,19 @@ class Matcher:
         return bool(found.firm.sum() >= self._engine.rules.min_firm)
 
     def _grown(self, a: ImageEncoding, b: ImageEncoding, matches: Matches) -> Matches:
-        """The new matches have the least confidence of the network's."""
-        if matches.sharp is None or not matches.sharp.any():
+        """Few matches are added to and aligned anew. The new ones have the least confidence of the others."""
+        if matches.sharp is None or not 0 < matches.sharp.sum() < _PLENTY_SHARP:
             return matches
+        levels, zoom = [a._levels, b._levels], a._zoom.max()
         with self._engine.stopwatch("polish"):
-            points0, points1 = growth.grown(
-                [a._levels, b._levels], matches.points0[matches.sharp], matches.points1[matches.sharp],
-                a._zoom.max(), self._engine.threads,
-            )  # fmt: skip
-        more = points0, points1, np.full(len(points0), matches.confidence.min()), np.ones(len(points0), bool)
-        joined = Matches(*map(np.concatenate, zip(vars(matches).values(), more, strict=True)))
+            seeds = matches.points0[matches.sharp], matches.points1[matches.sharp]
+            new = growth.grown(levels, *seeds, zoom, self._engine.threads)
+            more = *new, np.full(len(new[0]), matches.confidence.min()), np.ones(len(new[0]), bool)
+            joined = Matches(*map(np.concatenate, zip(vars(matches).values(), more, strict=True)))
+            aligned = joined.points0[joined.sharp], joined.points1[joined.sharp]
+            joined.points1[joined.sharp] = polishing.reshaped(
+                (levels[0][0], levels[1][0]), *aligned, rough.NEIGHBOURHOOD_PX * zoom
+            )
         room = max(self._engine.rules.max_matches or len(joined), len(matches))
         return Matches(*(column[:room] for column in vars(joined).values()))
 

@@ -13,7 +13,8 @@ _MIN_CORRELATION = 0.7
 _MAX_MOVE = 4.0  # in the network's pixels
 _ENOUGH = 100  # with fewer sharp matches, rougher ones help more than they harm
 _ENOUGH_SHARE = 0.2  # of the matches; so few that align sharply are a sign of blur
-_MAX_SIGMA_PX = 0.6
+_MAX_SIGMA_PX, _MAX_RESHAPE_PX = 0.6, 1.5
+_MAP_SIGMA = 0.1  # how far a surface's own slant takes a patch's map from that of its neighbours
 
 
 def _floats(values: np.ndarray) -> np.ndarray:
@@ -75,6 +76,36 @@ def align(
     """
     maps = np.broadcast_to(np.eye(2), (len(points0), 2, 2)) if affines is None else affines
     return align_near((grey0, grey1), points0, guess1, maps, GUESS_SIGMA_PX, 1)[:2]
+
+
+def reshape(
+    greys: tuple[np.ndarray, np.ndarray],
+    points0: np.ndarray,
+    guess1: np.ndarray,
+    affines: np.ndarray,
+    banded: bool = False,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `align`, at twice the cost, with each patch's affine map refined too. Also gives the sigmas.
+
+    If the images are `banded` by a flickering lamp, it is blind to light that changes down a patch.
+    """
+    starts, found, maps = (np.array(each, np.float32, order="C") for each in (points0, guess1, affines))
+    quality = np.empty((len(found), 2), np.float32)
+    call(
+        "reshape", *greys, starts, found, maps, quality,
+        *greys[0].shape, *greys[1].shape, len(found), GUESS_SIGMA_PX, _MAP_SIGMA, banded,
+    )  # fmt: skip
+    return found, quality[:, 0], quality[:, 1]
+
+
+def reshaped(
+    greys: tuple[np.ndarray, np.ndarray], points0: np.ndarray, points1: np.ndarray, radius_px: float
+) -> np.ndarray:
+    """Aligned matches' `points1` once more. The maps that they first had came from rough neighbours."""
+    affines, _, support = local_affines(points0, points1, None, radius_px)
+    found, correlation, _ = reshape(greys, points0, points1, affines)
+    fits = (correlation > _MIN_CORRELATION) & (np.linalg.norm(found - points1, axis=1) < _MAX_RESHAPE_PX)
+    return np.where((fits & (support >= 3))[:, None], found, points1)
 
 
 def pyramid(grey: np.ndarray, zoom: float) -> list[np.ndarray]:

@@ -141,11 +141,11 @@ class Tracker:
         return view_rad(to_vector(invert(pose) @ other), self.inverse_depth)
 
     def has_checked(self, tracked: Tracked) -> bool:
-        """Whether that pose rests on landmarks that are surely still. A passer-by can keep pace from one
-        keyframe to the next, so they must be steady, unless the view changes too quickly for any to be."""
+        """Whether that pose rests on landmarks that are surely still. A few on a passer-by can keep pace from
+        one keyframe to the next, so a few must be steady, unless the view changes too quickly for that."""
         inliers, is_quick = tracked.inliers, view_rad(self._velocity, self.inverse_depth) > QUICKEST_RAD_S
         lasting = inliers.established if is_quick else np.isin(inliers.landmark, self.steady.ids)
-        return count(lasting) >= FEW_LANDMARKS
+        return count(lasting) >= FEW_LANDMARKS or count(inliers.established) >= ENOUGH_ESTABLISHED
 
     def has_blurred(self, frame: CheckedFrame) -> bool:
         """Whether the view has become too blurred to trust, and may yet clear. Measured depths stay sharp."""

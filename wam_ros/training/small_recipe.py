@@ -1,5 +1,6 @@
 """The recipe of the bundled weights: generated scenes, Muon, and crops that grow."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from wam_ros.model.anchors import STRIDE
+from wam_ros.model.layers import children
 from wam_ros.model.presets import CELL_PX, MatchingRules, Preset
 from wam_ros.model.weight_files import Weights
 from wam_ros.training.batch import Batch
@@ -17,6 +19,7 @@ from wam_ros.training.muon import Muon
 from wam_ros.training.objective import Objective
 from wam_ros.training.place_loss import MatchAndPlaceLoss
 from wam_ros.training.place_recipe import fresh_head
+from wam_ros.training.renderings import VIEWS
 from wam_ros.training.scene_pool import ScenePool
 from wam_ros.training.small_loss import SmallLoss
 
@@ -40,6 +43,9 @@ POOL_MIXTURE = replace(REFINING_MIXTURE, collages=0.3, revisits=0.35, lanes=0.4)
 _UNEVEN_EVERY = 15  # steps; such a step is not compiled, and so is slower
 _WARM_UP_STEPS, _EASY_STEPS = 50, 2500
 _REFINING_SHARE = 0.3  # of the usual rates, which would undo more than a short run can mend
+_FINISHING_SHARE = 0.03
+_FINISHING_CELLS = (37, 15), (53, 39)  # the least and the most columns and rows
+_UPRIGHT = 0.1  # of the finishing steps, whose images are taller than they are wide
 
 
 def fresh_weights(preset: Preset) -> Weights:
@@ -67,6 +73,8 @@ def optimisers(objective: Objective, scale: float = 1.0) -> list[torch.optim.Opt
     """Muon for the matrices. Thin ones, depthwise kernels and the stem do better with Adam."""
     matrices, others = list[torch.Tensor](), list[torch.Tensor]()
     for name, value in objective.named_parameters():
+        if not value.requires_grad:
+            continue
         wide = value.ndim >= 2 and min(value.shape[:2]) >= 12
         (matrices if wide and name.endswith("weight") else others).append(value)
     return [
@@ -97,6 +105,31 @@ def refining_recipe(
 
     objective = SmallLoss(start).to(next(start.network.parameters()).device)
     return Recipe(objective, optimisers(objective, _REFINING_SHARE), batch, rate, 5.0, validate)
+
+
+def finishing_recipe(
+    start: Weights, scenes: GeneratedScenes, scenes_per_step: int, validate: Callable[[Weights], float] | None
+) -> Recipe:
+    """Trains only the layers that compare two images, on images of every shape and on many unrelated pairs.
+
+    Small batches undo what large ones taught the rest, and the place head stays valid if the rest is still.
+    """
+
+    def batch(step: int, share: float) -> Batch:
+        rng = np.random.default_rng([scenes.seed, step, 7])
+        width, height = (int(cells) * CELL_PX for cells in rng.integers(*_FINISHING_CELLS))
+        is_upright = rng.random() < _UPRIGHT and 2 * height > width
+        own = scenes.batch(step, (height, width) if is_upright else (width, height), scenes_per_step)
+        strangers = VIEWS * np.reshape(list(itertools.combinations(range(scenes_per_step), 2)), (-1, 2))
+        more = own.pairs.new_tensor(strangers + rng.integers(VIEWS, size=strangers.shape))
+        return replace(own, pairs=torch.cat([own.pairs, more]), strangers=own.strangers + len(more))
+
+    objective = SmallLoss(start).to(next(start.network.parameters()).device).requires_grad_(False)
+    for part in (*children(objective.network.wam.layers)[1:3], objective.no_match):
+        part.requires_grad_(True)
+    muon, adam = optimisers(objective, _FINISHING_SHARE)
+    muon.param_groups[0]["weight_decay"] = 0
+    return Recipe(objective, [muon, adam], batch, rate, 5.0, validate)
 
 
 def pool_recipe(
