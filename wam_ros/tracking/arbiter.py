@@ -1,7 +1,8 @@
 """Whether to believe the camera when the IMU and the wheels say otherwise.
 
-They overrule a camera that has not checked itself against lasting landmarks, since new ones may lie on
-something that moves. But a robot has inertia: if they part suddenly, the side that goes on smoothly wins.
+Two of the three outvote the third. Without a majority, a robot has inertia: if they part suddenly, the side
+that goes on smoothly wins. Otherwise the camera wins only if it has checked itself against lasting landmarks,
+since new ones may lie on something that moves.
 """
 
 import math
@@ -65,7 +66,10 @@ class Arbiter:
             return None
         if carried and tracked.needs_depths:  # its step has no length, and would agree with any
             return None
-        if agrees or carried is None or carried.is_untested or leapt is _Side.SENSORS:
+        if agrees or carried is None:
+            return tracked
+        majority = self._predictor.majority(frame, tracked, lead)
+        if majority is not False and (carried.is_untested or leapt is _Side.SENSORS):
             return tracked
         still = tracker.track(frame, carried.pose, carried.covariance)
         if still and self._predictor.agrees(frame, still, lead):
@@ -76,8 +80,8 @@ class Arbiter:
                 self._apart_rad = 0.0
             self.is_stale = True
             return None
-        has_lasted = self._predictor.unseen_s(frame) > LONGEST_DOUBT_S
-        return tracked if has_lasted or tracker.has_checked(tracked) else None
+        stands = tracker.has_checked(tracked) if majority is None else majority
+        return tracked if stands or self._predictor.unseen_s(frame) > LONGEST_DOUBT_S else None
 
     def _search(
         self, tracker: Tracker, frame: CheckedFrame, lead: Lead, carried: Carried | None

@@ -28,6 +28,7 @@ from wam_ros.estimator.motion_state import (
     SENSORS,
     VELOCITY,
     WHEELS,
+    Estimate,
     Moment,
     Sighting,
 )
@@ -59,6 +60,11 @@ class Prediction:
     sensors: list[str]  # that it rests on
     motion: np.ndarray  # from the anchor
     rows: Rows  # of a camera that measured just that motion, with unit noise
+
+    @property
+    def carries(self) -> bool:
+        """A gyroscope alone knows no position."""
+        return ACCELEROMETER in self.sensors or WHEELS in self.sensors
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -106,11 +112,7 @@ class Predictor:
     def carried(self, frame: CheckedFrame, lead: Lead) -> Carried | None:
         """Where the IMU and the wheels put the first camera in the map, if they know."""
         prediction = self.predict(frame.stamp_ns, lead)
-        if (
-            prediction is None
-            or self._anchor is None
-            or not {ACCELEROMETER, WHEELS}.intersection(prediction.sensors)
-        ):
+        if prediction is None or self._anchor is None or not prediction.carries:
             return None
         covariance = prediction.covariance + prediction.forecast.estimate.anchor.covariance
         variances = covariance.diagonal()
@@ -176,13 +178,37 @@ class Predictor:
             return None
         if kept and kept[0] is self.footing and kept[1].name == lead.name and kept[2].stamp_ns == stamp_ns:
             return kept[2]
+        prediction = self._predicted_by(estimate.sensors, estimate, stamp_ns, lead)
+        self._predicted = self.footing, lead, prediction
+        return prediction
+
+    def agrees(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool:
+        prediction = self.predict(frame.stamp_ns, lead)
+        return prediction is None or self._anchor is None or self._fits(prediction, tracked, lead)
+
+    def majority(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool | None:
+        """Whether two of the camera, the IMU and the wheels are for its pose. None if no two agree."""
+        if (together := self.predict(frame.stamp_ns, lead)) is None or self._anchor is None:
+            return None
+        estimate = together.forecast.estimate
+        if not {ACCELEROMETER, WHEELS} <= estimate.sensors:
+            return None
+        for asked in estimate.sensors - {WHEELS}, frozenset([WHEELS]):
+            alone = self._predicted_by(asked, estimate, frame.stamp_ns, lead)
+            if alone.carries and self._fits(alone, tracked, lead):
+                return True
+        return False if {ACCELEROMETER, WHEELS}.issubset(together.sensors) else None
+
+    def _predicted_by(
+        self, asked: frozenset[str], estimate: Estimate, stamp_ns: int, lead: Lead
+    ) -> Prediction:
         readings = Readings.between(self.sensors, (estimate.stamp_ns, stamp_ns), estimate.values[2])
         forecast = Forecast.unmeasured(
             estimate, carried_node(estimate, readings, self.sensors.mounts.base_from_camera)
         )
         rows, sensors = forecast.rows([drift_factor(0.0), *readings.factors]), list[str]()
         forecast = forecast.given(rows[Group.DRIFT])[0]
-        for sensor in (own for own in SENSORS if own in estimate.sensors and GROUP_OF[own] in rows):
+        for sensor in (own for own in SENSORS if own in asked and GROUP_OF[own] in rows):
             after, misfit = forecast.given(rows[GROUP_OF[sensor]])
             if misfit < chi2(6, DECISIVE):
                 forecast, sensors = after, [*sensors, sensor]
@@ -191,14 +217,9 @@ class Predictor:
         motion[:3, 3] *= math.exp(numbers_of(anchor)[LOG_UNITS])
         ends = estimate.anchor, replace(estimate.anchor, first_from_camera=lead.mount)
         rows = forecast.rows([camera_factor(motion, ends, np.eye(6))], from_anchor=True, weighed=False)
-        prediction = Prediction(stamp_ns, forecast, readings, sensors, motion, rows[Group.CAMERA])
-        self._predicted = self.footing, lead, prediction
-        return prediction
+        return Prediction(stamp_ns, forecast, readings, sensors, motion, rows[Group.CAMERA])
 
-    def agrees(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool:
-        prediction = self.predict(frame.stamp_ns, lead)
-        if prediction is None or self._anchor is None:
-            return True
+    def _fits(self, prediction: Prediction, tracked: Tracked, lead: Lead) -> bool:
         _, error, weight = self._seen(prediction, tracked.pose, tracked.sighting(lead.mount))
         return bool(error @ weight @ error < chi2(6, DECISIVE))
 
