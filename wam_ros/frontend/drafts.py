@@ -32,10 +32,8 @@ class Drafter:
         is_untested = carried is not None and carried.is_untested and not job.tracked
         job = replace(job, earlier=self._earlier(job, carried, posed))
         job = self._with_carried(job, carried) if carried else job
-        job = replace(job, earlier=None if is_untested else job.earlier, placed=self._placed(job, posed))
-        # In video the tracker has had its say. A match that contradicts tested sensors then is likelier to
-        # lie on a pattern's next period or on a passer-by.
-        return replace(job, steady=self.tracker.steady.ids) if job.earlier is None else job
+        earlier, placed = None if is_untested else job.earlier, self._placed(job, posed)
+        return replace(job, earlier=earlier, placed=placed, steady=self.tracker.steady.ids)
 
     def handed_over(self, job: NewKeyframe, last: Carried, known: Carried | None) -> NewKeyframe:
         """For a new lead, whose frame is at a `known` pose, or else somewhere near the `last` one."""

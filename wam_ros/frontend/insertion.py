@@ -80,10 +80,14 @@ class Inserter:
         keyframe.frame, known = self._movers.masked(frame, keyframe.frame)
         hidden = max(hidden, known)
         moving, notice = max(moving, hidden), _HIDDEN if job.carried else _BLOCKED
-        if moving > _FILLS_THE_VIEW and not job.tracked:
-            return [Refused(notice, passing=True)]
         reference = None if job.reference is None else self._store.get(job.reference)
-        matched = self._attempt(reference, keyframe, job) if reference else None
+        matched = self._despite_sensor(reference, keyframe, job, frame) if moving > _PASSES_BY else None
+        if matched:
+            job, moving = replace(job, frame=frame), 0.0
+        elif moving > _FILLS_THE_VIEW and not job.tracked:
+            return [Refused(notice, passing=True)]
+        elif reference:
+            matched = self._attempt(reference, keyframe, job)
         placed = job.tracked or (matched and matched.estimate)
         # If sensors that nothing has tested contradict a match, only a fresh map can show which is wrong.
         is_disputed = matched and matched.is_vetoed and job.carried and job.carried.is_untested
@@ -146,6 +150,19 @@ class Inserter:
         is_enlarged = not frame.depth.is_measured
         return lambda: (compress_image(frame.image), compress_depth(depth, is_enlarged=is_enlarged))
 
+    def _despite_sensor(
+        self, reference: MapKeyframe | None, keyframe: MapKeyframe, job: NewKeyframe, whole: CheckedFrame
+    ) -> _Matched | None:
+        """A faulty sensor makes the scene seem to move. It is that, if the `whole` view shows the map elsewhere."""
+        if not (reference and job.carried) or job.tracked or job.carried.is_seconded:
+            return None
+        masked, keyframe.frame = keyframe.frame, whole
+        matched = self._attempt(reference, keyframe, replace(job, earlier=None))
+        if matched and matched.estimate and not agrees_with_carried(matched.pair, matched.estimate, job.carried):
+            return matched
+        keyframe.frame = masked
+        return None
+
     def _attempt(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> _Matched | None:
         try:
             return self._match_with(old, keyframe, job)
@@ -170,8 +187,10 @@ class Inserter:
                 pair, estimate, tracked, relative, self._map.lens_error_of(keyframe), vouched=job.vouched
             ) and not (carried and only_tracker_fits(pair, estimate, tracked, relative, carried))
         elif carried:
+            # In video the tracker has had its say. A match that contradicts tested sensors then is likelier
+            # to lie on a pattern's next period or on a passer-by.
             believed = agrees_with_carried(pair, estimate, carried) or (
-                job.steady is not None and overrules_carried(pair, estimate, job.steady)
+                job.earlier is None and job.steady is not None and overrules_carried(pair, estimate, job.steady)
             )
             if believed and old.has_depths and variance < UNKNOWN_UNIT**2:
                 estimate = None  # views that share no depths share too little to improve on the carried pose

@@ -186,7 +186,9 @@ class VisualOdometry:
                     return self.give([_BLURRED, self._pass_blind(frames, carried)])
                 self._hand_over(tracker, successor, frames, carried)
                 return [_BLURRED]
-            tracked = self._arbiter.track(tracker, frame, self.lead, carried) if frame else None
+            if frame:
+                has_passer_by = self._policy.has_passer_by(frame)
+                tracked = self._arbiter.track(tracker, frame, self.lead, carried, has_passer_by)
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)
             vouched = self._vouches(carried)

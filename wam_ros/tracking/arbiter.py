@@ -44,7 +44,7 @@ class Arbiter:
         self._apart_rad = math.inf  # the camera's last pose and the carried one, before they parted
 
     def track(
-        self, tracker: Tracker, frame: CheckedFrame, lead: Lead, carried: Carried | None
+        self, tracker: Tracker, frame: CheckedFrame, lead: Lead, carried: Carried | None, has_passer_by: bool
     ) -> Tracked | None:
         """As the tracker's own, but it looks where the first camera has been `carried`."""
         halted_s = math.inf if frame.halted_ns is None else (frame.stamp_ns - frame.halted_ns) / 1e9
@@ -80,7 +80,7 @@ class Arbiter:
                 self._apart_rad = 0.0
             self.is_stale = True
             return None
-        stands = tracker.has_checked(tracked) if majority is None else majority
+        stands = tracker.has_checked(tracked, has_passer_by) if majority is None else majority
         return tracked if stands or self._predictor.unseen_s(frame) > LONGEST_DOUBT_S else None
 
     def _search(

@@ -66,6 +66,10 @@ class Prediction:
         """A gyroscope alone knows no position."""
         return ACCELEROMETER in self.sensors or WHEELS in self.sensors
 
+    @property
+    def is_seconded(self) -> bool:
+        return ACCELEROMETER in self.sensors and WHEELS in self.sensors
+
     @cached_property
     def covariance(self) -> np.ndarray:
         return self.rows.jacobian @ self.forecast.covariance @ self.rows.jacobian.T
@@ -125,6 +129,7 @@ class Predictor:
             lead.first_pose(self._anchor @ prediction.motion),
             lead.first_covariance(covariance),
             self._seen_ns < self._tested_ns,
+            prediction.is_seconded,
         )
 
     def fuse(self, frame: CheckedFrame, pose: np.ndarray, sighting: Sighting, lead: Lead) -> np.ndarray:
@@ -197,7 +202,7 @@ class Predictor:
             alone = self._predicted_by(asked, estimate, frame.stamp_ns, lead)
             if alone.carries and self._fits(alone, tracked, lead):
                 return True
-        return False if {ACCELEROMETER, WHEELS}.issubset(together.sensors) else None
+        return False if together.is_seconded else None
 
     def _predicted_by(
         self, asked: frozenset[str], estimate: Estimate, stamp_ns: int, lead: Lead
