@@ -5,9 +5,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from drives import drive, keys, noisy, run, shots, weave, worst_m
+from drives import black, drive, keys, noisy, run, shot, shots, weave, worst_m
 
-from wam_ros.core.events import Keyframe, Lost, Odometry
+from wam_ros.core.events import Keyframe, Lost, Notice, Odometry
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.geometry.rigid import make_pose
 from wam_ros.scenes.simulation import IMU
@@ -85,10 +85,29 @@ def test_a_flash_is_no_freeze():
     assert not keys(flown) and all(own.inliers for own in flown.of(Odometry)[31:])
 
 
-def test_a_camera_whose_images_turn_late_is_named_when_the_imu_and_the_wheels_agree():
-    frames = shots(weave, seconds=9)
-    frames[40:] = [replace(frames[at - 4], stamp_ns=frames[at].stamp_ns) for at in range(40, 90)]
-    assert "doubt:camera" in keys(run(weave, frames, imu=IMU, wheels=True, seconds=10))
+@pytest.mark.parametrize("sensors", [{"imu": IMU}, {"wheels": True}, {"imu": IMU, "wheels": True}])
+@pytest.mark.parametrize("hesitates_by", ["repeating", "pausing"])
+def test_a_camera_whose_queue_fills_and_drains_is_named_and_its_poses_get_their_true_stamps(
+    sensors, hesitates_by
+):
+    """The images are 0.4 s late for three seconds, which at this speed is over 0.1 m."""
+    frames = noisy(shots(weave, seconds=9))
+    late = [replace(frames[max(at - 4, 39)], stamp_ns=frames[at].stamp_ns) for at in range(40, 70)]
+    flown = run(
+        weave, frames[:40] + late[4 * (hesitates_by == "pausing") :] + frames[70:], seconds=10, **sensors
+    )
+    assert keys(flown) - {"frozen", "frozen:image"} == {"late:image"}
+    assert "0.40 s" in next(own.message for own in flown.of(Notice) if own.key == "late:image")
+    stamps = [own.stamp_ns for own in flown.of(Odometry)]
+    assert stamps == sorted(set(stamps)) and stamps[-1] == frames[-1].stamp_ns
+    assert worst_m(weave, [(own.stamp_ns, own.odom_from_camera) for own in flown.of(Odometry)]) < 0.03
+
+
+def test_wheels_that_spin_in_the_dark_do_not_make_the_camera_late():
+    frames = shots(drive)
+    frames[30:] = [replace(own, stamp_ns=own.stamp_ns + 500_000_000) for own in frames[30:]]
+    frames[30:30] = [black(shot(drive, at)) for at in range(30, 35)]
+    assert "late:image" not in keys(run(drive, frames, wheels=True, seconds=8))
 
 
 @pytest.mark.parametrize(

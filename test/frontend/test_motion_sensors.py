@@ -25,6 +25,7 @@ from drives import (
 from flights import apart
 
 from wam_ros.core.events import Alignment, Extrapolated, Keyframe, Odometry, Scale
+from wam_ros.core.motion import ImuSample
 from wam_ros.estimator import motion
 from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import pose_of
@@ -32,6 +33,7 @@ from wam_ros.frontend import insertion
 from wam_ros.geometry.rigid import from_vector, invert, make_pose, to_vector
 from wam_ros.scenes.paths import drive_pose
 from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS
+from wam_ros.tracking.tracker import Tracker
 
 
 def test_one_camera_and_an_imu_give_level_metres_for_every_frame_and_sample():
@@ -140,6 +142,48 @@ def test_wheels_that_stick_in_a_spin_do_not_overrule_the_cameras_new_landmarks(s
     stuck = stuck_wheels(spin, since_s)
     flown = run(spin, shots(spin, seconds=5), wheels=True, change=stuck)
     assert worst_m(spin, flown.odometry) < 0.03 and "hidden" not in keys(flown)
+
+
+def biased(since_s, bias_m_s2):
+    def change(own):
+        is_hit = isinstance(own, ImuSample) and own.stamp_ns >= START_NS + since_s * 1e9
+        return replace(own, acceleration=own.acceleration + bias_m_s2) if is_hit else own
+
+    return change
+
+
+@pytest.mark.parametrize("bias_m_s2", [(1.5, 0, 0), (0, -4, 0), (0, 0, -1.5)])
+def test_an_accelerometer_that_fails_in_a_quick_turn_does_not_overrule_the_camera(bias_m_s2):
+    """No landmark is in view for half a second there."""
+    flown = run(weave, shots(weave, seconds=9), imu=IMU, change=biased(6, bias_m_s2), seconds=10)
+    assert worst_m(weave, flown.odometry) < 0.03 and "hidden" not in keys(flown)
+
+
+def test_the_wheels_side_with_a_camera_that_has_not_checked_itself(monkeypatch):
+    monkeypatch.setattr(Tracker, "has_checked", lambda *_: False)
+    flown = run(
+        weave, shots(weave, seconds=9), imu=IMU, wheels=True, change=biased(6, (1.5, 0, 0)), seconds=10
+    )
+    assert worst_m(weave, flown.odometry) < 0.03 and keys(flown) == {"doubt:accelerometer"}
+
+
+def test_the_matcher_ends_a_run_away_accelerometers_hold_on_the_pose(monkeypatch):
+    """Left to itself for these three seconds, it would be 18 m off."""
+    monkeypatch.setattr(Tracker, "has_checked", lambda *_: False)
+    flown = run(weave, shots(weave, seconds=9), imu=IMU, change=biased(6, (0, -4, 0)), seconds=10)
+    assert worst_m(weave, [flown.odometry[0], flown.odometry[-1]]) < 0.1
+
+
+def test_a_tilted_camera_whose_imu_fails_before_its_first_pose_still_begins_level():
+    def tilted(time_s):
+        return drive(time_s) @ from_vector(np.array([-0.6, 0, 0, 0, 0, 0]))
+
+    def dead(own):
+        is_hit = own.stamp_ns >= START_NS + 4e9
+        return replace(own, angular_velocity=own.angular_velocity + 1) if is_hit else own
+
+    flown = run(tilted, shots(tilted), "mono", imu=IMU, change=dead)
+    assert tilt_deg(tilted, flown.of(Odometry)[0]) < 3
 
 
 def test_stuck_wheels_are_named_and_leave_the_path_to_the_camera():

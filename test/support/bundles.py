@@ -39,7 +39,9 @@ def problem(cameras, *, depths=(2, 6), offset=0.0, wrong=0.05, skews=None, each=
             noise_px = np.where(rng.random((each, 1)) < wrong, 20, NOISE_PX) * (camera > host)
             ray = seen[:, :2] / seen[:, 2:] + rng.normal(size=(each, 2)) * noise_px / FOCAL
             measured = 1 / seen[:, 2] + offset + rng.normal(0, DEPTH_NOISE, each)
-            observations.append(Observations(ids, np.full(each, camera), ray, measured, np.ones(each)))
+            observations.append(
+                Observations(ids, np.full(each, camera), ray, measured, np.ones(each), np.zeros(each))
+            )
     rough = true @ [np.eye(4), *(pose(rng.normal(0, 0.2, 3), rng.normal(0, 0.01, 3)) for _ in true[1:])]
     seen = Observations.joined(observations)
     return Problem(true, rough, Landmarks.joined(landmarks), seen[np.argsort(seen.landmark, kind="stable")])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from wam_ros.estimator.depth_model import DEPTH_CAMERA, DepthModel
 from wam_ros.estimator.equations import OFFSET
 from wam_ros.estimator.factors import Between, Factor, Prior
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
-from wam_ros.geometry.assumptions import LEAST_NOISE_PX
+from wam_ros.geometry.assumptions import LEAST_DEPTH_NOISE, LEAST_NOISE_PX
 from wam_ros.geometry.camera import focal_px, unproject
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.similarity import rigid_part, scale_of, with_scale
@@ -83,7 +83,7 @@ def adjust(
     )
     # One camera's depths are estimates from these same pixels, and no measurements.
     measured = given if metric else np.full(len(given), np.nan)
-    observations = Observations(seen.landmark, seen.camera, seen.ray, measured, seen.weight)
+    observations = replace(seen, inverse_depth=measured)
 
     depths = DepthModel.of(mode)
     lens_sigmas = lens_error.SIGMAS / (lens_error.OVERRATED_WITH_DEPTH if metric else 1.0)
@@ -99,7 +99,10 @@ def adjust(
     problem = landmarks, observations, np.isin(keys, list(free)), factors, depths.share
     bundle = Bundle(*problem, lensed)
     # Over a short range, any camera's other errors may pass for an offset, so there it must prove itself.
-    least, free_offset = Noise(LEAST_NOISE_PX * pixel, 0.0), DEPTH_CAMERA.shows_offset(measured)
+    least, free_offset = (
+        Noise(LEAST_NOISE_PX * pixel, LEAST_DEPTH_NOISE * typical),
+        DEPTH_CAMERA.shows_offset(measured),
+    )
     solve = partial(Bundle.solve, iterations=_ITERATIONS, least_noise=least, free_offset=free_offset)
     solution = solve(bundle, start, Noise(pixel, 0.02 * typical))
     pattern = bundle.fixed_pattern(solution)
@@ -135,8 +138,8 @@ def _observations(steps: TrackSteps, keys: np.ndarray, scales: np.ndarray) -> tu
     taken = np.arange(len(rows)) - np.flatnonzero(is_host)[landmark]
     depth = steps.depths.ravel()[rows] * scales[camera[rows]]
     inverse_depth = 1 / np.where(np.isfinite(depth) & (depth > 0), depth, np.nan)
-    rays = steps.rays.reshape(-1, 2)[rows]
-    return Observations(landmark, camera[rows], rays, inverse_depth, np.maximum(taken, 1) ** -0.5), is_host
+    rays, weights = steps.rays.reshape(-1, 2)[rows], np.maximum(taken, 1) ** -0.5
+    return Observations(landmark, camera[rows], rays, inverse_depth, weights, np.zeros(len(rows))), is_host
 
 
 def _measured_scales(keys: np.ndarray, scales: np.ndarray, metres: Mapping[int, float]) -> np.ndarray:

@@ -14,7 +14,6 @@ from wam_ros.estimator.equations import DOF, LENS, SHARED, NormalEquations
 from wam_ros.estimator.factors import Factor
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_evidence, skew_sigma
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
-from wam_ros.geometry.assumptions import USUAL_DEPTH_M
 from wam_ros.geometry.refinement import inflation, region_sums
 from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.geometry.rigid import from_vector
@@ -26,10 +25,6 @@ _CAMERAS_FOR_CORRELATION = 5
 _CONVERGED_CHI2 = 0.3  # a step this short, in the solution's own sigmas, changes nothing
 _CONVERGED_CAMERAS = 8  # a larger bundle may take that step for each so many of its cameras
 _NOISE_TOLERANCE = 1.25
-# A depth is read where its landmark was found, so on a slanted surface it has the ray's noise too. Walls that
-# face the camera hide that from the median, and then the floor's depths pitch the path. This is the slope of
-# a floor's inverse depth, from half a metre up, over that of a usual scene.
-_SLANT = USUAL_DEPTH_M / 0.5
 
 
 @dataclass(frozen=True)
@@ -154,6 +149,9 @@ class Bundle:
         inverse_depth, information = np.array(inverse_depth, float), np.empty(len(landmarks))
         errors, scores = np.empty((count, 3)), np.empty((count, DOF))
         weights = self._weights * (noise.ray**-2, noise.inverse_depth**-2)
+        # A depth is read where its landmark was found, so on a slanted surface it has the ray's noise too.
+        # Taken for outliers instead, a floor's depths would pitch the path.
+        weights[:, 1] /= 1 + np.square(self._observations.slope * (noise.ray / noise.inverse_depth))
         call(
             "bundle_equations", np.ascontiguousarray(cameras.pose), np.ascontiguousarray(cameras.skew),
             self._lensed, shared, self.place_of, landmarks.host, landmarks.ray, self._prior, inverse_depth,
@@ -208,8 +206,7 @@ class Bundle:
             if len(self._free) > 1:  # or the scale is given
                 # An error of the scale is no noise. Taken for it, it would weaken the depths that correct it.
                 errors -= median(errors / measured) * measured
-            slanted = _SLANT * ray * median(measured)
-            inverse_depth = max(robust_sigma(errors) / kept, slanted, least.inverse_depth)
+            inverse_depth = max(robust_sigma(errors) / kept, least.inverse_depth)
         skew = noise.skew
         if len(self._free) >= _CAMERAS_FOR_SKEW and iteration % 2:  # it is dear, and changes slowly
             covariance = np.linalg.inv(solution.equations.block(self.place_of[self._free]))

@@ -349,7 +349,8 @@ class MotionEstimator:
             scale.units if scale else 1.0, math.sqrt(scale.variance) if scale else math.inf,
             frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
             (*filter(None, notices), *wheel_notices(self._found)),
-            self._found, depth_gain or 1.0, self._bearings.scale_since_ns, rides,
+            self._found, depth_gain or 1.0, self._bearings.scale_since_ns,
+            kept.direction if (kept := self._bearings.kept_up.value) else None, rides,
         )  # fmt: skip
 
     def _has_ridden(self) -> bool:

@@ -51,10 +51,11 @@ class Observations(Table):
     ray: np.ndarray  # (M, 2)
     inverse_depth: np.ndarray  # (M,), measured; NaN where there is none
     weight: np.ndarray  # (M,): the noise of a usual ray over this one's
+    slope: np.ndarray  # (M,): of the measured inverse depth, for a unit of the ray
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "camera", np.ascontiguousarray(self.camera, np.int64))
 
     @classmethod
     def none(cls) -> "Observations":
-        return cls(np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 2)), *np.zeros((2, 0)))
+        return cls(np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 2)), *np.zeros((3, 0)))

@@ -21,7 +21,7 @@ from wam_ros.estimator.motion_state import stated_calibration
 from wam_ros.estimator.nodes import LENS_ERROR, Mount, NodeChain
 from wam_ros.estimator.quadratic import Quadratic, Values, with_pose
 from wam_ros.estimator.tables import Cameras, Landmarks, Observations
-from wam_ros.geometry.assumptions import DEPTH_NOISE, LEAST_NOISE_PX
+from wam_ros.geometry.assumptions import DEPTH_NOISE, LEAST_DEPTH_NOISE, LEAST_NOISE_PX
 from wam_ros.geometry.reprojection import InverseDepths, reproject_rays
 from wam_ros.geometry.rigid import adjoint, invert, to_vector
 from wam_ros.geometry.similarity import rigid_part
@@ -53,7 +53,7 @@ class SlidingWindow:
         self.landmarks, self.observations = Landmarks.none(), Observations.none()
         self.noise = Noise(0.5 / focal_px, DEPTH_NOISE * typical_inverse_depth)
         self.offset = 0.0  # a measured inverse depth less the true one
-        self._least_noise = Noise(LEAST_NOISE_PX / focal_px, 0.0)
+        self._least_noise = Noise(LEAST_NOISE_PX / focal_px, LEAST_DEPTH_NOISE * typical_inverse_depth)
         self._chain.forget_keyframes()
         self.lens, self._lensed = np.zeros(2) if lens is None else lens, set[int]()
         self.lens_sigmas, self._lens_overrated = lens_error.SIGMAS, lens_overrated

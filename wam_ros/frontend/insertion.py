@@ -153,12 +153,16 @@ class Inserter:
     def _despite_sensor(
         self, reference: MapKeyframe | None, keyframe: MapKeyframe, job: NewKeyframe, whole: CheckedFrame
     ) -> _Matched | None:
-        """A faulty sensor makes the scene seem to move. It is that, if the `whole` view shows the map elsewhere."""
+        """A faulty sensor makes the scene seem to move, and then the `whole` view matches somewhere else."""
         if not (reference and job.carried) or job.tracked or job.carried.is_seconded:
             return None
         masked, keyframe.frame = keyframe.frame, whole
         matched = self._attempt(reference, keyframe, replace(job, earlier=None))
-        if matched and matched.estimate and not agrees_with_carried(matched.pair, matched.estimate, job.carried):
+        if (
+            matched
+            and matched.estimate
+            and not agrees_with_carried(matched.pair, matched.estimate, job.carried)
+        ):
             return matched
         keyframe.frame = masked
         return None
@@ -190,7 +194,9 @@ class Inserter:
             # In video the tracker has had its say. A match that contradicts tested sensors then is likelier
             # to lie on a pattern's next period or on a passer-by.
             believed = agrees_with_carried(pair, estimate, carried) or (
-                job.earlier is None and job.steady is not None and overrules_carried(pair, estimate, job.steady)
+                job.earlier is None
+                and job.steady is not None
+                and overrules_carried(pair, estimate, job.steady)
             )
             if believed and old.has_depths and variance < UNKNOWN_UNIT**2:
                 estimate = None  # views that share no depths share too little to improve on the carried pose

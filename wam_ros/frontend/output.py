@@ -194,11 +194,13 @@ class Output:
         levelling, footing, position = self._levelling, self._footing, event.odom_from_camera[:3, 3]
         # What a faulty accelerometer may have meant levels the map, but would only bend odometry's path.
         is_sound = ACCELEROMETER in footing.awaited or not self._has_begun
-        if footing.up is not None and is_sound and not self._sensors.planar:
+        up = footing.kept_up if footing.up is None and not self._is_level else footing.up
+        if up is not None and is_sound and not self._sensors.planar:
             seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
             if not self._is_level:
-                self._first_tilt = levelling.tilt_of(footing.up) if self._has_begun else footing.up_sigma
-            levelling.tilt(footing.up, position, max(seconds, 0.0) if self._has_begun else math.inf)
+                sigma = _SURE_UP if footing.up is None else footing.up_sigma
+                self._first_tilt = levelling.tilt_of(up) if self._has_begun else sigma
+            levelling.tilt(up, position, max(seconds, 0.0) if self._has_begun else math.inf)
             self._is_level = True
         if not self._metric and math.isfinite(footing.log_units_sigma):  # a rough scale is better than none
             levelling.stretch(1 / footing.units, position)

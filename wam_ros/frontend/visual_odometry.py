@@ -26,6 +26,7 @@ from wam_ros.tracking.arbiter import Arbiter
 from wam_ros.tracking.depth_trust import DepthTrust
 from wam_ros.tracking.first_frames import FirstFrames
 from wam_ros.tracking.keyframe_policy import KeyframePolicy
+from wam_ros.tracking.lateness import Lateness
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried, Fix, Odometer
 from wam_ros.tracking.prediction import Predictor
@@ -52,7 +53,7 @@ class VisualOdometry:
         self.tracked: Tracked | None = None  # the latest frame
         self._tracker: Tracker | None = None  # None between segments
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
-        self.lead, self._recent = Lead(), RecentFrames()
+        self.lead, self._recent, self._lateness = Lead(), RecentFrames(), Lateness(self._predictor)
         self._vanished, self._rig, self.depths = Vanished(), RigTracker(), DepthTrust()
         self._stalled = self._bridged = self._coasted = False
         self._stretch = self._reference = self._first_keyframe = 0
@@ -71,7 +72,8 @@ class VisualOdometry:
         """Tracks the backlog's first frame, gives out its pose, and decides whether it is a keyframe."""
         frames, stretch = self.backlog.first()
         try:
-            return [*self._step(frames, stretch), *self._rig.notices, *self.depths.notices]
+            events = self._step(frames, stretch)
+            return [*events, *self._rig.notices, *self.depths.notices, *self._lateness.notices]
         except Exception:
             if len(self.backlog) and self.backlog.first()[0] is frames:
                 self.backlog.pop()  # or every later frame would wait behind this one
@@ -161,7 +163,9 @@ class VisualOdometry:
         return self.give(
             [
                 refused.notice,
-                self._coast(request.frames, self._predictor.carried(request.frames.first, self.lead)),
+                self._coast(
+                    request.frames, self._predictor.carried(request.frames.first.stamp_ns, self.lead)
+                ),
             ]
         )
 
@@ -169,7 +173,10 @@ class VisualOdometry:
         return self.give(self._revisions(len(self._first_frames))) + self._output.release()
 
     def _step(self, received: FrameSet, stretch: int) -> list[Event]:
-        frames = self._rig.without_frozen(self.depths.corrected(received))
+        if (frames := self._lateness.restamped(received)) is None:
+            self.backlog.pop()
+            return []
+        frames = self._rig.without_frozen(self.depths.corrected(frames))
         tracker, busy = self._tracker if stretch == self._stretch else None, self.requests.pending is not None
         if not tracker and not busy:
             self._carry_over(frames)
@@ -180,7 +187,7 @@ class VisualOdometry:
             tracker.is_doubted = self._policy.is_doubted
             if self._recent.ends_before_gap(frames.first.stamp_ns):
                 self._predictor.note_blindness(frames.first)
-            carried = self._predictor.carried(frames.first, self.lead)
+            carried = self._predictor.carried(frames.first.stamp_ns, self.lead)
             if frame and carried and tracker.has_blurred(frame):
                 if busy or not self._recent.latest or not (successor := frames.sharp_lead):
                     return self.give([_BLURRED, self._pass_blind(frames, carried)])
@@ -189,6 +196,9 @@ class VisualOdometry:
             if frame:
                 has_passer_by = self._policy.has_passer_by(frame)
                 tracked = self._arbiter.track(tracker, frame, self.lead, carried, has_passer_by)
+                may_be_late = carried and not self._arbiter.agrees and self.lead.name is None
+                if may_be_late and self._lateness.has_changed(tracker, frames):
+                    return self._step(received, stretch)
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)
             vouched = self._vouches(carried)
@@ -199,6 +209,8 @@ class VisualOdometry:
             successor = None if tracked and tracked.needs_depths else self._successor(frames)
 
         if not tracked and not successor:
+            if not (frame and (frame.is_frozen or self._arbiter.is_stale)):
+                self._lateness.note_hidden()
             if frame is None or frame.is_blank:
                 return self.give([_BLANK, self._pass_blind(frames, carried)])
             if frame.is_frozen or (tracker and self._arbiter.is_stale):
@@ -309,7 +321,7 @@ class VisualOdometry:
             self._recent.clear()
             return []
         first = request.frames.first
-        carried = self._predictor.carried(first, self.lead)
+        carried = self._predictor.carried(first.stamp_ns, self.lead)
         if fix.inliers or request.job.tracked:
             seen = Sighting.of(
                 fix.keyframe,
@@ -335,6 +347,7 @@ class VisualOdometry:
             self._odometer.correct(fix.pose @ invert(carried.pose))
         self._coasted = carried is None and not fix.inliers
         self._recent.add(frames, fix.pose, fix.own_covariance, is_seen=not self._coasted)
+        self._lateness.note(frames.first.stamp_ns, fix.pose, is_seen=not self._coasted)
         odometry = self._odometer.advance(
             frames.first, fix, self._tracker.inverse_depth if self._tracker else 1.0, self._predictor.footing
         )
@@ -375,7 +388,9 @@ class VisualOdometry:
         first, latest = frames.first, self._recent.latest
         if self._stretch >= 0 or self._tracker is None or latest is None:
             return
-        if now := self._predictor.carried(first, self.lead) or self._recent.extrapolated(first.stamp_ns):
+        if now := self._predictor.carried(first.stamp_ns, self.lead) or self._recent.extrapolated(
+            first.stamp_ns
+        ):
             self._odometer.skip(invert(latest[1].pose) @ now.pose)
             self._recent.clear()
 

@@ -158,6 +158,7 @@ class LocalMapper:
             rows.rays0,
             1 / (rows.depth0 * scale),
             np.ones(len(rows)),
+            old.frame.depth_slopes(rows.points0) / scale,
         )
         window.observe(in_old[absent & ~solved & np.isfinite(rows.depth0)])
 
@@ -174,6 +175,7 @@ class LocalMapper:
                 rows.rays1,
                 1 / rows.depth1,
                 rows.weight * steps**-0.5,
+                new.frame.depth_slopes(rows.points1),
             )
         )
 

@@ -19,7 +19,7 @@ _SMALL_PIXELS = 150_000
 _DARK = 16
 # Coarse over fine detail. A scene has as much at each scale, and a blur of 1% of the width triples this.
 _BLURRED = 3.0
-_PATCH_REACH_PX = 8
+_PATCH_REACH_PX, _SLOPE_REACH_PX = 8, 2
 _MIN_DEPTH_SAMPLES = 20  # of every fourth pixel, each way
 
 
@@ -150,6 +150,15 @@ class CheckedFrame:
 
     def depth_at(self, pixels: np.ndarray) -> np.ndarray:
         return self.depth.at(pixels) if self.depth else np.full(len(pixels), np.nan)
+
+    def depth_slopes(self, pixels: np.ndarray) -> np.ndarray:
+        """How steeply a depth image's inverse depth changes with the ray, per metre. Zero where unknown."""
+        if self.depth is None or not self.depth.is_measured:
+            return np.zeros(len(pixels))
+        reach = _SLOPE_REACH_PX * self.step
+        around = pixels + reach * np.array([[[1, 0]], [[0, 1]], [[-1, 0]], [[0, -1]]])
+        after, before = (1 / self.depth.at(around.reshape(-1, 2))).reshape(2, 2, -1)
+        return np.nan_to_num(np.hypot(*after - before)) * self.calibration.fx / (2 * reach)
 
 
 def eroded(mask: np.ndarray) -> np.ndarray:

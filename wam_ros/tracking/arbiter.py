@@ -38,6 +38,7 @@ class _Side(Enum):
 class Arbiter:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
+        self.agrees = False  # the latest image was tracked to where the other sensors expected it
         self.is_stale = False  # the latest image is old or torn, so the matcher cannot place it either
         self.is_suspect = False  # it may be, so it overrules nothing
         self._is_frozen = False  # until the image changes
@@ -57,7 +58,7 @@ class Arbiter:
             return None
         carried = carried and lead.carried(carried)
         tracked, agrees = self._search(tracker, frame, lead, carried)
-        leapt = self._leapt(tracker, frame, tracked, carried)
+        leapt, self.agrees = self._leapt(tracker, frame, tracked, carried), agrees
         self.is_suspect = self.is_suspect and not _only_rises(tracked, carried, self._predictor.footing.up)
         if self.is_suspect and not frame.is_blank:
             self._is_frozen = not agrees

@@ -113,9 +113,9 @@ class Predictor:
         elif self._anchor is not None:
             self._anchor = rigid_part(correction @ self._anchor)
 
-    def carried(self, frame: CheckedFrame, lead: Lead) -> Carried | None:
+    def carried(self, stamp_ns: int, lead: Lead) -> Carried | None:
         """Where the IMU and the wheels put the first camera in the map, if they know."""
-        prediction = self.predict(frame.stamp_ns, lead)
+        prediction = self.predict(stamp_ns, lead)
         if prediction is None or self._anchor is None or not prediction.carries:
             return None
         covariance = prediction.covariance + prediction.forecast.estimate.anchor.covariance
