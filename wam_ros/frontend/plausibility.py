@@ -67,9 +67,10 @@ def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried) ->
 
 
 def overrules_carried(pair: Pair, estimate: PoseEstimate, steady: np.ndarray) -> bool:
-    """Only `steady` landmarks overrule an IMU or wheels, or those that three keyframes have seen in place."""
-    features = pair.keyframe0.features
-    trusted = np.append(steady, features.landmark[features.views > 2])
+    """Only `steady` landmarks overrule an IMU or wheels, or those that a later keyframe has seen in place.
+    Without depth, it takes two keyframes to place them first."""
+    features, placing = pair.keyframe0.features, 1 if pair.keyframe0.frame.metric else 2
+    trusted = np.append(steady, features.landmark[features.views > placing])
     lasting = np.isin(pair.rows.landmark[estimate.inliers], trusted)
     return count(lasting) >= FEW_LANDMARKS and is_plausible(pair, estimate)
 

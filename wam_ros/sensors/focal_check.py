@@ -10,18 +10,20 @@ from wam_ros.core.events import Correspondences, Keyframe, Notice
 from wam_ros.geometry.camera import unproject
 from wam_ros.geometry.lens_adjustment import LOG_FOCAL, LensAdjustment
 from wam_ros.geometry.self_calibration import FEWEST_PAIRS, GUESS_SIGMA, rigid_matches
-from wam_ros.geometry.statistics import DECISIVE
+from wam_ros.geometry.statistics import UNUSUAL
 
 _PAIRS, _MATCHES = 12, 100  # of one attempt, and of each pair
 _ATTEMPTS = 8
 _WIDEST_RAY = 1.5  # a fisheye's rim has no useful pinhole image
 # A rolling shutter, which these matches cannot tell, has moved the estimate by 8% on real video.
 _TOLERANCE = 0.15
-_VAGUEST = 0.07  # above this the motion is nearly critical, and sigma says little
 
 
 class FocalCheck:
-    """Works a step at a time, and rests once the calibration has been confirmed or cannot be judged."""
+    """Judges once the estimate's margin lies wholly within the tolerance, or wholly beyond it.
+
+    It works a step at a time, and rests once the calibration has been confirmed or cannot be judged.
+    """
 
     def __init__(self) -> None:
         self.notice: Notice | None = None
@@ -30,8 +32,8 @@ class FocalCheck:
         self._frame_id = ""
         self._keyframes: deque[int] = deque(maxlen=64)  # the latest that have this calibration
         self._pairs: list[np.ndarray] = []
-        self._judged: list[np.ndarray] = []  # by the last attempt
-        self._attempts = 0
+        self._attempts: list[tuple[float, float]] = []  # each one's error of the logarithm, and its sigma
+        self._is_confirmed = False
         self._work: Iterator[None] = iter(())
 
     def add(self, event: Keyframe | Correspondences) -> None:
@@ -40,11 +42,14 @@ class FocalCheck:
             if event.frame_id != self._frame_id:
                 return
             if event.calibration != self._calibration:
-                self._calibration, self._attempts, self.notice = event.calibration, 0, None
+                self._calibration, self._attempts, self.notice = event.calibration, [], None
+                self._is_confirmed = False
                 self._keyframes.clear()
                 self._pairs, self._work = [], iter(())
             self._keyframes.append(event.id)
-        elif self._calibration and (self._attempts < _ATTEMPTS or self.notice):
+        elif (
+            self._calibration and not self._is_confirmed and (len(self._attempts) < _ATTEMPTS or self.notice)
+        ):
             self._add_pair(event, self._calibration)
 
     def step(self) -> None:
@@ -53,10 +58,7 @@ class FocalCheck:
     def finish(self) -> None:
         """At the end of a recording, judges by what there is."""
         deque(self._work, maxlen=0)
-        if self._calibration and self.notice and self._pairs:  # one attempt's few pairs can mislead
-            deque(self._judge(self._judged + self._pairs, self._calibration), maxlen=0)
-            return
-        if self._calibration and not self._attempts and len(self._pairs) >= FEWEST_PAIRS:
+        if self._calibration and len(self._pairs) >= FEWEST_PAIRS and (self.notice or not self._attempts):
             deque(self._judge(self._pairs, self._calibration), maxlen=0)
         if self._calibration and self.notice:
             self.refuted = self._calibration, self.notice
@@ -69,18 +71,20 @@ class FocalCheck:
         if (pair := rigid_matches(np.pad(places, [(0, 0), (0, 0), (0, 2)]), _MATCHES)) is not None:
             self._pairs.append(pair)
         if len(self._pairs) == _PAIRS:
-            self._work, self._judged, self._pairs = self._judge(self._pairs, lens), self._pairs, []
+            self._work, self._pairs = self._judge(self._pairs, lens), []
 
     def _judge(self, pairs: list[np.ndarray], lens: Calibration) -> Iterator[None]:
         stated = np.zeros(len(GUESS_SIGMA))
         stated[LOG_FOCAL] = np.log(lens.fx / max(lens.size))
         adjustment = LensAdjustment(pairs, stated, stated, GUESS_SIGMA)
         yield from adjustment.steps()
-        error, sigma = (adjustment.lens - stated)[LOG_FOCAL], adjustment.focal_sigma(neighbours=2)
-        self._attempts += 1
-        if abs(error) + 2 * sigma < _TOLERANCE:
-            self.notice, self._attempts = None, _ATTEMPTS
-        elif sigma < _VAGUEST and abs(error) > max(_TOLERANCE, DECISIVE * sigma):
+        self._attempts.append(((adjustment.lens - stated)[LOG_FOCAL], adjustment.focal_sigma(neighbours=2)))
+        errors, sigmas = np.array(self._attempts).T
+        error, margin = np.average(errors, weights=sigmas**-2), UNUSUAL * np.sum(sigmas**-2) ** -0.5
+        self._is_confirmed = abs(error) + margin < _TOLERANCE
+        if abs(error) - margin <= _TOLERANCE:
+            self.notice = None
+        else:
             problem = (
                 f"the images show a focal length near {lens.fx * np.exp(error):.0f} px, where the "
                 f"calibration has fx={lens.fx:.0f}, which bends the path"
