@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from wam_ros.core.events import Scale
+from wam_ros.core.table import count
 from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.geometry.assumptions import DEPTH_NOISE, OTHER_SURFACE
 from wam_ros.geometry.camera import focal_px, homogeneous
@@ -119,6 +120,8 @@ def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
     poses = inherited.camera0_from_camera1, free.camera0_from_camera1
     rays = pair.rows.rays0[free.inliers], pair.rows.rays1[free.inliers]
     logs = _depth_logs(free, pair.known0)[1]
+    # With little parallax, a few depths can hold a length that most of them contradict.
+    outnumbers |= 2 * count(pair.known0.sharp & inherited.inliers) < len(logs)
     if len(logs) >= _PLENTY and robust_sigma(logs - np.median(logs)) > np.log(OTHER_SURFACE):
         return _bluntness(*poses, *rays) > 2 * _BLUNTER
     return outnumbers or _bluntness(*poses, *rays) > _BLUNTER
