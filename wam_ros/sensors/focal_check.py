@@ -17,6 +17,7 @@ _ATTEMPTS = 8
 _WIDEST_RAY = 1.5  # a fisheye's rim has no useful pinhole image
 # A rolling shutter, which these matches cannot tell, has moved the estimate by 8% on real video.
 _TOLERANCE = 0.15
+_VAGUEST = 0.07  # above this the motion is nearly critical, and sigma says little
 
 
 class FocalCheck:
@@ -80,9 +81,9 @@ class FocalCheck:
         yield from adjustment.steps()
         self._attempts.append(((adjustment.lens - stated)[LOG_FOCAL], adjustment.focal_sigma(neighbours=2)))
         errors, sigmas = np.array(self._attempts).T
-        error, margin = np.average(errors, weights=sigmas**-2), UNUSUAL * np.sum(sigmas**-2) ** -0.5
-        self._is_confirmed = abs(error) + margin < _TOLERANCE
-        if abs(error) - margin <= _TOLERANCE:
+        error, sigma = np.average(errors, weights=sigmas**-2), np.sum(sigmas**-2) ** -0.5
+        self._is_confirmed = abs(error) + UNUSUAL * sigma < _TOLERANCE
+        if abs(error) - UNUSUAL * sigma <= _TOLERANCE or sigmas.min() > _VAGUEST:
             self.notice = None
         else:
             problem = (
