@@ -46,6 +46,10 @@ class SpectacularAi:
                 last = ended.stderr.strip().rpartition("\n")[2]
                 raise WamError(f"{self.name} ended with status {ended.returncode}: {last}")
             found = json.loads(Path(name, "result.json").read_text())
+        if not found["poses"]:  # its time would be that of giving up
+            raise WamError(
+                f"{self.name} gave no pose: check that it can read video with this version of ffmpeg"
+            )
         path = Trajectory.from_poses(
             (stamps_ns[0] + round(1e9 * row[0]), np.reshape(row[1:], (4, 4))) for row in found["poses"]
         )

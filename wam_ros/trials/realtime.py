@@ -82,6 +82,9 @@ def realtime(
         return np.array([1e3 * (at - sent[stamp_ns(message)]) for message, at in wanted] or [np.nan])
 
     odometry_ms, keyframe_ms = latency_ms("odometry"), latency_ms("relative_pose")
+    # With an IMU, the first poses wait until it has agreed with the camera, and then all come at once.
+    first_s = min(slam.seen.arrivals["odometry"], default=np.inf)
+    later_ms = odometry_ms[-sum(at > first_s for at in sent.values()) :]
     _log.info("running the same frames offline")
     offline = _offline(items, robot.description, truth, config)
     return {
@@ -91,6 +94,8 @@ def realtime(
         "odometry_share": len(odometry_ms) / len(frames),
         "odometry_median_ms": float(np.median(odometry_ms)),
         "odometry_p95_ms": float(np.percentile(odometry_ms, 95)),
+        "first_odometry_ms": float(odometry_ms[0]),
+        "later_odometry_p95_ms": float(np.percentile(later_ms, 95)),
         "keyframes_per_s": len(slam.seen.messages["keyframes"]) / seconds,
         "keyframe_pose_median_ms": float(np.median(keyframe_ms)),
         "keyframe_pose_p95_ms": float(np.percentile(keyframe_ms, 95)),
