@@ -29,6 +29,21 @@ def test_before_a_wall_the_likelier_cause_is_taken(error, is_pair):
         assert (found.gain == 1, found.offset == 0) == (is_pair, not is_pair)
 
 
+def test_a_pair_has_no_gain_to_correct():
+    """Its depths seem to have one when a camera lags on a car, and must then be left out."""
+    for rng in map(np.random.default_rng, range(20)):
+        assert after_a_step(DepthError(0.5), rng.uniform(0.02, 0.2, 100), rng, is_pair=True).gain == 1
+
+
+@pytest.mark.parametrize(("error", "is_pair"), [(DepthError(1.2), False), (DepthError(offset=0.06), True)])
+def test_a_correction_ends_with_its_fault_even_after_a_gap_in_the_depths(error, is_pair):
+    rng, steps = np.random.default_rng(0), DepthSteps(error)
+    expected = rng.uniform(0.2, 1, 100)
+    sound = error.undone(expected * rng.normal(1, 0.01, 100))
+    assert not steps.judge(expected * rng.normal(1, 0.01, 100), expected, is_sudden=False, is_pair=is_pair)
+    assert steps.judge(sound, expected, is_sudden=False, is_pair=is_pair) and steps.error == DepthError()
+
+
 def test_a_correction_leaves_unknown_depths_unknown():
     image = DepthImage(np.array([[0, np.nan, np.inf, -np.inf, 2]]), (5, 1), DepthConfig())
     np.testing.assert_allclose(image.corrected(DepthError(offset=-0.5)).image(), [[np.nan] * 4 + [1]])

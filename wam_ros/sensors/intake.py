@@ -181,7 +181,7 @@ class Intake:
             except WamError as error:
                 raise _RefusalError("baseline", str(error), "right") from error
             self._check_pair(frame, self._stereo)
-            return StereoDepth(rig, grey, right, self.config.depth)
+            return StereoDepth(rig, grey, right, self.config.depth, self._lag.lag)
         return None
 
     def _check_pair(self, frame: Frame, stereo: StereoCheck) -> None:

@@ -89,13 +89,16 @@ class StereoDepth:
         left: np.ndarray,
         right: Callable[[], np.ndarray],
         limits: DepthConfig,
+        lag: int = 0,
     ) -> None:
+        """`lag` is the number of frames that have been made up for in pairing the images."""
         self._rig, self._left, self._right, self._limits, self._error = rig, left, right, limits, NO_ERROR
+        self._lag = lag
 
     @property
     def geometry(self) -> Hashable:
-        """Equal for two frames if they have the same calibration."""
-        return self._rig.geometry
+        """Equal for two frames if they have the same calibration, and were paired alike."""
+        return self._rig.geometry, self._lag
 
     @property
     def nbytes(self) -> int:

@@ -33,11 +33,15 @@ class DepthSteps:
         low, middle, high = _quartiles(np.log(expected / measured))
         step, limit = middle - self._level, max(DECISIVE * self._usual, DEPTH_TOLERANCE)
         self._usual = math.sqrt(self._usual**2 + _LEARNING * (min(abs(step), limit) ** 2 - self._usual**2))
+        if abs(step) > limit and self.error != NO_ERROR:  # that a fault has ended needs no suddenness
+            as_read = measured / self.error.gain + self.error.offset
+            if _CLEARLY * np.median(np.abs(as_read / expected * math.exp(self._level) - 1)) < abs(step):
+                self.error = NO_ERROR
+                return True
         if is_sudden and abs(step) > limit:
             cause, spread = _cause(measured, expected * math.exp(-self._level), is_pair=is_pair)
             if spread < max(abs(step) / 2, _CLEARLY * self._spread):
-                error, typical = self.error.then(cause), np.median(expected)
-                self.error = NO_ERROR if abs(error.undone(typical) / typical - 1) < DEPTH_TOLERANCE else error
+                self.error = self.error.then(cause)
                 return True
         self._level, self._spread = middle * is_pair, high - low
         return False
@@ -60,15 +64,15 @@ def depth_notices(error: DepthError) -> list[Notice]:
 
 
 def _cause(measured: np.ndarray, expected: np.ndarray, *, is_pair: bool) -> tuple[DepthError, float]:
-    """The likeliest that fits about as well as any, and the spread that it leaves.
+    """The simplest that fits about as well as any, and the spread that it leaves.
 
-    On a wall ahead they all fit. Two separate cameras are then likelier to have turned than to have moved.
+    No driver scales a pair's depths. What looks like that is a lagging camera on a robot that drives ahead.
     """
     gain, offset = float(np.median(expected / measured)), float(np.median(measured - expected))
-    causes = [DepthError(gain=gain), DepthError(offset=offset)][:: -1 if is_pair else 1]
+    causes = [DepthError(gain=gain), DepthError(offset=offset)][is_pair:]
     halves = np.array_split(np.column_stack([expected, measured])[expected.argsort()], 2)
     (far, far_read), (near, near_read) = (np.median(half, axis=0).tolist() for half in halves)
-    if near > far and near_read > far_read:
+    if near > far and near_read > far_read and not is_pair:
         gain = (near - far) / (near_read - far_read)
         causes.append(DepthError(gain, far_read - far / gain))
     spreads = [float(np.ptp(_quartiles(measured / (expected / own.gain + own.offset)))) for own in causes]
