@@ -18,7 +18,7 @@ from wam_ros.estimator.footing import SCALE_DRIFT
 from wam_ros.estimator.window import SlidingWindow
 from wam_ros.frontend.jobs import NewKeyframe
 from wam_ros.geometry.assumptions import FEW_LANDMARKS
-from wam_ros.geometry.statistics import median
+from wam_ros.geometry.statistics import OUTLYING, median
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.stereo import StereoDepth
 from wam_ros.tracking.depth_steps import DepthSteps, depth_notices
@@ -31,7 +31,8 @@ _WRONG_DEPTH = Notice(
     "streams are in step, and its calibration",
     "depth",
 )
-_WRONG_SIGMAS = 10.0  # of the window's depth noise. Sound keyframes of real cameras reach six.
+# Of the window's depth noise. A sound depth camera's median error reaches six, where a pair's stays near one.
+_WRONG_SIGMAS = 10.0
 _FEWEST = 5  # for a median
 
 
@@ -80,7 +81,7 @@ class KeyframeDepths:
         ratios, drift = (measured / expected)[found], math.exp(GROSS_GAIN + SCALE_DRIFT * self.unconfirmed)
         errors = np.abs(ratios - min(max(median(ratios), 1 / drift), drift))
         sigmas = median(errors * expected[found]) / window.noise.inverse_depth
-        fits = median(errors) < DEPTH_TOLERANCE or sigmas < _WRONG_SIGMAS
+        fits = median(errors) < DEPTH_TOLERANCE or sigmas < (_WRONG_SIGMAS if is_measured else OUTLYING)
         if fits:
             self.unconfirmed = 0
         return fits

@@ -52,8 +52,10 @@ class Intake:
         self._repeats = Repeats()
 
     def check(self, frame: Frame) -> Admission:
+        arrived_ns = frame.stamp_ns
         if self.config.mode == "stereo" and not _is_in_rig(frame):
-            if (paired := self._lag.in_step(frame)) is None:
+            paired = self._lag.in_step(frame)
+            if paired is None or self._has_passed(paired.stamp_ns, arrived_ns):
                 return Admission(notices=self._lag_notices())
             frame = paired
         if frame.stamp_ns == self._stamp_ns:
@@ -69,6 +71,11 @@ class Intake:
             checked = self._prepare(frame, notices)
         except _RefusalError as refusal:
             return Admission(notices=(refusal.notice,))
+
+        if self._out_of_step < 0 and checked.metric and not _is_in_rig(frame):
+            if (stamp_ns := self._lag.left_stamp_ns) is None or self._has_passed(stamp_ns, arrived_ns):
+                return Admission(notices=tuple(notices))
+            checked = replace(checked, stamp_ns=stamp_ns)
 
         said = len(notices)
         if self._stamp_ns is not None and frame.stamp_ns < self._stamp_ns:
@@ -91,7 +98,7 @@ class Intake:
             message = f"the camera is now {now}: starting a new segment"
             notices.append(Notice("camera_changed", message, "camera_info"))
         restart = len(notices) > said or self._lag.lag != self._mended_lag  # the depth so far was wrong
-        self._stamp_ns, self._camera, self._mended_lag = frame.stamp_ns, camera, self._lag.lag
+        self._stamp_ns, self._camera, self._mended_lag = checked.stamp_ns, camera, self._lag.lag
         return Admission(checked, tuple(notices), restart=restart)
 
     def restart(self) -> None:
@@ -104,6 +111,10 @@ class Intake:
     def late_notices(self) -> list[Notice]:
         """Of the deferred images that have been decoded since the last call."""
         return [self._late.pop() for _ in range(len(self._late))]
+
+    def _has_passed(self, stamp_ns: int, arrived_ns: int) -> bool:
+        """Whether making up for a lag has led to a time that has had its frame."""
+        return self._stamp_ns is not None and stamp_ns <= self._stamp_ns < arrived_ns
 
     def _prepare(self, frame: Frame, notices: list[Notice]) -> CheckedFrame:
         grey = _grey(frame.image, "image")
@@ -133,9 +144,10 @@ class Intake:
         partner = None if depth is None else frame.depth_m if depth.is_measured else frame.right
         checked, frozen = self._repeats.judged(checked, partner)
         notices += frozen
-        if depth and self._out_of_step:  # the left camera goes on by itself, unless it is the late one
+        if depth and self._out_of_step:  # the left camera goes on by itself, unless it is late in a rig
             notices.append(self._lag.notice)
-            return checked.without_depth() if self._out_of_step > 0 else replace(checked, is_frozen=True)
+            is_late = self._out_of_step < 0 and _is_in_rig(frame)
+            return replace(checked, is_frozen=True) if is_late else checked.without_depth()
         return checked
 
     def _lag_notices(self) -> tuple[Notice, ...]:

@@ -77,6 +77,12 @@ class StereoLag:
             return replace(frame, stamp_ns=old.stamp_ns, right=old.right)
         return replace(old, right=frame.right)
 
+    @property
+    def left_stamp_ns(self) -> int | None:
+        """When the latest left image was taken, if it is as late as it is suspected to be."""
+        late = max(-self.lag - self.suspected, 0)
+        return self._frames[-1 - late].stamp_ns if late < len(self._frames) else None
+
     def watch(self, left: np.ndarray, right: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
         """Takes each pair of grey images, and gives what to call for the right one."""
         self._pairs.append(pair := _Pair(left, right))
@@ -109,7 +115,6 @@ class StereoLag:
         if self._votes == [lag] * _VOTES and may_mend and abs(self.lag + lag) <= MOST_RIGHT_LAG:
             self.lag, self._votes = self.lag + lag, []
             self._pairs.clear()
-            self._frames.clear()  # so that no stamp goes back
 
 
 def lag_notice(lag: int, *, is_mended: bool) -> Notice:
@@ -120,7 +125,7 @@ def lag_notice(lag: int, *, is_mended: bool) -> Notice:
     if not is_mended:
         return Notice(
             "stereo_lag_doubt",
-            f"{problem}, and there are no poses from the pair while that is in doubt",
+            f"{problem}, and while that is in doubt the pair gives no depth, or no poses at all",
             "right",
         )
     remedy = f"synchronise the pair, or set input.right_lag to {lag} so that this holds from the start"

@@ -1,0 +1,61 @@
+"""Real video in quick motion, with a fault put into one sensor. The path must stay as good as without it."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from shared_data import DATA, needs_data
+
+from wam_ros.core.config import Config
+from wam_ros.core.events import Odometry
+from wam_ros.core.frame import Frame
+from wam_ros.core.motion import Mounts
+from wam_ros.frontend.pipeline import Frontend
+from wam_ros.geometry.rigid import invert
+from wam_ros.io.sample_order import interleaved
+from wam_ros.io.source import SourceOptions
+from wam_ros.io.sources import open_source
+from wam_ros.scenes.paths import path_through
+from wam_ros.scenes.simulation import IMU, consumer_imu
+
+pytestmark = needs_data
+
+
+@cache
+def clip(name, mode, count):
+    source = open_source(DATA / "sequences" / name, Config(), SourceOptions(mode, stop=count))
+    return list(source.frames()), source.ground_truth
+
+
+def worst_m(items, truth, mode, imu=None):
+    with Frontend(Config().with_values({"mode": mode, "loop.enabled": False})) as frontend:
+        frontend.mount(Mounts(None, imu))
+        taken = ((frontend.process if isinstance(own, Frame) else frontend.sense)(own) for own in items)
+        poses = [own for events in (*taken, frontend.finish()) for own in events if isinstance(own, Odometry)]
+    true_from_odom = truth.at(poses[0].stamp_ns) @ invert(poses[0].odom_from_camera)
+    errors = [(true_from_odom @ own.odom_from_camera - truth.at(own.stamp_ns))[:3, 3] for own in poses]
+    return np.linalg.norm(errors, axis=1).max()
+
+
+@pytest.mark.parametrize(
+    ("field", "bias"), [("acceleration", (1.5, 0, 0)), ("angular_velocity", (0.1, 0, 0))]
+)
+def test_an_imu_that_fails_as_a_head_turns_leaves_the_path_to_the_camera(field, bias):
+    """The IMU is simulated from the ground truth. The headset walks over 5 m, and 0.1 m is allowed."""
+    frames, truth = clip("hololens_000", "rgbd", 65)
+    start_ns, fault_ns = frames[0].stamp_ns - 10**8, frames[45].stamp_ns
+    samples = (
+        replace(own, **{field: getattr(own, field) + bias}) if own.stamp_ns >= fault_ns else own
+        for own in consumer_imu(path_through((truth.stamps_ns - start_ns) / 1e9, truth.poses), None, start_ns)
+    )
+    assert worst_m(interleaved(iter(frames), samples), truth, "rgbd", IMU) < 0.1
+
+
+@pytest.mark.parametrize(("side", "since"), [("right", 18), ("right", 34), ("image", 22), ("image", 30)])
+def test_a_cars_camera_that_begins_to_lag_its_partner_leaves_the_scale_as_it_was(side, since):
+    """The car goes 60 m, of which 1% is allowed. Until it is found, a late left camera is a frame behind."""
+    frames, truth = clip("kitti_06", "stereo", 51)
+    late = [replace(own, **{side: getattr(before, side)}) for before, own in pairwise(frames[since - 1 :])]
+    assert worst_m(frames[:since] + late, truth, "stereo") < 0.6 + 1.2 * (side == "image")
