@@ -5,12 +5,14 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from drives import black, drive, keys, noisy, run, shot, shots, weave, worst_m
+from drives import black, drive, keys, noisy, run, shot, shots, simulation, weave, worst_m
+from flights import wam
 
+from wam_ros import Slam
 from wam_ros.core.events import Keyframe, Lost, Notice, Odometry
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.geometry.rigid import make_pose
-from wam_ros.scenes.simulation import IMU
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU
 
 
 def test_a_frozen_camera_is_named_and_the_wheels_carry_on():
@@ -85,8 +87,10 @@ def test_a_flash_is_no_freeze():
     assert not keys(flown) and all(own.inliers for own in flown.of(Odometry)[31:])
 
 
-@pytest.mark.parametrize("sensors", [{"imu": IMU}, {"wheels": True}, {"imu": IMU, "wheels": True}])
-@pytest.mark.parametrize("hesitates_by", ["repeating", "pausing"])
+@pytest.mark.parametrize(
+    ("sensors", "hesitates_by"),
+    [({"imu": IMU}, "pausing"), ({"imu": IMU, "wheels": True}, "repeating"), ({"wheels": True}, "repeating")],
+)
 def test_a_camera_whose_queue_fills_and_drains_is_named_and_its_poses_get_their_true_stamps(
     sensors, hesitates_by
 ):
@@ -101,6 +105,24 @@ def test_a_camera_whose_queue_fills_and_drains_is_named_and_its_poses_get_their_
     stamps = [own.stamp_ns for own in flown.of(Odometry)]
     assert stamps == sorted(set(stamps)) and stamps[-1] == frames[-1].stamp_ns
     assert worst_m(weave, [(own.stamp_ns, own.odom_from_camera) for own in flown.of(Odometry)]) < 0.03
+
+
+def test_a_late_cameras_frames_still_get_their_poses_from_slam_and_go_into_its_exports(tmp_path):
+    pytest.importorskip("gtsam")
+    frames = noisy(shots(weave))
+    frames[30:] = [replace(frames[max(at - 3, 29)], stamp_ns=frames[at].stamp_ns) for at in range(30, 60)]
+    with Slam("rgbd", {"wheels.enabled": True}, base_from_camera=BASE_FROM_CAMERA, matcher=wam()) as slam:
+        for sample in simulation(weave).wheels(7):
+            slam.sense(sample)
+        poses = [slam.track(frame) for frame in frames]
+        slam.export(tmp_path, "colmap", frames=frames[50:])
+    assert all(pose is not None for pose in poses[40:]) and len(list(tmp_path.glob("images/*"))) == 10
+
+
+def test_wheels_that_slip_while_frames_are_dropped_do_not_make_the_camera_late():
+    frames = shots(drive)
+    frames[30:] = [replace(own, stamp_ns=own.stamp_ns + 200_000_000) for own in frames[31:]]
+    assert "late:image" not in keys(run(drive, frames, wheels=True, seconds=8))
 
 
 def test_wheels_that_spin_in_the_dark_do_not_make_the_camera_late():

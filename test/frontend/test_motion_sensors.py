@@ -160,7 +160,7 @@ def test_an_accelerometer_that_fails_in_a_quick_turn_does_not_overrule_the_camer
 
 
 def test_the_wheels_side_with_a_camera_that_has_not_checked_itself(monkeypatch):
-    monkeypatch.setattr(Tracker, "has_checked", lambda *_: False)
+    monkeypatch.setattr(Tracker, "has_checked", lambda *_, **__: False)
     flown = run(
         weave, shots(weave, seconds=9), imu=IMU, wheels=True, change=biased(6, (1.5, 0, 0)), seconds=10
     )
@@ -169,9 +169,19 @@ def test_the_wheels_side_with_a_camera_that_has_not_checked_itself(monkeypatch):
 
 def test_the_matcher_ends_a_run_away_accelerometers_hold_on_the_pose(monkeypatch):
     """Left to itself for these three seconds, it would be 18 m off."""
-    monkeypatch.setattr(Tracker, "has_checked", lambda *_: False)
+    monkeypatch.setattr(Tracker, "has_checked", lambda *_, **__: False)
     flown = run(weave, shots(weave, seconds=9), imu=IMU, change=biased(6, (0, -4, 0)), seconds=10)
     assert worst_m(weave, [flown.odometry[0], flown.odometry[-1]]) < 0.1
+
+
+def test_a_camera_that_is_knocked_round_on_its_mount_is_not_outvoted():
+    def knocked(time_s):
+        return weave(time_s) @ from_vector(
+            np.array([0.17, 0, 0, 0, 0, 0]) * np.clip((time_s - 3) / 0.3, 0, 1)
+        )
+
+    flown = run(weave, shots(knocked, seconds=8), imu=IMU, wheels=True, seconds=9)
+    assert worst_m(knocked, [flown.odometry[0], flown.odometry[-1]]) < 0.03
 
 
 def test_a_tilted_camera_whose_imu_fails_before_its_first_pose_still_begins_level():

@@ -50,3 +50,10 @@ def test_a_wrong_match_after_a_board_has_passed_does_not_overrule_the_other_sens
     frames[first:] = [with_slab(own, 12 * at - 150, 140) for at, own in enumerate(frames[first:])]
     flown = run(weave, frames, "mono", imu=imu, wheels=True, seconds=14)
     assert keys(flown) <= {"hidden"} and worst_m(weave, flown.odometry) < 0.12
+
+
+@pytest.mark.parametrize("sensors", [{"imu": IMU}, {"wheels": True}])
+def test_a_match_on_a_board_that_was_seen_to_move_does_not_overrule_one_sound_sensor(sensors):
+    frames = noisy(shots(weave, seconds=8))
+    frames[25:] = [with_slab(own, 12 * at - 150, 140) for at, own in enumerate(frames[25:])]
+    assert worst_m(weave, run(weave, frames, "mono", seconds=9, **sensors).odometry) < 0.15

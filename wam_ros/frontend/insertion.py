@@ -31,7 +31,7 @@ from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.edges import UNKNOWN_WAY, agreeing_matches, link_by_window, pose_along_path
 from wam_ros.mapping.handover import at_carried_length
 from wam_ros.mapping.keyframe import MapKeyframe
-from wam_ros.mapping.known_movers import KnownMovers
+from wam_ros.mapping.known_movers import LONGEST_PASSING_NS, KnownMovers
 from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.movers import without_movers
 from wam_ros.mapping.pair_pose import estimate_step
@@ -70,6 +70,7 @@ class Inserter:
         self._occlusion, self._depths = Occlusion(local_mapper.graph, store), KeyframeDepths()
         self._movers = KnownMovers()
         self._previous = 0, 0  # the last keyframe's id and stamp
+        self._passed_ns = -LONGEST_PASSING_NS  # when something last moved in a view that the camera placed
         self._failures: list[Failed | Notice] = []  # while the present keyframe is inserted
 
     def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
@@ -81,9 +82,10 @@ class Inserter:
         hidden = max(hidden, known)
         moving, notice = max(moving, hidden), _HIDDEN if job.carried else _BLOCKED
         reference = None if job.reference is None else self._store.get(job.reference)
-        matched = self._despite_sensor(reference, keyframe, job, frame) if moving > _PASSES_BY else None
+        self._passed_ns = frame.stamp_ns if job.tracked and moving > _PASSES_BY else self._passed_ns
+        matched = self._despite_imu(reference, keyframe, job, frame) if moving > _PASSES_BY else None
         if matched:
-            job, moving = replace(job, frame=frame), 0.0
+            job, moving, hidden = replace(job, frame=frame), 0.0, 0.0
         elif moving > _FILLS_THE_VIEW and not job.tracked:
             return [Refused(notice, passing=True)]
         elif reference:
@@ -150,11 +152,12 @@ class Inserter:
         is_enlarged = not frame.depth.is_measured
         return lambda: (compress_image(frame.image), compress_depth(depth, is_enlarged=is_enlarged))
 
-    def _despite_sensor(
+    def _despite_imu(
         self, reference: MapKeyframe | None, keyframe: MapKeyframe, job: NewKeyframe, whole: CheckedFrame
     ) -> _Matched | None:
-        """A faulty sensor makes the scene seem to move, and then the `whole` view matches somewhere else."""
-        if not (reference and job.carried) or job.tracked or job.carried.is_seconded:
+        """A faulty IMU makes the scene seem to move, and then the `whole` view matches somewhere else."""
+        has_passer_by = 0 <= whole.stamp_ns - self._passed_ns < LONGEST_PASSING_NS
+        if not (reference and job.carried) or job.tracked or job.carried.rests_on_wheels or has_passer_by:
             return None
         masked, keyframe.frame = keyframe.frame, whole
         matched = self._attempt(reference, keyframe, replace(job, earlier=None))

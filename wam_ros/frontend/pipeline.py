@@ -283,6 +283,10 @@ class Frontend:
     def depth_gain(self, gain: float) -> None:
         self._odometry.depths.gain = gain
 
+    def taken_ns(self, arrived_ns: int) -> int:
+        """The stamp of a frame's events. It is earlier than the frame's own while the camera is late."""
+        return self._odometry.lateness.taken_ns(arrived_ns)
+
     @property
     def lens(self) -> Calibration | None:
         """The first camera's, at the latest frame."""

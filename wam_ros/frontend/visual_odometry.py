@@ -53,7 +53,7 @@ class VisualOdometry:
         self.tracked: Tracked | None = None  # the latest frame
         self._tracker: Tracker | None = None  # None between segments
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
-        self.lead, self._recent, self._lateness = Lead(), RecentFrames(), Lateness(self._predictor)
+        self.lead, self._recent, self.lateness = Lead(), RecentFrames(), Lateness(self._predictor)
         self._vanished, self._rig, self.depths = Vanished(), RigTracker(), DepthTrust()
         self._stalled = self._bridged = self._coasted = False
         self._stretch = self._reference = self._first_keyframe = 0
@@ -73,7 +73,7 @@ class VisualOdometry:
         frames, stretch = self.backlog.first()
         try:
             events = self._step(frames, stretch)
-            return [*events, *self._rig.notices, *self.depths.notices, *self._lateness.notices]
+            return [*events, *self._rig.notices, *self.depths.notices, *self.lateness.notices]
         except Exception:
             if len(self.backlog) and self.backlog.first()[0] is frames:
                 self.backlog.pop()  # or every later frame would wait behind this one
@@ -173,7 +173,9 @@ class VisualOdometry:
         return self.give(self._revisions(len(self._first_frames))) + self._output.release()
 
     def _step(self, received: FrameSet, stretch: int) -> list[Event]:
-        if (frames := self._lateness.restamped(received)) is None:
+        if stretch != self._stretch:
+            self.lateness.restart(received.first.stamp_ns)
+        if (frames := self.lateness.restamped(received)) is None:
             self.backlog.pop()
             return []
         frames = self._rig.without_frozen(self.depths.corrected(frames))
@@ -197,7 +199,7 @@ class VisualOdometry:
                 has_passer_by = self._policy.has_passer_by(frame)
                 tracked = self._arbiter.track(tracker, frame, self.lead, carried, has_passer_by)
                 may_be_late = carried and not self._arbiter.agrees and self.lead.name is None
-                if may_be_late and self._lateness.has_changed(tracker, frames):
+                if may_be_late and self.lateness.measure(tracker, frames):
                     return self._step(received, stretch)
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)
@@ -210,7 +212,7 @@ class VisualOdometry:
 
         if not tracked and not successor:
             if not (frame and (frame.is_frozen or self._arbiter.is_stale)):
-                self._lateness.note_hidden()
+                self.lateness.note_hidden()
             if frame is None or frame.is_blank:
                 return self.give([_BLANK, self._pass_blind(frames, carried)])
             if frame.is_frozen or (tracker and self._arbiter.is_stale):
@@ -347,7 +349,7 @@ class VisualOdometry:
             self._odometer.correct(fix.pose @ invert(carried.pose))
         self._coasted = carried is None and not fix.inliers
         self._recent.add(frames, fix.pose, fix.own_covariance, is_seen=not self._coasted)
-        self._lateness.note(frames.first.stamp_ns, fix.pose, is_seen=not self._coasted)
+        self.lateness.note(frames.first, fix.pose, is_seen=not self._coasted)
         odometry = self._odometer.advance(
             frames.first, fix, self._tracker.inverse_depth if self._tracker else 1.0, self._predictor.footing
         )

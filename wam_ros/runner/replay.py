@@ -114,6 +114,7 @@ class Replay(Slam):
             frame = replace(frame, frame_id=self._locate_camera(frame.frame_id))
             self._sense_all()
             had_poses, pose = bool(self.posed), self._track(frame)
+            self.stamps_ns[-1] = self.frontend.taken_ns(frame.stamp_ns)
             if self.posed and not had_poses:
                 _log.info("%s, at frame %d", FIRST_POSE, len(self.stamps_ns))
             if self.viewer:

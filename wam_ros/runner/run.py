@@ -17,6 +17,7 @@ from typing import Any
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Notice
+from wam_ros.core.frame import Frame
 from wam_ros.core.outputs import Failures, naming_output
 from wam_ros.core.staging import staging_folder
 from wam_ros.exports.colmap.frames import USUAL_IMAGES, export_frames
@@ -298,9 +299,12 @@ def _export_colmap(
 ) -> list[Path]:
     """It comes last, since it takes longest, and then adds its figures and its lens to what is written."""
     _log.info("matching and adjusting the frames for COLMAP")
-    model, named_frames = folder.path / EXPORTS["colmap"], replay.source.named_frames
+
+    def named() -> Iterable[tuple[str, Frame]]:
+        return ((name, replay.restamped(own)) for name, own in options.watch(replay.source.named_frames()))
+
     done = export_frames(
-        lambda: options.watch(named_frames()), report.maps, model, options.export_images, replay.lens
+        named, report.maps, folder.path / EXPORTS["colmap"], options.export_images, replay.lens
     )
     report.figures["colmap"] = done.figures
     if (lens := done.lens) and lens is not replay.lens:

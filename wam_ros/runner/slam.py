@@ -223,16 +223,20 @@ class Slam:
             return None
         with self._timed("front end, a frame"):
             events = self.frontend.process(frame)
-        poses = self._deliver(events)
+        poses, stamp_ns = self._deliver(events), self.frontend.taken_ns(frame.stamp_ns)
         if (given := self._take_given_pose()) is not None:
-            poses[frame.stamp_ns] = given
+            poses[stamp_ns] = given
         if self.posed.dropped:
             self.hear(Notice("frame_log", _FRAMES_DROPPED, "map"))
         # Saving begins with the first pose, so that a run without a result leaves the map as it was.
         if self.backend is not None and self.config.map.save and self.posed:
             self._keep_saved(self.backend)
-        pose, self._covariance = poses.get(frame.stamp_ns, (None, None))
+        pose, self._covariance = poses.get(stamp_ns, (None, None))
         return pose
+
+    def restamped(self, frame: Frame) -> Frame:
+        """A frame that was tracked, with the stamp that its pose has. That is earlier for a late camera."""
+        return replace(frame, stamp_ns=self.frontend.taken_ns(frame.stamp_ns))
 
     def set_pose(self, map_from_camera: np.ndarray, sigma_m: float = 0.5, sigma_deg: float = 15.0) -> None:
         """Says where the optical frame is in the loaded map, as `initialpose` does for the nodes.

@@ -68,7 +68,7 @@ def _colmap(slam: "Slam", folder: Path, frames: Frames, images: int) -> list[Pat
 
     def named() -> Iterator[tuple[str, Frame]]:
         for number, given in enumerate(arguments.frames(frames() if callable(frames) else frames)):
-            frame = arguments.frame(given)
+            frame = slam.restamped(arguments.frame(given))
             yield f"{number:06d}", replace(frame, calibration=frame.calibration or slam.calibration)
 
     done = export_frames(named, paths, folder, images, slam.lens)

@@ -83,7 +83,8 @@ class FocalCheck:
         errors, sigmas = np.array(self._attempts).T
         error, sigma = np.average(errors, weights=sigmas**-2), np.sum(sigmas**-2) ** -0.5
         self._is_confirmed = abs(error) + UNUSUAL * sigma < _TOLERANCE
-        if abs(error) - UNUSUAL * sigma <= _TOLERANCE or sigmas.min() > _VAGUEST:
+        is_repeated = sigmas[-1] < _VAGUEST and errors[-1] * np.sign(error) > _TOLERANCE
+        if abs(error) - UNUSUAL * sigma <= _TOLERANCE or not is_repeated:
             self.notice = None
         else:
             problem = (

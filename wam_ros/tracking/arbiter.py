@@ -1,8 +1,9 @@
 """Whether to believe the camera when the IMU and the wheels say otherwise.
 
-Two of the three outvote the third. Without a majority, a robot has inertia: if they part suddenly, the side
-that goes on smoothly wins. Otherwise the camera wins only if it has checked itself against lasting landmarks,
-since new ones may lie on something that moves.
+A robot has inertia, so if they part suddenly, the side that goes on smoothly wins, unless the IMU and the
+wheels bear each other out. Otherwise the camera wins if one of them sides with it, or if it has checked
+itself against lasting landmarks: new ones may lie on something that moves. That check is milder against an
+IMU alone. Wheels fail suddenly, but an IMU's error begins unnoticed and then grows without bound.
 """
 
 import math
@@ -11,7 +12,6 @@ from enum import Enum, auto
 import numpy as np
 
 from wam_ros.core.events import Notice
-from wam_ros.estimator.motion_state import ACCELEROMETER
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import invert, to_vector
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -50,11 +50,14 @@ class Arbiter:
         """As the tracker's own, but it looks where the first camera has been `carried`."""
         halted_s = math.inf if frame.halted_ns is None else (frame.stamp_ns - frame.halted_ns) / 1e9
         just_halted, stays = halted_s < MAX_COAST_S, self._is_frozen and math.isfinite(halted_s)
-        self.is_suspect = frame.repeats or stays or (just_halted and self._feels_jolts(frame, lead))
+        self.is_suspect = (
+            frame.repeats or stays or (just_halted and self._predictor.feels_jolts(frame.stamp_ns, lead))
+        )
         self.is_stale = self._is_frozen = self._is_frozen and self.is_suspect
         if self._is_frozen and not frame.is_frozen:
             self._predictor.notices.append(_FROZEN)
         if self._is_frozen or frame.is_frozen:
+            self.agrees = False
             return None
         carried = carried and lead.carried(carried)
         tracked, agrees = self._search(tracker, frame, lead, carried)
@@ -77,11 +80,11 @@ class Arbiter:
             return still
         if leapt is _Side.CAMERA:
             # Wheels do not feel a collision, so they overrule only the first frame after it.
-            if tracker.unseen_s(frame) < MAX_COAST_S and self._feels_jolts(frame, lead):
+            if tracker.unseen_s(frame) < MAX_COAST_S and self._predictor.feels_jolts(frame.stamp_ns, lead):
                 self._apart_rad = 0.0
             self.is_stale = True
             return None
-        stands = tracker.has_checked(tracked, has_passer_by) if majority is None else majority
+        stands = majority or tracker.has_checked(tracked, is_wary=has_passer_by or carried.rests_on_wheels)
         return tracked if stands or self._predictor.unseen_s(frame) > LONGEST_DOUBT_S else None
 
     def _search(
@@ -96,11 +99,6 @@ class Arbiter:
         # A search around a wrong pose finds little, or the next tile of a pattern.
         tracked = max(filter(None, (tracked, tracker.track(frame))), key=lambda own: own.found, default=None)
         return tracked, tracked is not None and self._predictor.agrees(frame, tracked, lead)
-
-    def _feels_jolts(self, frame: CheckedFrame, lead: Lead) -> bool:
-        """Only an accelerometer tells a freeze from a collision, after which wheels may spin on."""
-        prediction = self._predictor.predict(frame.stamp_ns, lead)
-        return prediction is not None and ACCELEROMETER in prediction.sensors
 
     def _leapt(
         self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, carried: Carried | None

@@ -4,57 +4,82 @@ A driver that stamps images as they arrive does that when its queue fills. The s
 on from where it was, so the next image shows a place that the other sensors have already passed.
 """
 
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
 
 from wam_ros.core.events import Notice
+from wam_ros.estimator.motion_state import SENSORS
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import invert, to_vector
 from wam_ros.geometry.statistics import DECISIVE
+from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.prediction import Predictor
 from wam_ros.tracking.tracker import Tracker
 
-_LEAST_NS = 50_000_000  # the window's time offset takes up less
+_LEAST_NS = 50_000_000  # the window's time offset takes up less, and the path is straight for so long
 _LONGEST_NS = 2_000_000_000  # that a queue holds
-_PATH_STEP_NS = 50_000_000  # over which the path is straight
 
 
 class Lateness:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
-        self.lag_ns = 0
+        self._lags = deque([(0, 0)], maxlen=1000)  # from each stamp on, as it arrived
         self._path: list[tuple[int, np.ndarray]] = []  # the last pose that was seen, and those carried since
-        self._period_ns = self._latest_ns = 0
+        self._periods_ns: deque[int] = deque([_LONGEST_NS], maxlen=8)  # between the frames that were seen
+        self._latest_ns, self._has_repeated = 0, False
+
+    @property
+    def lag_ns(self) -> int:
+        return self._lags[-1][1]
 
     @property
     def notices(self) -> list[Notice]:
-        problem = f"the images have become {self.lag_ns / 1e9:.2f} s older than their stamps"
-        remedy = "so poses get earlier ones: make the driver stamp images at capture, or drop old ones"
+        problem = (
+            f"the images have begun to arrive {self.lag_ns / 1e9:.2f} s late, and are stamped as they do"
+        )
+        remedy = "so poses get earlier stamps: make the driver stamp images at capture, or drop old ones"
         return [Notice("late:image", f"{problem}, {remedy}")] if self.lag_ns else []
 
+    def taken_ns(self, arrived_ns: int) -> int:
+        """The true stamp of a frame."""
+        return arrived_ns - next((lag for since, lag in reversed(self._lags) if since <= arrived_ns), 0)
+
+    def restart(self, arrived_ns: int) -> None:
+        """The clock may have gone back."""
+        if arrived_ns < self._lags[-1][0]:
+            self._lags.append((arrived_ns, self.lag_ns))
+        self._path, self._latest_ns = [], 0
+
     def restamped(self, frames: FrameSet) -> FrameSet | None:
-        """None for a time that has had its pose. The lag holds only while other sensors bear it out."""
-        estimate = self._predictor.footing.estimate
-        if not (estimate and estimate.sensors):
-            self.lag_ns = 0
-        if not self.lag_ns:
+        """None for a time that has had its pose. A lag is given up once the other sensors have all failed."""
+        footing, arrived_ns = self._predictor.footing, frames.first.stamp_ns
+        if (
+            self.lag_ns
+            and not (footing.estimate and footing.estimate.sensors)
+            and footing.awaited < {*SENSORS}
+        ):
+            self._lags.append((arrived_ns, 0))
+        if not (lag_ns := self.lag_ns):
             return frames
-        if 0 <= self._latest_ns - (stamp_ns := frames.first.stamp_ns - self.lag_ns) < _LONGEST_NS:
+        if 0 <= self._latest_ns - (arrived_ns - lag_ns) < _LONGEST_NS:
             return None
-        own = (own.frame for own in frames.cameras.values())
         return frames.with_frames(
-            replace(each, stamp_ns=stamp_ns, halted_ns=each.halted_ns and each.halted_ns - self.lag_ns)
-            for each in own
+            replace(own, stamp_ns=arrived_ns - lag_ns, halted_ns=own.halted_ns and own.halted_ns - lag_ns)
+            for own in (mounted.frame for mounted in frames.cameras.values())
         )
 
-    def note(self, stamp_ns: int, pose: np.ndarray, *, is_seen: bool) -> None:
+    def note(self, frame: CheckedFrame, pose: np.ndarray, *, is_seen: bool) -> None:
+        stamp_ns = frame.stamp_ns
         if is_seen:
-            self._period_ns, self._path = stamp_ns - self._latest_ns, []
-        if is_seen or (self._path and stamp_ns - self._path[0][0] < _LONGEST_NS):
+            self._periods_ns.append(stamp_ns - self._latest_ns)
+            self._path, self._has_repeated = [(stamp_ns, pose)], False
+        elif self._path and stamp_ns - self._path[0][0] < _LONGEST_NS:
             self._path.append((stamp_ns, pose))
+            self._has_repeated |= frame.repeats or frame.is_frozen or frame.halted_ns is not None
         else:
             self._path = []
         self._latest_ns = stamp_ns
@@ -63,24 +88,42 @@ class Lateness:
         """Wheels that slip while the camera is blind would also have passed the place that it shows next."""
         self._path = self._path if self.lag_ns else []
 
-    def has_changed(self, tracker: Tracker, frames: FrameSet) -> bool:
-        """Measures the lag anew, for a frame that is not where it should be. A rig has only one stamp."""
+    def measure(self, tracker: Tracker, frames: FrameSet) -> bool:
+        """For a frame that is not where it should be. Returns whether the lag has changed, which it does at
+        most once for a frame. A rig has one stamp for all of its cameras, and so no lag."""
         frame = frames.first
         if not self._path or len(frames.may_lead) > 1 or frame.repeats or frame.is_frozen:
             return False
-        unseen_ns = frame.stamp_ns - self._path[0][0]
-        has_hesitated = len(self._path) > 1 or unseen_ns > self._period_ns + _LEAST_NS
-        if unseen_ns > _LONGEST_NS or not (has_hesitated or self.lag_ns):
+        has_hesitated, arrived_ns = (
+            self._has_repeated or self._has_paused(frame),
+            frame.stamp_ns + self.lag_ns,
+        )
+        if frame.stamp_ns - self._path[0][0] > _LONGEST_NS or not (has_hesitated or self.lag_ns):
             return False
-        arrived_ns = frame.stamp_ns + self.lag_ns
-        ahead = np.linspace(0, span := arrived_ns - self._latest_ns, 2 + span // _PATH_STEP_NS, dtype=int)
-        stamps = (self._latest_ns + own for own in ahead[1:].tolist())
+        if (lag_ns := self._shown_lag_ns(tracker, frame, arrived_ns)) is None:
+            return False
+        if lag_ns == self.lag_ns or (lag_ns > self.lag_ns and not has_hesitated):
+            return False
+        self._lags.append((arrived_ns, lag_ns))
+        self._path = []
+        return True
+
+    def _has_paused(self, frame: CheckedFrame) -> bool:
+        """For longer than of late. To wheels alone, a slip during dropped frames would look the same."""
+        is_long = frame.stamp_ns - self._latest_ns > max(self._periods_ns) + _LEAST_NS
+        return is_long and self._predictor.feels_jolts(frame.stamp_ns, Lead())
+
+    def _shown_lag_ns(self, tracker: Tracker, frame: CheckedFrame, arrived_ns: int) -> int | None:
+        """None unless the image lies on the other sensors' path, decisively better than at its stamp."""
+        span_ns = arrived_ns - self._latest_ns
+        ahead = np.linspace(0, span_ns, 2 + span_ns // _LEAST_NS, dtype=int)[1:].tolist()
+        stamps = (self._latest_ns + own for own in ahead)
         path = self._path + [(at, own.pose) for at in stamps if (own := self._predictor.carried(at, Lead()))]
         if path[-1][0] != arrived_ns:
-            return False
+            return None
         tracked = tracker.track(frame, path[0][1]) or tracker.track(frame, path[-1][1])
         if tracked is None or self._predictor.agrees(frame, tracked, Lead()):
-            return False
+            return None
         weights = np.repeat([1.0, tracker.inverse_depth], 3)
         times = np.array([at - arrived_ns for at, _ in path])
         apart = np.array([to_vector(invert(tracked.pose) @ pose) * weights for _, pose in path])
@@ -88,12 +131,8 @@ class Lateness:
         stated_rad = np.linalg.norm([np.interp(-self.lag_ns, times, own) for own in apart.T])
         has_moved = np.linalg.norm(apart[0]) > frame.max_error_px / focal_px(frame.calibration)
         if not (has_moved and nearest_ns > times[0] and DECISIVE * miss_rad < stated_rad):
-            return False
-        lag_ns = -nearest_ns if -nearest_ns >= _LEAST_NS else 0
-        if lag_ns == self.lag_ns or (lag_ns > self.lag_ns and not has_hesitated):
-            return False
-        self.lag_ns, self._path = lag_ns, []
-        return True
+            return None
+        return -nearest_ns if -nearest_ns >= _LEAST_NS else 0
 
 
 def _nearest(times_ns: np.ndarray, points: np.ndarray) -> tuple[int, float]:

@@ -58,7 +58,7 @@ class Carried:
     pose: np.ndarray
     covariance: np.ndarray
     is_untested: bool = False  # they may have failed while the camera was blind, and are yet to be tested
-    is_seconded: bool = False  # the IMU and the wheels agree on it
+    rests_on_wheels: bool = False
 
     @property
     def position_sigma(self) -> float:

@@ -66,10 +66,6 @@ class Prediction:
         """A gyroscope alone knows no position."""
         return ACCELEROMETER in self.sensors or WHEELS in self.sensors
 
-    @property
-    def is_seconded(self) -> bool:
-        return ACCELEROMETER in self.sensors and WHEELS in self.sensors
-
     @cached_property
     def covariance(self) -> np.ndarray:
         return self.rows.jacobian @ self.forecast.covariance @ self.rows.jacobian.T
@@ -129,7 +125,7 @@ class Predictor:
             lead.first_pose(self._anchor @ prediction.motion),
             lead.first_covariance(covariance),
             self._seen_ns < self._tested_ns,
-            prediction.is_seconded,
+            WHEELS in prediction.sensors,
         )
 
     def fuse(self, frame: CheckedFrame, pose: np.ndarray, sighting: Sighting, lead: Lead) -> np.ndarray:
@@ -191,6 +187,11 @@ class Predictor:
         prediction = self.predict(frame.stamp_ns, lead)
         return prediction is None or self._anchor is None or self._fits(prediction, tracked, lead)
 
+    def feels_jolts(self, stamp_ns: int, lead: Lead) -> bool:
+        """Only an accelerometer tells a freeze from a collision, after which wheels may spin on."""
+        prediction = self.predict(stamp_ns, lead)
+        return prediction is not None and ACCELEROMETER in prediction.sensors
+
     def majority(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool | None:
         """Whether two of the camera, the IMU and the wheels are for its pose. None if no two agree."""
         if (together := self.predict(frame.stamp_ns, lead)) is None or self._anchor is None:
@@ -202,7 +203,7 @@ class Predictor:
             alone = self._predicted_by(asked, estimate, frame.stamp_ns, lead)
             if alone.carries and self._fits(alone, tracked, lead):
                 return True
-        return False if together.is_seconded else None
+        return False if {ACCELEROMETER, WHEELS}.issubset(together.sensors) else None
 
     def _predicted_by(
         self, asked: frozenset[str], estimate: Estimate, stamp_ns: int, lead: Lead

@@ -11,6 +11,8 @@ from wam_ros.core.table import rows_of
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.tracking.frame_pose import Sighted
 
+QUICKEST_RAD_S = 1.0  # a view that changes faster is all new within two trials
+
 _TRIAL_NS = 500_000_000
 
 

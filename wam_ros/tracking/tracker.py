@@ -23,7 +23,7 @@ from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.moved_depth import MovedDepth
 from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED, Sighted, agreeing_with, depths_from, fit_pose
 from wam_ros.tracking.search import choose_patches, find_patches
-from wam_ros.tracking.steady import SteadyLandmarks
+from wam_ros.tracking.steady import QUICKEST_RAD_S, SteadyLandmarks
 from wam_ros.tracking.surfaces import align_surfaces
 
 _MIN_FOUND, _MIN_AGREEING = 0.2, 0.6  # shares of those looked for, and of those found
@@ -140,11 +140,11 @@ class Tracker:
         """In turn and parallax."""
         return view_rad(to_vector(invert(pose) @ other), self.inverse_depth)
 
-    def has_checked(self, tracked: Tracked, has_passer_by: bool) -> bool:
+    def has_checked(self, tracked: Tracked, *, is_wary: bool) -> bool:
         """Whether that pose rests on landmarks that are still. A passer-by can keep pace from one keyframe to
-        the next, so once one has been seen, they must be steady."""
-        inliers = tracked.inliers
-        lasting = np.isin(inliers.landmark, self.steady.ids) if has_passer_by else inliers.established
+        the next, so a wary test wants steady ones, unless the view changes too quickly for any to be."""
+        inliers, is_slow = tracked.inliers, view_rad(self._velocity, self.inverse_depth) <= QUICKEST_RAD_S
+        lasting = np.isin(inliers.landmark, self.steady.ids) if is_wary and is_slow else inliers.established
         return count(lasting) >= FEW_LANDMARKS
 
     def has_blurred(self, frame: CheckedFrame) -> bool:
