@@ -29,7 +29,7 @@ from wam_ros.core.motion import ImuSample
 from wam_ros.estimator import motion
 from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import pose_of
-from wam_ros.frontend import insertion
+from wam_ros.frontend import step_matching
 from wam_ros.geometry.rigid import from_vector, invert, make_pose, to_vector
 from wam_ros.scenes.paths import drive_pose
 from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS
@@ -266,7 +266,7 @@ def test_odometry_that_is_levelled_late_has_that_turn_in_its_covariance():
 
 def test_the_imu_is_not_blamed_for_a_difference_between_the_matcher_and_the_tracker(monkeypatch):
     """Such as a rolling shutter makes. The window then settles it."""
-    estimate_step, judge_step, believed = insertion.estimate_step, motion.judge_step, []
+    estimate_step, judge_step, believed = step_matching.estimate_step, motion.judge_step, []
 
     def turned(*arguments):
         estimate, tolerance_px = estimate_step(*arguments)
@@ -278,7 +278,7 @@ def test_the_imu_is_not_blamed_for_a_difference_between_the_matcher_and_the_trac
         believed.append(len(step.believed))
         return forecast
 
-    monkeypatch.setattr(insertion, "estimate_step", turned)
+    monkeypatch.setattr(step_matching, "estimate_step", turned)
     monkeypatch.setattr(motion, "judge_step", judged)
     flown = run(wobble, shots(wobble), imu=IMU)
     assert len(flown.of(Keyframe)) > 4 and set(believed) == {2}

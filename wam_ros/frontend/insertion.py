@@ -1,9 +1,8 @@
 """Puts a new keyframe into the map: matches against covisible keyframes, landmarks, and the window."""
 
-import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,91 +11,71 @@ from wam_ros.core.pictures import compress_depth, compress_image
 from wam_ros.core.table import rows_of
 from wam_ros.estimator.footing import UNKNOWN_UNIT
 from wam_ros.estimator.motion_state import Moment, Sighting
-from wam_ros.frontend.jobs import Attached, Failed, Inserted, NewKeyframe, Refused, Result
+from wam_ros.frontend.jobs import Attached, Inserted, NewKeyframe, Refused, Result
 from wam_ros.frontend.keyframe_depths import KeyframeDepths
 from wam_ros.frontend.occlusion import Occlusion
 from wam_ros.frontend.plausibility import (
-    agrees_with_carried,
-    agrees_with_tracker,
-    only_tracker_fits,
-    overrules_carried,
-    trails_of,
     widened,
 )
-from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.frontend.step_matching import Match, Matched, StepMatcher
 from wam_ros.geometry.similarity import Measurement, rigid_part
-from wam_ros.loops.verification import is_plausible
 from wam_ros.mapping import messages
 from wam_ros.mapping.covisibility import view_change
 from wam_ros.mapping.edges import UNKNOWN_WAY, agreeing_matches, link_by_window, pose_along_path
-from wam_ros.mapping.handover import at_carried_length
 from wam_ros.mapping.keyframe import MapKeyframe
-from wam_ros.mapping.known_movers import LONGEST_PASSING_NS, KnownMovers
+from wam_ros.mapping.known_movers import KnownMovers
 from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.movers import without_movers
-from wam_ros.mapping.pair_pose import estimate_step
-from wam_ros.mapping.pairs import Pair, PairRows, make_pair, pair_of, sharpened
+from wam_ros.mapping.pairs import Pair, PairRows, pair_of, sharpened
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import Matches
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.odometer import Fix
 from wam_ros.tracking.tracker import Tracked
 
-_log = logging.getLogger(__name__)
 _COVISIBLE_CHANGE = 2.0  # the last keyframe is matched as well as the reference, if its view is this near
 # Shares of the view that move. Above the first, a frame that matches nothing is not mapped yet.
-# Above the second, matching is not tried.
+# Above the second, what is left is not matched.
 _PASSES_BY, _FILLS_THE_VIEW = 0.2, 0.8
 _RIG_COVARIANCE = np.eye(6) * 1e-3**2  # its calibration is good to a milliradian and a millimetre
 _HIDDEN = Notice("hidden", "the camera sees nothing that it knows: the IMU or the wheels carry the pose")
 _BLOCKED = Notice("hidden", "something that moves hides the view, so frames are lost until it has passed")
 
 Edge = Correspondences | RelativePose
-Match = Callable[[MapKeyframe, MapKeyframe], Matches]
-
-
-@dataclass(frozen=True, eq=False)
-class _Matched:
-    pair: Pair
-    estimate: PoseEstimate | None
-    tolerance_px: float
-    length_variance: float  # of its logarithm, if the other sensors gave the estimate its length
-    is_vetoed: bool  # it had a plausible estimate, which the other sensors overruled
 
 
 class Inserter:
     def __init__(self, local_mapper: LocalMapper, store: KeyframeStore, match: Match) -> None:
-        self._map, self._store, self._match = local_mapper, store, match
+        self._map, self._store, self._steps = local_mapper, store, StepMatcher(local_mapper, match)
         self._occlusion, self._depths = Occlusion(local_mapper.graph, store), KeyframeDepths()
         self._movers = KnownMovers()
         self._previous = 0, 0  # the last keyframe's id and stamp
-        self._passed_ns = -LONGEST_PASSING_NS  # when something last moved in a view that the camera placed
-        self._failures: list[Failed | Notice] = []  # while the present keyframe is inserted
 
     def insert(self, keyframe: MapKeyframe, job: NewKeyframe) -> list[Result]:
         job, notices = self._depths.judged(job, self._map.window)
-        frame, self._failures = job.frame, [*notices]
+        frame, self._steps.failures = job.frame, []
         job, hidden = self._occlusion.without_passer_by(job)
         keyframe.frame, moving = without_movers(job.frame, job.earlier) if job.earlier else (job.frame, 0.0)
         keyframe.frame, known = self._movers.masked(frame, keyframe.frame)
         hidden = max(hidden, known)
         moving, notice = max(moving, hidden), _HIDDEN if job.carried else _BLOCKED
         reference = None if job.reference is None else self._store.get(job.reference)
-        self._passed_ns = frame.stamp_ns if job.tracked and moving > _PASSES_BY else self._passed_ns
-        matched = self._despite_imu(reference, keyframe, job, frame) if moving > _PASSES_BY else None
+        if job.tracked and moving > _PASSES_BY:
+            self._steps.passed_ns = frame.stamp_ns
+        matched = self._steps.despite_imu(reference, keyframe, job, frame) if moving > _PASSES_BY else None
         if matched:
             job, moving, hidden = replace(job, frame=frame), 0.0, 0.0
         elif moving > _FILLS_THE_VIEW and not job.tracked:
             return [Refused(notice, passing=True)]
         elif reference:
-            matched = self._attempt(reference, keyframe, job)
+            matched = self._steps.attempt(reference, keyframe, job)
         placed = job.tracked or (matched and matched.estimate)
         # If sensors that nothing has tested contradict a match, only a fresh map can show which is wrong.
         is_disputed = matched and matched.is_vetoed and job.carried and job.carried.is_untested
         if not (placed or is_disputed) and (
             job.only_if_matched or (moving if job.carried else hidden) > _PASSES_BY
         ):
-            return [*self._failures, Refused(notice, passing=moving > _PASSES_BY)]
+            return [*notices, *self._steps.failures, Refused(notice, passing=moving > _PASSES_BY)]
 
         if matched and matched.estimate and not (job.tracked or moving):
             keyframe.frame = self._occlusion.once_matched(job, matched.estimate.camera0_from_camera1)
@@ -105,7 +84,8 @@ class Inserter:
             pictures = helper.submit(self._pictures(keyframe.frame))
             inserted = self._place(keyframe, job, matched, joins=bool(placed or job.carried))
         image, depth = pictures.result()
-        return [*self._failures, replace(inserted, image=image, depth=depth, passing=moving > _PASSES_BY)]
+        inserted = replace(inserted, image=image, depth=depth, passing=moving > _PASSES_BY)
+        return [*notices, *self._steps.failures, inserted]
 
     def attach(self, side: MapKeyframe, job: NewKeyframe) -> Attached:
         """Hangs the job's side view on its keyframe."""
@@ -123,7 +103,7 @@ class Inserter:
         return Attached(event, [matches, pose])
 
     def _place(
-        self, keyframe: MapKeyframe, job: NewKeyframe, matched: _Matched | None, *, joins: bool
+        self, keyframe: MapKeyframe, job: NewKeyframe, matched: Matched | None, *, joins: bool
     ) -> Inserted:
         fix, edges = None, list[Edge]()
         if joins:
@@ -152,67 +132,8 @@ class Inserter:
         is_enlarged = not frame.depth.is_measured
         return lambda: (compress_image(frame.image), compress_depth(depth, is_enlarged=is_enlarged))
 
-    def _despite_imu(
-        self, reference: MapKeyframe | None, keyframe: MapKeyframe, job: NewKeyframe, whole: CheckedFrame
-    ) -> _Matched | None:
-        """A faulty IMU makes the scene seem to move, and then the `whole` view matches somewhere else."""
-        has_passer_by = 0 <= whole.stamp_ns - self._passed_ns < LONGEST_PASSING_NS
-        if not (reference and job.carried) or job.tracked or job.carried.rests_on_wheels or has_passer_by:
-            return None
-        masked, keyframe.frame = keyframe.frame, whole
-        matched = self._attempt(reference, keyframe, replace(job, earlier=None))
-        if (
-            matched
-            and matched.estimate
-            and not agrees_with_carried(matched.pair, matched.estimate, job.carried)
-        ):
-            return matched
-        keyframe.frame = masked
-        return None
-
-    def _attempt(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> _Matched | None:
-        try:
-            return self._match_with(old, keyframe, job)
-        except Exception as error:  # the tracker's pose stands in
-            _log.debug("keyframe %d was not matched", keyframe.id, exc_info=True)
-            self._failures.append(Failed.by(error))
-            return None
-
-    def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> _Matched:
-        tracked = None if job.tracked is None or job.tracked.by_surfaces else job.tracked  # it cannot vouch
-        relative = None if tracked is None else self._relative(old.id, tracked)
-        trails = None if relative is None else trails_of(old, keyframe, relative)
-        pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
-        estimate, tolerance_px = estimate_step(pair, self._map.config.keyframe.min_inliers, relative)
-        variance, carried = UNKNOWN_UNIT**2, job.carried if old.id == job.reference else None
-        if estimate and carried:
-            estimate, variance = at_carried_length(estimate, pair.known0, carried.pose, carried.covariance)
-        if estimate is None:
-            believed = False
-        elif tracked and relative is not None:
-            believed = agrees_with_tracker(
-                pair, estimate, tracked, relative, self._map.lens_error_of(keyframe), vouched=job.vouched
-            ) and not (carried and only_tracker_fits(pair, estimate, tracked, relative, carried))
-        elif carried:
-            # In video the tracker has had its say. A match that contradicts tested sensors then is likelier
-            # to lie on a pattern's next period or on a passer-by.
-            believed = agrees_with_carried(pair, estimate, carried) or (
-                job.earlier is None
-                and job.steady is not None
-                and overrules_carried(pair, estimate, job.steady)
-            )
-            if believed and old.has_depths and variance < UNKNOWN_UNIT**2:
-                estimate = None  # views that share no depths share too little to improve on the carried pose
-        else:
-            believed = is_plausible(pair, estimate)
-        is_vetoed = bool(estimate and carried and not (believed or tracked) and is_plausible(pair, estimate))
-        return _Matched(pair, estimate if believed else None, tolerance_px, variance, is_vetoed)
-
-    def _relative(self, key: int, tracked: Tracked) -> np.ndarray:
-        return rigid_part(self._map.graph.relative(key, tracked.reference) @ tracked.reference_from_camera)
-
     def _extend_map(
-        self, keyframe: MapKeyframe, job: NewKeyframe, matched: _Matched | None
+        self, keyframe: MapKeyframe, job: NewKeyframe, matched: Matched | None
     ) -> tuple[Fix, list[Edge]]:
         assert job.reference is not None
         local, tracked, estimate = self._map, job.tracked, matched.estimate if matched else None
@@ -265,14 +186,14 @@ class Inserter:
         return Fix(pose, covariance, np.zeros((7, 7)), scale, job.id, np.eye(4), inliers), edges
 
     def _observe(
-        self, keyframe: MapKeyframe, job: NewKeyframe, matched: _Matched | None
+        self, keyframe: MapKeyframe, job: NewKeyframe, matched: Matched | None
     ) -> tuple[dict[int, Pair], float]:
         """Gives the window the matcher's landmarks, and then those that only the tracker has followed.
 
         Returns the pairs by their older keyframe, and the widest tolerance that they needed, in pixels.
         """
         pairs, tolerance_px = {}, job.tracked.tolerance_px if job.tracked else keyframe.frame.max_error_px
-        others = [self._attempt(old, keyframe, job) for old in self._also_covisible(keyframe, job)]
+        others = [self._steps.attempt(old, keyframe, job) for old in self._also_covisible(keyframe, job)]
         for each in (matched, *others):
             if each and each.estimate is not None:
                 pair = sharpened(self._map.name_landmarks(each.pair, each.estimate.inliers))

@@ -1,0 +1,108 @@
+"""Matches a new keyframe with an older one, and weighs that step against the tracker's and the sensors'."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wam_ros.estimator.footing import UNKNOWN_UNIT
+from wam_ros.frontend.jobs import Failed, NewKeyframe
+from wam_ros.frontend.plausibility import (
+    agrees_with_carried,
+    agrees_with_tracker,
+    only_tracker_fits,
+    overrules_carried,
+    trails_of,
+)
+from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.geometry.similarity import rigid_part
+from wam_ros.loops.verification import is_plausible
+from wam_ros.mapping.handover import at_carried_length
+from wam_ros.mapping.keyframe import MapKeyframe
+from wam_ros.mapping.known_movers import LONGEST_PASSING_NS
+from wam_ros.mapping.local_mapper import LocalMapper
+from wam_ros.mapping.pair_pose import estimate_step
+from wam_ros.mapping.pairs import Pair, make_pair
+from wam_ros.matching.interface import Matches
+from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.tracking.tracker import Tracked
+
+_log = logging.getLogger(__name__)
+
+Match = Callable[[MapKeyframe, MapKeyframe], Matches]
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    pair: Pair
+    estimate: PoseEstimate | None
+    tolerance_px: float
+    length_variance: float  # of its logarithm, if the other sensors gave the estimate its length
+    is_vetoed: bool  # it had a plausible estimate, which the other sensors overruled
+
+
+class StepMatcher:
+    def __init__(self, local_mapper: LocalMapper, match: Match) -> None:
+        self._map, self._match = local_mapper, match
+        self.failures: list[Failed] = []  # for the caller to take
+        self.passed_ns = -LONGEST_PASSING_NS  # when something last moved in a view that the camera placed
+
+    def despite_imu(
+        self, reference: MapKeyframe | None, keyframe: MapKeyframe, job: NewKeyframe, whole: CheckedFrame
+    ) -> Matched | None:
+        """A faulty IMU makes the scene seem to move, and then the `whole` view matches somewhere else."""
+        has_passer_by = 0 <= whole.stamp_ns - self.passed_ns < LONGEST_PASSING_NS
+        if not (reference and job.carried) or job.tracked or job.carried.rests_on_wheels or has_passer_by:
+            return None
+        masked, keyframe.frame = keyframe.frame, whole
+        matched = self.attempt(reference, keyframe, replace(job, earlier=None))
+        if (
+            matched
+            and matched.estimate
+            and not agrees_with_carried(matched.pair, matched.estimate, job.carried)
+        ):
+            return matched
+        keyframe.frame = masked
+        return None
+
+    def attempt(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> Matched | None:
+        try:
+            return self._match_with(old, keyframe, job)
+        except Exception as error:  # the tracker's pose stands in
+            _log.debug("keyframe %d was not matched", keyframe.id, exc_info=True)
+            self.failures.append(Failed.by(error))
+            return None
+
+    def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> Matched:
+        tracked = None if job.tracked is None or job.tracked.by_surfaces else job.tracked  # it cannot vouch
+        relative = None if tracked is None else self._relative(old.id, tracked)
+        trails = None if relative is None else trails_of(old, keyframe, relative)
+        pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
+        estimate, tolerance_px = estimate_step(pair, self._map.config.keyframe.min_inliers, relative)
+        variance, carried = UNKNOWN_UNIT**2, job.carried if old.id == job.reference else None
+        if estimate and carried:
+            estimate, variance = at_carried_length(estimate, pair.known0, carried.pose, carried.covariance)
+        if estimate is None:
+            believed = False
+        elif tracked and relative is not None:
+            believed = agrees_with_tracker(
+                pair, estimate, tracked, relative, self._map.lens_error_of(keyframe), vouched=job.vouched
+            ) and not (carried and only_tracker_fits(pair, estimate, tracked, relative, carried))
+        elif carried:
+            # In video the tracker has had its say. A match that contradicts tested sensors then is likelier
+            # to lie on a pattern's next period or on a passer-by.
+            believed = agrees_with_carried(pair, estimate, carried) or (
+                job.earlier is None
+                and job.steady is not None
+                and overrules_carried(pair, estimate, job.steady)
+            )
+            if believed and old.has_depths and variance < UNKNOWN_UNIT**2:
+                estimate = None  # views that share no depths share too little to improve on the carried pose
+        else:
+            believed = is_plausible(pair, estimate)
+        is_vetoed = bool(estimate and carried and not (believed or tracked) and is_plausible(pair, estimate))
+        return Matched(pair, estimate if believed else None, tolerance_px, variance, is_vetoed)
+
+    def _relative(self, key: int, tracked: Tracked) -> np.ndarray:
+        return rigid_part(self._map.graph.relative(key, tracked.reference) @ tracked.reference_from_camera)
