@@ -6,9 +6,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from flights import CAMERA, apart, configured, frame, index_of, run
+from flights import CAMERA, apart, configured, frame, index_of, run, wam
 from room_recordings import BASELINE_M, stamp, truth
 
+from wam_ros import Slam
 from wam_ros.backend.backend import Backend
 from wam_ros.core.events import Keyframe, Notice
 from wam_ros.core.frame import Frame
@@ -97,6 +98,21 @@ def test_a_right_camera_that_begins_to_lag_spoils_neither_the_map_nor_the_path()
     flown = run([replace(frame(at, "stereo"), right=right) for at, right in enumerate(late)], "stereo")
     assert any("right camera's images are 1 frame older" in notice.message for notice in flown.of(Notice))
     assert flown.status.segments == 1 and worst_m(flown) < 0.1  # of a way of 4 m
+
+
+def test_slam_gives_poses_for_a_pair_whose_lag_it_makes_up_for():
+    pytest.importorskip("gtsam")
+    with Slam("stereo", {"input.right_lag": 1}, base_from_camera=truth(0), matcher=wam()) as slam:
+        late = (replace(frame(at, "stereo"), right=frame(max(at - 1, 0), "stereo").right) for at in range(6))
+        *_, pose = map(slam.track, late)
+    assert apart(pose, truth(4))[0] < 0.02
+
+
+def test_depth_that_turns_empty_is_named_while_the_image_goes_on():
+    frames = [frame(at) for at in range(FRAMES)]
+    frames[SINCE:-5] = [replace(own, depth_m=0 * own.depth_m) for own in frames[SINCE:-5]]
+    flown = run(frames)
+    assert "empty_depth" in {notice.key for notice in flown.of(Notice)} and len(flown.odometry) == FRAMES
 
 
 def with_turned_right(own, pixels):

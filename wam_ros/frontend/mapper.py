@@ -14,7 +14,6 @@ from wam_ros.core.events import (
     Keyframe,
     Kind,
     LoopVerdict,
-    Notice,
     RelativePose,
     Revision,
 )
@@ -29,7 +28,6 @@ from wam_ros.frontend.jobs import (
     Displaced,
     Inserted,
     Job,
-    NewKeyframe,
     Proposed,
     Recentre,
     Refused,
@@ -46,6 +44,7 @@ from wam_ros.mapping.local_mapper import LocalMapper
 from wam_ros.mapping.pairs import make_pair
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.matching.interface import Encoding, PairMatcher
+from wam_ros.sensors.intake import empty_depth_notice
 from wam_ros.sensors.motion_sensors import MotionSensors
 
 
@@ -96,8 +95,8 @@ class Mapper:
             newest = self._store.get(self._loops.newest)
             if newest and newest.frame.calibrated and self._map.config.loop.enabled:
                 yield from self._loops.search(newest, None, hurried)
-        elif notice := self._lacks_depth(job):
-            yield [Refused(notice)]
+        elif not job.tracked and job.frame.lacks_depth:
+            yield [Refused(empty_depth_notice(self._map.config))]
         else:
             keyframe = MapKeyframe(job.id, job.frame)
             results = self._inserter.insert(keyframe, job)
@@ -195,14 +194,6 @@ class Mapper:
     def _encoding(self, key: int) -> Encoding | None:
         keyframe = self._store.get(key)
         return None if keyframe is None else self._store.encoding(keyframe)
-
-    def _lacks_depth(self, job: NewKeyframe) -> Notice | None:
-        config = self._map.config
-        if job.tracked or not job.frame.lacks_depth:
-            return None
-        limits = f"{config.depth.min_m:g} and {config.depth.max_m:g} m"
-        stream = "depth" if config.mode == "rgbd" else "right"
-        return Notice("empty_depth", f"no depth between {limits}: check its units and calibration", stream)
 
 
 def _as_saved(pose: RelativePose, first: np.ndarray, second: np.ndarray) -> Measurement:

@@ -223,7 +223,7 @@ class Slam:
             return None
         with self._timed("front end, a frame"):
             events = self.frontend.process(frame)
-        poses, stamp_ns = self._deliver(events), self.frontend.taken_ns(frame.stamp_ns)
+        poses, stamp_ns = self._deliver(events), self.frontend.taken_ns(self.frontend.paired_ns)
         if (given := self._take_given_pose()) is not None:
             poses[stamp_ns] = given
         if self.posed.dropped:

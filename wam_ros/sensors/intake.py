@@ -144,6 +144,8 @@ class Intake:
         partner = None if depth is None else frame.depth_m if depth.is_measured else frame.right
         checked, frozen = self._repeats.judged(checked, partner)
         notices += frozen
+        if depth and depth.is_measured and checked.lacks_depth and not checked.is_blank:
+            notices.append(empty_depth_notice(self.config))
         if depth and self._out_of_step:  # the left camera goes on by itself, unless it is late in a rig
             notices.append(self._lag.notice)
             is_late = self._out_of_step < 0 and _is_in_rig(frame)
@@ -233,6 +235,12 @@ class Intake:
         if self._mask_source is not None and (self._mask is None or self._mask.shape != (height, width)):
             self._mask = _fitted(self._mask_source, width, height)
         return self._mask
+
+
+def empty_depth_notice(config: Config) -> Notice:
+    limits = f"{config.depth.min_m:g} and {config.depth.max_m:g} m"
+    stream = "depth" if config.mode == "rgbd" else "right"
+    return Notice("empty_depth", f"no depth between {limits}: check its units and calibration", stream)
 
 
 def _is_in_rig(frame: Frame) -> bool:
