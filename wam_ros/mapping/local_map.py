@@ -54,7 +54,6 @@ class LocalMap:
     depth_offset: float
     headers: list[tuple[int, str]]  # each keyframe's stamp and optical frame
     lens_errors: np.ndarray  # (K, 2), as in estimator/lens_error.py
-    focal_sigma: float = np.inf  # of the focal length, as a share, where it is estimated
     # To calibrate the camera in a new map, or to find a place in one that it is apart from, as after a loss.
     needs_keyframes: bool = False
     flanks: dict[str, "Flank"] = field(default_factory=dict)  # a rig's other cameras, by their optical frames

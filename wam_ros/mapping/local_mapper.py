@@ -279,11 +279,7 @@ class LocalMapper:
             np.array([self.graph.poses[keyframe.id] for keyframe in keyframes]),
             np.array([self._drift.covariances[keyframe.id] for keyframe in keyframes]), self.window.offset,
         )  # fmt: skip
-        snapshot = replace(
-            snapshot,
-            lens_errors=np.array([self.lens_error_of(own) for own in keyframes]),
-            focal_sigma=float(self.window.lens_sigmas[0]) if self._is_lensed(middle) else np.inf,
-        )
+        snapshot = replace(snapshot, lens_errors=np.array([self.lens_error_of(own) for own in keyframes]))
         flanks = {
             name: own for name in self.flanks.cameras if (own := self._flank(name, snapshot, set(keys)))
         }

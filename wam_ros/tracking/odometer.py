@@ -39,7 +39,6 @@ class Fix:
     keyframe: int
     keyframe_from_camera: np.ndarray
     inliers: int
-    focal_sigma: float = math.inf
 
     @classmethod
     def against(
@@ -49,7 +48,7 @@ class Fix:
         jacobian = adjoint(invert(pose) @ local_map.poses[place])
         of_map = jacobian @ local_map.covariances[place] @ jacobian.T
         relative = pose_in(local_map.similarities[place], pose)
-        return cls(pose, covariance, of_map, scale, keyframe, relative, 0, local_map.focal_sigma)
+        return cls(pose, covariance, of_map, scale, keyframe, relative, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +70,7 @@ class Odometer:
         self.published = np.eye(4)  # the last pose given out, which approaches the best estimate
         self._best, self._stamp_ns, self._segment = np.eye(4), 0, 0
         self._velocity, self._start = VelocityFilter(), np.eye(4)
-        self._turned = np.zeros(
-            3
-        )  # the sum of the turns that the focal length measures, each times its sigma
+        self._turned = np.zeros(3)  # the sum of the turns that the focal length measures
         self._zoomed = np.zeros((3, 2))  # the false travel for each radian of the principal point's error
         self._stretched: np.ndarray | None = None  # the sum of the steps, each times the sigma of its scale
 
@@ -110,7 +107,7 @@ class Odometer:
         parallax = view_rad(lag, nearness) + 1e-12
         lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
         turn = to_vector(invert(self._best) @ fix.pose)[:2]
-        self._turned += fix.pose[:3, :2] @ turn * min(MOTION_ERROR, fix.focal_sigma)
+        self._turned += fix.pose[:3, :2] @ turn
         self._zoomed += fix.pose[:3, 2:3] * (turn * (_ZOOM / inverse_depth))
         stretched = self._scale_error(fix.pose[:3, 3], footing.log_units_sigma) @ fix.pose[:3, :3]
         self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
@@ -120,7 +117,7 @@ class Odometer:
             fix.own_covariance + _drift(fix, footing) + _DIRECTION_ERROR**2 * off_centre @ off_centre.T
         )
         covariance += np.outer(lag, lag)  # a correction that has yet to enter
-        turned = self._turned @ fix.pose[:3, :3]
+        turned = MOTION_ERROR * self._turned @ fix.pose[:3, :3]
         covariance[:3, :3] += np.outer(turned, turned)
         covariance[3:, 3:] += np.outer(stretched, stretched)
         return Odometry(
