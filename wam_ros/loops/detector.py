@@ -127,17 +127,20 @@ class LoopDetector:
         # A loop ends the drift of the way round it, so the graph may know a shorter way.
         ways = zip(keys[rows].tolist(), needed[rows], strict=True)
         hoped = {key for key, way in ways if way < 0 or way < self._graph.way_between(keyframe.id, key)}
-        striking = self._striking(keyframe.id, shortlist) - hoped
-        ranked = list(self.places.ranked(encoding, shortlist, wanted)) if striking or hoped else []
         nearest = keys[np.argsort(distance, kind="stable")[: wanted + _MISRANKED]].tolist()
+
+        def is_explained(key: int, rank: int) -> bool:
+            return key in trail | covisible and (lost or _is_expected(key, rank, nearest, shortlist))
+
+        # What would be no surprise even in first place is not worth the ranking.
+        striking = {key for key in self._striking(keyframe.id, shortlist) - hoped if not is_explained(key, 0)}
+        ranked = list(self.places.ranked(encoding, shortlist, wanted)) if striking or hoped else []
         alike = [key for key in ranked if key in hoped]
         # One match with what odometry rules out heals a wrong pose, or teaches the map a look-alike.
         surprises = [
             key
             for rank, key in enumerate(ranked)
-            if key in striking
-            and graph.connected(key, keyframe.id)
-            and not (key in trail | covisible and (lost or _is_expected(key, rank, nearest, shortlist)))
+            if key in striking and graph.connected(key, keyframe.id) and not is_explained(key, rank)
         ][:1]
         # A link to a keyframe that is few links away teaches less than one to a keyframe far back.
         near = keys[in_view][
