@@ -12,7 +12,7 @@ from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert, to_vector
 from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.geometry.with_depth import MIN_DEPTHS
-from wam_ros.loops.verification import is_plausible, is_vague
+from wam_ros.loops.verification import is_plausible, is_trustworthy, is_vague
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.pairs import Pair
 from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED
@@ -72,7 +72,7 @@ def overrules_carried(pair: Pair, estimate: PoseEstimate, steady: np.ndarray) ->
     features, placing = pair.keyframe0.features, 1 if pair.keyframe0.frame.metric else 2
     trusted = np.append(steady, features.landmark[features.views > placing])
     lasting = np.isin(pair.rows.landmark[estimate.inliers], trusted)
-    return count(lasting) >= FEW_LANDMARKS and is_plausible(pair, estimate)
+    return count(lasting) >= FEW_LANDMARKS and is_plausible(pair, estimate) and is_trustworthy(pair, estimate)
 
 
 def only_tracker_fits(
