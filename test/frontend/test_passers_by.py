@@ -57,3 +57,10 @@ def test_a_match_on_a_board_that_was_seen_to_move_does_not_overrule_one_sound_se
     frames = noisy(shots(weave, seconds=8))
     frames[25:] = [with_slab(own, 12 * at - 150, 140) for at, own in enumerate(frames[25:])]
     assert worst_m(weave, run(weave, frames, "mono", seconds=9, **sensors).odometry) < 0.15
+
+
+def test_a_camera_that_a_slow_board_has_drawn_away_does_not_blame_the_wheels():
+    frames = noisy(shots(weave, seconds=13))
+    frames[58:] = [with_slab(own, 7 * at - 110, 100) for at, own in enumerate(frames[58:])]
+    flown = run(weave, frames, wheels=True, seconds=14)
+    assert keys(flown) <= {"hidden"} and worst_m(weave, flown.odometry) < 0.12

@@ -103,16 +103,17 @@ class Arbiter:
     def _leapt(
         self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, carried: Carried | None
     ) -> _Side | None:
-        """The side that has suddenly left the other, which has gone on smoothly."""
+        """The side that has suddenly left the other, which has gone on smoothly. A camera that disagreed a
+        frame ago may have its velocity from a passer-by, unless the sensors had leapt then too."""
         if carried is None:
             return None
         apart_rad = tracker.apart_rad(tracked.pose, carried.pose) if tracked else math.inf
         least_rad = max(_CLEARLY * self._apart_rad, frame.max_error_px / focal_px(frame.calibration))
-        self._apart_rad = apart_rad
+        were_together, self._apart_rad = self.agrees or self._apart_rad == 0, apart_rad
         if tracked is None or apart_rad <= least_rad:
             return None
         coasted = tracker.coasted(frame)
-        if _CLEARLY * tracker.apart_rad(tracked.pose, coasted) < apart_rad:
+        if were_together and _CLEARLY * tracker.apart_rad(tracked.pose, coasted) < apart_rad:
             self._apart_rad = 0.0
             return _Side.SENSORS
         return _Side.CAMERA if _CLEARLY * tracker.apart_rad(carried.pose, coasted) < apart_rad else None
