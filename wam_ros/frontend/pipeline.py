@@ -105,9 +105,8 @@ class Frontend:
         self.first_id = first_id = first_id or (drawn_first_id() if live else 1)
         self._live, self._odometry = live, VisualOdometry(config, self._sensors, first_id, self._submit)
         self._latest: FrameSet | None = None
-        self.paired_ns = (
-            0  # the latest frame's stamp, or if one of a pair lags, the latest that both have shown
-        )
+        # The latest frame's stamp, or if one of a pair lags, the latest that both have shown.
+        self.paired_ns = 0
         self._state, self._counts = TrackingState.WAITING, Counter[str]()
         self._keyframe_inliers = 0
         self._track_ms = self._keyframe_ms = self._keyframe_asked_s = 0.0

@@ -160,14 +160,8 @@ class VisualOdometry:
             self._policy.saw_passer_by(request.job.frame)
         if request.purpose is not Purpose.PLACE:
             return [refused.notice]
-        return self.give(
-            [
-                refused.notice,
-                self._coast(
-                    request.frames, self._predictor.carried(request.frames.first.stamp_ns, self.lead)
-                ),
-            ]
-        )
+        carried = self._predictor.carried(request.frames.first.stamp_ns, self.lead)
+        return self.give([refused.notice, self._coast(request.frames, carried)])
 
     def finish(self) -> list[Event]:
         return self.give(self._revisions(len(self._first_frames))) + self._output.release()
@@ -387,12 +381,10 @@ class VisualOdometry:
 
     def _carry_over(self, frames: FrameSet) -> None:
         """A segment that the sensors have asked for begins where the motion has taken the last one."""
-        first, latest = frames.first, self._recent.latest
+        stamp_ns, latest = frames.first.stamp_ns, self._recent.latest
         if self._stretch >= 0 or self._tracker is None or latest is None:
             return
-        if now := self._predictor.carried(first.stamp_ns, self.lead) or self._recent.extrapolated(
-            first.stamp_ns
-        ):
+        if now := self._predictor.carried(stamp_ns, self.lead) or self._recent.extrapolated(stamp_ns):
             self._odometer.skip(invert(latest[1].pose) @ now.pose)
             self._recent.clear()
 

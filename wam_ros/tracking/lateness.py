@@ -94,10 +94,8 @@ class Lateness:
         frame = frames.first
         if not self._path or len(frames.may_lead) > 1 or frame.repeats or frame.is_frozen:
             return False
-        has_hesitated, arrived_ns = (
-            self._has_repeated or self._has_paused(frame),
-            frame.stamp_ns + self.lag_ns,
-        )
+        has_hesitated = self._has_repeated or self._has_paused(frame)
+        arrived_ns = frame.stamp_ns + self.lag_ns
         if frame.stamp_ns - self._path[0][0] > _LONGEST_NS or not (has_hesitated or self.lag_ns):
             return False
         if (lag_ns := self._shown_lag_ns(tracker, frame, arrived_ns)) is None:
