@@ -13,6 +13,7 @@ from wam_ros.core.events import Keyframe, Lost, Notice, Odometry
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.geometry.rigid import make_pose
 from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU
+from wam_ros.tracking.lateness import Lateness
 
 
 def test_a_frozen_camera_is_named_and_the_wheels_carry_on():
@@ -143,3 +144,11 @@ def test_torn_images_are_left_to_the_other_sensors(mode, sensors, shift_px, in_a
     flown = run(weave, frames, mode, seconds=10, **sensors)
     assert flown.status.segments == 1 and worst_m(weave, flown.odometry) < 0.06
     assert keys(flown) <= {"hidden"}
+
+
+def test_a_camera_whose_images_turn_late_is_named_when_the_imu_and_the_wheels_agree(monkeypatch):
+    """Also where its lag cannot be measured, as in a rig."""
+    monkeypatch.setattr(Lateness, "measure", lambda *_: False)
+    frames = shots(weave, seconds=9)
+    frames[40:] = [replace(frames[at - 4], stamp_ns=frames[at].stamp_ns) for at in range(40, 90)]
+    assert "doubt:camera" in keys(run(weave, frames, imu=IMU, wheels=True, seconds=10))
