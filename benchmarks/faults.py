@@ -140,9 +140,9 @@ def judged(case: Case) -> tuple[str, bool]:
         sigmas = np.sqrt([own.covariance[3:, 3:].trace() for own in part])
         excess = max(excess, ((errors > RIGHT_M) * errors / sigmas).max())
     verdict = "right" if worst <= RIGHT_M else "wrong" if excess > SIGMAS else "unsure"
-    notices = sorted({own.key for own in events if isinstance(own, Notice)})
+    notices = " ".join(sorted({own.key for own in events if isinstance(own, Notice)}))
     figures = f"odometry {worst:.3f} m, {excess:.1f} σ, map {map_error:.3f} m"
-    print(f"{case.sensors}/{case.faults}/{case.seed} {verdict}: {figures}", *notices, file=sys.stderr)
+    sys.stderr.write(f"{case.sensors}/{case.faults}/{case.seed} {verdict}: {figures} {notices}\n")
     return verdict, not map_error > RIGHT_M
 
 

@@ -9,7 +9,9 @@ import pytest
 from drives import black, drive, keys, run, shots, simulation, stuck_wheels, weave, with_slab, wobble, worst_m
 
 from wam_ros.core.events import Lost, Notice, Odometry
+from wam_ros.core.motion import ImuSample, WheelSample
 from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.scenes.motion_sensors import wheel_samples
 from wam_ros.scenes.simulation import IMU, START_NS
 
 
@@ -148,3 +150,34 @@ def test_a_match_across_darkness_mends_the_map_if_the_wheels_stuck_meanwhile(mod
     frames = [black(own) if 40 <= at < 50 else own for at, own in enumerate(shots(weave, seconds=9))]
     (path,) = run(weave, frames, mode, wheels=True, change=stuck, seconds=10).maps()
     assert worst_m(weave, path[:40] + path[50:]) < 0.12
+
+
+def dark_run(change):
+    frames = [black(own) if 40 <= at < 70 else own for at, own in enumerate(shots(weave, seconds=8))]
+    return run(weave, frames, imu=IMU, wheels=True, change=change, seconds=9)
+
+
+def test_odometry_takes_no_step_when_slipping_wheels_are_found_out_in_the_dark():
+    base = invert(simulation(weave).base_from_camera)
+    spun = wheel_samples(lambda at: weave(at) @ base, 9, start_ns=START_NS, slips=[(5, 7, 0.25)])
+    spun = {own.stamp_ns: own for own in spun}
+    flown = dark_run(lambda own: spun[own.stamp_ns] if isinstance(own, WheelSample) else own)
+    assert "doubt:wheels" in keys(flown)
+    assert max(worst_m(weave, pair) for pair in pairwise(flown.odometry)) < 0.05
+
+
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        lambda own: replace(own, angular_velocity=-own.angular_velocity),
+        lambda own: replace(own, acceleration=own.acceleration + np.array([0.6, 0.4, 0.3])),
+    ],
+)
+def test_sigma_covers_an_imu_that_leaves_sound_wheels_in_the_dark(spoilt):
+    def change(own):
+        return spoilt(own) if isinstance(own, ImuSample) and own.stamp_ns > START_NS + 5e9 else own
+
+    first, *poses = (own for own in dark_run(change).of(Odometry) if own.stamp_ns < START_NS + 7e9)
+    for own in poses:
+        error = worst_m(weave, [(each.stamp_ns, each.odom_from_camera) for each in (first, own)])
+        assert error < 3 * np.sqrt(own.covariance[3:, 3:].trace())

@@ -148,7 +148,17 @@ def test_torn_images_are_left_to_the_other_sensors(mode, sensors, shift_px, in_a
 
 def test_a_camera_whose_images_turn_late_is_named_when_the_imu_and_the_wheels_agree(monkeypatch):
     """Also where its lag cannot be measured, as in a rig."""
-    monkeypatch.setattr(Lateness, "measure", lambda *_: False)
+    monkeypatch.setattr(Lateness, "measure", lambda *_, agrees: False)
     frames = shots(weave, seconds=9)
     frames[40:] = [replace(frames[at - 4], stamp_ns=frames[at].stamp_ns) for at in range(40, 90)]
     assert "doubt:camera" in keys(run(weave, frames, imu=IMU, wheels=True, seconds=10))
+
+
+@pytest.mark.parametrize("mode", ["mono", "rgbd"])
+def test_wheels_alone_follow_a_queue_that_fills_a_frame_at_a_time(mode):
+    frames = noisy(shots(weave, seconds=13))
+    frames[60:] = [
+        replace(frames[60 + at * 4 // 5], stamp_ns=own.stamp_ns) for at, own in enumerate(frames[60:])
+    ]
+    flown = run(weave, frames, mode, wheels=True, seconds=14)
+    assert keys(flown) == {"late:image"} and worst_m(weave, flown.odometry) < 0.12

@@ -25,7 +25,7 @@ from drives import (
 from flights import apart
 
 from wam_ros.core.events import Alignment, Extrapolated, Keyframe, Odometry, Scale
-from wam_ros.core.motion import ImuSample
+from wam_ros.core.motion import ImuSample, WheelSample
 from wam_ros.estimator import motion
 from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import pose_of
@@ -357,3 +357,15 @@ def test_wheels_at_two_hertz_give_one_camera_its_metres():
 
     flown = run(weave, shots(weave, seconds=10), "mono", wheels=True, change=thinned, seconds=11)
     assert not keys(flown) and worst_m(weave, flown.odometry) < 0.12
+
+
+@pytest.mark.parametrize("gain", [0.5, 2.0])
+def test_an_imu_checks_the_wheels_metres_before_one_cameras_odometry_begins(gain):
+    def misread(own):
+        if not isinstance(own, WheelSample):
+            return own
+        pose = own.odom_from_base
+        return replace(own, odom_from_base=make_pose(pose[:3, :3], gain * pose[:3, 3]))
+
+    flown = run(weave, shots(weave), "mono", imu=IMU, wheels=True, change=misread)
+    assert "gain:wheel_travel_gain" in keys(flown) and worst_m(weave, flown.odometry) < 0.12

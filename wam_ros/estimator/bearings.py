@@ -7,7 +7,7 @@ import numpy as np
 
 from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.estimator.kept import SCALE_SENSORS, Kept, KnownScale, KnownUp
-from wam_ros.estimator.motion_state import ACCELEROMETER, LOG_UNITS, NODE_DOF
+from wam_ros.estimator.motion_state import ACCELEROMETER, CALIBRATION_DOF, LOG_UNITS, NODE_DOF, WHEELS
 from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import pose_of
 from wam_ros.estimator.trail import Step, Trail
@@ -64,7 +64,14 @@ class Bearings:
         is_measured = sensors or (chain and chain.steps[-1].moment.metric)
         if not is_measured or chain.covariance[own, own] > _UNKNOWN_SIGMA**2:
             return None
-        return KnownScale(chain.units, chain.covariance[own, own], ACCELEROMETER in sensors)
+        of_calibration = chain.covariance[-CALIBRATION_DOF:, -CALIBRATION_DOF:]
+        doubt = (
+            chain.calibration_prior.travel_doubt(chain.calibration, of_calibration)
+            if WHEELS in sensors
+            else 0.0
+        )
+        is_by_gravity = ACCELEROMETER in sensors and doubt < KNOWN_SCALE**2
+        return KnownScale(chain.units, chain.covariance[own, own], is_by_gravity, doubt)
 
     def loosen_unit(self, variance: float) -> None:
         """At the trail's end."""

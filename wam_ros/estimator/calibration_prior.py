@@ -51,6 +51,7 @@ class Part:
         return Part(self.sensor, np.append(self.unknowns, other.unknowns), self.widths * other.widths)
 
 
+_TRAVEL = Part.of(WHEELS, TRAVEL_GAIN, 0.02)
 # By a knock, or a load on the tyres. The IMU's time offset wanders anyway.
 CHANGEABLE = (
     Part.of(GYROSCOPE, MOUNT, np.repeat([math.radians(0.4), 0.004], 3)),
@@ -58,7 +59,7 @@ CHANGEABLE = (
     Part.of(ACCELEROMETER, ACCELEROMETER_BIAS, 0.1, _BIAS_CHANCES)
     * Part.of(ACCELEROMETER, FORCE_GAIN, 0.005, _GAIN_CHANCES),
     Part.of(WHEELS, TURN_GAIN, 0.02),
-    Part.of(WHEELS, TRAVEL_GAIN, 0.02),
+    _TRAVEL,
     Part.of(WHEELS, WHEEL_OFFSET, 0.02),
 )
 _PARTS = *CHANGEABLE, Part.of(GYROSCOPE, TIME_OFFSET, 0.003), Part.of(GYROSCOPE, RATE_GAINS, 0.004)
@@ -93,6 +94,16 @@ class CalibrationPrior:
             log_odds = part.widths.log_odds(whole - np.diag(self.sigmas[own] ** -2), whole @ deviation[own])
             sigmas[own] = part.widths.sigmas[log_odds > log_odds.max() - math.log(_RIVAL_ODDS)].max(axis=0)
         return self if np.array_equal(sigmas, self.sigmas) else replace(self, sigmas=sigmas)
+
+    def travel_doubt(self, calibration: np.ndarray, covariance: np.ndarray) -> float:
+        """The variance that the other widths add to the wheels' travel gain, each by its chance."""
+        deviation = change_between(self.stated, calibration)[TRAVEL_GAIN]
+        variance, widths = covariance[TRAVEL_GAIN, TRAVEL_GAIN], _TRAVEL.widths
+        information, pull = max(1 / variance - self.sigmas[TRAVEL_GAIN] ** -2, 0.0), deviation / variance
+        log_odds = widths.log_odds(np.array([[information]]), np.array([pull]))
+        variances = 1 / (information + widths.sigmas[:, 0] ** -2)
+        squares = variances + (pull * variances - deviation) ** 2
+        return max(float(np.average(squares, weights=np.exp(log_odds - log_odds.max())) - variance), 0.0)
 
     def measured_sigmas(self, covariance: np.ndarray) -> np.ndarray:
         """Of a solution, had the widest priors been taken. What no motion has shown then stays unsure."""

@@ -26,4 +26,5 @@ class Footing:
     depth_gain: float = 1.0  # other than 1 if the accelerometer has shown the depths to be grossly wrong
     scale_since_ns: float = 0  # earlier keyframes may have other units
     kept_up: np.ndarray | None = None  # as the accelerometer last showed it, before the IMU failed
+    wheel_doubt: float = 0.0  # as a `KnownScale`'s
     rides: bool = False  # a lift has taken the surroundings along, so the map here says nothing of the place

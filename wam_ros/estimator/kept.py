@@ -27,6 +27,7 @@ class KnownScale:
     units: float  # of the map, in a metre
     variance: float  # of their logarithm
     is_by_gravity: bool  # which is surer of the metre than any wheel
+    wheel_doubt: float = 0.0  # a further variance, until gravity has shown that the wheels are not far off
     is_doubted: bool = False  # so that it gives way to any sensor that shows another
 
     def drift(self, step: Step) -> float:

@@ -64,6 +64,7 @@ class MotionEstimator:
         self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
         self._time_offset = MeanEstimate()
         self._rise: Rise | None = None
+        self._borne_out = frozenset[str]()  # at the last step that the camera measured
         self._unit_variance = 0.0  # for the next step, from a keyframe that had no step of its own
 
     def begin(self, moment: Moment) -> None:
@@ -105,6 +106,7 @@ class MotionEstimator:
             step.moment = moment
             step.look(self.trail.pose_of)
         self.trail.add(step)
+        self._borne_out = frozenset(step.believed) if step.is_seen else self._borne_out
         self._bearings.drift(step)
         for sensor in [sensor for sensor in admitted if not self._trust[sensor].is_admitted]:
             self._leave_out(sensor)
@@ -149,6 +151,8 @@ class MotionEstimator:
                 if trust.is_too_noisy(self.chain.noise_excess[GROUP_OF[sensor]]):
                     self._dismiss(sensor, self.chain.steps[0].start_ns)
                     break
+            if self.chain and self.chain.unsolved >= _NODES_A_SOLVE:
+                self._solve_chain()
         except np.linalg.LinAlgError:  # the sensors are examined anew, and the camera goes on meanwhile
             self._stop()
         self._bearings.take_solution(feels_gravity=self._trust[ACCELEROMETER].is_admitted)
@@ -164,7 +168,8 @@ class MotionEstimator:
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
         trust = self._trust[sensor]
-        self._bearings.kept_scale.keep(trust.since_ns)
+        if sensor != WHEELS or not self._trust[ACCELEROMETER].is_believed:  # which goes on measuring it
+            self._bearings.kept_scale.keep(trust.since_ns)
         if is_outvoted := trust.failed_with(self._trust.values()):
             self._bearings.doubt_unit()
         elif sensor == WHEELS:
@@ -180,6 +185,7 @@ class MotionEstimator:
             self.chain.forget_calibration(slice(TURN_GAIN, WHEEL_OFFSET + 1))
             if is_outvoted:
                 self._stop()
+            self.chain.unsolved = _NODES_A_SOLVE  # what they have bent is undone at once
             return
         self._stop()
         self._bearings.kept_up.keep(trust.since_ns)
@@ -350,7 +356,8 @@ class MotionEstimator:
             frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
             (*filter(None, notices), *wheel_notices(self._found)),
             self._found, depth_gain or 1.0, self._bearings.scale_since_ns,
-            kept.direction if (kept := self._bearings.kept_up.value) else None, rides,
+            kept.direction if (kept := self._bearings.kept_up.value) else None,
+            scale.wheel_doubt if scale else 0.0, rides,
         )  # fmt: skip
 
     def _has_ridden(self) -> bool:
@@ -370,4 +377,5 @@ class MotionEstimator:
             chain.newest.stamp_ns, self.trail.anchor.sighting,
             (chain.nodes[chain.anchor], chain.nodes[chain.newest], chain.calibration), chain.covariance,
             frozenset(name for name, own in self._trust.items() if own.is_believed), chain.noise_gains,
+            self.trail.anchor.stamp_ns, self._borne_out,
         )  # fmt: skip

@@ -92,3 +92,5 @@ class Estimate:
     covariance: np.ndarray  # of those three
     sensors: frozenset[str]  # that may be believed
     noise_gains: np.ndarray  # (GROUPS,): what the factors' variances are multiplied by
+    anchor_ns: int
+    borne_out: frozenset[str]  # the sensors that the camera agreed with at the anchor

@@ -19,6 +19,7 @@ from wam_ros.tracking.levelling import Levelling
 from wam_ros.tracking.prediction import Predictor
 
 _LONGEST_WAIT_NS, _LEAST_WAIT_FRAMES = 10**10, 10  # as long as the evidence for a scale is gathered
+_LONGEST_CHECK_NS = 3 * 10**9  # of the wheels' metres by an IMU, which a steady speed never allows
 _LATEST_START_NS = 10**9  # of an IMU's samples, after the first frame
 _SURE_SCALE = KNOWN_SCALE / 2  # worth the wait with an IMU, but wheels gain only with distance
 _STANDING_M = 0.005  # a few ticks of an encoder
@@ -161,9 +162,11 @@ class Output:
         if self._waits and poses:
             lacks_up = awaits_imu and footing.up_sigma > _SURE_UP and not self._is_level
             awaits_wheels = sensors.has_wheels and WHEELS in footing.awaited
+            may_check = awaits_imu and self._held[-1].stamp_ns - poses[0].stamp_ns < _LONGEST_CHECK_NS
+            sigma = math.sqrt(footing.log_units_sigma**2 + may_check * footing.wheel_doubt)
             lacks_scale = (
                 not self._metric
-                and footing.log_units_sigma > (KNOWN_SCALE if awaits_wheels else _SURE_SCALE)
+                and sigma > (KNOWN_SCALE if awaits_wheels else _SURE_SCALE)
                 and (awaits_imu or awaits_wheels)
             )
             has_moved = any(event.scale == Scale.RELATIVE for event in poses) or self._rolls(poses[-1])

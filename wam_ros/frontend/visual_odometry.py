@@ -36,6 +36,7 @@ from wam_ros.tracking.tracker import Tracked, Tracker
 
 _REVISIONS_A_FRAME = 4
 _VOUCHES_RAD = 0.015
+_INSTANT_NS = 100_000  # a prediction needs some time to pass
 _BLANK = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
 _BLURRED = Notice("blurred", "the image is blurred: check the lens for mist or dirt, and its focus")
 
@@ -103,7 +104,12 @@ class VisualOdometry:
     def take_footing(self, footing: Footing) -> None:
         if self._tracker is None:
             return
+        coasted = self._recent.latest if self._coasted else None
         self._predictor.take_footing(footing, self._tracker.map)
+        if coasted and (now := self._predictor.carried(coasted[0].first.stamp_ns + _INSTANT_NS, self.lead)):
+            correction = now.pose @ invert(coasted[1].pose)  # a new solution is no motion
+            self._odometer.correct(correction)
+            self._recent.correct(correction)
         if self.config.mode == "mono" and self.lead.name and np.isfinite(footing.log_units_sigma):
             before, self.lead = self.lead, self.lead.in_units(footing.units)
             lever = before.place @ invert(self.lead.place)
@@ -192,8 +198,8 @@ class VisualOdometry:
             if frame:
                 has_passer_by = self._policy.has_passer_by(frame)
                 tracked = self._arbiter.track(tracker, frame, self.lead, carried, has_passer_by)
-                may_be_late = carried and not self._arbiter.agrees and self.lead.name is None
-                if may_be_late and self.lateness.measure(tracker, frames):
+                may_be_late = carried and self.lead.name is None
+                if may_be_late and self.lateness.measure(tracker, frames, agrees=self._arbiter.agrees):
                     return self._step(received, stretch)
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)

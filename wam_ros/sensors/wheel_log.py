@@ -1,12 +1,13 @@
 """Wheel odometry's samples, as the base's motion between two moments."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from wam_ros.core.motion import WheelSample
 from wam_ros.geometry.rigid import invert, make_pose, orthonormalised, to_vector
-from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog
+from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog, interpolated
 
 # A lively robot's, in rad/s² and m/s². Beyond the samples, their motion goes on ever less surely.
 _ACCELERATION = np.array([0.0, 0.0, 2.0, 1.0, 0.0, 0.0])
@@ -73,6 +74,17 @@ class WheelLog:
         # A heading that errs on the way leaves the robot to one side.
         variances[3:] += variances[2] * travel**2 / 3
         return WheelMotion(motion, variances * _ON_A_LEVEL_FLOOR**2 if planar else variances, speeding)
+
+    def jolt(self, start_ns: int, end_ns: int) -> float:
+        """Their sharpest change of speed or turn in that time, in sigmas of a lively robot's."""
+        times, values = self.stream.around(start_ns - _LOOK_BACK_NS, end_ns)
+        middles = times[(times > times[0] + _TWIST_S) & (times < times[-1] - _TWIST_S)]
+        before, now, after = (
+            interpolated(times, values, middles + own)[0] for own in (-_TWIST_S, 0, _TWIST_S)
+        )
+        changes = (before - 2 * now + after).reshape(-1, 3, 4) / _TWIST_S**2
+        sharpest = np.linalg.norm(changes[:, :, [0, 3]], axis=1).max(axis=0, initial=0)
+        return math.hypot(*sharpest / _ACCELERATION[2:4])
 
 
 def _blended(times: np.ndarray, poses: np.ndarray, time: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from wam_ros.core.events import Notice
 from wam_ros.estimator.motion_state import SENSORS
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import invert, to_vector
-from wam_ros.geometry.statistics import DECISIVE
+from wam_ros.geometry.statistics import DECISIVE, OUTLYING
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.tracking.lead import Lead
@@ -88,15 +88,17 @@ class Lateness:
         """Wheels that slip while the camera is blind would also have passed the place that it shows next."""
         self._path = self._path if self.lag_ns else []
 
-    def measure(self, tracker: Tracker, frames: FrameSet) -> bool:
-        """For a frame that is not where it should be. Returns whether the lag has changed, which it does at
-        most once for a frame. A rig has one stamp for all of its cameras, and so no lag."""
+    def measure(self, tracker: Tracker, frames: FrameSet, *, agrees: bool) -> bool:
+        """Returns whether the lag has changed, which it does at most once for a frame. A rig has one stamp
+        for all of its cameras, and so no lag."""
         frame = frames.first
         if not self._path or len(frames.may_lead) > 1 or frame.repeats or frame.is_frozen:
             return False
         has_hesitated = self._has_repeated or self._has_paused(frame)
         arrived_ns = frame.stamp_ns + self.lag_ns
-        if frame.stamp_ns - self._path[0][0] > _LONGEST_NS or not (has_hesitated or self.lag_ns):
+        if frame.stamp_ns - self._path[0][0] > _LONGEST_NS or not (
+            has_hesitated or (self.lag_ns and not agrees)
+        ):
             return False
         if (lag_ns := self._shown_lag_ns(tracker, frame, arrived_ns)) is None:
             return False
@@ -119,8 +121,10 @@ class Lateness:
         path = self._path + [(at, own.pose) for at in stamps if (own := self._predictor.carried(at, Lead()))]
         if path[-1][0] != arrived_ns:
             return None
-        tracked = tracker.track(frame, path[0][1]) or tracker.track(frame, path[-1][1])
-        if tracked is None or self._predictor.agrees(frame, tracked, Lead()):
+        tries = (tracker.track(frame, pose) for _, pose in (*path[:2], path[-1]))
+        tracked = max(filter(None, tries), key=lambda own: own.found, default=None)
+        # A lag has one degree of freedom, so it shows before the pose as a whole disagrees.
+        if tracked is None or self._predictor.misfit(frame, tracked, Lead()) < OUTLYING**2:
             return None
         weights = np.repeat([1.0, tracker.inverse_depth], 3)
         times = np.array([at - arrived_ns for at, _ in path])

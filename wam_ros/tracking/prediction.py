@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from wam_ros.core.events import Notice
+from wam_ros.estimator.dissent import dissent
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.forecast import FRAME, Forecast, Rows, camera_twist, carried_node
 from wam_ros.estimator.motion_factors import (
@@ -115,6 +116,7 @@ class Predictor:
         if prediction is None or self._anchor is None or not prediction.carries:
             return None
         covariance = prediction.covariance + prediction.forecast.estimate.anchor.covariance
+        covariance += dissent(self.sensors, prediction.forecast, stamp_ns, prediction.motion, lead.mount)
         variances = covariance.diagonal()
         if (
             sum(variances[:3]) > _MOST_SIGMA_RAD**2
@@ -184,8 +186,12 @@ class Predictor:
         return prediction
 
     def agrees(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool:
+        return self.misfit(frame, tracked, lead) < chi2(6, DECISIVE)
+
+    def misfit(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> float:
+        """The χ² of the camera's pose against the other sensors'."""
         prediction = self.predict(frame.stamp_ns, lead)
-        return prediction is None or self._anchor is None or self._fits(prediction, tracked, lead)
+        return 0.0 if prediction is None or self._anchor is None else self._misfit(prediction, tracked, lead)
 
     def feels_jolts(self, stamp_ns: int, lead: Lead) -> bool:
         """Only an accelerometer tells a freeze from a collision, after which wheels may spin on."""
@@ -201,7 +207,7 @@ class Predictor:
             return None
         for asked in estimate.sensors - {WHEELS}, frozenset([WHEELS]):
             alone = self._predicted_by(asked, estimate, frame.stamp_ns, lead)
-            if alone.carries and self._fits(alone, tracked, lead):
+            if alone.carries and self._misfit(alone, tracked, lead) < chi2(6, DECISIVE):
                 return True
         return False if {ACCELEROMETER, WHEELS}.issubset(together.sensors) else None
 
@@ -225,9 +231,9 @@ class Predictor:
         rows = forecast.rows([camera_factor(motion, ends, np.eye(6))], from_anchor=True, weighed=False)
         return Prediction(stamp_ns, forecast, readings, sensors, motion, rows[Group.CAMERA])
 
-    def _fits(self, prediction: Prediction, tracked: Tracked, lead: Lead) -> bool:
+    def _misfit(self, prediction: Prediction, tracked: Tracked, lead: Lead) -> float:
         _, error, weight = self._seen(prediction, tracked.pose, tracked.sighting(lead.mount))
-        return bool(error @ weight @ error < chi2(6, DECISIVE))
+        return float(error @ weight @ error)
 
     def _seen(
         self, prediction: Prediction, pose: np.ndarray, sighting: Sighting
