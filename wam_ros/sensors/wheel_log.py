@@ -13,7 +13,7 @@ from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog, interpolated
 _ACCELERATION = np.array([0.0, 0.0, 2.0, 1.0, 0.0, 0.0])
 # A step that is far faster than the one before, or turns faster than any robot, is a reset of the origin.
 _FASTEST_M_S, _JOLT_M_S, _FASTEST_RAD_S = 20.0, 3.0, 10.0
-_LOOK_BACK_NS, _TWIST_S = 250_000_000, 0.1
+_LOOK_BACK_NS, _TWIST_S = round(LONGEST_GAP_S * 1e9), 0.1
 # Errors grow as a random walk. These are the sigmas after a metre, a radian and a second.
 _AFTER_A_METRE = np.array([0.03, 0.03, 0.02, 0.02, 0.02, 0.03])  # roll, pitch, yaw, x, y, z
 _AFTER_A_RADIAN = np.array([0.02, 0.02, 0.03, 0.01, 0.01, 0.005])
@@ -69,7 +69,8 @@ class WheelLog:
             speeding = (to_vector(invert(before[1]) @ end) - to_vector(invert(before[0]) @ start)) / _TWIST_S
         travel, turn = steps.sum() * length / gaps.sum(), np.linalg.norm(to_vector(motion)[:3])
         variances = _AFTER_A_METRE**2 * travel + _AFTER_A_RADIAN**2 * turn + _AFTER_A_SECOND**2 * length
-        variances += (_ACCELERATION * lead_s * min(lead_s / 2, length)) ** 2
+        beyond_s = min(lead_s, length)  # the last chord's speed is that of its middle
+        variances += (_ACCELERATION * beyond_s * (lead_s + (gaps.max() - beyond_s) / 2)) ** 2
         variances += (_ACCELERATION * gaps.max() ** 2 / 8) ** 2  # a chord between two samples misses the arc
         # A heading that errs on the way leaves the robot to one side.
         variances[3:] += variances[2] * travel**2 / 3
@@ -88,6 +89,13 @@ class WheelLog:
 
 
 def _blended(times: np.ndarray, poses: np.ndarray, time: float) -> np.ndarray:
+    """Between samples far apart, their neighbours bend the chord. Nearer ones would only add their noise."""
     at = min(max(int(times.searchsorted(time)) - 1, 0), len(times) - 2)
-    pose = poses[at] + (time - times[at]) / (times[at + 1] - times[at]) * (poses[at + 1] - poses[at])
+    (start, end), slope = times[at : at + 2], (poses[at + 1] - poses[at]) / (times[at + 1] - times[at])
+    pose = poses[at] + (time - start) * slope
+    if end - start > _TWIST_S and start < time < end:
+        sides = [own for own in (at - 1, at + 2) if 0 <= own < len(times)]
+        for side in sides:
+            bend = ((poses[side] - poses[at]) / (times[side] - start) - slope) / (times[side] - end)
+            pose = pose + (time - start) * (time - end) * bend / len(sides)
     return orthonormalised(make_pose(pose[:, :3], pose[:, 3]))
