@@ -64,3 +64,10 @@ def test_a_camera_that_a_slow_board_has_drawn_away_does_not_blame_the_wheels():
     frames[58:] = [with_slab(own, 7 * at - 110, 100) for at, own in enumerate(frames[58:])]
     flown = run(weave, frames, wheels=True, seconds=14)
     assert keys(flown) <= {"hidden"} and worst_m(weave, flown.odometry) < 0.12
+
+
+def test_a_board_that_was_seen_to_move_as_it_came_into_view_stays_out_of_the_map():
+    frames = noisy(shots(weave, seconds=9))
+    frames[53:] = [with_slab(own, 12 * at - 150, 140) for at, own in enumerate(frames[53:])]
+    flown = run(weave, frames, wheels=True, seconds=10)
+    assert keys(flown) <= {"hidden"} and worst_m(weave, flown.odometry) < 0.12

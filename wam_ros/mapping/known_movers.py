@@ -51,7 +51,7 @@ class KnownMovers:
 
 
 def _found(cells: np.ndarray, known: np.ndarray, depths: np.ndarray) -> np.ndarray | None:
-    """The cells at the `known` depths that are joined to these, if they are a thing of about that size.
+    """The cells at the `known` depths that are joined to these, if they stand out from what is around.
 
     An error of the optical flow marks a small part of a surface that goes on around it.
     """
@@ -61,4 +61,4 @@ def _found(cells: np.ndarray, known: np.ndarray, depths: np.ndarray) -> np.ndarr
     found = as_near & np.isin(blobs, blobs[cells & as_near])
     around = depths[(cv2.dilate(found.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0) & ~found]
     stands_out = 2 * count(around > BEHIND * furthest) > count(around > 0)
-    return found if stands_out and count(found) < 2 * count(cells) else None
+    return found if stands_out else None

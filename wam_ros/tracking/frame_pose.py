@@ -99,11 +99,11 @@ def fit_pose(
 def agreeing_with(
     local_map: LocalMap, found: Sighted, pose: np.ndarray, covariance: np.ndarray, max_error: float
 ) -> np.ndarray:
-    """Which landmarks were found where an uncertain pose puts them."""
+    """Which landmarks were found where an uncertain pose puts them. One without a depth fits any pose."""
     turn, travel = np.sqrt(covariance.diagonal().reshape(2, 3).mean(axis=1))
     baselines = np.linalg.norm(local_map.poses[:, :3, 3] - pose[:3, 3], axis=1)[found.keyframe]
     sigmas = np.sqrt(turn**2 + (travel * found.inverse_depth) ** 2 + (baselines * found.sigma) ** 2)
-    return _errors(local_map, found, pose) < np.hypot(max_error, OUTLYING * sigmas)
+    return found.sharp & (_errors(local_map, found, pose) < np.hypot(max_error, OUTLYING * sigmas))
 
 
 def depths_from(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:
