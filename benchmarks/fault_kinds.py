@@ -1,6 +1,6 @@
 """The faults that `faults.py` puts on a simulated robot's sensors. Each draws its own size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -77,10 +77,19 @@ class Streams:
 
         self.film(painted, seconds)
 
-    def delay(self, shown: Callable[[float], float]) -> None:
-        """Each frame shows the one whose age is given."""
+    def delay(self, shown: Callable[[float], float], cameras: Collection[int] = (0,)) -> None:
+        """Each frame of these cameras shows the one whose age is given."""
         frames, ages = self.frames, np.array([self.age_s(own) for own in self.frames])
-        self.film(lambda own, age: replace(frames[np.abs(ages - shown(age)).argmin()], stamp_ns=own.stamp_ns))
+
+        def change(frame: Frame, age: float) -> Frame:
+            old = frames[np.abs(ages - shown(age)).argmin()]
+            first, *others = (
+                replace(pair[number in cameras], stamp_ns=frame.stamp_ns)
+                for number, pair in enumerate(zip((frame, *frame.others), (old, *old.others), strict=True))
+            )
+            return replace(first, others=tuple(others))
+
+        self.film(change)
 
 
 Fault = Callable[[Streams], None]
@@ -147,9 +156,9 @@ def _dark(streams: Streams) -> None:
     )
 
 
-def _lag(streams: Streams) -> None:
+def _lag(streams: Streams, cameras: Collection[int] = (0,)) -> None:
     seconds = streams.rng.uniform(0.1, 0.6)
-    streams.delay(lambda age: max(age - seconds, 0))
+    streams.delay(lambda age: max(age - seconds, 0), cameras)
 
 
 def _board(streams: Streams) -> None:
@@ -208,4 +217,9 @@ CAMERA: dict[str, Fault] = {
     "torn": lambda own: own.paint(lambda image, age: np.roll(image, 40 * (round(age * 10) % 7 == 0), 1)),
     "glare": lambda own: own.paint(lambda image, _: 3.0 * image, BLIND_S),
     "board": _board,
+}
+RIG: dict[str, Fault] = {
+    "rear_frozen": lambda own: own.delay(lambda age: age * (age >= BLIND_S), [1]),
+    "rear_lag": lambda own: _lag(own, [1]),
+    "rig_lag": lambda own: _lag(own, [0, 1]),
 }

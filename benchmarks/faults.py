@@ -28,10 +28,12 @@ from wam_ros.io.sample_order import interleaved
 from wam_ros.matching import create_matcher
 from wam_ros.scenes import World
 from wam_ros.scenes.paths import PoseFunction, drive_pose
-from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS, Simulation, pinhole
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS, Simulation, pinhole, surround
 
 SETS = "mono+imu", "mono+wheels", "mono+imu+wheels", "rgbd+wheels", "rgbd+imu+wheels", "stereo+imu"
+SETS += "rgbd+rear", "mono+rear+imu"  # with a second camera
 FAULTS = {"none": lambda _: None} | fault_kinds.WHEELS | fault_kinds.IMU | fault_kinds.CAMERA
+FAULTS |= fault_kinds.RIG
 WHILE_BLIND = "wheels_stuck", "wheels_slip", "accelerometer_bias", "gyroscope_negated"
 SIZE, RATE_HZ, SECONDS, PIXEL_NOISE = (320, 240), 10, 13, 1.5
 RIGHT_M, SIGMAS = 0.12, 3.0
@@ -48,7 +50,7 @@ class Case:
 
     @property
     def is_from_start(self) -> bool:
-        return self.seed % 3 == 0 and self.faults.split("+")[0] not in fault_kinds.CAMERA
+        return self.seed % 3 == 0 and self.faults.split("+")[0] in fault_kinds.WHEELS | fault_kinds.IMU
 
     @property
     def applies(self) -> bool:
@@ -58,7 +60,11 @@ class Case:
         last = self.faults.split("+")[-1]
         return all(
             name in self.sensors or last not in own
-            for name, own in (("wheels", fault_kinds.WHEELS), ("imu", fault_kinds.IMU))
+            for name, own in (
+                ("wheels", fault_kinds.WHEELS),
+                ("imu", fault_kinds.IMU),
+                ("rear", fault_kinds.RIG),
+            )
         )
 
 
@@ -79,7 +85,9 @@ def path_of(case: Case) -> PoseFunction:
 @lru_cache(1)
 def clean_streams(case: Case) -> fault_kinds.Streams:
     (mode, *others), rng = case.sensors.split("+"), np.random.default_rng(case.seed)
-    simulation = Simulation(World.room(case.seed), path_of(case), pinhole(SIZE), mode)
+    simulation = Simulation(
+        World.room(case.seed), path_of(case), pinhole(SIZE), mode, surround(1 + ("rear" in others))
+    )
     frames = [frame for frame, _ in simulation.shots(RATE_HZ, SECONDS)]
     imu, wheels = (
         list(getattr(simulation, name)(SECONDS + 1, case.seed)) if name in others else []

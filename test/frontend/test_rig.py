@@ -108,3 +108,29 @@ def test_a_sharp_camera_takes_over_from_a_blurred_one():
     assert all(own.inliers for own in flown.of(Odometry)[55:80]) and worst_m(weave, flown.odometry) < 0.12
     blurred = {(own.frame_id, own.stamp_ns) for own in frames[50:80]}
     assert not blurred & {(own.frame_id, own.stamp_ns) for own in flown.of(Keyframe)}
+
+
+def test_a_torn_image_is_left_to_the_other_camera():
+    frames = shots(drive, 2, 4)
+    frames[15::7] = [replace(own, image=np.roll(own.image, 40, 1)) for own in frames[15::7]]
+    flown = run(drive, frames)
+    assert len(flown.odometry) == 40 and worst_m(drive, flown.odometry) < 0.015
+
+
+def test_a_first_camera_that_turns_late_is_named_and_does_not_discredit_the_imu():
+    frames = [replace(own, depth_m=None) for own in shots(weave, 2, 8)]
+    frames[50:] = [
+        replace(own, image=frames[max(at - 4, 49)].image) for at, own in enumerate(frames[50:], 50)
+    ]
+    flown = run(weave, frames, "mono", imu=IMU, seconds=9)
+    assert (
+        keys(flown) - {"frozen"} == {f"frozen:{frames[0].frame_id}"} and worst_m(weave, flown.odometry) < 0.12
+    )
+
+
+def test_a_rig_without_depth_follows_its_other_camera_well_enough_to_name_it_frozen():
+    frames = shots(weave, 2, 7)
+    frames[50:] = [
+        replace(own, others=(replace(frames[49].others[0], stamp_ns=own.stamp_ns),)) for own in frames[50:]
+    ]
+    assert keys(run(weave, frames, "mono", imu=IMU, seconds=8)) == {"frozen:rear_optical_frame"}

@@ -178,7 +178,7 @@ class VisualOdometry:
         if (frames := self.lateness.restamped(received)) is None:
             self.backlog.pop()
             return []
-        frames = self._rig.without_frozen(self.depths.corrected(frames))
+        frames = self._rig.without_faulty(self.depths.corrected(frames))
         tracker, busy = self._tracker if stretch == self._stretch else None, self.requests.pending is not None
         if not tracker and not busy:
             self._carry_over(frames)
@@ -198,6 +198,8 @@ class VisualOdometry:
             if frame:
                 has_passer_by = self._policy.has_passer_by(frame)
                 tracked = self._arbiter.track(tracker, frame, self.lead, carried, has_passer_by)
+                if self._arbiter.is_stale and not frame.is_blank and self._rig.leaves_out(frame, frames):
+                    return self._step(received, stretch)
                 may_be_late = carried and self.lead.name is None
                 if may_be_late and self.lateness.measure(tracker, frames, agrees=self._arbiter.agrees):
                     return self._step(received, stretch)
@@ -205,7 +207,8 @@ class VisualOdometry:
                 return self._step(received, stretch)
             vouched = self._vouches(carried)
             if frame and tracked and not self._policy.is_unsure(frame, tracked, limits, vouched=vouched):
-                if tracked := self._rig.refine(self.config, frames, frame, tracker.map, tracked):
+                expected = self.lead.pose(carried.pose) if carried else tracker.coasted(frame)
+                if tracked := self._rig.refine(frames, frame, tracker, tracked, expected):
                     return self.give(self._follow(tracker, frames, frame, tracked, carried))
                 return self._step(received, stretch)
             successor = None if tracked and tracked.needs_depths else self._successor(frames)

@@ -22,7 +22,7 @@ from wam_ros.tracking.tracker import MAX_COAST_S, Tracked, Tracker
 
 LONGEST_DOUBT_S = 10.0  # a view that contradicts the other sensors for longer is no passer-by
 
-_CLEARLY = 3.0  # a gap that grows by this factor in one frame is sudden; steady drift at most doubles it
+CLEARLY = 3.0  # a gap that grows by this factor in one frame is sudden; steady drift at most doubles it
 _FROZEN = Notice(
     "frozen",
     "the image is frozen: it repeats while the robot moves, so only the IMU or the wheels can give a pose; "
@@ -108,15 +108,15 @@ class Arbiter:
         if carried is None:
             return None
         apart_rad = tracker.apart_rad(tracked.pose, carried.pose) if tracked else math.inf
-        least_rad = max(_CLEARLY * self._apart_rad, frame.max_error_px / focal_px(frame.calibration))
+        least_rad = max(CLEARLY * self._apart_rad, frame.max_error_px / focal_px(frame.calibration))
         were_together, self._apart_rad = self.agrees or self._apart_rad == 0, apart_rad
         if tracked is None or apart_rad <= least_rad:
             return None
         coasted = tracker.coasted(frame)
-        if were_together and _CLEARLY * tracker.apart_rad(tracked.pose, coasted) < apart_rad:
+        if were_together and CLEARLY * tracker.apart_rad(tracked.pose, coasted) < apart_rad:
             self._apart_rad = 0.0
             return _Side.SENSORS
-        return _Side.CAMERA if _CLEARLY * tracker.apart_rad(carried.pose, coasted) < apart_rad else None
+        return _Side.CAMERA if CLEARLY * tracker.apart_rad(carried.pose, coasted) < apart_rad else None
 
 
 def _only_rises(tracked: Tracked | None, carried: Carried | None, up: np.ndarray | None) -> bool:

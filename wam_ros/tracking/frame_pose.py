@@ -18,7 +18,7 @@ from wam_ros.estimator.tables import Cameras, Landmarks
 from wam_ros.geometry import minimal
 from wam_ros.geometry.assumptions import DEPTH_NOISE, FEW_LANDMARKS
 from wam_ros.geometry.statistics import OUTLYING
-from wam_ros.mapping.local_map import LocalMap
+from wam_ros.mapping.local_map import LocalMap, has_depths
 
 ENOUGH_ESTABLISHED = 40
 
@@ -99,11 +99,15 @@ def fit_pose(
 def agreeing_with(
     local_map: LocalMap, found: Sighted, pose: np.ndarray, covariance: np.ndarray, max_error: float
 ) -> np.ndarray:
-    """Which landmarks were found where an uncertain pose puts them. One without a depth fits any pose."""
+    """Which landmarks were found where an uncertain pose puts them.
+
+    One without a depth fits almost any pose, so it counts only where there are no others.
+    """
     turn, travel = np.sqrt(covariance.diagonal().reshape(2, 3).mean(axis=1))
     baselines = np.linalg.norm(local_map.poses[:, :3, 3] - pose[:3, 3], axis=1)[found.keyframe]
     sigmas = np.sqrt(turn**2 + (travel * found.inverse_depth) ** 2 + (baselines * found.sigma) ** 2)
-    return found.sharp & (_errors(local_map, found, pose) < np.hypot(max_error, OUTLYING * sigmas))
+    is_telling = found.sharp | (not has_depths(found.sharp))
+    return is_telling & (_errors(local_map, found, pose) < np.hypot(max_error, OUTLYING * sigmas))
 
 
 def depths_from(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray:

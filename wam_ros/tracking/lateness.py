@@ -89,10 +89,10 @@ class Lateness:
         self._path = self._path if self.lag_ns else []
 
     def measure(self, tracker: Tracker, frames: FrameSet, *, agrees: bool) -> bool:
-        """Returns whether the lag has changed, which it does at most once for a frame. A rig has one stamp
-        for all of its cameras, and so no lag."""
+        """Returns whether the lag has changed, which it does at most once for a frame. A rig's cameras share
+        it, since one that hesitates alone has given up the lead."""
         frame = frames.first
-        if not self._path or len(frames.may_lead) > 1 or frame.repeats or frame.is_frozen:
+        if not self._path or frame.repeats or frame.is_frozen:
             return False
         has_hesitated = self._has_repeated or self._has_paused(frame)
         arrived_ns = frame.stamp_ns + self.lag_ns

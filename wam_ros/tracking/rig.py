@@ -7,14 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from wam_ros.core.config import Config
 from wam_ros.core.events import Notice, Scale
+from wam_ros.core.table import count
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.rigid import adjoint, from_vector, invert, move_covariance, to_vector
 from wam_ros.geometry.similarity import pose_in
 from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.mapping.local_map import LocalMap, has_depths
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
+from wam_ros.tracking.arbiter import CLEARLY
 from wam_ros.tracking.tracker import Tracked, Tracker
 
 _MAP_ERRORS = 4.0  # two cameras' maps disagree by about twice the sigma of a pose in one
@@ -25,28 +27,42 @@ class RigTracker:
         self.tracked: dict[str, Tracked] = {}  # the other cameras at the latest frame, where they agreed
         self._trackers: dict[str, Tracker] = {}
         self._frozen: set[str] = set()
+        self._leapt = "", 0  # the last lead that was left out, and that frame's stamp
 
     @property
     def notices(self) -> list[Notice]:
         problem = "the image is frozen: it repeats while the other cameras move; restart its driver"
         return [Notice(f"frozen:{name}", f"{name}: {problem}", "rig") for name in self._frozen]
 
-    def without_frozen(self, frames: FrameSet) -> FrameSet:
-        """An image that was found frozen counts as blank, until it changes."""
-        self._frozen = {
-            name for name in self._frozen if name in frames.cameras and frames.cameras[name].frame.repeats
-        }
-        frozen = (frames.cameras[name].frame for name in self._frozen)
-        return frames.with_frames(replace(own, grey=np.zeros_like(own.grey)) for own in frozen)
+    def without_faulty(self, frames: FrameSet) -> FrameSet:
+        """An image that was left out counts as blank. A frozen one does until it changes."""
+        shown = [mounted.frame for mounted in frames.cameras.values()]
+        self._frozen &= {own.frame_id for own in shown if _stands(own)}
+        faulty = (
+            own
+            for own in shown
+            if own.frame_id in self._frozen or (own.frame_id, own.stamp_ns) == self._leapt
+        )
+        return frames.with_frames(replace(own, grey=np.zeros_like(own.grey)) for own in faulty)
+
+    def leaves_out(self, frame: CheckedFrame, frames: FrameSet) -> bool:
+        """For a lead whose image is old or torn. False unless another camera has a new one."""
+        others = (frames.seeing(name) for name in frames.may_lead if name != frame.frame_id)
+        if all(own is None or _stands(own) for own in others):
+            return False
+        self._frozen |= {frame.frame_id} if _stands(frame) else set()
+        self._leapt = frame.frame_id, frame.stamp_ns
+        return True
 
     def refine(
-        self, config: Config, frames: FrameSet, frame: CheckedFrame, local_map: LocalMap, lead: Tracked
+        self, frames: FrameSet, frame: CheckedFrame, leader: Tracker, lead: Tracked, foreseen: np.ndarray
     ) -> Tracked | None:
         """`lead` was tracked in `frame`. A camera that contradicts it is left out, as behind a passer-by.
 
-        Of two that contradict each other, one that repeats its image is frozen. None if that one leads.
+        Of two that contradict each other, one that repeats its image is frozen. Otherwise the one is
+        right that is clearly nearer to the `foreseen` pose. None if the lead is wrong.
         """
-        self.tracked, trackers = {}, {}
+        self.tracked, trackers, config, local_map = {}, {}, leader.config, leader.map
         if not local_map.flanks:
             return lead
         information, pull = np.linalg.inv(lead.covariance), np.zeros(6)
@@ -62,6 +78,8 @@ class RigTracker:
             expected, is_new = lead.pose @ flank.mount.value, not has_depths(flank.map.patches.sharp)
             known = move_covariance(invert(flank.mount.value), lead.covariance)
             own = tracker.track(other, expected, known if is_new and not other.metric else None)
+            if own is None and not is_new:
+                own = tracker.track(other)
             if own is None or own.by_surfaces:
                 del trackers[name]
                 continue
@@ -70,7 +88,8 @@ class RigTracker:
                 tracker.accept(other, self.tracked[name])
                 continue
             tracker.accept(other, own)
-            change = to_vector(invert(lead.pose) @ own.pose @ invert(flank.mount.value))
+            told = own.pose @ invert(flank.mount.value)
+            change = to_vector(invert(lead.pose) @ told)
             # An error of the mount shows in proportion to the motion since that camera's keyframe.
             swings = (np.eye(6) - adjoint(invert(own.reference_from_camera))) * flank.mount.sigma
             covariance = move_covariance(flank.mount.value, own.covariance + swings @ swings.T)
@@ -81,9 +100,10 @@ class RigTracker:
                 information, pull = information + weight, pull + weight @ change
             elif other.repeats and not frame.repeats:
                 self._frozen.add(name)
-            elif frame.repeats and not other.repeats and own.is_anchored:
-                self._frozen.add(frame.frame_id)
-                return None
+            elif count(own.inliers.established) >= FEW_LANDMARKS:
+                is_nearer = CLEARLY * leader.apart_rad(told, foreseen) < leader.apart_rad(told, lead.pose)
+                if (frame.repeats or is_nearer) and self.leaves_out(frame, frames):
+                    return None
         self._trackers = trackers
         if not pull.any():
             return lead
@@ -91,6 +111,10 @@ class RigTracker:
         pose = lead.pose @ from_vector(covariance @ pull)
         relative = pose_in(local_map.similarity(lead.reference), pose)
         return replace(lead, pose=pose, covariance=covariance, reference_from_camera=relative)
+
+
+def _stands(frame: CheckedFrame) -> bool:
+    return frame.repeats or frame.halted_ns is not None
 
 
 def _correction(before: LocalMap, after: LocalMap) -> np.ndarray:
