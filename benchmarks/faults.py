@@ -139,7 +139,10 @@ def maps_of(events: list[Event]) -> list[list[tuple[int, np.ndarray]]]:
 def judged(case: Case) -> tuple[str, bool]:
     """Odometry's verdict, and whether each final map is right. A segment is judged from its own start."""
     events, worst, excess, map_error = events_of(case), np.nan, 0.0, np.nan
-    if poses := [own for own in events if isinstance(own, Odometry) and own.scale == Scale.METRIC]:
+    odometry = [own for own in events if isinstance(own, Odometry)]
+    if poses := [own for own in odometry if own.scale == Scale.METRIC]:
+        if all(own.scale != Scale.RELATIVE for own in odometry):  # so metres count from the very first pose
+            poses.insert(0, odometry[0])
         worst = errors_m(case, [(own.stamp_ns, own.odom_from_camera) for own in poses]).max()
         map_error = max(errors_m(case, own).max() for own in maps_of(events))
     for segment in {own.segment for own in poses}:

@@ -369,3 +369,16 @@ def test_an_imu_checks_the_wheels_metres_before_one_cameras_odometry_begins(gain
 
     flown = run(weave, shots(weave), "mono", imu=IMU, wheels=True, change=misread)
     assert "gain:wheel_travel_gain" in keys(flown) and worst_m(weave, flown.odometry) < 0.12
+
+
+def creeping(time_s):
+    return weave(np.logaddexp(0, 3 * (time_s - 2)) / 3)
+
+
+def test_travel_that_one_camera_missed_as_it_crept_off_is_in_its_covariance_until_it_has_entered():
+    first, *poses = run(creeping, shots(creeping), "mono", imu=IMU).of(Odometry)
+    metric = [own for own in poses if own.scale == Scale.METRIC]
+    assert metric and poses[0].scale == Scale.ROTATION_ONLY
+    for own in metric:
+        error = worst_m(creeping, [(each.stamp_ns, each.odom_from_camera) for each in (first, own)])
+        assert error < 3 * np.sqrt(own.covariance[3:, 3:].trace())

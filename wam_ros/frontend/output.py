@@ -113,13 +113,12 @@ class Output:
             for event in poses
         ]
         # What one camera travelled while it seemed only to turn comes in evenly, and not as a step.
+        unseen = np.zeros(3)
         if len(poses) > 1 and similarities and self._given is not None:
             unseen = (2 * bests[0] - bests[1] - self._given)[:3, 3]  # at the frame before these
-            for pose, share in zip(bests, np.linspace(1, 0, len(bests)), strict=True):
-                pose[:3, 3] -= share * unseen
         placed = (
-            self._placed(replace(event, odom_from_camera=best))
-            for event, best in zip(poses, bests, strict=True)
+            self._placed(_lagging(event, best, (1 - index / max(len(poses) - 1, 1)) * unseen))
+            for index, (event, best) in enumerate(zip(poses, bests, strict=True))
         )
         given: list[Event] = [next(placed) if isinstance(event, Odometry) else event for event in held]
         if self._metric or math.isfinite(self._footing.log_units_sigma):
@@ -222,3 +221,10 @@ class Output:
         return replace(
             event, twist=found[0] * stretch, twist_covariance=found[1] * np.outer(stretch, stretch)
         )
+
+
+def _lagging(event: Odometry, pose: np.ndarray, way: np.ndarray) -> Odometry:
+    """At that pose but for a `way` that has yet to enter odometry, which its covariance then covers."""
+    pose[:3, 3] -= way
+    lag = np.append(np.zeros(3), way @ pose[:3, :3])
+    return replace(event, odom_from_camera=pose, covariance=event.covariance + np.outer(lag, lag))

@@ -198,10 +198,10 @@ class VisualOdometry:
             if frame:
                 has_passer_by = self._policy.has_passer_by(frame)
                 tracked = self._arbiter.track(tracker, frame, self.lead, carried, has_passer_by)
-                if self._arbiter.is_stale and not frame.is_blank and self._rig.leaves_out(frame, frames):
-                    return self._step(received, stretch)
                 may_be_late = carried and self.lead.name is None
                 if may_be_late and self.lateness.measure(tracker, frames, agrees=self._arbiter.agrees):
+                    return self._step(received, stretch)
+                if self._arbiter.is_stale and not frame.is_blank and self._rig.leaves_out(frame, frames):
                     return self._step(received, stretch)
             if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
                 return self._step(received, stretch)
