@@ -22,15 +22,17 @@ from drives import (
     wobble,
     worst_m,
 )
-from flights import apart
+from flights import apart, configured, wam
 
 from wam_ros.core.events import Alignment, Extrapolated, Keyframe, Odometry, Scale
-from wam_ros.core.motion import ImuSample, WheelSample
+from wam_ros.core.motion import ImuSample, Mounts, WheelSample
 from wam_ros.estimator import motion
 from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import pose_of
 from wam_ros.frontend import step_matching
+from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import from_vector, invert, make_pose, to_vector
+from wam_ros.io.sample_order import interleaved
 from wam_ros.scenes.paths import drive_pose
 from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS
 from wam_ros.tracking.tracker import Tracker
@@ -382,3 +384,14 @@ def test_travel_that_one_camera_missed_as_it_crept_off_is_in_its_covariance_unti
     for own in metric:
         error = worst_m(creeping, [(each.stamp_ns, each.odom_from_camera) for each in (first, own)])
         assert error < 3 * np.sqrt(own.covariance[3:, 3:].trace())
+
+
+def test_a_depth_cameras_first_pose_waits_only_a_third_of_a_second_for_the_imu():
+    items = interleaved(shots(wobble)[:4], simulation(wobble).imu(1))
+    with Frontend(configured(), wam()) as frontend:
+        frontend.mount(Mounts(None, IMU))
+        taken = [
+            frontend.sense(own) if isinstance(own, ImuSample) else frontend.process(own) for own in items
+        ]
+    poses = [own for events in taken for own in events if isinstance(own, Odometry)]
+    assert len(poses) >= 3 and tilt_deg(wobble, poses[0]) < 2

@@ -57,7 +57,7 @@ class Carried:
 
     pose: np.ndarray
     covariance: np.ndarray
-    is_untested: bool = False  # they may have failed while the camera was blind, and are yet to be tested
+    is_untested: bool = False  # the camera has only just begun to see, and is yet to test them
     rests_on_wheels: bool = False
 
     @property

@@ -83,11 +83,13 @@ class Predictor:
         self._anchor: np.ndarray | None = None  # the pose in the map of the estimate's anchor
         self._predicted: tuple[Footing, Lead, Prediction] | None = None
         self._node_ns = self._seen_ns = 0  # the last moment, and the last frame that the camera placed
-        self._tested_ns = 0  # by when it will have tested the other sensors again, if it was blind
+        self._began_ns = 0  # the segment
+        self._tested_ns = 0  # by when it will have tested the other sensors, at first or after blindness
 
     def restart(self, frame: CheckedFrame) -> None:
         self.footing, self.latest, self._anchor = Footing(), None, None
-        self._node_ns, self._seen_ns, self._tested_ns = frame.stamp_ns, frame.stamp_ns, 0
+        self._node_ns = self._seen_ns = self._began_ns = frame.stamp_ns
+        self._tested_ns = frame.stamp_ns + 2 * _TEST_NS
 
     def note_blindness(self, frame: CheckedFrame) -> None:
         """Once that has lasted as long as a test of the other sensors, their last one says nothing."""
@@ -149,8 +151,16 @@ class Predictor:
         self.note(frame, None)
 
     def note(self, frame: CheckedFrame, sighting: Sighting | None) -> None:
-        """For a frame that does not become a keyframe. The window gets a few of them a second."""
-        if self.sensors and frame.calibrated and not 0 <= frame.stamp_ns - self._node_ns < _NODE_NS:
+        """For a frame that does not become a keyframe. The window gets a few of them a second.
+
+        Poses wait for a segment's first steps, so those are shorter where depths measure them well.
+        """
+        is_awaited = frame.metric and frame.stamp_ns - self._began_ns < _TEST_NS * 2 // 3
+        if (
+            self.sensors
+            and frame.calibrated
+            and not 0 <= frame.stamp_ns - self._node_ns < _NODE_NS / (1 + is_awaited)
+        ):
             self._node_ns = frame.stamp_ns
             self._submit(Moment(frame.stamp_ns, frame.metric, sighting))
 
