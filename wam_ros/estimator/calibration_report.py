@@ -27,10 +27,49 @@ class MeanEstimate:
         return Estimated(np.array(mean), np.sqrt(least + max(square - mean**2, 0.0)))
 
 
-def sensor_calibration(
+class CalibrationReport:
+    """The latest estimate of each part, by its name in report.json. It outlasts the window's nodes."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, Estimated] = {}
+        self._time_offset = MeanEstimate()
+
+    @property
+    def notices(self) -> list[Notice]:
+        """The window corrects the wheels' gains, but whatever else uses their odometry does not."""
+        return [
+            Notice(
+                f"gain:{name}",
+                f"the wheels' {subject} are {float(own.value):.3g} times the true ones, which is "
+                f"corrected here: check their {part}",
+                "wheels",
+            )
+            for name, subject, part in _WHEEL_GAINS
+            if (own := self.found.get(name)) and abs(own.value - 1) > _USUAL_GAIN_ERROR + 2 * own.sigma
+        ]
+
+    def take(self, chain: NodeChain, admitted: Collection[str], *, metric: bool) -> None:
+        self.found = self.found | _solved(chain, admitted, self._time_offset, metric=metric)
+
+    def take_depth_gain(self, gain: float) -> None:
+        """A gross one, which the tracker corrects and adds to what is reported."""
+        self.found = self.found | {
+            "depth_gain": Estimated(np.array(1.0), self.found["depth_gain"].sigma / gain)
+        }
+
+    def forget(self, sensor: str) -> None:
+        self.found = {
+            name: own for name, own in self.found.items() if ("wheel" in name) != (sensor == state.WHEELS)
+        }
+
+    def restart_clock(self) -> None:
+        self._time_offset = MeanEstimate()
+
+
+def _solved(
     chain: NodeChain, admitted: Collection[str], time_offset: MeanEstimate, *, metric: bool
 ) -> dict[str, Estimated]:
-    """Of the sensors that are in use, by the names in report.json."""
+    """Of the sensors that are in use."""
     own, numbers = slice(-state.CALIBRATION_DOF, None), numbers_of(chain.calibration)
     sigmas = chain.calibration_prior.measured_sigmas(chain.covariance[own, own])
 
@@ -58,17 +97,3 @@ def sensor_calibration(
         sigma = math.sqrt(chain.covariance[state.LOG_UNITS, state.LOG_UNITS])
         found["depth_gain"] = gain(numbers_of(chain.nodes[chain.anchor])[state.LOG_UNITS], sigma)
     return found
-
-
-def wheel_notices(found: dict[str, Estimated]) -> list[Notice]:
-    """The window corrects a wrong gain, but whatever else uses the wheels' odometry does not."""
-    return [
-        Notice(
-            f"gain:{name}",
-            f"the wheels' {subject} are {float(own.value):.3g} times the true ones, which is "
-            f"corrected here: check their {part}",
-            "wheels",
-        )
-        for name, subject, part in _WHEEL_GAINS
-        if (own := found.get(name)) and abs(own.value - 1) > _USUAL_GAIN_ERROR + 2 * own.sigma
-    ]

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from wam_ros.core.events import Estimated, Revision
+from wam_ros.core.events import Revision
 from wam_ros.core.motion import ImuNoise
 from wam_ros.estimator.bearings import Bearings
-from wam_ros.estimator.calibration_report import MeanEstimate, sensor_calibration, wheel_notices
+from wam_ros.estimator.calibration_report import CalibrationReport
 from wam_ros.estimator.examination import Finding
 from wam_ros.estimator.examiner import Examiner
 from wam_ros.estimator.footing import Footing
@@ -61,8 +61,7 @@ class MotionEstimator:
         # By the last solve, even if it is doubted, in a keyframe.
         self.felt_up: tuple[int, np.ndarray] | None = None
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
-        self._found: dict[str, Estimated] = {}  # the calibration, as last estimated
-        self._time_offset = MeanEstimate()
+        self._report = CalibrationReport()
         self._rise: Rise | None = None
         self._borne_out = frozenset[str]()  # at the last step that the camera measured
         self._unit_variance = 0.0  # for the next step, from a keyframe that had no step of its own
@@ -174,9 +173,7 @@ class MotionEstimator:
             self._bearings.doubt_unit()
         elif sensor == WHEELS:
             self._bearings.lose_wheels(trust.since_ns)
-        self._found = {
-            name: own for name, own in self._found.items() if ("wheel" in name) != (sensor == WHEELS)
-        }
+        self._report.forget(sensor)
         if sensor == ACCELEROMETER:
             self._rise = Rise.found(self.chain, list(self.trail.steps), trust.since_ns)
         if sensor == WHEELS:
@@ -318,7 +315,7 @@ class MotionEstimator:
 
     def _restate(self) -> None:
         self.chain.restate(stated_calibration(self._imu))
-        self._time_offset = MeanEstimate()
+        self._report.restart_clock()
 
     def _note_samples(self, step: Step) -> None:
         streams = {
@@ -343,19 +340,15 @@ class MotionEstimator:
         chain.may_doubt_depth &= depth_gain != 1
         scale = self._bearings.scale
         if chain:
-            self._found = self._found | sensor_calibration(
-                chain, admitted, self._time_offset, metric=self.trail.anchor.metric
-            )
-        if depth_gain and depth_gain != 1:  # the tracker corrects that, and adds it to what is reported
-            self._found = self._found | {
-                "depth_gain": Estimated(np.array(1.0), self._found["depth_gain"].sigma / depth_gain)
-            }
+            self._report.take(chain, admitted, metric=self.trail.anchor.metric)
+        if depth_gain and depth_gain != 1:
+            self._report.take_depth_gain(depth_gain)
         return Footing(
             self._estimate() if chain else None, *self._bearings.up,
             scale.units if scale else 1.0, math.sqrt(scale.variance) if scale else math.inf,
             frozenset(SENSORS) - failed - ({ACCELEROMETER} if GYROSCOPE in failed else set()),
-            (*filter(None, notices), *wheel_notices(self._found)),
-            self._found, depth_gain or 1.0, self._bearings.scale_since_ns,
+            (*filter(None, notices), *self._report.notices),
+            self._report.found, depth_gain or 1.0, self._bearings.scale_since_ns,
             kept.direction if (kept := self._bearings.kept_up.value) else None,
             scale.wheel_doubt if scale else 0.0, rides,
         )  # fmt: skip

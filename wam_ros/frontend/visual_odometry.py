@@ -73,7 +73,8 @@ class VisualOdometry:
         """Tracks the backlog's first frame, gives out its pose, and decides whether it is a keyframe."""
         frames, stretch = self.backlog.first()
         try:
-            events = self._step(frames, stretch)
+            while (events := self._step(frames, stretch)) is None:
+                pass
             return [*events, *self._rig.notices, *self.depths.notices, *self.lateness.notices]
         except Exception:
             if len(self.backlog) and self.backlog.first()[0] is frames:
@@ -172,47 +173,57 @@ class VisualOdometry:
     def finish(self) -> list[Event]:
         return self.give(self._revisions(len(self._first_frames))) + self._output.release()
 
-    def _step(self, received: FrameSet, stretch: int) -> list[Event]:
+    def _step(self, received: FrameSet, stretch: int) -> list[Event] | None:
+        """None if a stream has just been found at fault, so that the frame must be taken again."""
         if stretch != self._stretch:
             self.lateness.restart(received.first.stamp_ns)
         if (frames := self.lateness.restamped(received)) is None:
             self.backlog.pop()
             return []
         frames = self._rig.without_faulty(self.depths.corrected(frames))
-        tracker, busy = self._tracker if stretch == self._stretch else None, self.requests.pending is not None
-        if not tracker and not busy:
+        if self._tracker and stretch == self._stretch:
+            return self._track(self._tracker, frames)
+        if not self.requests.pending:
             self._carry_over(frames)
             self.lead = self._lead_at_start(frames)
-        frame, tracked, carried, successor = self.lead.frame(frames), None, None, None
-        if tracker:
-            tracker.config, limits = self.config, self.config.keyframe
-            tracker.is_doubted = self._policy.is_doubted
-            if self._recent.ends_before_gap(frames.first.stamp_ns):
-                self._predictor.note_blindness(frames.first)
-            carried = self._predictor.carried(frames.first.stamp_ns, self.lead)
-            if frame and carried and tracker.has_blurred(frame):
-                if busy or not self._recent.latest or not (successor := frames.sharp_lead):
-                    return self.give([_BLURRED, self._pass_blind(frames, carried)])
-                self._hand_over(tracker, successor, frames, carried)
-                return [_BLURRED]
-            if frame:
-                has_passer_by = self._policy.has_passer_by(frame)
-                tracked = self._arbiter.track(tracker, frame, self.lead, carried, has_passer_by)
-                may_be_late = carried and self.lead.name is None
-                if may_be_late and self.lateness.measure(tracker, frames, agrees=self._arbiter.agrees):
-                    return self._step(received, stretch)
-                if self._arbiter.is_stale and not frame.is_blank and self._rig.leaves_out(frame, frames):
-                    return self._step(received, stretch)
-            if frame and tracked and self.depths.objects(frame, tracker.map, tracked):
-                return self._step(received, stretch)
-            vouched = self._vouches(carried)
-            if frame and tracked and not self._policy.is_unsure(frame, tracked, limits, vouched=vouched):
-                expected = self.lead.pose(carried.pose) if carried else tracker.coasted(frame)
-                if tracked := self._rig.refine(frames, frame, tracker, tracked, expected):
-                    return self.give(self._follow(tracker, frames, frame, tracked, carried))
-                return self._step(received, stretch)
-            successor = None if tracked and tracked.needs_depths else self._successor(frames)
+        return self._recover(None, frames, None, None)
 
+    def _track(self, tracker: Tracker, frames: FrameSet) -> list[Event] | None:
+        """Predicts the pose, tracks the lead camera, checks its streams, and adds the rig's other cameras."""
+        tracker.config, tracker.is_doubted = self.config, self._policy.is_doubted
+        if self._recent.ends_before_gap(frames.first.stamp_ns):
+            self._predictor.note_blindness(frames.first)
+        carried = self._predictor.carried(frames.first.stamp_ns, self.lead)
+        if (frame := self.lead.frame(frames)) is None:
+            return self._recover(tracker, frames, None, carried)
+        if carried and tracker.has_blurred(frame):
+            if self.requests.pending or not self._recent.latest or not (sharp := frames.sharp_lead):
+                return self.give([_BLURRED, self._pass_blind(frames, carried)])
+            self._hand_over(tracker, sharp, frames, carried)
+            return [_BLURRED]
+
+        tracked = self._arbiter.track(tracker, frame, self.lead, carried, self._policy.has_passer_by(frame))
+        may_be_late = carried and self.lead.name is None
+        if (
+            (may_be_late and self.lateness.measure(tracker, frames, agrees=self._arbiter.agrees))
+            or (self._arbiter.is_stale and self._rig.leaves_out(frame, frames))
+            or (tracked and self.depths.objects(frame, tracker.map, tracked))
+        ):
+            return None
+        vouched = self._vouches(carried)
+        if not tracked or self._policy.is_unsure(frame, tracked, self.config.keyframe, vouched=vouched):
+            return self._recover(tracker, frames, tracked, carried)
+
+        foreseen = self.lead.pose(carried.pose) if carried else tracker.coasted(frame)
+        refined = self._rig.refine(frames, frame, tracker, tracked, foreseen)
+        return self.give(self._follow(tracker, frames, frame, refined, carried)) if refined else None
+
+    def _recover(
+        self, tracker: Tracker | None, frames: FrameSet, tracked: Tracked | None, carried: Carried | None
+    ) -> list[Event]:
+        """For a frame without a sure pose. It goes to another camera, the other sensors or the matcher."""
+        frame = self.lead.frame(frames)
+        successor = self._successor(frames) if tracker and not (tracked and tracked.needs_depths) else None
         if not tracked and not successor:
             if not (frame and (frame.is_frozen or self._arbiter.is_stale)):
                 self.lateness.note_hidden()
@@ -222,15 +233,15 @@ class VisualOdometry:
                 return self.give([self._pass_blind(frames, carried)])
             if self._can_wait(tracker, frame, carried):
                 return self.give([self._pass_over(frames, carried)])
-        if busy:
+        if self.requests.pending:
             self._stalled = True
         elif tracker and successor:
             self._hand_over(tracker, successor, frames, carried)
         elif frame:
+            self._tracker, self._stretch, self.tracked = tracker, self.backlog.first()[1], tracked
             self.backlog.pop()
             if self._bridged:
                 self.backlog.catch_up()
-            self._tracker, self._stretch, self.tracked = tracker, stretch, tracked
             self._ask(Purpose.PLACE, frames, frame, tracked, carried)
         return []
 

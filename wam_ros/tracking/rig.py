@@ -48,7 +48,7 @@ class RigTracker:
     def leaves_out(self, frame: CheckedFrame, frames: FrameSet) -> bool:
         """For a lead whose image is old or torn. False unless another camera has a new one."""
         others = (frames.seeing(name) for name in frames.may_lead if name != frame.frame_id)
-        if all(own is None or _stands(own) for own in others):
+        if frame.is_blank or all(own is None or _stands(own) for own in others):
             return False
         self._frozen |= {frame.frame_id} if _stands(frame) else set()
         self._leapt = frame.frame_id, frame.stamp_ns
