@@ -147,7 +147,7 @@ def test_torn_images_are_left_to_the_other_sensors(mode, sensors, shift_px, in_a
 
 
 def test_a_camera_whose_images_turn_late_is_named_when_the_imu_and_the_wheels_agree(monkeypatch):
-    """Also where its lag cannot be measured, as in a rig."""
+    """Also where its lag cannot be measured."""
     monkeypatch.setattr(Lateness, "measure", lambda *_, agrees: False)
     frames = shots(weave, seconds=9)
     frames[40:] = [replace(frames[at - 4], stamp_ns=frames[at].stamp_ns) for at in range(40, 90)]
@@ -162,3 +162,10 @@ def test_wheels_alone_follow_a_queue_that_fills_a_frame_at_a_time(mode):
     ]
     flown = run(weave, frames, mode, wheels=True, seconds=14)
     assert keys(flown) == {"late:image"} and worst_m(weave, flown.odometry) < 0.12
+
+
+def test_a_torn_image_in_the_first_second_is_left_to_the_imu():
+    frames = noisy(shots(weave, seconds=2))
+    frames[9] = replace(frames[9], image=np.roll(frames[9].image, 40, 1))
+    flown = run(weave, frames, imu=IMU)
+    assert not keys(flown) and worst_m(weave, flown.odometry) < 0.02

@@ -63,6 +63,7 @@ class MotionEstimator:
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
         self._report = CalibrationReport()
         self._rise: Rise | None = None
+        self._is_bent = False  # whether the nodes still rest on wheels that have been left out
         self._borne_out = frozenset[str]()  # at the last step that the camera measured
         self._unit_variance = 0.0  # for the next step, from a keyframe that had no step of its own
 
@@ -150,7 +151,7 @@ class MotionEstimator:
                 if trust.is_too_noisy(self.chain.noise_excess[GROUP_OF[sensor]]):
                     self._dismiss(sensor, self.chain.steps[0].start_ns)
                     break
-            if self.chain and self.chain.unsolved >= _NODES_A_SOLVE:
+            if self.chain and self._is_bent:
                 self._solve_chain()
         except np.linalg.LinAlgError:  # the sensors are examined anew, and the camera goes on meanwhile
             self._stop()
@@ -167,7 +168,8 @@ class MotionEstimator:
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
         trust = self._trust[sensor]
-        if sensor != WHEELS or not self._trust[ACCELEROMETER].is_believed:  # which goes on measuring it
+        # An accelerometer goes on measuring the scale, which the wheels may have bent all along.
+        if sensor != WHEELS or not self._trust[ACCELEROMETER].is_believed:
             self._bearings.kept_scale.keep(trust.since_ns)
         if is_outvoted := trust.failed_with(self._trust.values()):
             self._bearings.doubt_unit()
@@ -182,7 +184,7 @@ class MotionEstimator:
             self.chain.forget_calibration(slice(TURN_GAIN, WHEEL_OFFSET + 1))
             if is_outvoted:
                 self._stop()
-            self.chain.unsolved = _NODES_A_SOLVE  # what they have bent is undone at once
+            self._is_bent = True
             return
         self._stop()
         self._bearings.kept_up.keep(trust.since_ns)
@@ -195,7 +197,7 @@ class MotionEstimator:
             other.since_ns = max(other.since_ns, trust.since_ns)
 
     def _solve_chain(self) -> None:
-        chain = self.chain
+        chain, self._is_bent = self.chain, False
         for step in chain.steps:
             step.read(self.sensors, chain.calibration)
         chain.solve(_ITERATIONS)

@@ -11,7 +11,7 @@ from wam_ros.core.motion import ImuSample
 from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.estimator.motion_state import ACCELEROMETER, GYROSCOPE, WHEELS
 from wam_ros.frontend.alignments import Aligner
-from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.rigid import invert, make_pose
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.tracking.extrapolation import Extrapolator
@@ -162,7 +162,7 @@ class Output:
             lacks_up = awaits_imu and footing.up_sigma > _SURE_UP and not self._is_level
             awaits_wheels = sensors.has_wheels and WHEELS in footing.awaited
             may_check = awaits_imu and self._held[-1].stamp_ns - poses[0].stamp_ns < _LONGEST_CHECK_NS
-            sigma = math.sqrt(footing.log_units_sigma**2 + may_check * footing.wheel_doubt)
+            sigma = math.sqrt(footing.log_units_sigma**2 + (footing.wheel_doubt if may_check else 0.0))
             lacks_scale = (
                 not self._metric
                 and sigma > (KNOWN_SCALE if awaits_wheels else _SURE_SCALE)
@@ -225,6 +225,6 @@ class Output:
 
 def _lagging(event: Odometry, pose: np.ndarray, way: np.ndarray) -> Odometry:
     """At that pose but for a `way` that has yet to enter odometry, which its covariance then covers."""
-    pose[:3, 3] -= way
+    pose = make_pose(pose[:3, :3], pose[:3, 3] - way)
     lag = np.append(np.zeros(3), way @ pose[:3, :3])
     return replace(event, odom_from_camera=pose, covariance=event.covariance + np.outer(lag, lag))

@@ -73,8 +73,8 @@ class VisualOdometry:
         """Tracks the backlog's first frame, gives out its pose, and decides whether it is a keyframe."""
         frames, stretch = self.backlog.first()
         try:
-            while (events := self._step(frames, stretch)) is None:
-                pass
+            if (events := self._step(frames, stretch)) is None:
+                return self.step()
             return [*events, *self._rig.notices, *self.depths.notices, *self.lateness.notices]
         except Exception:
             if len(self.backlog) and self.backlog.first()[0] is frames:
@@ -105,12 +105,8 @@ class VisualOdometry:
     def take_footing(self, footing: Footing) -> None:
         if self._tracker is None:
             return
-        coasted = self._recent.latest if self._coasted else None
         self._predictor.take_footing(footing, self._tracker.map)
-        if coasted and (now := self._predictor.carried(coasted[0].first.stamp_ns + _INSTANT_NS, self.lead)):
-            correction = now.pose @ invert(coasted[1].pose)  # a new solution is no motion
-            self._odometer.correct(correction)
-            self._recent.correct(correction)
+        self._correct_coasted()
         if self.config.mode == "mono" and self.lead.name and np.isfinite(footing.log_units_sigma):
             before, self.lead = self.lead, self.lead.in_units(footing.units)
             lever = before.place @ invert(self.lead.place)
@@ -203,12 +199,12 @@ class VisualOdometry:
             return [_BLURRED]
 
         tracked = self._arbiter.track(tracker, frame, self.lead, carried, self._policy.has_passer_by(frame))
-        may_be_late = carried and self.lead.name is None
-        if (
-            (may_be_late and self.lateness.measure(tracker, frames, agrees=self._arbiter.agrees))
-            or (self._arbiter.is_stale and self._rig.leaves_out(frame, frames))
-            or (tracked and self.depths.objects(frame, tracker.map, tracked))
-        ):
+        agrees, may_be_late = self._arbiter.agrees, carried and self.lead.name is None
+        if may_be_late and self.lateness.measure(tracker, frames, agrees=agrees):
+            return None
+        if self._arbiter.is_stale and not agrees and self._rig.drop_if_frozen(frame, frames):
+            return None
+        if tracked and self.depths.objects(frame, tracker.map, tracked):
             return None
         vouched = self._vouches(carried)
         if not tracked or self._policy.is_unsure(frame, tracked, self.config.keyframe, vouched=vouched):
@@ -444,6 +440,15 @@ class VisualOdometry:
         job = NewKeyframe(self.requests.next_id, frame, None, None, start, first_from_camera=lead.mount)
         job = Drafter(tracker, lead, self._recent, self._policy).handed_over(job, placed, known)
         self.requests.ask(replace(job, is_seen=purpose is Purpose.HAND_OVER, as_flank=seen), purpose, frames)
+
+    def _correct_coasted(self) -> None:
+        """The window's new solution moves a frame that the other sensors carried, which is no motion."""
+        if not (self._coasted and (latest := self._recent.latest)):
+            return
+        if now := self._predictor.carried(latest[0].first.stamp_ns + _INSTANT_NS, self.lead):
+            correction = now.pose @ invert(latest[1].pose)
+            self._odometer.correct(correction)
+            self._recent.correct(correction)
 
     def _correct(self, tracker: Tracker, local_map: LocalMap, correction: np.ndarray) -> None:
         tracker.take_map(local_map, correction)

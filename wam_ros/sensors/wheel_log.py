@@ -7,6 +7,7 @@ import numpy as np
 
 from wam_ros.core.motion import WheelSample
 from wam_ros.geometry.rigid import invert, make_pose, orthonormalised, to_vector
+from wam_ros.geometry.statistics import OUTLYING, median_length
 from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog, interpolated
 
 # A lively robot's, in rad/s² and m/s². Beyond the samples, their motion goes on ever less surely.
@@ -62,7 +63,7 @@ class WheelLog:
         gaps, steps = gaps[first - 1 : last], steps[first - 1 : last]
         if gaps.max() > LONGEST_GAP_S or reset[first - 1 : last].any():
             return None
-        start, end = _blended(times, poses, 0.0), _blended(times, poses, length)
+        start, end = (_blended(times, poses, own, may_bend=not reset.any()) for own in (0.0, length))
         motion, speeding = invert(start) @ end, np.zeros(6)
         if not reset.any():  # over so long, the ticks of an encoder hardly show
             before = _blended(times, poses, -_TWIST_S), _blended(times, poses, length - _TWIST_S)
@@ -77,24 +78,29 @@ class WheelLog:
         return WheelMotion(motion, variances * _ON_A_LEVEL_FLOOR**2 if planar else variances, speeding)
 
     def jolt(self, start_ns: int, end_ns: int) -> float:
-        """Their sharpest change of speed or turn in that time, in sigmas of a lively robot's."""
+        """Their sharpest change of speed or turn then, in sigmas of a lively robot's and of their noise."""
         times, values = self.stream.around(start_ns - _LOOK_BACK_NS, end_ns)
-        middles = times[(times > times[0] + _TWIST_S) & (times < times[-1] - _TWIST_S)]
-        before, now, after = (
-            interpolated(times, values, middles + own)[0] for own in (-_TWIST_S, 0, _TWIST_S)
-        )
-        changes = (before - 2 * now + after).reshape(-1, 3, 4) / _TWIST_S**2
-        sharpest = np.linalg.norm(changes[:, :, [0, 3]], axis=1).max(axis=0, initial=0)
-        return math.hypot(*sharpest / _ACCELERATION[2:4])
+        span = max(_TWIST_S, np.diff(times).max())
+        middles = times[(times >= times[0] + span) & (times <= times[-1] - span)]
+        if not len(middles):
+            return 0.0
+        before, now, after = (interpolated(times, values, middles + own)[0] for own in (-span, 0, span))
+        changes = np.linalg.norm((before - 2 * now + after).reshape(-1, 3, 4)[:, :, [0, 3]], axis=1) / span**2
+        noise = OUTLYING * np.median(changes, axis=0) / median_length(1)
+        return math.hypot(*changes.max(axis=0) / np.hypot(_ACCELERATION[2:4], noise))
 
 
-def _blended(times: np.ndarray, poses: np.ndarray, time: float) -> np.ndarray:
-    """Between samples far apart, their neighbours bend the chord. Nearer ones would only add their noise."""
+def _blended(times: np.ndarray, poses: np.ndarray, time: float, *, may_bend: bool = True) -> np.ndarray:
+    """Between samples far apart, neighbours about as far bend the chord. Nearer ones are too noisy."""
     at = min(max(int(times.searchsorted(time)) - 1, 0), len(times) - 2)
     (start, end), slope = times[at : at + 2], (poses[at + 1] - poses[at]) / (times[at + 1] - times[at])
     pose = poses[at] + (time - start) * slope
-    if end - start > _TWIST_S and start < time < end:
-        sides = [own for own in (at - 1, at + 2) if 0 <= own < len(times)]
+    if may_bend and end - start > _TWIST_S and start < time < end:
+        sides = [
+            own
+            for own in (at - 1, at + 2)
+            if 0 <= own < len(times) and abs(times[own] - (start + end) / 2) > end - start
+        ]
         for side in sides:
             bend = ((poses[side] - poses[at]) / (times[side] - start) - slope) / (times[side] - end)
             pose = pose + (time - start) * (time - end) * bend / len(sides)

@@ -54,7 +54,7 @@ class Arbiter:
             frame.repeats or stays or (just_halted and self._predictor.feels_jolts(frame.stamp_ns, lead))
         )
         self.is_stale = self._is_frozen = self._is_frozen and self.is_suspect
-        if self._is_frozen and not frame.is_frozen:
+        if self._is_frozen and not (frame.is_frozen or frame.is_blank):
             self._predictor.notices.append(_FROZEN)
         if self._is_frozen or frame.is_frozen:
             self.agrees = False
@@ -73,7 +73,7 @@ class Arbiter:
         if agrees or carried is None:
             return tracked
         majority = self._predictor.majority(frame, tracked, lead)
-        if majority is not False and (carried.is_untested or leapt is _Side.SENSORS):
+        if majority is not False and (leapt is _Side.SENSORS or (carried.is_untested and leapt is None)):
             return tracked
         still = tracker.track(frame, carried.pose, carried.covariance)
         if still and self._predictor.agrees(frame, still, lead):

@@ -90,7 +90,7 @@ class Lateness:
 
     def measure(self, tracker: Tracker, frames: FrameSet, *, agrees: bool) -> bool:
         """Returns whether the lag has changed, which it does at most once for a frame. A rig's cameras share
-        it, since one that hesitates alone has given up the lead."""
+        it, since one that hesitates alone gives up the lead to any other that can see."""
         frame = frames.first
         if not self._path or frame.repeats or frame.is_frozen:
             return False
@@ -123,7 +123,7 @@ class Lateness:
             return None
         tries = (tracker.track(frame, pose) for _, pose in (*path[:2], path[-1]))
         tracked = max(filter(None, tries), key=lambda own: own.found, default=None)
-        # A lag has one degree of freedom, so it shows before the pose as a whole disagrees.
+        # The last test leaves only an error along the path, so one axis's limit holds here.
         if tracked is None or self._predictor.misfit(frame, tracked, Lead()) < OUTLYING**2:
             return None
         weights = np.repeat([1.0, tracker.inverse_depth], 3)

@@ -47,6 +47,7 @@ from wam_ros.tracking.tracker import Tracked
 
 _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts as lost
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
+_EARLY_NODE_NS = _NODE_NS // 2
 _TEST_NS = LEAST_STEPS * _NODE_NS
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
 
@@ -118,11 +119,13 @@ class Predictor:
         if prediction is None or self._anchor is None or not prediction.carries:
             return None
         covariance = prediction.covariance + prediction.forecast.estimate.anchor.covariance
+        turn_variance = covariance[
+            :3, :3
+        ].trace()  # against wheels that skid, a gyroscope is nearly always right
         covariance += dissent(self.sensors, prediction.forecast, stamp_ns, prediction.motion, lead.mount)
-        variances = covariance.diagonal()
         if (
-            sum(variances[:3]) > _MOST_SIGMA_RAD**2
-            or sum(variances[3:]) > (_MOST_SIGMA_M * self.footing.units) ** 2
+            turn_variance > _MOST_SIGMA_RAD**2
+            or covariance[3:, 3:].trace() > (_MOST_SIGMA_M * self.footing.units) ** 2
         ):
             return None
         return Carried(
@@ -155,12 +158,9 @@ class Predictor:
 
         Poses wait for a segment's first steps, so those are shorter where depths measure them well.
         """
-        is_awaited = frame.metric and frame.stamp_ns - self._began_ns < _TEST_NS * 2 // 3
-        if (
-            self.sensors
-            and frame.calibrated
-            and not 0 <= frame.stamp_ns - self._node_ns < _NODE_NS / (1 + is_awaited)
-        ):
+        is_early = frame.stamp_ns - self._began_ns < (LEAST_STEPS + 1) * _EARLY_NODE_NS
+        period_ns = _EARLY_NODE_NS if is_early and frame.metric and not frame.repeats else _NODE_NS
+        if self.sensors and frame.calibrated and not 0 <= frame.stamp_ns - self._node_ns < period_ns:
             self._node_ns = frame.stamp_ns
             self._submit(Moment(frame.stamp_ns, frame.metric, sighting))
 

@@ -27,7 +27,7 @@ class RigTracker:
         self.tracked: dict[str, Tracked] = {}  # the other cameras at the latest frame, where they agreed
         self._trackers: dict[str, Tracker] = {}
         self._frozen: set[str] = set()
-        self._leapt = "", 0  # the last lead that was left out, and that frame's stamp
+        self._dropped = "", 0  # the last lead that was left out, and that frame's stamp
 
     @property
     def notices(self) -> list[Notice]:
@@ -41,18 +41,13 @@ class RigTracker:
         faulty = (
             own
             for own in shown
-            if own.frame_id in self._frozen or (own.frame_id, own.stamp_ns) == self._leapt
+            if own.frame_id in self._frozen or (own.frame_id, own.stamp_ns) == self._dropped
         )
         return frames.with_frames(replace(own, grey=np.zeros_like(own.grey)) for own in faulty)
 
-    def leaves_out(self, frame: CheckedFrame, frames: FrameSet) -> bool:
-        """For a lead whose image is old or torn. False unless another camera has a new one."""
-        others = (frames.seeing(name) for name in frames.may_lead if name != frame.frame_id)
-        if frame.is_blank or all(own is None or _stands(own) for own in others):
-            return False
-        self._frozen |= {frame.frame_id} if _stands(frame) else set()
-        self._leapt = frame.frame_id, frame.stamp_ns
-        return True
+    def drop_if_frozen(self, frame: CheckedFrame, frames: FrameSet) -> bool:
+        """For a lead that the other sensors contradict. Returns whether it is left out."""
+        return _stands(frame) and self._drop(frame, frames)
 
     def refine(
         self, frames: FrameSet, frame: CheckedFrame, leader: Tracker, lead: Tracked, foreseen: np.ndarray
@@ -102,7 +97,7 @@ class RigTracker:
                 self._frozen.add(name)
             elif count(own.inliers.established) >= FEW_LANDMARKS:
                 is_nearer = CLEARLY * leader.apart_rad(told, foreseen) < leader.apart_rad(told, lead.pose)
-                if (frame.repeats or is_nearer) and self.leaves_out(frame, frames):
+                if (frame.repeats or is_nearer) and self._drop(frame, frames):
                     return None
         self._trackers = trackers
         if not pull.any():
@@ -111,6 +106,15 @@ class RigTracker:
         pose = lead.pose @ from_vector(covariance @ pull)
         relative = pose_in(local_map.similarity(lead.reference), pose)
         return replace(lead, pose=pose, covariance=covariance, reference_from_camera=relative)
+
+    def _drop(self, frame: CheckedFrame, frames: FrameSet) -> bool:
+        """Leaves out a lead whose image is old or torn, if another camera has a new one."""
+        others = (frames.seeing(name) for name in frames.may_lead if name != frame.frame_id)
+        if frame.is_blank or all(own is None or _stands(own) for own in others):
+            return False
+        self._frozen |= {frame.frame_id} if _stands(frame) else set()
+        self._dropped = frame.frame_id, frame.stamp_ns
+        return True
 
 
 def _stands(frame: CheckedFrame) -> bool:
