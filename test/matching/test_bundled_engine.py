@@ -1,5 +1,6 @@
 """The engine that needs no torch, against torch's own operators."""
 
+import os
 import subprocess
 import sys
 
@@ -21,6 +22,34 @@ def test_it_gives_the_matches_of_plain_torch(polish):
     assert len(true) > 200 and len(found) < 1.02 * len(true) and share_found_again(true, found, 0.1) > 0.98
     np.testing.assert_allclose(own.encode(image0).descriptors, plain.encode(image0).descriptors, atol=1e-3)
     assert own.encode(image0).place @ plain.encode(image0).place > 0.999
+
+
+@pytest.mark.parametrize("pads", [(448, 448), (448, None), (None, 456)])
+def test_the_default_matcher_pads_as_plain_torch_does(pads):
+    def matches(matcher, pads):
+        return matcher.match(
+            *(matcher.encode(image, pad_to=pad) for image, pad in zip(images, pads, strict=True))
+        )
+
+    images = room_pair()[:2]
+    own, plain = Matcher(device="cpu", polish=False), Matcher(device="cpu", polish=False, runtime="eager")
+    true = matches(plain, pads)
+    assert len(true) > 200 and share_found_again(true, matches(own, pads), 0.01) > 0.98
+    assert share_found_again(true, matches(own, (None, None)), 0.01) < 0.9
+
+
+@pytest.mark.parametrize(
+    ("variable", "threads"), [("3", 3), ("64", 4), (None, min(4, len(os.sched_getaffinity(0))))]
+)
+def test_the_default_matcher_needs_no_torch_and_takes_up_to_four_cores(variable, threads):
+    script = """
+import sys; sys.modules["torch"] = None
+from wam_ros import Matcher
+print(Matcher(device="cpu")._engine.threads)
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    environment |= {"OMP_NUM_THREADS": variable} if variable else {}
+    assert int(subprocess.check_output([sys.executable, "-c", script], env=environment)) == threads
 
 
 def test_the_front_end_matches_on_a_cpu_without_torch():

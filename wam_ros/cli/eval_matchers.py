@@ -90,7 +90,10 @@ def _add_matcher_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", default="small", help="small (default), outdoor or a file")
     add("--device", default="auto", help="auto (default), cpu or cuda")
     add(
-        "--runtime", choices=["torch", "onnx"], default="torch", help="what runs the network (default: torch)"
+        "--runtime",
+        choices=["auto", "torch", "onnx"],
+        default="auto",
+        help="what runs the network; auto (default) is torch, but for small on a CPU",
     )
     add("--threads", type=positive_int, help="CPU threads for the network")
 

@@ -30,7 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", default="small", help="small (default), outdoor or a file")
     add("--device", default="auto", help="auto (default), cpu or cuda")
     add(
-        "--runtime", choices=["torch", "onnx"], default="torch", help="what runs the network (default: torch)"
+        "--runtime",
+        choices=["auto", "torch", "onnx"],
+        default="auto",
+        help="what runs the network; auto (default) is torch, but for small on a CPU",
     )
     add("--size", type=positive_int, help="the longer side that the network sees (default: the weights')")
     add("--no-polish", action="store_true", help="skip the sub-pixel alignment after the network")

@@ -43,6 +43,11 @@ def instructions() -> str:
     return chosen
 
 
+def usual_threads() -> int:
+    """OpenMP's: the cores that this process may use, unless OMP_NUM_THREADS says otherwise."""
+    return int(_open("baseline").omp_get_max_threads())
+
+
 def address_of(array: np.ndarray) -> int:
     """Of a contiguous, writable one."""
     return ctypes.addressof(start_of(array))

@@ -41,7 +41,7 @@ def create(name: str, device: torch.device, weights: str = "small") -> Contender
         return Contender(baseline.match, baseline.encode)
     if name in PEERS:
         return {"loftr": _loftr, "xfeat": _xfeat, "eloftr": _efficient_loftr}[name](device)
-    runtime = "eager" if name.endswith("eager") else "torch"
+    runtime = "eager" if name.endswith("eager") else "auto"
     if name.startswith("paper"):
         rules = replace(MatchingRules(), coarse_threshold=0, fine_threshold=0, max_matches=FINE_MATCHES)
         matcher = Matcher(
@@ -53,7 +53,7 @@ def create(name: str, device: torch.device, weights: str = "small") -> Contender
             thorough=False,
         )
     elif name == "default":
-        matcher = Matcher(weights, str(device))
+        matcher = Matcher(weights, str(device), threads=torch.get_num_threads())
     else:
         # A step is a keyframe's, so it runs as in the front end, which does not search hard pairs.
         matcher = Matcher(
@@ -61,7 +61,7 @@ def create(name: str, device: torch.device, weights: str = "small") -> Contender
             str(device),
             None if name == "small-full" else "auto",
             threads=torch.get_num_threads(),
-            runtime="auto" if runtime == "torch" else runtime,
+            runtime=runtime,
             thorough=False,
         )
     stages = matcher._engine.stopwatch.seconds if device.type == "cpu" else None

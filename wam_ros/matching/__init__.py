@@ -16,9 +16,9 @@ def create_matcher(
     threads: int | None = None,
     thorough: bool = True,
     min_evidence: float = MIN_EVIDENCE,
-    runtime: str = "torch",
+    runtime: str = "auto",
 ) -> PairMatcher:
-    """WAM or a baseline, by name. Only WAM imports torch and takes the other arguments."""
+    """WAM or a baseline, by name. Only WAM takes the other arguments."""
     if name == "wam":
         from wam_ros.matching.matcher import Matcher
 

@@ -4,6 +4,7 @@ import ctypes
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wam_ros.core import native
 from wam_ros.core.errors import WamError
 from wam_ros.matching.bundled_engine import BundledEngine
 from wam_ros.matching.engine_interface import Runtime
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from wam_ros.model.weight_files import Weights
 
 RUNTIMES = ("auto", "torch", "eager", "onnx")
+_MOST_THREADS = 4  # a layer of small takes a fraction of a millisecond, which is too little to share further
 
 
 def create_engine(
@@ -29,7 +31,7 @@ def create_engine(
 
     is_plain = weights == "small" and kernel in ("auto", "cpu") and precision != "half"
     if runtime == "auto" and is_plain and (device == "cpu" or (device == "auto" and not _has_cuda_driver())):
-        return BundledEngine(threads or 1)
+        return BundledEngine(threads or min(native.usual_threads(), _MOST_THREADS))
     if _is_folder(weights):
         raise WamError(f"{weights}: a folder is no weight file; one from `wam onnx` needs the onnx runtime")
 

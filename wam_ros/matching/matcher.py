@@ -1,5 +1,6 @@
 """The WovenAnchor Matcher as users call it."""
 
+import copy
 import functools
 import logging
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import numpy as np
 from wam_ros.core.errors import WamError
 from wam_ros.matching import growth, motion_blur, polarity, preparation, relatedness, rough, search
 from wam_ros.matching import polish as polishing
+from wam_ros.matching.bundled_engine import BundledEngine
 from wam_ros.matching.consensus import consensus
 from wam_ros.matching.engine_interface import Encoded, Runtime
 from wam_ros.matching.engines import create_engine
@@ -66,7 +68,7 @@ class Matcher:
     device: "auto", "cpu", "cuda" or "cuda:N".
     size: the longer side that the network sees. "auto" takes the weight file's, None the image's own.
     polish: refine the matches by photometric alignment at the images' own resolution.
-    threads: CPU threads; None leaves torch's setting alone.
+    threads: CPU threads; None takes torch's setting, or without torch up to four cores.
     kernel: the selective scan's: "auto", "reference", "cpu", "triton" or "mamba".
     precision: "float32", "half", or "auto" for half on a GPU and float32 on a CPU.
     thorough: search a hard pair at other turns, sizes and zooms, and keep the matches that polish cannot
@@ -75,9 +77,9 @@ class Matcher:
     min_evidence: a searched pair with less counts as unrelated and gives no matches. It is the summed
         confidence of the firm matches that fit one epipolar geometry. 0 suits images known to overlap, and
         40 makes a false pair very rare.
-    runtime: "torch"; "eager" for torch without the tuned kernels; or "onnx" for ONNX Runtime, with which
-        `weights` may also be a folder that `wam onnx` wrote, and torch is then never imported. "auto" is
-        "torch", except that "small" on a CPU runs the same kernels without torch, and takes no `pad_to`.
+    runtime: "auto"; "torch"; "eager" for torch without the tuned kernels; or "onnx" for ONNX Runtime, with
+        which `weights` may also be a folder that `wam onnx` wrote, and torch is then never imported. "auto"
+        is "torch", except that "small" on a CPU runs the same kernels without torch unless it is padded.
     """
 
     def __init__(
@@ -92,7 +94,7 @@ class Matcher:
         precision: str = "auto",
         thorough: bool = True,
         min_evidence: float = MIN_EVIDENCE,
-        runtime: str = "torch",
+        runtime: str = "auto",
     ) -> None:
         limits = range(preparation.MIN_SIDE, preparation.MAX_SIDE + 1)
         if size not in ("auto", None) and size not in limits:
@@ -106,8 +108,9 @@ class Matcher:
         if not min_evidence >= 0:
             raise WamError(f"min_evidence {min_evidence}: expected 0 or more")
         self._engine = engine = create_engine(runtime, weights, device, kernel, precision, threads)
+        self._engines = [engine]  # whose encodings it takes
         self._size = engine.size if size == "auto" else None if size is None else int(size)
-        self._polish, self._min_evidence = polish, min_evidence
+        self._polish, self._min_evidence, self._threads = polish, min_evidence, threads
         self._thorough = thorough and engine.rules.second_look
         _log.info(
             "matcher: %s", ", ".join(f"{key} {value}" for key, value in list(self.describe().items())[1:])
@@ -128,6 +131,8 @@ class Matcher:
             raise WamError(
                 f"pad_to {pad_to}: expected a multiple of 8 from {max(size)} to {preparation.MAX_SIDE}"
             )
+        if pad_to and isinstance(engine, BundledEngine):
+            return self._with_torch.encode(image, pad_to=pad_to)
         with engine.stopwatch("resize"):
             grey = preparation.to_grey(image) if self._polish or engine.channels == 1 else image
             zoom = np.divide(image.shape[1::-1], size)
@@ -142,13 +147,28 @@ class Matcher:
         )
 
     def match(self, encoding0: ImageEncoding, encoding1: ImageEncoding) -> Matches:
-        if not all(
-            isinstance(own, ImageEncoding) and own._engine is self._engine for own in (encoding0, encoding1)
-        ):
+        both = encoding0, encoding1
+        if not all(isinstance(own, ImageEncoding) and own._engine in self._engines for own in both):
             raise WamError(
                 "match() takes two results of this Matcher's encode(); to match images, call the Matcher"
             )
-        return self._match(encoding0, encoding1, may_invert=self._thorough)
+        matcher = self if encoding0._engine is encoding1._engine is self._engine else self._with_torch
+        return matcher._match(*map(matcher._adopted, both), may_invert=self._thorough)
+
+    @functools.cached_property
+    def _with_torch(self) -> "Matcher":
+        """This matcher for padded images, since the kernels that need no torch take no mask."""
+        twin = copy.copy(self)
+        twin._engine = create_engine("torch", "small", "cpu", "auto", "auto", self._threads)
+        self._engines.append(twin._engine)
+        return twin
+
+    def _adopted(self, encoding: ImageEncoding) -> ImageEncoding:
+        """An image without padding is encoded again if its partner needs torch."""
+        if encoding._engine is self._engine:
+            return encoding
+        with self._engine.running():
+            return replace(encoding, _engine=self._engine, _encoded=self._engine.encode(encoding._pixels))
 
     def _match(self, a: ImageEncoding, b: ImageEncoding, *, may_invert: bool) -> Matches:
         engine, rules = self._engine, self._engine.rules
