@@ -3,114 +3,145 @@
 // unknown, and eliminating it is a division. A camera moves by [rotation, translation], applied on the right.
 // Its other three unknowns are its skew: how far a rolling shutter turns it for each unit of a ray's y.
 // All share the offset of measured inverse depths, and the two numbers of estimator/lens_error.py.
+// Each lane of a vector holds another landmark. Those of a batch have one host, so they share their cameras' poses.
 #include "bundle.h"
 
-#include "scratch.h"
-#include "vector.h"
+#include "doubles.h"
 
 #define MIN_Z 1e-3
 #define BEHIND_CHI2 1e4
 #define SETTLING_STEPS 2
+#define LENGTHS 16  // longer tracks are sorted as this long
+#define ROWS 4  // the ray's x and y, the inverse depth, and the Schur complement's
+#define ERROR SHARED  // the column after the shared unknowns'
+#define EACH(i, count) UNROLL for (int i = 0; i < count; i++)
 
-// One landmark from one camera. Rows are the ray's x and y, and the inverse depth.
+// A batch's landmarks from one camera. In the last row stand the cost's mixed derivatives by the inverse depth.
 typedef struct {
-  double rotation[9];  // camera_from_host
-  double turn[9];  // of the camera at the landmark's row
-  double ray[3], travel[3];  // the host's ray and position, in the camera's axes
-  double seen[3], z, error[3], by_depth[3];
-  const double *lens;  // the camera's error
-  double weight[3];  // the inverse variance, lowered by the robust kernel
-  double by_camera[DOF];  // the cost's mixed derivative by the camera's pose and the inverse depth
-} Residual;
+  long camera;
+  dmask observation;  // -1 in a lane that the camera does not see
+  unsigned lanes;  // those that it sees, as bits
+  const double *lens;  // the camera's error, or null
+  dvec measured[3], information[2];
+  dvec rotation[9];  // camera_from_host
+  dvec turn[9];  // of the camera at the landmark's row
+  dvec ray[3], travel[3];  // the host's ray and position, in the camera's axes
+  dvec seen[3], per_z, by_depth[3];
+  dmask is_seen, in_front;
+  dvec weight[ROWS];  // the inverse variance, lowered by the robust kernel
+  dvec by_camera[ROWS][DOF], by_host[ROWS][DOF], rest[ROWS][SHARED + 1];
+} View;
 
-static const double EXACT_LENS[2];
+typedef struct {
+  const double *pose, *lens;
+  dvec turn[9], rotation[9], ray[2];
+} Host;
 
-INLINE double squared_sine(const double *ray) { return 1 - 1 / (1 + ray[0] * ray[0] + ray[1] * ray[1]); }
+INLINE dvec squared_sine(const dvec *ray) { return 1 - 1 / (1 + ray[0] * ray[0] + ray[1] * ray[1]); }
 
-INLINE double lens_gain(const double *lens, const double *ray) {
-  return lens == EXACT_LENS ? 1 : 1 + lens[0] + lens[1] * squared_sine(ray);
+INLINE dvec lens_gain(const double *lens, const dvec *ray) {
+  return lens ? 1 + lens[0] + lens[1] * squared_sine(ray) : dsplat(1);
 }
 
-static void correct(const double *lens, const double *seen, double *ray) {
+INLINE void correct(const double *lens, const dvec *seen, dvec *ray) {
   ray[0] = seen[0], ray[1] = seen[1];
-  for (int round = 0; round < 2; round++) {
-    double gain = lens_gain(lens, ray);
+  for (int round = 0; round < 2 && lens; round++) {
+    dvec gain = lens_gain(lens, ray);
     ray[0] = seen[0] / gain, ray[1] = seen[1] / gain;
   }
 }
 
 // The camera's rotation while it exposed the row of a ray: R * turn, which is exp(skew * y) to second order.
-static void at_row(const double *pose, const double *skew, double y, double *turn, double *rotation) {
-  double a = skew[0] * y, b = skew[1] * y, c = skew[2] * y;
+INLINE void at_row(const double *pose, const double *skew, dvec y, dvec *restrict turn, dvec *restrict rotation) {
+  dvec a = skew[0] * y, b = skew[1] * y, c = skew[2] * y;
   turn[0] = 1 - (b * b + c * c) / 2, turn[1] = a * b / 2 - c, turn[2] = a * c / 2 + b;
   turn[3] = a * b / 2 + c, turn[4] = 1 - (a * a + c * c) / 2, turn[5] = b * c / 2 - a;
   turn[6] = a * c / 2 - b, turn[7] = b * c / 2 + a, turn[8] = 1 - (a * a + b * b) / 2;
-  for (int i = 0; i < 3; i++)
-    for (int j = 0; j < 3; j++)
-      rotation[3 * i + j] = pose[4 * i] * turn[j] + pose[4 * i + 1] * turn[3 + j] + pose[4 * i + 2] * turn[6 + j];
+  EACH(i, 3) EACH(j, 3)
+    rotation[3 * i + j] = pose[4 * i] * turn[j] + pose[4 * i + 1] * turn[3 + j] + pose[4 * i + 2] * turn[6 + j];
 }
 
-static void place(Residual *s, const double *host, const double *host_rotation, const double *camera,
-                  const double *rotation, const double *ray) {
-  for (int i = 0; i < 3; i++) {
-    s->travel[i] = 0;
-    for (int j = 0; j < 3; j++) {
-      s->rotation[3 * i + j] = rotation[i] * host_rotation[j] + rotation[3 + i] * host_rotation[3 + j] +
-                               rotation[6 + i] * host_rotation[6 + j];
-      s->travel[i] += rotation[3 * j + i] * (host[4 * j + 3] - camera[4 * j + 3]);
+static void place(View *restrict s, const Host *host, const double *pose, const double *skew) {
+  dvec rotation[9];
+  at_row(pose, skew, s->measured[1], s->turn, rotation);
+  EACH(i, 3) {
+    s->travel[i] = dsplat(0);
+    EACH(j, 3) {
+      s->rotation[3 * i + j] = rotation[i] * host->rotation[j] + rotation[3 + i] * host->rotation[3 + j] +
+                               rotation[6 + i] * host->rotation[6 + j];
+      s->travel[i] += rotation[3 * j + i] * (host->pose[4 * j + 3] - pose[4 * j + 3]);
     }
-    s->ray[i] = s->rotation[3 * i] * ray[0] + s->rotation[3 * i + 1] * ray[1] + s->rotation[3 * i + 2];
+    s->ray[i] = s->rotation[3 * i] * host->ray[0] + s->rotation[3 * i + 1] * host->ray[1] + s->rotation[3 * i + 2];
   }
 }
 
 // Gives the two χ² under Cauchy's kernel as a product: the cost is `cauchy` times its logarithm.
-static double reproject(Residual *s, double inverse_depth, const double *measured, const double *weight, double offset,
-                        double cauchy) {
-  s->z = s->ray[2] + s->travel[2] * inverse_depth;
-  if (s->z < MIN_Z) {
-    for (int i = 0; i < 3; i++) s->seen[i] = s->error[i] = s->by_depth[i] = s->weight[i] = 0;
-    return 1 + BEHIND_CHI2 / cauchy;
+INLINE dvec reproject(View *s, dvec inverse_depth, double offset, double cauchy) {
+  dvec z = s->ray[2] + s->travel[2] * inverse_depth, zero = dsplat(0), error[3];
+  dmask counts = s->in_front = s->is_seen & ~(z < MIN_Z);
+  s->per_z = dpick(counts, 1 / z, zero);
+  EACH(i, 3) {
+    s->seen[i] = (i < 2 ? s->ray[i] + s->travel[i] * inverse_depth : inverse_depth) * s->per_z;
+    s->by_depth[i] = ((i < 2 ? s->travel[i] : dsplat(1)) - s->seen[i] * s->travel[2]) * s->per_z;
   }
-  double per_z = 1 / s->z;
-  for (int i = 0; i < 3; i++) {
-    s->seen[i] = (i < 2 ? s->ray[i] + s->travel[i] * inverse_depth : inverse_depth) * per_z;
-    s->by_depth[i] = ((i < 2 ? s->travel[i] : 1) - s->seen[i] * s->travel[2]) * per_z;
-  }
-  double gain = lens_gain(s->lens, s->seen);
-  for (int i = 0; i < 3; i++) s->error[i] = (i < 2 ? gain * s->seen[i] : s->seen[i] + offset) - measured[i];
-  double ray = 1 + weight[0] * (s->error[0] * s->error[0] + s->error[1] * s->error[1]) * (1 / cauchy);
-  double depth = 1 + weight[1] * s->error[2] * s->error[2] * (1 / cauchy);
-  s->weight[0] = s->weight[1] = weight[0] / ray, s->weight[2] = weight[1] / depth;
-  return ray * depth;
+  dvec gain = lens_gain(s->lens, s->seen);
+  EACH(i, 3)
+    s->rest[i][ERROR] = error[i] = dpick(counts, (i < 2 ? gain * s->seen[i] : s->seen[i] + offset) - s->measured[i], zero);
+  dvec ray = 1 + s->information[0] * (error[0] * error[0] + error[1] * error[1]) * (1 / cauchy);
+  dvec depth = 1 + s->information[1] * error[2] * error[2] * (1 / cauchy);
+  s->weight[0] = s->weight[1] = dpick(counts, s->information[0] / ray, zero);
+  s->weight[2] = dpick(counts, s->information[1] / depth, zero);
+  return dpick(s->is_seen & ~counts, dsplat(1 + BEHIND_CHI2 / cauchy), ray * depth);
 }
 
 // Takes a derivative by the motion of a row's axes to one by the camera's. However small the turn, leaving it out
 // would make the tracks seem to pull on a whole group of cameras, which only a weak link may hold.
-INLINE void unturned(const double *turn, const double *by_row, double *out) {
-  UNROLL for (int half = 0; half < 6; half += 3)
-    UNROLL for (int j = 0; j < 3; j++)
-      out[half + j] = turn[3 * j] * by_row[half] + turn[3 * j + 1] * by_row[half + 1] + turn[3 * j + 2] * by_row[half + 2];
+INLINE void unturned(const dvec *turn, const dvec *by_row, dvec y, dvec *restrict out) {
+  EACH(j, 3) {
+    out[j] = turn[3 * j] * by_row[0] + turn[3 * j + 1] * by_row[1] + turn[3 * j + 2] * by_row[2];
+    out[3 + j] = turn[3 * j] * by_row[3] + turn[3 * j + 1] * by_row[4] + turn[3 * j + 2] * by_row[5];
+    out[6 + j] = y * by_row[j];
+  }
 }
 
 // The lens's gain is taken as one here, which only weighs the rows a little otherwise.
-static void jacobians(const Residual *s, const double *ray, const double *host_lens, const double *host_turn,
-                      double inverse_depth, double y, double camera[3][DOF], double host[3][DOF],
-                      double shared[3][SHARED]) {
-  double u = s->seen[0], v = s->seen[1], q = s->seen[2];
-  double rows[3][6] = {{u * v, -1 - u * u, v, -q, 0, q * u}, {1 + v * v, -u * v, -u, 0, -q, q * v},
-                       {q * v, -q * u, 0, 0, 0, q * q}};
-  for (int i = 0; i < 3; i++) {
-    double a[3];  // the row's derivative by the point, in the host's axes
-    for (int j = 0; j < 3; j++)
-      a[j] = ((i < 2 ? s->rotation[3 * i + j] : 0) - s->seen[i] * s->rotation[6 + j]) * (1 / s->z);
-    double by_host[6] = {ray[1] * a[2] - a[1], a[0] - ray[0] * a[2], ray[0] * a[1] - ray[1] * a[0],
-                         inverse_depth * a[0], inverse_depth * a[1], inverse_depth * a[2]};
-    unturned(s->turn, rows[i], camera[i]), unturned(host_turn, by_host, host[i]);
-    for (int j = 0; j < 3; j++) camera[i][6 + j] = y * rows[i][j], host[i][6 + j] = ray[1] * by_host[j];
-    double here = i < 2 && s->lens != EXACT_LENS ? s->seen[i] : 0;
-    double there = host_lens != EXACT_LENS ? a[0] * ray[0] + a[1] * ray[1] : 0;
-    shared[i][1] = here - there, shared[i][2] = here * squared_sine(s->seen) - there * squared_sine(ray);
+static void jacobians(View *restrict s, const Host *host, dvec inverse_depth) {
+  const dvec u = s->seen[0], v = s->seen[1], q = s->seen[2], zero = dsplat(0), *ray = host->ray;
+  dvec rows[3][6] = {{u * v, -1 - u * u, v, -q, zero, q * u}, {1 + v * v, -u * v, -u, zero, -q, q * v},
+                     {q * v, -q * u, zero, zero, zero, q * q}};
+  dvec sine = s->lens ? squared_sine(s->seen) : zero, host_sine = host->lens ? squared_sine(ray) : zero;
+  EACH(i, 3) {
+    dvec a[3];  // the row's derivative by the point, in the host's axes
+    EACH(j, 3) a[j] = ((i < 2 ? s->rotation[3 * i + j] : zero) - s->seen[i] * s->rotation[6 + j]) * s->per_z;
+    dvec by_host[6] = {ray[1] * a[2] - a[1], a[0] - ray[0] * a[2], ray[0] * a[1] - ray[1] * a[0],
+                       inverse_depth * a[0], inverse_depth * a[1], inverse_depth * a[2]};
+    unturned(s->turn, rows[i], s->measured[1], s->by_camera[i]), unturned(host->turn, by_host, ray[1], s->by_host[i]);
+    dvec here = i < 2 && s->lens ? s->seen[i] : zero, there = host->lens ? a[0] * ray[0] + a[1] * ray[1] : zero;
+    s->rest[i][1] = here - there, s->rest[i][2] = here * sine - there * host_sine;
   }
+}
+
+// A column's last row, from its first three. Its rows are `stride` apart.
+INLINE dvec mixed(const View *s, const dvec *column, int stride) {
+  dvec sum = dsplat(0);
+  EACH(n, 3) sum += s->weight[n] * s->by_depth[n] * column[n * stride];
+  return sum;
+}
+
+// sums [DOF] = weight[n] * a[n * stride] * b[n], over `rank` rows.
+INLINE void weigh_rows(dvec *sums, const int rank, const dvec *weight, const dvec *a, int stride, const dvec b[][DOF]) {
+  EACH(n, rank) {
+    dvec gain = weight[n] * a[n * stride];
+    EACH(j, DOF) sums[j] = n ? sums[j] + gain * b[n][j] : gain * b[n][j];
+  }
+}
+
+// Adds that to out [DOF], over all lanes.
+INLINE void add_row(double *out, const int rank, const dvec *weight, const dvec *a, int stride, const dvec b[][DOF]) {
+  dvec sums[DOF];
+  weigh_rows(sums, rank, weight, a, stride, b);
+  UNROLL for (int j = 0; j < DOF - 1; j += DOUBLES) *(unaligned_dvec *)(out + j) += dsums(sums + j);
+  out[DOF - 1] += dsum(sums[DOF - 1]);
 }
 
 typedef struct {
@@ -119,34 +150,13 @@ typedef struct {
   double *blocks;  // [blocks, DOF, DOF]
 } Hessian;
 
-// The first eight of a camera's DOF unknowns, as PARTS vectors. Any wider than a register would live in memory.
-typedef double Part __attribute__((vector_size(sizeof(vec)), aligned(8), may_alias));
-#define PARTS (int)(8 * sizeof(double) / sizeof(Part))
-#define HEAD(pointer) ((Part *)(pointer))
-#define EACH_PART UNROLL for (int part = 0; part < PARTS; part++)
-
-// Adds weight[n] * a[n] * transpose(b[n]) for `rank` rows of DOF to the block of two free cameras, if that is on or
-// below the diagonal. A camera that is held has the place -1.
-INLINE void add_outer(Hessian h, long first, long second, const int rank, const double *weight, const double *a,
-                      const double *b) {
+// Adds weight[n] * a[n] * transpose(b[n]) for `rank` rows to the block of two free cameras, if that is on or below the
+// diagonal. A camera that is held has the place -1.
+INLINE void add_outer(Hessian h, long first, long second, const int rank, const dvec *weight, const dvec a[][DOF],
+                      const dvec b[][DOF]) {
   if (second < 0 || first < second) return;
-  double *block = h.blocks + (long)DOF * DOF * h.block_of[first * h.free + second], tail[3];
-  Part head[3][PARTS];
-  UNROLL for (int n = 0; n < rank; n++) {
-    EACH_PART head[n][part] = weight[n] * HEAD(b + DOF * n)[part];
-    tail[n] = weight[n] * b[DOF * n + 8];
-  }
-  for (int i = 0; i < DOF; i++, block += DOF) {
-    Part sum[PARTS];
-    double last = block[8];
-    EACH_PART sum[part] = HEAD(block)[part];
-    UNROLL for (int n = 0; n < rank; n++) {
-      EACH_PART sum[part] += a[DOF * n + i] * head[n][part];
-      last += a[DOF * n + i] * tail[n];
-    }
-    EACH_PART HEAD(block)[part] = sum[part];
-    block[8] = last;
-  }
+  double *block = h.blocks + (long)DOF * DOF * h.block_of[first * h.free + second];
+  for (int i = 0; i < DOF; i++) add_row(block + DOF * i, rank, weight, *a + i, DOF, b);
 }
 
 static void mirror(Hessian h) {
@@ -158,10 +168,37 @@ static void mirror(Hessian h) {
     }
 }
 
-INLINE void add_scaled(double *restrict vector, long place, double weight, const double *restrict a) {
-  if (place < 0) return;
-  EACH_PART HEAD(vector + DOF * place)[part] += weight * HEAD(a)[part];
-  vector[DOF * place + 8] += weight * a[8];
+// The landmarks by their hosts, and then by the lengths of their tracks, so that few of a batch's lanes are idle.
+static int sort_landmarks(const int64_t *host, const int64_t *first, long *order, long cameras, long landmarks) {
+  ZEROED(long, starts, cameras * LENGTHS + 1);
+  SCRATCH(long, keys, landmarks);
+  for (long p = 0; p < landmarks; p++)
+    keys[p] = host[p] * LENGTHS + MIN(MAX(first[p + 1] - first[p], 0), LENGTHS - 1), starts[keys[p] + 1]++;
+  for (long key = 0; key < cameras * LENGTHS; key++) starts[key + 1] += starts[key];
+  for (long p = 0; p < landmarks; p++) order[starts[keys[p]]++] = p;
+  return DONE;
+}
+
+// Puts the observations of `filled` landmarks into views, and gives the number of those.
+static long gather(View *views, const long *batch, int filled, const int64_t *first, const int64_t *camera,
+                   const double *measured, const double *weight) {
+  long count = 0;
+  for (int lane = 0; lane < filled; lane++)
+    for (long m = first[batch[lane]], k = 0; m < first[batch[lane] + 1]; m++) {
+      long tried = 0;  // Tracks list their cameras in much the same order, so the search goes on from the last view.
+      while (tried < count && (views[k].camera != camera[m] || views[k].lanes >> lane)) k = k + 1 < count ? k + 1 : 0, tried++;
+      if (tried == count)
+        k = count++, views[k].camera = camera[m], views[k].lanes = 0, views[k].observation = (dmask){0} - 1;
+      views[k].lanes |= 1u << lane, views[k].observation[lane] = m;
+    }
+  for (View *s = views; s < views + count; s++) {
+    s->is_seen = s->observation >= 0;
+    long stand_in = s->observation[__builtin_ctz(s->lanes)], at[DOUBLES];
+    EACH_LANE at[lane] = s->observation[lane] < 0 ? stand_in : s->observation[lane];
+    EACH(i, 3) s->measured[i] = dgather(measured + i, at, 3);
+    EACH(i, 2) s->information[i] = dgather(weight + i, at, 2);
+  }
+  return count;
 }
 
 // First moves each inverse depth to its best value for these poses, so a caller needs no back-substitution.
@@ -187,91 +224,94 @@ int wam_bundle_equations(
     long free_count, double cauchy) {
   long longest = 1, last = DOF * free_count, size = last + SHARED;
   int sharing = lensed ? SHARED : 1;
-  for (long p = 0; p < landmarks; p++) longest = first[p + 1] - first[p] > longest ? first[p + 1] - first[p] : longest;
-  SCRATCH(Residual, residuals, longest);
+  for (long p = 0; p < landmarks; p++) longest = MAX(first[p + 1] - first[p], longest);
+  SCRATCH(View, views, DOUBLES * longest);
+  SCRATCH(long, order, landmarks);
+  if (sort_landmarks(host, first, order, cameras, landmarks)) return OUT_OF_MEMORY;
   Hessian hessian = {block_of, free_count, blocks};
-  for (long p = 0; p < landmarks; p++) {
-    long begin = first[p], count = first[p + 1] - begin, own = place_of[host[p]];
-    double curvature = 0, slope = 0, product = 1, logarithm = 0;
-    double host_turn[9], host_rotation[9], rotation[9], true_ray[2];
-    const double *host_lens = lensed && lensed[host[p]] ? shared + 1 : EXACT_LENS;
-    correct(host_lens, ray + 2 * p, true_ray);
-    at_row(poses + 16 * host[p], skews + 3 * host[p], ray[2 * p + 1], host_turn, host_rotation);
-    for (long k = 0, m = begin; k < count; k++, m++) {
-      at_row(poses + 16 * camera[m], skews + 3 * camera[m], measured[3 * m + 1], residuals[k].turn, rotation);
-      place(residuals + k, poses + 16 * host[p], host_rotation, poses + 16 * camera[m], rotation, true_ray);
-      residuals[k].lens = lensed && lensed[camera[m]] ? shared + 1 : EXACT_LENS;
+  dvec among_shared[SHARED][SHARED + 1] = {0}, product = dsplat(1), prior_cost = {0};
+  for (long begin = 0, filled; begin < landmarks; begin += filled) {
+    const long *batch = order + begin, from = host[*batch], own = place_of[from];
+    for (filled = 1; filled < DOUBLES && begin + filled < landmarks && host[batch[filled]] == from;) filled++;
+    View *end = views + gather(views, batch, filled, first, camera, measured, weight);
+    long at[DOUBLES];
+    EACH_LANE at[lane] = batch[lane < filled ? lane : 0];  // A spare lane repeats the first, and sees nothing.
+    dvec stated_ray[2] = {dgather(ray, at, 2), dgather(ray + 1, at, 2)}, depth = dgather(inverse_depth, at, 1);
+    dvec mean = dpick(DOUBLE_LANES < filled, dgather(prior, at, 2), depth), curvature, slope;
+    dvec stiffness = dpick(DOUBLE_LANES < filled, dgather(prior + 1, at, 2), dsplat(1));
+    Host origin;
+    origin.pose = poses + 16 * from, origin.lens = lensed && lensed[from] ? shared + 1 : NULL;
+    correct(origin.lens, stated_ray, origin.ray);
+    at_row(origin.pose, skews + 3 * from, stated_ray[1], origin.turn, origin.rotation);
+    for (View *s = views; s < end; s++) {
+      s->lens = lensed && lensed[s->camera] ? shared + 1 : NULL;
+      place(s, &origin, poses + 16 * s->camera, skews + 3 * s->camera);
     }
     for (int step = 0; step <= SETTLING_STEPS; step++) {
-      if (step) inverse_depth[p] -= slope / curvature;
-      curvature = prior[2 * p + 1], slope = curvature * (inverse_depth[p] - prior[2 * p]), product = 1, logarithm = 0;
-      for (long k = 0, m = begin; k < count; k++, m++) {
-        Residual *s = residuals + k;
-        product *= reproject(s, inverse_depth[p], measured + 3 * m, weight + 2 * m, shared[0], cauchy);
-        if (product > 1e200) logarithm += log(product), product = 1;
-        for (int i = 0; i < 3; i++) {
-          curvature += s->weight[i] * s->by_depth[i] * s->by_depth[i];
-          slope += s->weight[i] * s->by_depth[i] * s->error[i];
-        }
+      if (step) depth -= slope / curvature;
+      curvature = stiffness, slope = stiffness * (depth - mean);
+      for (View *s = views; s < end; s++) {
+        dvec factor = reproject(s, depth, shared[0], cauchy);
+        curvature += mixed(s, s->by_depth, 1), slope += mixed(s, *s->rest + ERROR, SHARED + 1);
+        if (step < SETTLING_STEPS || dsum(product *= factor) < 1e200) continue;
+        EACH_LANE *cost += cauchy * log(product[lane]);
+        product = dsplat(1);
       }
     }
-    double from_prior = inverse_depth[p] - prior[2 * p], by_host[DOF] = {0}, by_shared[SHARED] = {0};
-    *cost += cauchy * (logarithm + log(product)) + prior[2 * p + 1] * from_prior * from_prior;
-    information[p] = curvature;
+    prior_cost += stiffness * (depth - mean) * (depth - mean);
+    for (int lane = 0; lane < filled; lane++) inverse_depth[batch[lane]] = depth[lane], information[batch[lane]] = curvature[lane];
 
-    for (long k = 0, m = begin; k < count; k++, m++) {
-      Residual *s = residuals + k;
-      long other = place_of[camera[m]];
-      double to_camera[3][DOF], to_host[3][DOF], *score = scores + DOF * m;
-      for (int i = 0; i < 3; i++) errors[3 * m + i] = s->z < MIN_Z ? INFINITY : s->error[i];
-      for (int j = 0; j < DOF; j++) s->by_camera[j] = score[j] = 0;
-      double to_shared[3][SHARED] = {{0}, {0}, {1}};
-      int moves = s->z >= MIN_Z && camera[m] != host[p];
-      if (moves)
-        jacobians(s, true_ray, host_lens, host_turn, inverse_depth[p], measured[3 * m + 1], to_camera, to_host, to_shared);
-      for (int n = 0; n < sharing; n++)
-        for (int i = n ? 0 : 2; i < 3; i++) {
-          double w = s->weight[i] * to_shared[i][n], *row = shared_rows + n * size;
-          by_shared[n] += w * s->by_depth[i], gradient[last + n] += w * s->error[i];
-          for (int j = 0; j < sharing; j++) row[last + j] += w * to_shared[i][j];
-          if (moves) add_scaled(row, other, w, to_camera[i]), add_scaled(row, own, w, to_host[i]);
-        }
-      if (!moves) continue;
-      add_outer(hessian, other, other, 3, s->weight, *to_camera, *to_camera);
-      add_outer(hessian, own, own, 3, s->weight, *to_host, *to_host);
-      add_outer(hessian, own, other, 3, s->weight, *to_host, *to_camera);
-      add_outer(hessian, other, own, 3, s->weight, *to_camera, *to_host);
-      for (int i = 0; i < 3; i++) {
-        double w = s->weight[i];
-        add_scaled(s->by_camera, 0, w * s->by_depth[i], to_camera[i]);
-        add_scaled(by_host, 0, w * s->by_depth[i], to_host[i]);
-        add_scaled(score, 0, w * s->error[i], to_camera[i]);
-        add_scaled(gradient, own, w * s->error[i], to_host[i]);
+    dvec share = -1 / curvature, by_host[1][DOF], rest[SHARED + 1] = {[ERROR] = slope};
+    EACH(j, DOF) by_host[0][j] = dsplat(0);
+    for (View *s = views; s < end; s++) {
+      EACH(i, 3) EACH(n, SHARED) s->rest[i][n] = dsplat(i == 2 && n == 0);
+      if (s->camera != from) {
+        jacobians(s, &origin, depth);
+        EACH(j, DOF) s->by_camera[3][j] = mixed(s, *s->by_camera + j, DOF), by_host[0][j] += mixed(s, *s->by_host + j, DOF);
       }
-      add_scaled(score, 0, -slope / curvature, s->by_camera);
-      add_scaled(gradient, other, 1, score);
+      for (int n = 0; n < sharing; n++) {
+        rest[n] += mixed(s, *s->rest + n, SHARED + 1);
+        EACH(i, 3) EACH(j, SHARED + 1) among_shared[n][j] += s->weight[i] * s->rest[i][n] * s->rest[i][j];
+      }
     }
-
-    // The Schur complement.
-    double share = -1 / curvature;
-    for (int n = 0; n < sharing; n++) {
-      double w = share * by_shared[n], *row = shared_rows + n * size;
-      gradient[last + n] += w * slope, add_scaled(row, own, w, by_host);
-      for (int j = 0; j < sharing; j++) row[last + j] += w * by_shared[j];
-      for (long k = 0; k < count; k++) add_scaled(row, place_of[camera[begin + k]], w, residuals[k].by_camera);
-    }
+    for (int n = 0; n < sharing; n++) EACH(j, SHARED + 1) among_shared[n][j] += share * rest[n] * rest[j];
     add_outer(hessian, own, own, 1, &share, by_host, by_host);
-    add_scaled(gradient, own, share * slope, by_host);
-    for (long k = 0; k < count; k++) {
-      long other = place_of[camera[begin + k]];
-      if (other < 0) continue;
-      add_outer(hessian, own, other, 1, &share, by_host, residuals[k].by_camera);
-      add_outer(hessian, other, own, 1, &share, residuals[k].by_camera, by_host);
-      for (long n = 0; n < count; n++)
-        add_outer(hessian, other, place_of[camera[begin + n]], 1, &share, residuals[k].by_camera,
-                  residuals[n].by_camera);
+
+    for (View *s = views; s < end; s++) {
+      dvec score[DOF];
+      EACH(j, DOF) score[j] = dsplat(0);
+      if (s->camera != from) {
+        long other = place_of[s->camera];
+        s->weight[3] = share, memcpy(s->by_host[3], by_host, sizeof by_host), memcpy(s->rest[3], rest, sizeof rest);
+        weigh_rows(score, ROWS, s->weight, *s->rest + ERROR, SHARED + 1, s->by_camera);
+        add_outer(hessian, other, other, ROWS, s->weight, s->by_camera, s->by_camera);
+        add_outer(hessian, own, own, 3, s->weight, s->by_host, s->by_host);
+        add_outer(hessian, MAX(own, other), MIN(own, other), ROWS, s->weight, own > other ? s->by_host : s->by_camera,
+                  own > other ? s->by_camera : s->by_host);
+        for (View *t = views; t < end && other >= 0; t++)
+          if (t != s && t->camera != from && t->lanes & s->lanes)
+            add_outer(hessian, other, place_of[t->camera], 1, &share, s->by_camera + 3, t->by_camera + 3);
+        for (int n = 0; n <= sharing; n++) {
+          double *row = n < sharing ? shared_rows + n * size : gradient;
+          const dvec *column = *s->rest + (n < sharing ? n : ERROR);
+          if (other >= 0) add_row(row + DOF * other, ROWS, s->weight, column, SHARED + 1, s->by_camera);
+          if (own >= 0) add_row(row + DOF * own, 3, s->weight, column, SHARED + 1, s->by_host);
+        }
+      }
+      for (unsigned lanes = s->lanes; lanes; lanes &= lanes - 1) {
+        long lane = __builtin_ctz(lanes), m = s->observation[lane];
+        EACH(i, 3) errors[3 * m + i] = s->in_front[lane] ? s->rest[i][ERROR][lane] : INFINITY;
+        EACH(j, DOF) scores[DOF * m + j] = score[j][lane];
+      }
     }
+    for (int n = 0; n <= sharing && own >= 0; n++)
+      add_row((n < sharing ? shared_rows + n * size : gradient) + DOF * own, 1, &share, rest + (n < sharing ? n : ERROR), 0, by_host);
   }
+  for (int n = 0; n < sharing; n++) {
+    gradient[last + n] += dsum(among_shared[n][ERROR]);
+    for (int j = 0; j < sharing; j++) shared_rows[n * size + last + j] += dsum(among_shared[n][j]);
+  }
+  EACH_LANE *cost += cauchy * log(product[lane]) + prior_cost[lane];
   mirror(hessian);
   return DONE;
 }

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from builds import every_build  # noqa: F401
 from bundles import DEPTH_NOISE, FOCAL, NOISE_PX, problem
 from room_recordings import pose
 
@@ -140,3 +141,30 @@ def test_the_kernels_gradient_and_hessian_are_its_costs_derivatives(seed):
     curvatures = [(at(step).gradient - at(-step).gradient) / 2e-6 for step in steps]
     np.testing.assert_allclose(here.gradient, slopes, atol=1e-3 * np.abs(slopes).max())
     np.testing.assert_allclose(here.dense(), curvatures, atol=2e-3 * np.abs(curvatures).max())
+
+
+def test_landmarks_give_together_what_they_give_one_by_one():
+    """These tracks have gaps and repeats, and some lie behind a camera."""
+    case, rng = problem(5, each=9, seed=1), np.random.default_rng(0)
+    rows = np.arange(len(case.observations)).repeat(rng.choice(3, len(case.observations), p=(0.3, 0.6, 0.1)))
+    rows = rng.permutation(rows)
+    observations = case.observations[rows[np.argsort(case.observations.landmark[rows], kind="stable")]]
+    cameras = Cameras(case.true.copy(), rng.normal(0, 0.01, (5, 3)))
+    cameras.pose[3] = cameras.pose[3] @ from_vector([0, 1.5, 0, 0, 0, 0])
+
+    def linearised(landmarks, observations):
+        bundle = Bundle(landmarks, observations, np.arange(5) != 1, lensed=np.arange(5) != 2)
+        noise = Noise(NOISE_PX / FOCAL, DEPTH_NOISE, np.inf)
+        return bundle.linearise(cameras, np.array([0.01, 0.02, -0.01]), noise, landmarks.inverse_depth)
+
+    whole, parts = linearised(case.landmarks, observations), []
+    for row in range(len(case.landmarks)):
+        own = observations[observations.landmark == row]
+        parts.append(linearised(case.landmarks[row : row + 1], replace(own, landmark=0 * own.landmark)))
+    assert 0 < np.isinf(whole.errors[:, 0]).sum() < len(observations) / 2
+    for name in ("errors", "scores"):
+        true = np.concatenate([getattr(part, name) for part in parts])
+        np.testing.assert_allclose(getattr(whole, name), true, rtol=1e-7, atol=1e-7)
+    for name in ("blocks", "shared_rows", "gradient", "cost"):
+        true = sum(getattr(part.equations, name) for part in parts)
+        np.testing.assert_allclose(getattr(whole.equations, name), true, atol=1e-9 * np.abs(true).max())
