@@ -1,4 +1,4 @@
-// Semi-global matching (Hirschmüller 2008) from the left, from the right and from above. A vector holds 16 disparities.
+// Semi-global matching (Hirschmüller 2008) from the left, from the right and from above. A vector holds several disparities.
 #include "vector.h"
 
 #define REACH 2  // costs are summed over 2 * REACH + 1 pixels each way
@@ -8,7 +8,8 @@
 #define LARGE_STEP 800
 #define RIVAL_PERCENT 90  // the best cost must be under this share of any that is not its neighbour
 #define NEVER 0x3fff
-#define DEPTH (LANES > 4 ? 16 : 8)
+#define SPARE_COST 4000  // of the disparities that only fill the last vector: more than any path of a real one costs
+#define DEPTH (2 * LANES)
 
 typedef int16_t costs __attribute__((vector_size(2 * DEPTH), aligned(2), may_alias));
 #define COSTS(pointer) (*(costs *)(pointer))
@@ -16,7 +17,20 @@ typedef int16_t costs __attribute__((vector_size(2 * DEPTH), aligned(2), may_ali
 
 INLINE costs same(int16_t value) { return value + (costs){0}; }
 
-#if LANES > 4
+INLINE costs numbers(void) {
+  static const int16_t all[32] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
+                                  16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+  return COSTS(all);
+}
+
+#if LANES == 16
+INLINE costs lower(costs a, costs b) { return (costs)_mm512_min_epi16((__m512i)a, (__m512i)b); }
+INLINE costs higher(costs a, costs b) { return (costs)_mm512_max_epi16((__m512i)a, (__m512i)b); }
+INLINE int16_t lowest(costs x) {
+  __m256i half = _mm256_min_epi16(_mm512_castsi512_si256((__m512i)x), _mm512_extracti64x4_epi64((__m512i)x, 1));
+  return _mm_cvtsi128_si32(_mm_minpos_epu16(_mm_min_epi16(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1))));
+}
+#elif LANES == 8
 INLINE costs lower(costs a, costs b) { return (costs)_mm256_min_epi16((__m256i)a, (__m256i)b); }
 INLINE costs higher(costs a, costs b) { return (costs)_mm256_max_epi16((__m256i)a, (__m256i)b); }
 INLINE int16_t lowest(costs x) {
@@ -27,6 +41,14 @@ INLINE int16_t lowest(costs x) {
 INLINE costs lower(costs a, costs b) { return (costs)vminq_s16((int16x8_t)a, (int16x8_t)b); }
 INLINE costs higher(costs a, costs b) { return (costs)vmaxq_s16((int16x8_t)a, (int16x8_t)b); }
 INLINE int16_t lowest(costs x) { return vminvq_s16((int16x8_t)x); }
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+INLINE costs lower(costs a, costs b) { return (costs)_mm_min_epi16((__m128i)a, (__m128i)b); }
+INLINE costs higher(costs a, costs b) { return (costs)_mm_max_epi16((__m128i)a, (__m128i)b); }
+INLINE int16_t lowest(costs x) {
+  x = lower(x, (costs)_mm_srli_si128((__m128i)x, 8)), x = lower(x, (costs)_mm_srli_si128((__m128i)x, 4));
+  return MIN(x[0], x[1]);
+}
 #else
 INLINE costs lower(costs a, costs b) { return ((a < b) & a) | ((a >= b) & b); }
 INLINE costs higher(costs a, costs b) { return ((a > b) & a) | ((a <= b) & b); }
@@ -62,102 +84,111 @@ static void describe(const uint8_t *pixels, long h, long w, long y, int mirrored
   }
 }
 
-// Birchfield and Tomasi's dissimilarity (1998), summed along the row into `row` [w, count]. `total` takes the change.
-static void add_row(const int16_t *left, const int16_t *right, long stride, int16_t *own, int16_t *row, int16_t *total,
-                    long w, long count) {
+// Birchfield and Tomasi's dissimilarity (1998) of a described pixel, and of those that follow the other.
+INLINE costs dissimilarity(const int16_t *left, const int16_t *right, long stride) {
+  costs cost = {0};
+  UNROLL for (int kind = 0; kind < 2; kind++) {
+    const int16_t *a = left + 3 * kind * stride, *b = right + 3 * kind * stride;
+    costs one = higher(a[0] - COSTS(b + 2 * stride), COSTS(b + stride) - a[0]);
+    costs other = higher(COSTS(b) - a[2 * stride], a[stride] - COSTS(b));
+    cost += higher(lower(one, other), same(0)) >> 2 * kind;
+  }
+  return cost;
+}
+
+// Sums it along the row into `row`, and gives `total` [w, count] the change. Only the first `real` disparities have any.
+static void add_row(const int16_t *left, const int16_t *right, long stride, int16_t *row, int16_t *total, long w, long count,
+                    long real) {
   EACH_DISPARITY {
-    for (long x = 0; x < w; x++) {
-      costs cost = {0};
-      UNROLL for (int kind = 0; kind < 2; kind++) {
-        const int16_t *a = left + 3 * kind * stride + x, *b = right + 3 * kind * stride + w - 1 - x + d;
-        costs one = higher(a[0] - COSTS(b + 2 * stride), COSTS(b + stride) - a[0]);
-        costs other = higher(COSTS(b) - a[2 * stride], a[stride] - COSTS(b));
-        cost += higher(lower(one, other), same(0)) >> 2 * kind;
-      }
-      COSTS(own + (x + REACH) * DEPTH) = cost;
-    }
-    for (long k = 0; k < REACH; k++)
-      COSTS(own + k * DEPTH) = COSTS(own + REACH * DEPTH), COSTS(own + (w + REACH + k) * DEPTH) = COSTS(own + (w + REACH - 1) * DEPTH);
-    for (long x = 0; x < w; x++) {
-      costs sum = {0};
-      UNROLL for (int k = 0; k < SIDE; k++) sum += COSTS(own + (x + k) * DEPTH);
-      COSTS(total + x * count + d) += sum - COSTS(row + x * count + d), COSTS(row + x * count + d) = sum;
+    costs is_real = numbers() < (int16_t)(real - d), window[SIDE];
+    UNROLL for (int k = 0; k < SIDE; k++) window[k] = dissimilarity(left + MAX(k - REACH, 0), right + w - 1 - MAX(k - REACH, 0) + d, stride);
+    for (long x = 0; x < w; x++, row += DEPTH) {
+      costs sum = window[0];
+      UNROLL for (int k = 1; k < SIDE; k++) sum += window[k - 1] = window[k];
+      COSTS(total + x * count + d) += (sum - COSTS(row)) & is_real, COSTS(row) = sum;
+      long next = MIN(x + REACH + 1, w - 1);
+      window[SIDE - 1] = dissimilarity(left + next, right + w - 1 - next + d, stride);
     }
   }
 }
 
-// One step of a path. `before` has NEVER on both sides, and `least` is its lowest. Gives the lowest of `after`.
+// One step of a path, which may be in place. `least` is the lowest of `before`. Gives the lowest of `after`.
+// The neighbours come from shuffles, since a load across two vectors that were just stored would wait for both.
 INLINE int16_t extend(const int16_t *cost, const int16_t *before, int16_t least, int16_t *after, long count) {
-  costs best = same(NEVER);
+  costs best = same(NEVER), below = best, here = COSTS(before);
   EACH_DISPARITY {
-    costs beside = lower(COSTS(before + d - 1), COSTS(before + d + 1)) + SMALL_STEP;
-    costs own = COSTS(cost + d) + lower(lower(COSTS(before + d), beside) - least, same(LARGE_STEP));
-    COSTS(after + d) = own, best = lower(best, own);
+    costs above = d + DEPTH < count ? COSTS(before + d + DEPTH) : same(NEVER);
+    costs beside = lower(__builtin_shuffle(below, here, numbers() + (DEPTH - 1)), __builtin_shuffle(here, above, numbers() + 1));
+    costs own = COSTS(cost + d) + lower(lower(here, beside + SMALL_STEP) - least, same(LARGE_STEP));
+    COSTS(after + d) = own, best = lower(best, own), below = here, here = above;
   }
   return lowest(best);
 }
 
-// paths: three rows of `stride` for each pixel. A disparity must be distinct, and what the right image would choose too.
-static void choose_row(int16_t *const paths[3], long stride, int16_t *out, long w, long count) {
-  static const int16_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  int16_t sum[count], right_cost[w + count], right_best[w + count];
-  for (long x = 0; x < w + count; x++) right_cost[x] = NEVER, right_best[x] = -1;
+// paths: three of [w, count]; the first becomes their sum. A disparity must be distinct, and what the right image would
+// choose too. The vectors' loop has no branch, so that the processor can overlap its pixels.
+INLINE void choose_row(int16_t *const paths[3], int16_t *out, long w, long count, long real) {
+  int16_t leasts[w], bests[w], rivals[w], before[w], after[w];
+  uint64_t right[w + count];  // each right pixel's best offer: its cost, its left pixel and its disparity
   for (long x = 0; x < w; x++) {
-    costs low = same(NEVER), where = low, rival = low;
+    int16_t *sum = paths[0] + x * count;
+    costs low = same(NEVER), where = low, second = low;
     EACH_DISPARITY {
-      long at = x * stride + d;
-      low = lower(low, COSTS(sum + d) = COSTS(paths[0] + at) + COSTS(paths[1] + at) + COSTS(paths[2] + at));
+      costs own = COSTS(sum + d) += COSTS(paths[1] + x * count + d) + COSTS(paths[2] + x * count + d), is_lower = own < low;
+      where = (is_lower & (numbers() + (int16_t)d)) | (~is_lower & where);
+      second = lower(second, higher(low, own)), low = lower(low, own);
     }
-    int16_t least = lowest(low);
-    EACH_DISPARITY where = lower(where, (COSTS(numbers) + (int16_t)d) | ((COSTS(sum + d) != least) & NEVER));
-    int16_t best = lowest(where);
-    EACH_DISPARITY {
-      costs off = COSTS(numbers) + (int16_t)(d - best);
-      rival = lower(rival, COSTS(sum + d) | ((off > -2) & (off < 2) & NEVER));
-    }
-    out[x] = -1;
-    if (lowest(rival) * RIVAL_PERCENT <= least * 100) continue;
-    if (least < right_cost[count + x - best]) right_cost[count + x - best] = least, right_best[count + x - best] = best;
-    out[x] = 16 * best;
-    if (best == 0 || best == count - 1) continue;
-    float bend = MAX(sum[best - 1] + sum[best + 1] - 2 * least, 1);
-    out[x] = 16 * best + 8 * (sum[best - 1] - sum[best + 1]) / bend + 0.5f;  // the vertex of a parabola
+    int16_t least = leasts[x] = lowest(low), best = bests[x] = lowest(where | ((low != least) & NEVER));
+    costs is_beside = (where - best > -2) & (where - best < 2);
+    rivals[x] = lowest((is_beside & second) | (~is_beside & low));
+  }
+  for (long x = 0; x < w + count; x++) right[x] = (uint64_t)NEVER << 48;  // above any distinct offer, and below the others
+  for (long x = 0; x < w; x++) {
+    const int least = leasts[x], best = bests[x];
+    const int16_t *sum = paths[0] + x * count + best;
+    int reach = (best > 0) & (best < real - 1);
+    before[x] = sum[-reach], after[x] = sum[reach], out[x] = -(rivals[x] * RIVAL_PERCENT <= least * 100);
+    uint64_t offer = (uint64_t)(least | (out[x] & NEVER)) << 48 | x << 16 | best;
+    right[count + x - best] = MIN(right[count + x - best], offer);
+  }
+  for (long x = 0; x < w; x++) {  // the vertex of a parabola
+    float bend = MAX(before[x] + after[x] - 2 * leasts[x], 1);
+    out[x] |= (int)(16 * bests[x] + 8 * (before[x] - after[x]) / bend + 0.5f);
   }
   for (long x = 0; x < w; x++) {
-    int contradicted = out[x] >= 0;
-    for (int up = 0; up < 2 && contradicted; up++) {
-      int whole = (out[x] + 15 * up) >> 4, theirs = right_best[count + x - whole];
-      contradicted = theirs >= 0 && abs(theirs - whole) > 1;
+    int contradicted = 1;
+    UNROLL for (int up = 0; up < 2; up++) {
+      int whole = (MAX(out[x], 0) + 15 * up) >> 4;
+      uint64_t theirs = right[count + x - whole];
+      contradicted &= (theirs >> 48 != NEVER) & (abs((uint16_t)theirs - whole) > 1);
     }
-    if (contradicted) out[x] = -1;
+    out[x] |= -contradicted;
   }
 }
 
-// w is over 2. count: the disparities to try, a multiple of 16.
+// w is over 2. real: the disparities to try, a multiple of 16.
 // out is in sixteenths of a pixel, and -1 where unknown.
 int wam_semi_global(const uint8_t *left /* [h, w] */, const uint8_t *right /* [h, w] */, int16_t *out /* [h, w] */,
-                    long h, long w, long count) {
-  long wide = w + count, stride = count + DEPTH, plane = w * count, path = (w + 2) * stride + DEPTH;
-  ZEROED(int16_t, all, (SIDE + 1) * plane + 4 * path + (w + SIDE) * DEPTH + 12 * wide + w);
-  int16_t *total = all + SIDE * plane, *buffers = total + plane, *own = buffers + 4 * path;
-  int16_t *described = own + (w + SIDE) * DEPTH, *least_above = described + 12 * wide, *paths[4];
-  for (int k = 0; k < 4; k++) {  // from the left, from the right, from above, and the row before's from above
-    paths[k] = buffers + k * path + DEPTH + stride;
-    for (long x = -1; x <= w + 1; x++) COSTS(paths[k] + x * stride - DEPTH) = same(NEVER);
-  }
+                    long h, long w, long real) {
+  long count = (real + DEPTH - 1) / DEPTH * DEPTH, wide = w + count, plane = w * count;
+  ZEROED(int16_t, all, (SIDE + 4) * plane + count + 12 * wide + w);
+  // The paths come from the left, from the right and from above. `start` is what they begin with.
+  int16_t *total = all + SIDE * plane, *paths[3] = {total + plane, total + 2 * plane, total + 3 * plane};
+  int16_t *start = total + 4 * plane, *described = start + count, *least_above = described + 12 * wide;
+  for (long x = 0; x < w; x++)
+    for (long d = real; d < count; d++) total[x * count + d] = SPARE_COST;
   for (long y = -2 * REACH; y < h; y++) {
     for (int side = 0; side < 2; side++)
       describe(side ? right : left, h, w, MIN(MAX(y + REACH, 0), h - 1), side, described + 6 * side * wide, wide);
-    add_row(described, described + 6 * wide, wide, own, all + (y + 2 * REACH) % SIDE * plane, total, w, count);
+    add_row(described, described + 6 * wide, wide, all + (y + 2 * REACH) % SIDE * plane, total, w, count, real);
     if (y < 0) continue;
-    int16_t least[2] = {0, 0}, *spare = paths[3];
-    paths[3] = paths[2], paths[2] = spare;
-    for (long x = 0, back = w - 1; x < w; x++, back--) {
-      least[0] = extend(total + x * count, paths[0] + (x - 1) * stride, least[0], paths[0] + x * stride, count);
-      least[1] = extend(total + back * count, paths[1] + (back + 1) * stride, least[1], paths[1] + back * stride, count);
-      least_above[x] = extend(total + x * count, paths[3] + x * stride, least_above[x], paths[2] + x * stride, count);
+    int16_t least[2] = {0, 0};
+    for (long x = 0, at = 0, back = plane - count; x < w; x++, at += count, back -= count) {
+      least[0] = extend(total + at, x ? paths[0] + at - count : start, least[0], paths[0] + at, count);
+      least[1] = extend(total + back, x ? paths[1] + back + count : start, least[1], paths[1] + back, count);
+      least_above[x] = extend(total + at, paths[2] + at, least_above[x], paths[2] + at, count);
     }
-    choose_row(paths, stride, out + y * w, w, count);
+    choose_row(paths, out + y * w, w, count, real);
   }
   return DONE;
 }
