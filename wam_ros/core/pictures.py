@@ -10,10 +10,9 @@ from PIL.PngImagePlugin import PngImageFile
 
 from wam_ros.core.events import Keyframe
 from wam_ros.core.native import call
+from wam_ros.core.png import encode_png
 
 MAX_PIXELS = 64_000_000
-
-_BY_ROW_ABOVE = 19, 32  # IMWRITE_PNG_FILTER and its value UP, which an OpenCV before 4.12 ignores
 
 
 def compress_image(image: np.ndarray, quality: int = 92) -> bytes:
@@ -25,7 +24,7 @@ def compress_depth(depth_m: np.ndarray, *, is_enlarged: bool = False) -> bytes:
     """Depth that 16 bits of millimetres cannot hold becomes unknown. An enlarged image repeats its rows."""
     millimetres = np.empty(depth_m.shape, np.uint16)
     call("to_millimetres", np.ascontiguousarray(depth_m, np.float32), millimetres, depth_m.size)
-    return cv2.imencode(".png", millimetres, _BY_ROW_ABOVE if is_enlarged else ())[1].tobytes()
+    return encode_png(millimetres, rows_repeat=is_enlarged)
 
 
 def keyframe_image(keyframe: Keyframe) -> np.ndarray | None:
