@@ -18,7 +18,7 @@ INLINE void patch_weights(float *weight) {
 }
 
 // The variance of the mean residual. Neighbouring residuals are alike: a patch holds about twenty independent ones.
-INLINE float residual_noise(float energy, float correlation) { return (2 * energy * (1 - correlation) + 0.1f) / 20; }
+INLINE float residual_noise(float energy, float correlation) { return (2 * energy * (1 - correlation) + 0.1f) * (1.f / 20); }
 
 INLINE int within(Image image, const float *point, float margin) {
   return point[0] >= margin && point[1] >= margin && point[0] <= image.w - 1 - margin &&

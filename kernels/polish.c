@@ -1,6 +1,8 @@
 // Sub-pixel alignment of patches, and the local affine maps that shape them.
 #include "patch.h"
 
+#define LONGEST_STEP_PX 1.5f
+#define SETTLED_PX 0.04f
 #define MOST_NEIGHBOURS 96
 
 // Inverse compositional Lucas-Kanade on translation, blind to gain and offset. Along an edge the patch says
@@ -40,16 +42,17 @@ static void align_one(Image first, Image second, const float *weight, const floa
       sum += w, squares += w * own, along[0] += w * AT(patch + k), along[1] += w * AT(dx + k), along[2] += w * AT(dy + k);
     }
     float mean = vsum(sum), gain = sqrtf(energy / (MAX(vsum(squares) - mean * mean, 0) + 1e-2f));
-    quality[0] = gain * vsum(along[0]) / energy;
+    quality[0] = gain * (vsum(along[0]) / energy);
     noise = residual_noise(energy, quality[0]);
-    float prior = noise / (trust * trust), a = xx + prior, c = yy + prior;
+    float prior = noise * (1 / (trust * trust)), a = xx + prior, c = yy + prior;
     float bx = gain * vsum(along[1]) - prior * shift[0];
     float by = gain * vsum(along[2]) - prior * shift[1];
     float inverse = 1 / (a * c - xy * xy), x = inverse * (c * bx - xy * by), y = inverse * (a * by - xy * bx);
-    float length = sqrtf(x * x + y * y), damping = MIN(1, 1.5f / length);
-    x *= damping, y *= damping, shift[0] += x, shift[1] += y;
+    float squared = x * x + y * y;
+    if (squared > LONGEST_STEP_PX * LONGEST_STEP_PX) x *= LONGEST_STEP_PX / sqrtf(squared), y *= LONGEST_STEP_PX / sqrtf(squared);
+    shift[0] += x, shift[1] += y;
     point1[0] -= map[0] * x + map[1] * y, point1[1] -= map[2] * x + map[3] * y;
-    if (length < 0.04f) break;
+    if (squared < SETTLED_PX * SETTLED_PX) break;
   }
   quality[1] = sqrtf(noise / MAX(1e-6f, 0.5f * (xx + yy - sqrtf((xx - yy) * (xx - yy) + 4 * xy * xy))));
 }
