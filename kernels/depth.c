@@ -6,7 +6,8 @@
 #define SIDE (2 * REACH + 1)
 #define AREA (SIDE * SIDE)
 #define PATCH (ROW * SIDE)
-#define EACH_SAMPLE for (int k = 0; k < PATCH; k += LANES)
+#define SETTLED_PX 0.02f
+#define EACH_SAMPLE UNROLL for (int k = 0; k < PATCH; k += LANES)
 
 static inline long clamp(long value, long size) { return value < 0 ? 0 : value >= size ? size - 1 : value; }
 
@@ -44,44 +45,62 @@ INLINE float centre(float *values) {
   return sqrtf(patch_dot(values, values, SIDE)) + 1e-3f;
 }
 
+INLINE void settle(Image first, Image second, float x, float y, const float *prior, float *shift, float *quality,
+                   const int free, long steps, long judged) {
+  // The rows are the Jacobian's, then the patch that is wanted, and then ones, so one pass gives all the sums.
+  float rows[6][PATCH] ALIGNED, seen[PATCH] ALIGNED, *wanted = rows[free], squared = 0;
+  sample_upright(first, x, y, REACH, REACH, wanted);
+  float contrast = centre(wanted), to_wanted[4], to_ones[4];
+  UNROLL for (int down = 0; down <= (free > 3); down++) {
+    sample_upright(first, x + 0.5f * !down, y + 0.5f * down, REACH, REACH, rows[3 * down]);
+    sample_upright(first, x - 0.5f * !down, y - 0.5f * down, REACH, REACH, seen);
+    EACH_SAMPLE AT(rows[3 * down] + k) -= AT(seen + k);
+    centre(rows[3 * down]);
+  }
+  EACH_SAMPLE {
+    AT(rows[1] + k) = AT(rows[0] + k) * columns(k), AT(rows[2] + k) = AT(rows[0] + k) * (float)(k / ROW - REACH);
+    AT(rows[free + 1] + k) = pick(columns(k) <= REACH, splat(1), splat(0));
+  }
+  double covariance[4][4];
+  UNROLL for (int a = 0; a < free; a++) {
+    to_wanted[a] = patch_dot(rows[a], wanted, SIDE), to_ones[a] = patch_dot(rows[a], rows[free + 1], SIDE);
+    UNROLL for (int b = 0; b <= a; b++) covariance[a][b] = covariance[b][a] = patch_dot(rows[a], rows[b], SIDE) + (a == b) * prior[a];
+  }
+  invert_positive(*covariance, free, 4);
+  for (long step = 0; step < steps; step++) {
+    sample_warped(second, x - shift[0], y - shift[3], (float[]){1 - shift[1], -shift[2], 0, 1}, REACH, REACH, seen);
+    vec parts[7] = {0};
+    EACH_SAMPLE {  // about a grey level of the patch, which keeps float32 precise
+      vec own = AT(seen + k) - seen[ROW * REACH + REACH];
+      UNROLL for (int a = 0; a < free + 2; a++) parts[a] += own * AT(rows[a] + k);
+      parts[free + 2] += own * own * AT(rows[free + 1] + k);
+    }
+    float mean = vsum(parts[free + 1]) * (1.f / AREA), spread = MAX(vsum(parts[free + 2]) - AREA * mean * mean, 0);
+    float gain = contrast / (sqrtf(spread) + 1e-3f), moved = 0;
+    squared = MAX(gain * gain * spread - 2 * gain * vsum(parts[free]) + contrast * contrast, 0);
+    float slope[4];
+    UNROLL for (int a = 0; a < free; a++) slope[a] = gain * (vsum(parts[a]) - mean * to_ones[a]) - to_wanted[a];
+    UNROLL for (int a = 0; a < free; a++) {
+      float change = 0;
+      UNROLL for (int b = 0; b < free; b++) change += (float)covariance[a][b] * slope[b];
+      shift[a] += change, moved += fabsf(change) * (a % 3 ? REACH / 2 : 1);
+    }
+    if (moved < SETTLED_PX) break;
+  }
+  quality[0] = 1 - squared / (2 * contrast * contrast), quality[1] = sqrt(covariance[judged][judged] * squared / AREA);
+}
+
 // Lucas-Kanade on slanted patches. shift: [count, 4], the disparity, its two slopes and the row's shift, of which the
-// first `free` are moved. prior: [4], added to their information. quality: [count, 2], the patches' correlation and
+// first `free` (3 or 4) are moved. prior is added to their information. quality: the patches' correlation and
 // the sigma of the shift `judged`.
 void wam_settle_disparity(const uint8_t *left /* [height, width] */, const uint8_t *right /* [height, width] */,
-                          const float *pixels /* [count, 2] */, const float *prior /* [free] */,
+                          const float *pixels /* [count, 2] */, const float *prior /* [4] */,
                           float *shift /* [count, 4] */, float *quality /* [count, 2] */, long width, long height,
                           long count, long free, long steps, long judged) {
   Image first = {left, height, width}, second = {right, height, width};
   for (long i = 0; i < count; i++) {
-    float x = pixels[2 * i], y = pixels[2 * i + 1], *own = shift + 4 * i;
-    float wanted[PATCH] ALIGNED, jacobian[4][PATCH] ALIGNED, seen[PATCH] ALIGNED, squared = 0;
-    sample_upright(first, x, y, REACH, REACH, wanted);
-    float contrast = centre(wanted);
-    for (int down = 0; down <= (free > 3); down++) {
-      sample_upright(first, x + 0.5f * !down, y + 0.5f * down, REACH, REACH, jacobian[3 * down]);
-      sample_upright(first, x - 0.5f * !down, y - 0.5f * down, REACH, REACH, seen);
-      EACH_SAMPLE AT(jacobian[3 * down] + k) -= AT(seen + k);
-      centre(jacobian[3 * down]);
-    }
-    EACH_SAMPLE {
-      AT(jacobian[1] + k) = AT(jacobian[0] + k) * columns(k);
-      AT(jacobian[2] + k) = AT(jacobian[0] + k) * (float)(k / ROW - REACH);
-    }
-    double covariance[4][4];
-    for (int a = 0; a < free; a++)
-      for (int b = 0; b <= a; b++)
-        covariance[a][b] = covariance[b][a] = patch_dot(jacobian[a], jacobian[b], SIDE) + (a == b) * prior[a];
-    invert_positive(*covariance, free, 4);
-    for (long step = 0; step < steps; step++) {
-      sample_warped(second, x - own[0], y - own[3], (float[]){1 - own[1], -own[2], 0, 1}, REACH, REACH, seen);
-      float gain = contrast / centre(seen), slope[4];
-      EACH_SAMPLE AT(seen + k) = AT(seen + k) * gain - AT(wanted + k);
-      for (int a = 0; a < free; a++) slope[a] = patch_dot(jacobian[a], seen, SIDE);
-      for (int a = 0; a < free; a++)
-        for (int b = 0; b < free; b++) own[a] += covariance[a][b] * slope[b];
-      squared = patch_dot(seen, seen, SIDE);
-    }
-    quality[2 * i] = 1 - squared / (2 * contrast * contrast);
-    quality[2 * i + 1] = sqrt(covariance[judged][judged] * squared / AREA);
+    float x = pixels[2 * i], y = pixels[2 * i + 1];
+    if (free == 4) settle(first, second, x, y, prior, shift + 4 * i, quality + 2 * i, 4, steps, judged);
+    else settle(first, second, x, y, prior, shift + 4 * i, quality + 2 * i, 3, steps, judged);
   }
 }
