@@ -11,6 +11,7 @@ import numpy as np
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import DepthConfig
 from wam_ros.core.errors import WamError
+from wam_ros.core.native import call
 from wam_ros.core.smoothing import smoothed
 from wam_ros.geometry.camera import focal_px, project, unproject
 from wam_ros.sensors.depth import NO_ERROR, DepthError, nearest_pixels, within
@@ -19,6 +20,7 @@ from wam_ros.sensors.disparity import refine_disparity, row_surface, search_disp
 _COARSE_PIXELS = 92_000  # semi-global matching runs on at most this many
 _USUAL_SHARE, _NEAREST_SHARE = 0.125, 0.45  # the largest disparity of each search, as a share of the width
 _NEAR_SHRINK = 3
+_BLOCK_PX = 4  # a lens is linear over this many pixels, to well within the 1/32 px that cv2.remap resolves
 _ROW_SIDE = 24  # of the grid that measures how far the rows are out of line
 
 
@@ -45,7 +47,7 @@ class StereoRig:
         upright = abs(x[0]) >= abs(x[1])
         size, centre = (left.size, (left.cx, left.cy)) if upright else (left.size[::-1], (left.cy, left.cx))
         self.rectified = Calibration(*size, focal, focal, *(centre - focal * axis[:2] / axis[2]))
-        grid = _grid(size)
+        grid = _sparse_grid(size)
         rays, left_from_rectified = unproject(self.rectified, grid), self.rectified_from_left.T
         self._maps = [
             _lookup(left, _turned(rays, left_from_rectified), grid, size),
@@ -55,8 +57,9 @@ class StereoRig:
         # Whole factors are several times quicker to shrink by.
         self.shrink = math.ceil(self.shrink) if math.ceil(self.shrink) < 1.15 * self.shrink else self.shrink
         self.coarse_size = round(size[0] / self.shrink), round(size[1] / self.shrink)
-        pixels, left_z = self.to_rectified(grid if upright else _grid(left.size))
-        self.left_z = left_z.astype(np.float32).reshape(left.height, left.width)
+        pixels, left_z = self.to_rectified(_sparse_grid(left.size))
+        self.left_z = _everywhere(left_z, left.size)
+        pixels = _everywhere(pixels, left.size).reshape(-1, 2)
         self.coarse_pixels = self.to_coarse(pixels).reshape(left.height, left.width, 2)  # of each left pixel
 
     def rectify(self, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
@@ -115,11 +118,11 @@ class StereoDepth:
         return self._depth(disparity, left_z)
 
     def image(self) -> np.ndarray:
-        return self._depth(self._coarse_at(self._rig.coarse_pixels), self._rig.left_z)
+        return self._coarse_depth(self._rig.coarse_pixels, self._rig.left_z)
 
     def roughly_at(self, pixels: np.ndarray) -> np.ndarray:
         x, y = nearest_pixels(pixels, self._rig.left.size)
-        return self._depth(self._coarse_at(self._rig.coarse_pixels[y, x][None])[0], self._rig.left_z[y, x])
+        return self._coarse_depth(self._rig.coarse_pixels[y, x], self._rig.left_z[y, x])
 
     def samples(self) -> np.ndarray:
         return self.image()[::4, ::4]
@@ -171,6 +174,14 @@ class StereoDepth:
     def _coarse_at(self, where: np.ndarray) -> np.ndarray:
         return cv2.remap(self._coarse, where, None, cv2.INTER_NEAREST, borderValue=np.nan)  # type: ignore[call-overload]
 
+    def _coarse_depth(self, where: np.ndarray, left_z: np.ndarray) -> np.ndarray:
+        depth, at_a_metre = np.empty_like(left_z), self._rig.rectified.fx * self._rig.baseline_m
+        call(
+            "coarse_depth", self._coarse, where, left_z, depth, *self._coarse.shape, depth.size,
+            self._error.offset * at_a_metre, at_a_metre / self._error.gain,
+        )  # fmt: skip
+        return within(depth, self._limits)
+
     def _refine(self, pixels: np.ndarray, coarse: np.ndarray) -> np.ndarray:
         fine = refine_disparity(*self._pair, pixels, coarse, self._rows)
         return np.where(
@@ -179,16 +190,31 @@ class StereoDepth:
 
     def _depth(self, disparity: np.ndarray, left_z: np.ndarray) -> np.ndarray:
         at_a_metre = float(self._rig.rectified.fx * self._rig.baseline_m)
-        depth = disparity / left_z  # then in place, since each further image costs a millisecond
-        depth -= self._error.offset * at_a_metre
+        corrected = disparity / left_z - self._error.offset * at_a_metre
         with np.errstate(divide="ignore"):
-            return within(np.divide(at_a_metre / self._error.gain, depth, out=depth), self._limits)
+            return within(at_a_metre / self._error.gain / corrected, self._limits)
 
 
 def _grid(size: tuple[int, int]) -> np.ndarray:
     grid = np.empty((size[1], size[0], 2))
     grid[..., 0], grid[..., 1] = np.arange(size[0]), np.arange(size[1])[:, None]
     return grid.reshape(-1, 2)
+
+
+def _sparse_grid(size: tuple[int, int]) -> np.ndarray:
+    """The middles of square blocks of pixels, which reach one block past the image."""
+    return (_grid(_blocks(size)) - 0.5) * _BLOCK_PX - 0.5
+
+
+def _blocks(size: tuple[int, int]) -> tuple[int, int]:
+    return -(-size[0] // _BLOCK_PX) + 2, -(-size[1] // _BLOCK_PX) + 2
+
+
+def _everywhere(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Interpolates those of the sparse grid to a float32 image."""
+    sparse = values.astype(np.float32).reshape(*_blocks(size)[::-1], *values.shape[1:])
+    whole = cv2.resize(sparse, None, fx=_BLOCK_PX, fy=_BLOCK_PX, interpolation=cv2.INTER_LINEAR)
+    return whole[_BLOCK_PX : _BLOCK_PX + size[1], _BLOCK_PX : _BLOCK_PX + size[0]].copy()
 
 
 def _turned(rays: np.ndarray, rotation: np.ndarray) -> np.ndarray:
@@ -204,4 +230,4 @@ def _lookup(
     pixels = project(camera, rays)
     if camera.size == size and cv2.norm(pixels, grid, cv2.NORM_INF) < 1e-3:
         return None
-    return pixels.astype(np.float32).reshape(size[1], size[0], 2)
+    return _everywhere(pixels, size)
