@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+from builds import every_build  # noqa: F401
 from flights import CAMERA
 from hazards import seen_from
 from room_recordings import truth
