@@ -10,6 +10,7 @@ import numpy as np
 from wam_ros.formats.place_cache import PlaceCache
 from wam_ros.formats.scratch import Scratch
 from wam_ros.matching.interface import Encoding
+from wam_ros.model.fused.layers import best_partners
 from wam_ros.model.place_head import LENGTH, unit
 
 _SAMPLE, _LEAST_SAMPLE = 512, 32  # descriptors kept of each place, and the fewest that describe one
@@ -175,8 +176,6 @@ def _sampled_rows(count: int) -> np.ndarray:
 def _agreement(query: np.ndarray, place: np.ndarray) -> float:
     if not len(place):
         return 0.0
-    likeness = query @ place.T
-    partner = likeness.argmax(axis=1)
-    best = likeness[np.arange(len(query)), partner]
-    mutual = best >= likeness.max(axis=0)[partner]
-    return float((best[mutual] ** 8).sum())
+    partner = best_partners(query, place, rival=0.0, threshold=0.0, threads=1)[0]
+    mutual = np.flatnonzero(partner[len(query) + partner[: len(query)]] == np.arange(len(query)))
+    return float((np.einsum("ij,ij->i", query[mutual], place[partner[mutual]]) ** 8).sum())
