@@ -1,4 +1,5 @@
 // Sparse optical flow on one level of a pyramid (Lucas and Kanade 1981; Bouguet 2001).
+#include "median.h"
 #include "sampling.h"
 
 #define REACH 5
@@ -71,5 +72,27 @@ int wam_follow(const uint8_t *pixels0 /* [h0, w0] */, const uint8_t *pixels1 /* 
     }
     end[2 * i] = (x - BORDER) * shrink, end[2 * i + 1] = (y - BORDER) * shrink;
   }
+  return DONE;
+}
+
+// deviation: the median deviation of the logarithms of the points' gains, from their median. start and end are in pixels
+// `shrink` times smaller than these images'. `dark` is added to both grey levels.
+int wam_gain_deviation(const uint8_t *pixels0 /* [h0, w0] */, const uint8_t *pixels1 /* [h1, w1] */,
+                       const float *start /* [count, 2] */, const float *end /* [count, 2] */,
+                       double *deviation /* [1 if count and h0 > 1 < w0 and h1 > 1 < w1 else -1] */, long h0, long w0, long h1,
+                       long w1, long count, float shrink, float dark) {
+  SCRATCH(double, logs, count);
+  for (long first = 0; first < count; first += LANES) {
+    float places[4][LANES];
+    for (long lane = 0; lane < LANES; lane++)
+      for (long k = 0, i = MIN(first + lane, count - 1); k < 2; k++)
+        places[k][lane] = start[2 * i + k] / shrink, places[2 + k][lane] = end[2 * i + k] / shrink;
+    vec gains = vlog((anywhere((Image){pixels1, h1, w1}, AT(places[2]), AT(places[3])) + dark) /
+                     (anywhere((Image){pixels0, h0, w0}, AT(places[0]), AT(places[1])) + dark));
+    for (long lane = 0; lane < MIN(LANES, count - first); lane++) logs[first + lane] = gains[lane];
+  }
+  double middle = median(logs, count, 0);
+  for (long i = 0; i < count; i++) logs[i] = fabs(logs[i] - middle);
+  *deviation = median(logs, count, 0);
   return DONE;
 }

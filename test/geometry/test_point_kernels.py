@@ -3,6 +3,7 @@ import pytest
 from builds import every_build  # noqa: F401
 from scipy.spatial import cKDTree
 
+from wam_ros.estimator.lens_error import as_seen, corrected
 from wam_ros.geometry.camera import homogeneous
 from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.refinement import Views, _Linearisation, region_sums
@@ -75,3 +76,10 @@ def test_region_sums_are_a_histogram():
 def test_the_median_is_numpys(count):
     values = np.random.default_rng(count).normal(size=count)
     assert median(values) == pytest.approx(np.median(values))
+
+
+@pytest.mark.parametrize("shape", [(2,), (50, 2)])
+def test_correcting_rays_undoes_one_error_of_the_lens_or_one_for_each(shape):
+    rng = np.random.default_rng(0)
+    rays, error = rng.uniform(-1.5, 1.5, (50, 2)), rng.uniform(0.005, 0.02, shape)
+    np.testing.assert_allclose(corrected(as_seen(rays, error), error), rays, atol=1e-5)

@@ -4,6 +4,7 @@ import pytest
 from builds import every_build  # noqa: F401
 from scipy.ndimage import map_coordinates
 
+from wam_ros.core.native import call
 from wam_ros.matching.polish import align
 from wam_ros.sensors.flow import evenly_lit, follow, pyramid
 
@@ -48,6 +49,20 @@ def test_flow_is_not_led_astray_by_the_bands_of_a_flickering_lamp():
     assert (np.hypot(*(end - start - shift[:, 2]).T) < 1).mean() > 0.9
 
 
+@pytest.mark.parametrize("count", [1, 2, 37, 200])
+def test_the_deviation_of_the_points_gains_is_numpys(count):
+    rng, deviation = np.random.default_rng(count), np.empty(1)
+    images = as_bytes(texture(rng)), as_bytes(texture(rng, (90, 170)))
+    places = rng.uniform(-5, 300, (2, count, 2)).astype(np.float32)
+    before, after = (
+        map_coordinates(image.astype(float), at.T[::-1] / 2, order=1, mode="nearest")
+        for image, at in zip(images, places, strict=True)
+    )
+    logs = np.log((after + 8) / (before + 8))
+    call("gain_deviation", *images, *places, deviation, 150, 200, 90, 170, count, 2, 8)
+    assert deviation[0] == pytest.approx(np.median(np.abs(logs - np.median(logs))), abs=1e-3)
+
+
 def test_flow_finds_nothing_on_a_bare_wall_or_outside_the_image():
     image = as_bytes(texture(np.random.default_rng(1)))
     image[:, :60] = 90
@@ -59,7 +74,8 @@ def test_flow_finds_nothing_on_a_bare_wall_or_outside_the_image():
 
 
 _TURNS = (0, 1), (4, 1), (-20, 0.7), (90, 1), (170, 1.2), (10, 5)
-_REACHES = (0, 1.94), (180, 1.94), (0, 2.2), (3, 3.45)  # about the largest zooms that a shuffle serves
+# About the largest zooms that a shuffle serves.
+_REACHES = (0, 1.89), (180, 1.89), (0, 1.94), (180, 1.94), (0, 2.2), (3, 3.45)
 
 
 @pytest.mark.parametrize(("degrees", "zoom"), [*_TURNS, *_REACHES])

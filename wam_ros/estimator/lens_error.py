@@ -6,6 +6,8 @@ same model. Without depth, 1% of either makes the scale drift by a tenth in a wa
 
 import numpy as np
 
+from wam_ros.core.native import call
+
 SIGMAS = np.array([0.005, 0.005])  # of a calibration with a chessboard
 # For each keyframe, as warmth and focus change a lens. A wrong estimate thus fades within about a hundred.
 WALK = SIGMAS / 100
@@ -16,17 +18,19 @@ OVERRATED_WITH_DEPTH = 6.0
 
 def as_seen(rays: np.ndarray, error: np.ndarray) -> np.ndarray:
     """(N, 2) true rays, as the stated lens gives them."""
-    return rays * _gains(rays, error)
+    squares = rays[:, :1] ** 2 + rays[:, 1:] ** 2
+    return rays * (1 + error[..., :1] + error[..., 1:] * (squares / (1 + squares)))
 
 
 def corrected(rays: np.ndarray, error: np.ndarray) -> np.ndarray:
     """The inverse of `as_seen`, for one error or for (N, 2) of them."""
-    return rays / _gains(rays / _gains(rays, error), error)
-
-
-def _gains(rays: np.ndarray, error: np.ndarray) -> np.ndarray:
-    squares = rays[:, :1] ** 2 + rays[:, 1:] ** 2
-    return 1 + error[..., :1] + error[..., 1:] * (squares / (1 + squares))
+    seen, errors, true = (
+        np.ascontiguousarray(rays, float),
+        np.ascontiguousarray(error, float),
+        np.empty(rays.shape),
+    )
+    call("correct_rays", seen, errors, true, len(rays), error.ndim - 1)
+    return true
 
 
 def is_estimated(mode: str) -> bool:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from wam_ros.core.native import call
-from wam_ros.geometry.statistics import median, robust_sigma
+from wam_ros.geometry.statistics import median_length
 
 _LEVELS = 4
 _WINDOW_PX = 11
@@ -29,12 +29,11 @@ def evenly_lit(levels: list[np.ndarray]) -> list[np.ndarray]:
 def flickers(first: list[np.ndarray], second: list[np.ndarray], start: np.ndarray, end: np.ndarray) -> bool:
     """Whether no one gain relates the brightness at (N, 2) points to that where they went."""
     level = min(len(first), len(second), 2) - 1
-    before, after = (
-        cv2.remap(own[level], *(at.T[:, None] / 2**level).astype(np.float32), cv2.INTER_LINEAR)[0]
-        for own, at in ((first, start), (second, end))
-    )
-    logs = np.log((after + float(_DARK)) / (before + float(_DARK)))
-    return robust_sigma(logs - median(logs)) > _UNEVEN
+    images, deviation = (first[level], second[level]), np.empty(1)
+    places = (np.ascontiguousarray(own, np.float32) for own in (start, end))
+    sizes = *images[0].shape, *images[1].shape, len(start)
+    call("gain_deviation", *images, *places, deviation, *sizes, 2.0**level, _DARK)
+    return bool(deviation[0] > _UNEVEN * median_length(1))
 
 
 def follow(
