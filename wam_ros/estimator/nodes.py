@@ -331,10 +331,8 @@ class NodeChain:
         values: dict[Hashable, np.ndarray] = dict([*self.nodes.items(), (CALIBRATION, self.calibration)])
         values |= {key: own for key, own in self.prior.values.items() if key not in values} | self._keyframes
         system, rows = self.prior.at(values), self._linearised(factors, values, robust)
-        used = np.flatnonzero(rows.jacobian.any(axis=0))
-        dense = rows.jacobian[:, used]
-        system.hessian[np.ix_(used, used)] += dense.T @ dense
-        system.gradient[used] += rows.errors @ dense
+        system.hessian[:] += rows.jacobian.T @ rows.jacobian
+        system.gradient[:] += rows.errors @ rows.jacobian
         return system, rows
 
     def _linearised(self, factors: list[_Factor], values: Values, robust: bool) -> _Linearised:
@@ -365,7 +363,8 @@ class NodeChain:
             jacobian[index, :, second : second + 6] = -whitening
 
         groups = ROW_GROUPS[[each.kind for each in measured]]
-        counts = np.array([[group in factor.groups for group in Group] for factor in factors])
+        counts = np.zeros((count, width := len(Group)), bool)
+        counts.flat[[width * at + group for at, own in enumerate(factors) for group in own.groups]] = True
         weights = np.take_along_axis(counts, groups, axis=1) / self.noise_gains[groups]
         if robust:
             cells = groups + len(Group) * np.arange(count)[:, None]
@@ -383,7 +382,7 @@ class NodeChain:
         """Each group's variance, from its residuals and its share of the redundancy (Förstner 1979)."""
         used = np.flatnonzero(rows.jacobian.any(axis=0))
         jacobian = rows.jacobian[:, used]
-        redundancy = 1 - np.einsum("ij,ij->i", jacobian @ covariance[np.ix_(used, used)], jacobian)
+        redundancy = 1 - np.einsum("ij,ij->i", jacobian @ covariance[used].take(used, 1), jacobian)
         squares, freedom = (
             np.bincount(rows.groups, each, len(Group))
             for each in ((rows.errors + jacobian @ change[used]) ** 2, redundancy)
@@ -404,10 +403,11 @@ def _inverse(hessian: np.ndarray) -> np.ndarray:
     from scipy.linalg import lapack
 
     scales = (np.abs(hessian.diagonal()) + 1 / UNKNOWN_VARIANCE) ** -0.5
-    scaled = hessian * np.outer(scales, scales)
+    scaled = hessian * (products := np.outer(scales, scales))
     scaled.flat[:: len(scaled) + 1] += 1e-11
     factor, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("the window's equations are not positive definite")
-    upper = lapack.dpotri(factor, overwrite_c=True)[0]
-    return (upper + np.triu(upper, 1).T) * np.outer(scales, scales)
+    upper = lapack.dpotri(factor, overwrite_c=True)[0]  # with zeros below the diagonal
+    upper.flat[:: len(upper) + 1] /= 2
+    return (upper + upper.T) * products

@@ -7,6 +7,7 @@ Its change is [rotation, translation] on the right of the pose, and then the cha
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, chain
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def change_between(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 def starts_of(values: Values) -> dict[Hashable, int]:
     """Where each variable's unknowns begin."""
-    return dict(zip(values, np.cumsum([0, *map(freedom, values.values())]).tolist(), strict=False))
+    return dict(zip(values, accumulate(map(freedom, values.values()), initial=0), strict=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,8 @@ class Quadratic:
 
     def unknowns(self, keys: Iterable[Hashable]) -> np.ndarray:
         starts = self._starts
-        return np.array([starts[key] + k for key in keys for k in range(freedom(self.values[key]))], int)
+        ranges = (range(starts[key], starts[key] + freedom(self.values[key])) for key in keys)
+        return np.fromiter(chain.from_iterable(ranges), int)
 
     def at(self, values: Values) -> "Quadratic":
         """The same cost around `values`, which hold all of its variables and may hold more.
@@ -90,7 +92,9 @@ class Quadratic:
                 [change_between(own, self.values[key]) for key, own in other.values.items()]
             )
             own = self.unknowns(other.values)
-            self.hessian[np.ix_(own, own)] += weight * other.hessian
+            rows = self.hessian[own]  # in half of the time that indexing by both axes takes
+            rows[:, own] += weight * other.hessian
+            self.hessian[own] = rows
             self.gradient[own] += weight * (other.gradient + other.hessian @ change)
 
     def __add__(self, other: "Quadratic") -> "Quadratic":
@@ -103,11 +107,10 @@ class Quadratic:
         """Marginalises those of the variables that it has, by the Schur complement."""
         values = {key: value for key, value in self.values.items() if key not in keys}
         kept, gone = self.unknowns(values), self.unknowns(key for key in self.values if key in keys)
-        shared = self.hessian[np.ix_(gone, kept)]
-        own = self.hessian[np.ix_(gone, gone)]
+        shared, own = (self.hessian[gone].take(columns, 1) for columns in (kept, gone))
         own.flat[:: len(own) + 1] += _RIDGE + 1e-13 * own.diagonal()
         gain = np.linalg.solve(own, shared).T
-        hessian = self.hessian[np.ix_(kept, kept)] - gain @ shared
+        hessian = self.hessian[kept].take(kept, 1) - gain @ shared
         return Quadratic(values, (hessian + hessian.T) / 2, self.gradient[kept] - gain @ self.gradient[gone])
 
     def loosened(self, key: Hashable, part: slice, variances: np.ndarray) -> "Quadratic":
