@@ -34,15 +34,19 @@ void wam_depth_at(const float *depth /* [height, width] */, const double *places
   }
 }
 
-// metres = gain / (disparity / left_z - offset), for the disparities at the pixels `where`. NaN outside their image.
+// metres = gain / (disparity / left_z - offset), for the disparities at the pixels `where`. NaN outside their image,
+// and beyond the limits.
 void wam_coarse_depth(const float *disparity /* [h, w] */, const int16_t *where /* [count, 2] */,
                       const float *left_z /* [count] */, float *metres /* [count] */, long h, long w, long count,
-                      float offset, float gain) {
+                      float offset, float gain, float least, float most) {
   for (long i = 0; i < count; i++) {
     unsigned long x = where[2 * i], y = where[2 * i + 1];
     metres[i] = x < w && y < h ? disparity[y * w + x] : NAN;
   }
-  for (long i = 0; i < count; i++) metres[i] = gain * left_z[i] / (metres[i] - offset * left_z[i]);
+  for (long i = 0; i < count; i++) {
+    float own = gain * left_z[i] / (metres[i] - offset * left_z[i]);
+    metres[i] = own > least && own <= most ? own : NAN;
+  }
 }
 
 INLINE vec columns(int k) { return lane_numbers() + (float)(k % ROW - REACH); }

@@ -48,10 +48,13 @@ def test_the_interpolated_maps_are_the_lenses_own():
 
 def test_the_depth_image_is_that_of_each_pixels_coarse_disparity():
     rig, error = skewed_rig(), DepthError(1.1, 0.02)
-    depth = StereoDepth(rig, np.zeros((203, 322), np.uint8), None, DepthConfig()).corrected(error)
+    depth = StereoDepth(
+        rig, np.zeros((203, 322), np.uint8), None, DepthConfig(min_m=0.8, max_m=2.0)
+    ).corrected(error)
     depth._coarse = np.random.default_rng(0).uniform(8, 30, rig.coarse_size[::-1]).astype(np.float32)
     x, y = (np.clip(rig.coarse_pixels[..., k], -1, rig.coarse_size[k]) for k in (0, 1))
     disparity = np.pad(depth._coarse, 1, constant_values=np.nan)[y + 1, x + 1]
     true = 1 / error.undone(disparity / (rig.rectified.fx * rig.baseline_m * rig.left_z))
-    assert 0 < np.isnan(true).mean() < 0.5
+    true[(true <= 0.8) | (true > 2.0)] = np.nan
+    assert np.isnan(disparity).any() and np.isnan(true).mean() < 0.5
     np.testing.assert_allclose(depth.image(), true, rtol=1e-5)

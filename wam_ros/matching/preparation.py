@@ -49,15 +49,16 @@ def resized(image: np.ndarray, size: tuple[int, int], as_released: bool) -> np.n
     if image.shape[1::-1] != size and as_released:
         image = np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
     elif image.shape[1] > 1.3 * size[0]:
-        image = _shrunk(image, size)
+        image = shrunk(image, size)
     elif image.shape[1::-1] != size:
         image = cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
     return np.atleast_3d(image)
 
 
-def _shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """By area. For a grey image, the kernel takes a fifth of OpenCV's time."""
-    if image.ndim == 3 or len(image) < size[1]:
+def shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """By area. For a grey image, the kernel takes a fifth of OpenCV's time, unless that only halves it."""
+    is_simple = image.shape[::-1] in (size, (2 * size[0], 2 * size[1]))
+    if image.ndim == 3 or len(image) < size[1] or is_simple:
         return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
     result = np.empty(size[::-1], np.uint8)
     call("shrink", np.ascontiguousarray(image), result, *image.shape, *result.shape)

@@ -14,6 +14,7 @@ from wam_ros.core.errors import WamError
 from wam_ros.core.native import call
 from wam_ros.core.smoothing import smoothed
 from wam_ros.geometry.camera import focal_px, project, unproject
+from wam_ros.matching.preparation import shrunk
 from wam_ros.sensors.depth import NO_ERROR, DepthError, nearest_pixels, within
 from wam_ros.sensors.disparity import refine_disparity, row_surface, search_disparity
 
@@ -143,9 +144,7 @@ class StereoDepth:
     @cached_property
     def _coarse(self) -> np.ndarray:
         """Disparity in full-size pixels, at reduced resolution; NaN where unknown."""
-        pair = [
-            cv2.resize(image, self._rig.coarse_size, interpolation=cv2.INTER_AREA) for image in self._pair
-        ]
+        pair = [shrunk(image, self._rig.coarse_size) for image in self._pair]
         usual = self._search(pair, _USUAL_SHARE)
         # A surface beyond a search's range is matched with something else, and seems further than it is.
         # So a smaller search with a longer range overrules this one wherever it finds such a surface.
@@ -176,11 +175,10 @@ class StereoDepth:
 
     def _coarse_depth(self, where: np.ndarray, left_z: np.ndarray) -> np.ndarray:
         depth, at_a_metre = np.empty_like(left_z), self._rig.rectified.fx * self._rig.baseline_m
-        call(
-            "coarse_depth", self._coarse, where, left_z, depth, *self._coarse.shape, depth.size,
-            self._error.offset * at_a_metre, at_a_metre / self._error.gain,
-        )  # fmt: skip
-        return within(depth, self._limits)
+        error, limits = self._error, self._limits
+        numbers = error.offset * at_a_metre, at_a_metre / error.gain, limits.min_m, limits.max_m
+        call("coarse_depth", self._coarse, where, left_z, depth, *self._coarse.shape, depth.size, *numbers)
+        return depth
 
     def _refine(self, pixels: np.ndarray, coarse: np.ndarray) -> np.ndarray:
         fine = refine_disparity(*self._pair, pixels, coarse, self._rows)
