@@ -65,7 +65,7 @@ INLINE void settle(Image first, Image second, float x, float y, const float *pri
   // The rows are the Jacobian's, then the patch that is wanted, and then ones, so one pass gives all the sums.
   float rows[6][PATCH] ALIGNED, seen[PATCH] ALIGNED, *wanted = rows[free], squared = 0;
   sample_upright(first, x, y, REACH, REACH, wanted);
-  float contrast = centre(wanted), to_wanted[4], to_ones[4];
+  float contrast = centre(wanted), energy = patch_dot(wanted, wanted, SIDE), to_wanted[4], to_ones[4];
   UNROLL for (int down = 0; down <= (free > 3); down++) {
     sample_upright(first, x + 0.5f * !down, y + 0.5f * down, REACH, REACH, rows[3 * down]);
     sample_upright(first, x - 0.5f * !down, y - 0.5f * down, REACH, REACH, seen);
@@ -92,7 +92,7 @@ INLINE void settle(Image first, Image second, float x, float y, const float *pri
     }
     float mean = vsum(parts[free + 1]) * (1.f / AREA), spread = MAX(vsum(parts[free + 2]) - AREA * mean * mean, 0);
     float gain = contrast / (sqrtf(spread) + 1e-3f), moved = 0;
-    squared = MAX(gain * gain * spread - 2 * gain * vsum(parts[free]) + contrast * contrast, 0);
+    squared = MAX(gain * gain * spread - 2 * gain * vsum(parts[free]) + energy, 0);
     float slope[4];
     UNROLL for (int a = 0; a < free; a++) slope[a] = gain * (vsum(parts[a]) - mean * to_ones[a]) - to_wanted[a];
     UNROLL for (int a = 0; a < free; a++) {
