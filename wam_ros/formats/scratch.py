@@ -18,6 +18,7 @@ class Scratch:
             with tempfile.NamedTemporaryFile(prefix="wam_ros_", dir=self.directory) as file:
                 self._database = sqlite3.connect(file.name, isolation_level=None, check_same_thread=False)
                 self._database.executescript(
+                    "PRAGMA page_size = 16384;"  # each page is a system call, and a keyframe has 200 kB
                     "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE;"
                     "PRAGMA secure_delete = OFF; CREATE TABLE blobs (number INTEGER PRIMARY KEY, data BLOB)"
                 )
