@@ -8,7 +8,7 @@ import pytest
 from builds import every_build  # noqa: F401
 from PIL import Image
 
-from wam_ros.core.png import encode_png
+from wam_ros.core.png import decode_png, encode_png
 
 RNG = np.random.default_rng(0)
 NOISE = RNG.integers(0, 2**16, (61, 83))
@@ -32,6 +32,12 @@ def test_other_libraries_read_the_same_pixels(name, rows_repeat):
     data = encode_png(pixels, rows_repeat=rows_repeat)
     np.testing.assert_array_equal(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED), pixels)
     np.testing.assert_array_equal(Image.open(io.BytesIO(data)), pixels)
+
+
+def test_opencvs_file_is_read_and_a_damaged_one_is_not():
+    data = cv2.imencode(".png", NOISE.astype(np.uint16))[1].tobytes()
+    np.testing.assert_array_equal(decode_png(data), NOISE)
+    assert decode_png(data[:-500]) is None and decode_png(data[:100] + bytes(9) + data[109:]) is None
 
 
 def test_repeated_rows_take_next_to_no_room():

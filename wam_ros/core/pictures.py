@@ -10,7 +10,7 @@ from PIL.PngImagePlugin import PngImageFile
 
 from wam_ros.core.events import Keyframe
 from wam_ros.core.native import call
-from wam_ros.core.png import encode_png
+from wam_ros.core.png import decode_png, encode_png, is_grey_16
 
 MAX_PIXELS = 64_000_000
 
@@ -54,4 +54,8 @@ def pixel_count(picture: bytes) -> int:
 
 
 def _decode(data: bytes, flags: int) -> np.ndarray | None:
-    return cv2.imdecode(np.frombuffer(data, np.uint8), flags) if 0 < pixel_count(data) <= MAX_PIXELS else None
+    if not 0 < pixel_count(data) <= MAX_PIXELS:
+        return None
+    if flags == cv2.IMREAD_ANYDEPTH and is_grey_16(data):
+        return decode_png(data)
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags)

@@ -1,8 +1,9 @@
-"""Writes 16-bit grey PNG files, in a fraction of OpenCV's time. Every keyframe with depth carries one."""
+"""16-bit grey PNG files, in a fraction of OpenCV's time. Every keyframe with depth carries one."""
 
 import struct
 import zlib
 
+import kornia_rs
 import numpy as np
 
 from wam_ros.core.native import call
@@ -21,6 +22,19 @@ def encode_png(pixels: np.ndarray, *, rows_repeat: bool) -> bytes:
     data = _ZLIB_HEADER + deflated[: written[0]].tobytes() + struct.pack(">I", zlib.adler32(rows.data))
     header = struct.pack(">II2s3x", width, height, _GREY_16)
     return b"".join([_SIGNATURE, _chunk(b"IHDR" + header), _chunk(b"IDAT" + data), _chunk(b"IEND")])
+
+
+def is_grey_16(data: bytes) -> bool:
+    return data.startswith(_SIGNATURE) and data[24:26] == _GREY_16
+
+
+def decode_png(data: bytes) -> np.ndarray | None:
+    """Of a file that `is_grey_16`; None if it is damaged."""
+    width, height = struct.unpack_from(">II", data, 16)
+    try:
+        return kornia_rs.io.decode_image_png_u16(data, (height, width), "mono").reshape(height, width)
+    except Exception:  # it raises no narrower type
+        return None
 
 
 def _chunk(body: bytes) -> bytes:
