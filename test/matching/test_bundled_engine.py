@@ -41,15 +41,17 @@ def test_the_default_matcher_pads_as_plain_torch_does(pads):
 @pytest.mark.parametrize(
     ("variable", "threads"), [("3", 3), ("64", 4), (None, min(4, len(os.sched_getaffinity(0))))]
 )
-def test_the_default_matcher_needs_no_torch_and_takes_up_to_four_cores(variable, threads):
+def test_the_default_matcher_needs_no_torch_and_takes_up_to_four_cores_without_spinning(variable, threads):
     script = """
 import sys; sys.modules["torch"] = None
 from wam_ros import Matcher
 print(Matcher(device="cpu")._engine.threads)
 """
-    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     environment |= {"OMP_NUM_THREADS": variable} if variable else {}
-    assert int(subprocess.check_output([sys.executable, "-c", script], env=environment)) == threads
+    environment["OMP_DISPLAY_ENV"] = "verbose"
+    ended = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
+    assert int(ended.stdout) == threads and b"GOMP_SPINCOUNT = '0'" in ended.stderr
 
 
 def test_the_front_end_matches_on_a_cpu_without_torch():

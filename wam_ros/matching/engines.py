@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from wam_ros.core import native
 from wam_ros.core.errors import WamError
+from wam_ros.core.thread_pools import loading_passive_openmp
 from wam_ros.matching.bundled_engine import BundledEngine
 from wam_ros.matching.engine_interface import Runtime
 
@@ -31,7 +32,8 @@ def create_engine(
 
     is_plain = weights == "small" and kernel in ("auto", "cpu") and precision != "half"
     if runtime == "auto" and is_plain and (device == "cpu" or (device == "auto" and not _has_cuda_driver())):
-        return BundledEngine(threads or min(native.usual_threads(), _MOST_THREADS))
+        with loading_passive_openmp():  # on busy cores, threads that spin make it many times slower
+            return BundledEngine(threads or min(native.usual_threads(), _MOST_THREADS))
     if _is_folder(weights):
         raise WamError(f"{weights}: a folder is no weight file; one from `wam onnx` needs the onnx runtime")
 
