@@ -4,7 +4,9 @@ import ctypes
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wam_ros.core import native
 from wam_ros.core.errors import WamError
+from wam_ros.core.thread_pools import loading_passive_openmp
 from wam_ros.matching.bundled_engine import BundledEngine
 from wam_ros.matching.engine_interface import Runtime
 
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     from wam_ros.model.weight_files import Weights
 
 RUNTIMES = ("auto", "torch", "eager", "onnx")
+_MOST_THREADS = 4  # a layer of small takes a fraction of a millisecond, which is too little to share further
 
 
 def create_engine(
@@ -29,7 +32,8 @@ def create_engine(
 
     is_plain = weights == "small" and kernel in ("auto", "cpu") and precision != "half"
     if runtime == "auto" and is_plain and (device == "cpu" or (device == "auto" and not _has_cuda_driver())):
-        return BundledEngine(threads or 1)
+        with loading_passive_openmp():  # on busy cores, threads that spin make it many times slower
+            return BundledEngine(threads or min(native.usual_threads(), _MOST_THREADS))
     if _is_folder(weights):
         raise WamError(f"{weights}: a folder is no weight file; one from `wam onnx` needs the onnx runtime")
 
