@@ -4,13 +4,13 @@ import io
 from contextlib import suppress
 
 import cv2
+import kornia_rs
 import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from wam_ros.core.events import Keyframe
 from wam_ros.core.native import call
-from wam_ros.core.png import decode_png, encode_png, is_grey_16
 
 MAX_PIXELS = 64_000_000
 
@@ -24,7 +24,9 @@ def compress_depth(depth_m: np.ndarray, *, is_enlarged: bool = False) -> bytes:
     """Depth that 16 bits of millimetres cannot hold becomes unknown. An enlarged image repeats its rows."""
     millimetres = np.empty(depth_m.shape, np.uint16)
     call("to_millimetres", np.ascontiguousarray(depth_m, np.float32), millimetres, depth_m.size)
-    return encode_png(millimetres, rows_repeat=is_enlarged)
+    if is_enlarged:  # this encoder then needs a third of OpenCV's time and half of its bytes
+        return kornia_rs.image.Image(millimetres[..., None]).encode("png", compress_level=1)
+    return cv2.imencode(".png", millimetres)[1].tobytes()
 
 
 def keyframe_image(keyframe: Keyframe) -> np.ndarray | None:
@@ -54,8 +56,4 @@ def pixel_count(picture: bytes) -> int:
 
 
 def _decode(data: bytes, flags: int) -> np.ndarray | None:
-    if not 0 < pixel_count(data) <= MAX_PIXELS:
-        return None
-    if flags == cv2.IMREAD_ANYDEPTH and is_grey_16(data):
-        return decode_png(data)
-    return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags) if 0 < pixel_count(data) <= MAX_PIXELS else None

@@ -1,9 +1,7 @@
 """Image files and compressed image bytes."""
 
 import io
-import struct
 import warnings
-import zlib
 from pathlib import Path
 
 import cv2
@@ -20,7 +18,6 @@ MAX_PIXELS = 64_000_000
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _DAMAGED = "the image data is damaged or cut short"
 _PNG = b"\x89PNG"
-_JPEG_FRAMES, _JPEG_SCAN = (0xC0, 0xC1, 0xC2), 0xDA  # markers
 # By the header's bit depth and colour type. Decoding is most of the time that a data set takes, and these
 # need under half of OpenCV's.
 _PLAIN_PNGS = {
@@ -93,7 +90,7 @@ def _decode_file(data: bytes) -> np.ndarray:
 
 def checked_shape(data: bytes) -> tuple[int, int]:
     """The height and the width, after the checks that need no decoding."""
-    (width, height), body = _usual_header(data) or _header(data)
+    (width, height), body = _header(data)
     check_size(width, height)
     if _is_cut(data, body):
         raise WamError(_DAMAGED)
@@ -118,23 +115,6 @@ def _is_cut(data: bytes, body: int) -> bool:
     if data.startswith(b"\xff\xd8") and not data.endswith(bytes(8)):  # a webcam may pad instead of ending
         return data.rfind(b"\xff\xd9", body) < 0
     return data.startswith(_PNG) and data.rfind(b"IEND") < 0
-
-
-def _usual_header(data: bytes) -> tuple[tuple[int, int], int] | None:
-    """As `_header`, in a tenth of the time, for a PNG or an 8-bit JPEG whose header is sound."""
-    if (
-        data.startswith(_PNG)
-        and data[12:16] == b"IHDR"
-        and data[29:33] == struct.pack(">I", zlib.crc32(data[12:29]))
-    ):
-        return struct.unpack_from(">II", data, 16), 33
-    at, size = 2, None
-    while data.startswith(b"\xff\xd8") and at + 9 <= len(data) and data[at] == 0xFF:
-        marker, length, bits, height, width = struct.unpack_from(">xBHBHH", data, at)
-        at, size = at + 2 + length, (width, height) if marker in _JPEG_FRAMES and bits == 8 else size
-        if marker == _JPEG_SCAN:
-            return size and (size, at)
-    return None
 
 
 def _header(data: bytes) -> tuple[tuple[int, int], int]:
