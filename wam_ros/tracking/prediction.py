@@ -119,14 +119,10 @@ class Predictor:
         if prediction is None or self._anchor is None or not prediction.carries:
             return None
         covariance = prediction.covariance + prediction.forecast.estimate.anchor.covariance
-        turn_variance = covariance[
-            :3, :3
-        ].trace()  # against wheels that skid, a gyroscope is nearly always right
+        # The wheels' dissent does not count for the turn: a skid is far likelier than a bad gyroscope.
+        has_lost_heading = _exceeds(covariance[:3, :3], _MOST_SIGMA_RAD)
         covariance += dissent(self.sensors, prediction.forecast, stamp_ns, prediction.motion, lead.mount)
-        if (
-            turn_variance > _MOST_SIGMA_RAD**2
-            or covariance[3:, 3:].trace() > (_MOST_SIGMA_M * self.footing.units) ** 2
-        ):
+        if has_lost_heading or _exceeds(covariance[3:, 3:], _MOST_SIGMA_M * self.footing.units):
             return None
         return Carried(
             lead.first_pose(self._anchor @ prediction.motion),
@@ -260,3 +256,8 @@ class Predictor:
         )
         rows = Rows(whitening @ (prediction.rows.errors + error), whitening @ prediction.rows.jacobian)
         return rows, error, np.linalg.inv(noise + prediction.covariance)
+
+
+def _exceeds(covariance: np.ndarray, sigma: float) -> bool:
+    """Along any direction. The trace rules that out for nearly every frame, in less time."""
+    return bool(covariance.trace() > sigma**2 and np.linalg.eigvalsh(covariance)[-1] > sigma**2)
