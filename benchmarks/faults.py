@@ -54,8 +54,9 @@ class Case:
 
     @property
     def applies(self) -> bool:
-        """Nothing could tell one camera that its only yardstick has always been wrong."""
-        if (self.sensors, self.faults, self.is_from_start) == ("mono+wheels", "wheels_scaled", True):
+        """Nothing could tell that the only yardstick has always been wrong, or the only clock is late."""
+        case = self.sensors, self.faults, self.is_from_start
+        if case in (("mono+wheels", "wheels_scaled", True), ("rgbd+rear", "rig_lag", False)):
             return False
         last = self.faults.split("+")[-1]
         return all(

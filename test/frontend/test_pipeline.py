@@ -21,8 +21,11 @@ from wam_ros.core.events import (
     Scale,
 )
 from wam_ros.core.ids import drawn_first_id
+from wam_ros.estimator.footing import UNKNOWN_UNIT
+from wam_ros.frontend import loop_closing
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import invert
+from wam_ros.loops.detector import verify_loop
 from wam_ros.scenes import World
 
 
@@ -275,3 +278,14 @@ def test_drawn_ids_give_the_same_path_and_map_as_counted_ones():
     assert np.array_equal(drawn.odometry[-1][1], counted.odometry[-1][1])
     assert all((own.track_id[own.inlier] >= first).all() for own in drawn.of(Correspondences))
     assert np.allclose(drawn.maps()[0][-1][1], counted.maps()[0][-1][1], atol=1e-6)
+
+
+def test_a_loop_that_only_guesses_one_cameras_scale_leaves_the_unit_as_it_was(monkeypatch):
+    def guessing(*arguments):
+        loop = verify_loop(*arguments)
+        return loop and replace(loop, scale_ratio=1.4 * loop.scale_ratio, log_scale_variance=UNKNOWN_UNIT**2)
+
+    monkeypatch.setattr(loop_closing, "verify_loop", guessing)
+    flown = run([frame(index, "mono") for index in range(75)], "mono")
+    steps = np.linalg.norm(np.diff([pose[:3, 3] for _, pose in flown.odometry], axis=0), axis=1)
+    assert flown.loops and steps[60:].sum() == pytest.approx(steps[30:44].sum(), rel=0.1)

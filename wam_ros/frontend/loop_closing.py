@@ -8,10 +8,11 @@ import numpy as np
 
 from wam_ros.core.events import Correspondences, Kind, LoopVerdict, RelativePose
 from wam_ros.core.table import rows_of
+from wam_ros.estimator.footing import UNKNOWN_UNIT
 from wam_ros.frontend.insertion import Match
 from wam_ros.frontend.jobs import Result, Revisited
 from wam_ros.geometry.extent import inlier_points, is_one_board
-from wam_ros.geometry.similarity import Measurement, with_scale
+from wam_ros.geometry.similarity import Measurement, scale_of, with_scale
 from wam_ros.loops.detector import Loop, LoopDetector, verify_loop
 from wam_ros.loops.odds import CONVINCING, fit, scene_distance, way_of
 from wam_ros.mapping import messages
@@ -177,12 +178,15 @@ class LoopCloser:
 
     def _close(self, loop: Loop, *, may_join: bool = False) -> list[Result]:
         local, graph, estimate = self._map, self._map.graph, loop.estimate
+        way = way_of(graph.steps(path)) if (path := graph.path(*loop.ends)) else None
+        if way and loop.log_scale_variance >= UNKNOWN_UNIT**2:  # its landmarks must be in the keyframe's unit
+            loop = replace(loop, scale_ratio=scale_of(way.first_from_second))
         pair = local.name_landmarks(loop.pair, estimate.inliers)
         old, new, depths1 = pair.keyframe0, pair.keyframe1, loop.depths1
         matches, pose = _messages(loop, pair)
         ends, measurement = (old.id, new.id), Measurement.of(pose)
-        if path := graph.path(*ends):
-            doubted = fit(way_of(graph.steps(path)), measurement, scene_distance(matches)) < CONVINCING
+        if way:
+            doubted = fit(way, measurement, scene_distance(matches)) < CONVINCING
         else:
             points = inlier_points(matches, old.frame.calibration)
             doubted = not may_join or is_one_board(points, metric=old.frame.metric)
