@@ -280,12 +280,14 @@ def test_drawn_ids_give_the_same_path_and_map_as_counted_ones():
     assert np.allclose(drawn.maps()[0][-1][1], counted.maps()[0][-1][1], atol=1e-6)
 
 
-def test_a_loop_that_only_guesses_one_cameras_scale_leaves_the_unit_as_it_was(monkeypatch):
+def test_a_loop_that_only_guesses_one_cameras_scale_takes_that_of_the_way(monkeypatch):
     def guessing(*arguments):
         loop = verify_loop(*arguments)
         return loop and replace(loop, scale_ratio=1.4 * loop.scale_ratio, log_scale_variance=UNKNOWN_UNIT**2)
 
+    measured = lap("mono").loops[0]
     monkeypatch.setattr(loop_closing, "verify_loop", guessing)
-    flown = run([frame(index, "mono") for index in range(75)], "mono")
-    steps = np.linalg.norm(np.diff([pose[:3, 3] for _, pose in flown.odometry], axis=0), axis=1)
-    assert flown.loops and steps[60:].sum() == pytest.approx(steps[30:44].sum(), rel=0.1)
+    guessed = run([frame(index, "mono") for index in range(66)], "mono").loops[0]
+    assert (guessed.keyframe0, guessed.keyframe1) == (measured.keyframe0, measured.keyframe1)
+    assert guessed.scale_ratio == pytest.approx(measured.scale_ratio, rel=0.1)
+    assert guessed.log_scale_variance == UNKNOWN_UNIT**2  # so the back end does not count the way twice
