@@ -43,6 +43,7 @@ def in_map(tmp_path_factory):
 def unnoticed(monkeypatch):
     """The front end takes what moves for the room, as when that had stood there for long."""
     monkeypatch.setattr("wam_ros.frontend.occlusion._LEAST_SHARE", np.inf)
+    monkeypatch.setattr("wam_ros.mapping.known_movers._found", lambda *_: None)
 
 
 @pytest.mark.parametrize(
