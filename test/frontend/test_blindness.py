@@ -13,6 +13,7 @@ from wam_ros.core.motion import ImuSample, WheelSample
 from wam_ros.geometry.rigid import invert, make_pose
 from wam_ros.scenes.motion_sensors import wheel_samples
 from wam_ros.scenes.simulation import IMU, START_NS
+from wam_ros.tracking.prediction import Predictor
 
 
 @pytest.mark.parametrize(
@@ -181,3 +182,16 @@ def test_sigma_covers_an_imu_that_leaves_sound_wheels_in_the_dark(spoilt):
     for own in poses:
         error = worst_m(weave, [(each.stamp_ns, each.odom_from_camera) for each in (first, own)])
         assert error < 3 * np.sqrt(own.covariance[3:, 3:].trace())
+
+
+def test_the_imu_carries_on_when_the_last_seen_keyframe_leaves_the_local_map(monkeypatch):
+    take = Predictor.take_footing
+
+    def elsewhere(self, footing, local_map):
+        is_blind = footing.estimate and footing.estimate.anchor_ns < footing.estimate.stamp_ns
+        take(self, footing, replace(local_map, keyframes=[]) if is_blind else local_map)
+
+    monkeypatch.setattr(Predictor, "take_footing", elsewhere)
+    frames = [black(own) if 40 <= at < 50 else own for at, own in enumerate(shots(wobble))]
+    flown = run(wobble, frames, imu=IMU)
+    assert not flown.of(Lost) and worst_m(wobble, flown.odometry) < 0.06

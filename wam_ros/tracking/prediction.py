@@ -102,7 +102,12 @@ class Predictor:
         return (frame.stamp_ns - self._seen_ns) / 1e9
 
     def take_footing(self, footing: Footing, local_map: LocalMap) -> None:
-        self.footing, self._anchor = footing, None
+        """An anchor that stays keeps its pose, since a carried camera may leave its keyframe's local map."""
+        old, new = self.footing.estimate, footing.estimate
+        self.footing, self._anchor = (
+            footing,
+            self._anchor if old and new and old.anchor is new.anchor else None,
+        )
         self.notices += footing.notices
         self.take_map(local_map, np.eye(4))
 
