@@ -157,10 +157,12 @@ class Predictor:
     def note(self, frame: CheckedFrame, sighting: Sighting | None) -> None:
         """For a frame that does not become a keyframe. The window gets a few of them a second.
 
-        Poses wait for a segment's first steps, so those are shorter where depths measure them well.
+        Poses wait for a segment's first steps, so those are shorter where depths measure them well. Wheels
+        need the longer ones, or the window may calibrate away a fault that their examination would show.
         """
         is_early = frame.stamp_ns - self._began_ns < (LEAST_STEPS + 1) * _EARLY_NODE_NS
-        period_ns = _EARLY_NODE_NS if is_early and frame.metric and not frame.repeats else _NODE_NS
+        may_hurry = frame.metric and not (frame.repeats or self.sensors.has_wheels)
+        period_ns = _EARLY_NODE_NS if is_early and may_hurry else _NODE_NS
         if self.sensors and frame.calibrated and not 0 <= frame.stamp_ns - self._node_ns < period_ns:
             self._node_ns = frame.stamp_ns
             self._submit(Moment(frame.stamp_ns, frame.metric, sighting))
