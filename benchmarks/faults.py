@@ -39,7 +39,7 @@ SIZE, RATE_HZ, SECONDS, PIXEL_NOISE = (320, 240), 10, 13, 1.5
 RIGHT_M, SIGMAS = 0.12, 3.0
 VERDICTS = "right", "unsure", "wrong"
 
-matcher = cache(partial(create_matcher, "wam", size=SIZE[0], threads=1, thorough=False, runtime="auto"))
+matcher = cache(partial(create_matcher, "wam", size=SIZE[0], threads=1, thorough=False))
 
 
 @dataclass(frozen=True)

@@ -99,8 +99,7 @@ class CalibrationPrior:
         """The variance that the other widths add to the wheels' travel gain, each by its chance."""
         deviation = change_between(self.stated, calibration)[TRAVEL_GAIN]
         variance, widths = covariance[TRAVEL_GAIN, TRAVEL_GAIN], _TRAVEL.widths
-        information, pull = max(1 / variance - self.sigmas[TRAVEL_GAIN] ** -2, 0.0), deviation / variance
-        log_odds = widths.log_odds(np.array([[information]]), np.array([pull]))
+        information, pull, log_odds = widths.evidence(deviation, variance, self.sigmas[TRAVEL_GAIN])
         variances = 1 / (information + widths.sigmas[:, 0] ** -2)
         squares = variances + (pull * variances - deviation) ** 2
         return max(float(np.average(squares, weights=np.exp(log_odds - log_odds.max())) - variance), 0.0)

@@ -26,3 +26,9 @@ class Widths:
         values = 1 + np.maximum(values, 0)
         pulls = ((pull[..., None, :] * self.sigmas)[..., None, :] @ axes)[..., 0, :]
         return (pulls**2 / values - np.log(values)).sum(axis=-1) / 2 + np.log(self.chances)
+
+    def evidence(self, solved: float, variance: float, sigma: float) -> tuple[float, float, np.ndarray]:
+        """For one unknown, solved under a prior of `sigma`: the measurements' information, its product with
+        their mean, and the log odds."""
+        information, pull = max(1 / variance - sigma**-2, 0.0), solved / variance
+        return information, pull, self.log_odds(np.array([[information]]), np.array([pull]))
