@@ -148,7 +148,7 @@ def test_torn_images_are_left_to_the_other_sensors(mode, sensors, shift_px, in_a
 
 def test_a_camera_whose_images_turn_late_is_named_when_the_imu_and_the_wheels_agree(monkeypatch):
     """Also where its lag cannot be measured."""
-    monkeypatch.setattr(Lateness, "measure", lambda *_, agrees: False)
+    monkeypatch.setattr(Lateness, "measure", lambda *_: False)
     frames = shots(weave, seconds=9)
     frames[40:] = [replace(frames[at - 4], stamp_ns=frames[at].stamp_ns) for at in range(40, 90)]
     assert "doubt:camera" in keys(run(weave, frames, imu=IMU, wheels=True, seconds=10))
@@ -162,6 +162,18 @@ def test_wheels_alone_follow_a_queue_that_fills_a_frame_at_a_time(mode):
     ]
     flown = run(weave, frames, mode, wheels=True, seconds=14)
     assert keys(flown) == {"late:image"} and worst_m(weave, flown.odometry) < 0.12
+
+
+def test_a_queue_that_goes_on_filling_while_the_robot_stands_is_followed():
+    def pausing(time_s):
+        return drive(time_s - np.logaddexp(0, 5 * (time_s - 4)) / 5 + np.logaddexp(0, 5 * (time_s - 7)) / 5)
+
+    frames = noisy(shots(pausing, seconds=11))
+    frames[30:] = [
+        replace(frames[30 + at * 4 // 5], stamp_ns=own.stamp_ns) for at, own in enumerate(frames[30:])
+    ]
+    flown = run(pausing, frames, wheels=True, seconds=12)
+    assert keys(flown) == {"late:image"} and worst_m(pausing, flown.odometry) < 0.12
 
 
 def test_a_torn_image_in_the_first_second_is_left_to_the_imu():

@@ -200,7 +200,7 @@ class VisualOdometry:
 
         tracked = self._arbiter.track(tracker, frame, self.lead, carried, self._policy.has_passer_by(frame))
         agrees, may_be_late = self._arbiter.agrees, carried and self.lead.name is None
-        if may_be_late and self.lateness.measure(tracker, frames, agrees=agrees):
+        if may_be_late and self.lateness.measure(tracker, frames, tracked if agrees else None):
             return None
         if self._arbiter.is_stale and not agrees and self._rig.drop_if_frozen(frame, frames):
             return None

@@ -18,7 +18,7 @@ from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.prediction import Predictor
-from wam_ros.tracking.tracker import Tracker
+from wam_ros.tracking.tracker import Tracked, Tracker
 
 _LEAST_NS = 50_000_000  # the window's time offset takes up less, and the path is straight for so long
 _LONGEST_NS = 2_000_000_000  # that a queue holds
@@ -88,23 +88,23 @@ class Lateness:
         """Wheels that slip while the camera is blind would also have passed the place that it shows next."""
         self._path = self._path if self.lag_ns else []
 
-    def measure(self, tracker: Tracker, frames: FrameSet, *, agrees: bool) -> bool:
-        """Returns whether the lag has changed, which it does at most once for a frame. A rig's cameras share
-        it, since one that hesitates alone gives up the lead to any other that can see."""
-        frame = frames.first
-        if not self._path or frame.repeats or frame.is_frozen:
+    def measure(self, tracker: Tracker, frames: FrameSet, agreed: Tracked | None) -> bool:
+        """Returns whether the lag has changed, which it does at most once for a frame. `agreed` is the pose
+        of a frame that is about where the other sensors expected it. A rig's cameras share the lag, since one
+        that hesitates alone gives up the lead to any other that can see."""
+        frame, path = frames.first, self._path
+        if not path or frame.repeats or frame.is_frozen or frame.stamp_ns - path[0][0] > _LONGEST_NS:
             return False
         has_hesitated = self._has_repeated or self._has_paused(frame)
-        arrived_ns = frame.stamp_ns + self.lag_ns
-        if frame.stamp_ns - self._path[0][0] > _LONGEST_NS or not (
-            has_hesitated or (self.lag_ns and not agrees)
-        ):
+        if not (has_hesitated or (self.lag_ns and not agreed)):
             return False
-        if (lag_ns := self._shown_lag_ns(tracker, frame, arrived_ns)) is None:
-            return False
+        # A slow robot's image shows no lag. A driver that has queued once has then done so again.
+        queued_ns = self.lag_ns + self._has_repeated * (path[-1][0] - path[0][0])
+        likely_ns = queued_ns if self.lag_ns and queued_ns < _LONGEST_NS else self.lag_ns
+        lag_ns = self._shown_lag_ns(tracker, frame, agreed, likely_ns)
         if lag_ns == self.lag_ns or (lag_ns > self.lag_ns and not has_hesitated):
             return False
-        self._lags.append((arrived_ns, lag_ns))
+        self._lags.append((frame.stamp_ns + self.lag_ns, lag_ns))
         self._path = []
         return True
 
@@ -113,27 +113,31 @@ class Lateness:
         is_long = frame.stamp_ns - self._latest_ns > max(self._periods_ns) + _LEAST_NS
         return is_long and self._predictor.feels_jolts(frame.stamp_ns, Lead())
 
-    def _shown_lag_ns(self, tracker: Tracker, frame: CheckedFrame, arrived_ns: int) -> int | None:
-        """None unless the image lies on the other sensors' path, decisively better than at its stamp."""
+    def _shown_lag_ns(
+        self, tracker: Tracker, frame: CheckedFrame, tracked: Tracked | None, likely_ns: int
+    ) -> int:
+        """The likely one, unless the image lies decisively better elsewhere on the other sensors' path."""
+        arrived_ns = frame.stamp_ns + self.lag_ns
         span_ns = arrived_ns - self._latest_ns
         ahead = np.linspace(0, span_ns, 2 + span_ns // _LEAST_NS, dtype=int)[1:].tolist()
         stamps = (self._latest_ns + own for own in ahead)
         path = self._path + [(at, own.pose) for at in stamps if (own := self._predictor.carried(at, Lead()))]
         if path[-1][0] != arrived_ns:
-            return None
+            return likely_ns
         tries = (tracker.track(frame, pose) for _, pose in (*path[:2], path[-1]))
-        tracked = max(filter(None, tries), key=lambda own: own.found, default=None)
+        if not (tracked := tracked or max(filter(None, tries), key=lambda own: own.found, default=None)):
+            return likely_ns
         # The last test leaves only an error along the path, so one axis's limit holds here.
-        if tracked is None or self._predictor.misfit(frame, tracked, Lead()) < OUTLYING**2:
-            return None
+        if likely_ns == self.lag_ns and self._predictor.misfit(frame, tracked, Lead()) < OUTLYING**2:
+            return likely_ns
         weights = np.repeat([1.0, tracker.inverse_depth], 3)
         times = np.array([at - arrived_ns for at, _ in path])
         apart = np.array([to_vector(invert(tracked.pose) @ pose) * weights for _, pose in path])
         nearest_ns, miss_rad = _nearest(times, apart)
-        stated_rad = np.linalg.norm([np.interp(-self.lag_ns, times, own) for own in apart.T])
+        likely_rad = np.linalg.norm([np.interp(-likely_ns, times, own) for own in apart.T])
         has_moved = np.linalg.norm(apart[0]) > frame.max_error_px / focal_px(frame.calibration)
-        if not (has_moved and nearest_ns > times[0] and DECISIVE * miss_rad < stated_rad):
-            return None
+        if not (has_moved and nearest_ns > times[0] and DECISIVE * miss_rad < likely_rad):
+            return likely_ns
         return -nearest_ns if -nearest_ns >= _LEAST_NS else 0
 
 
