@@ -360,8 +360,10 @@ class VisualOdometry:
         self._coasted = carried is None and not fix.inliers
         self._recent.add(frames, fix.pose, fix.own_covariance, is_seen=not self._coasted)
         self.lateness.note(frames.first, fix.pose, is_seen=not self._coasted)
+        tracker = self._tracker
+        assert tracker is not None
         odometry = self._odometer.advance(
-            frames.first, fix, self._tracker.inverse_depth if self._tracker else 1.0, self._predictor.footing
+            frames.first, fix, tracker.inverse_depth, self._predictor.footing, tracker.map.focal_sigma
         )
         self.depths.note(frames, odometry.odom_from_camera, tracked or {})
         return odometry

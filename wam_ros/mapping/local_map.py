@@ -1,5 +1,6 @@
 """A snapshot of the keyframes around the camera, for the tracker. Nothing in it changes once it is made."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -54,6 +55,7 @@ class LocalMap:
     depth_offset: float
     headers: list[tuple[int, str]]  # each keyframe's stamp and optical frame
     lens_errors: np.ndarray  # (K, 2), as in estimator/lens_error.py
+    focal_sigma: float = math.inf  # as a share of the centre keyframe's focal length, if that is estimated
     # To calibrate the camera in a new map, or to find a place in one that it is apart from, as after a loss.
     needs_keyframes: bool = False
     flanks: dict[str, "Flank"] = field(default_factory=dict)  # a rig's other cameras, by their optical frames

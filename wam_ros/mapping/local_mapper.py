@@ -280,6 +280,8 @@ class LocalMapper:
             np.array([self._drift.covariances[keyframe.id] for keyframe in keyframes]), self.window.offset,
         )  # fmt: skip
         snapshot = replace(snapshot, lens_errors=np.array([self.lens_error_of(own) for own in keyframes]))
+        if self._is_lensed(middle):
+            snapshot = replace(snapshot, focal_sigma=self.window.lens_sigmas[0])
         flanks = {
             name: own for name in self.flanks.cameras if (own := self._flank(name, snapshot, set(keys)))
         }

@@ -70,7 +70,7 @@ class Odometer:
         self.published = np.eye(4)  # the last pose given out, which approaches the best estimate
         self._best, self._stamp_ns, self._segment = np.eye(4), 0, 0
         self._velocity, self._start = VelocityFilter(), np.eye(4)
-        self._turned = np.zeros(3)  # the sum of the turns that the focal length measures
+        self._turned = np.zeros(3)  # the sum of the turns, each times the sigma of the focal length
         self._zoomed = np.zeros((3, 2))  # the false travel for each radian of the principal point's error
         self._stretched: np.ndarray | None = None  # the sum of the steps, each times the sigma of its scale
 
@@ -97,7 +97,9 @@ class Odometer:
         """The camera sits elsewhere on the rig than was thought, which is no motion either."""
         self._best, self.published = self._best @ change, self.published @ change
 
-    def advance(self, frame: CheckedFrame, fix: Fix, inverse_depth: float, footing: Footing) -> Odometry:
+    def advance(
+        self, frame: CheckedFrame, fix: Fix, inverse_depth: float, footing: Footing, focal_sigma: float
+    ) -> Odometry:
         seconds = (frame.stamp_ns - self._stamp_ns) / 1e9
         twist, twist_covariance = self._velocity.update(
             invert(self._best) @ fix.pose, fix.own_covariance, seconds
@@ -107,7 +109,7 @@ class Odometer:
         parallax = view_rad(lag, nearness) + 1e-12
         lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
         turn = to_vector(invert(self._best) @ fix.pose)[:2]
-        self._turned += fix.pose[:3, :2] @ turn
+        self._turned += min(focal_sigma, MOTION_ERROR) * fix.pose[:3, :2] @ turn
         self._zoomed += fix.pose[:3, 2:3] * (turn * (_ZOOM / inverse_depth))
         stretched = self._scale_error(fix.pose[:3, 3], footing.log_units_sigma) @ fix.pose[:3, :3]
         self._best, self.published, self._stamp_ns = fix.pose, fix.pose @ from_vector(lag), frame.stamp_ns
@@ -117,7 +119,7 @@ class Odometer:
             fix.own_covariance + _drift(fix, footing) + _DIRECTION_ERROR**2 * off_centre @ off_centre.T
         )
         covariance += np.outer(lag, lag)  # a correction that has yet to enter
-        turned = MOTION_ERROR * self._turned @ fix.pose[:3, :3]
+        turned = self._turned @ fix.pose[:3, :3]
         covariance[:3, :3] += np.outer(turned, turned)
         covariance[3:, 3:] += np.outer(stretched, stretched)
         return Odometry(
