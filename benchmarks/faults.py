@@ -18,8 +18,9 @@ import numpy as np
 
 from wam_ros.backend.backend import Backend
 from wam_ros.core.config import Config
-from wam_ros.core.events import Event, Notice, Odometry, Revision, Scale
+from wam_ros.core.events import Event, Notice, Odometry, Scale
 from wam_ros.core.frame import Frame
+from wam_ros.core.hindsight import Hindsight
 from wam_ros.core.motion import Mounts
 from wam_ros.evaluation.tables import markdown_table
 from wam_ros.frontend.pipeline import Frontend
@@ -125,7 +126,6 @@ def errors_m(case: Case, poses: list[tuple[int, np.ndarray]]) -> np.ndarray:
 
 
 def maps_of(events: list[Event]) -> list[list[tuple[int, np.ndarray]]]:
-    revised = {own.stamp_ns: vars(own) for own in events if isinstance(own, Revision)}
     with Backend(Config()) as backend:
         for event in events:
             if isinstance(event, Odometry):
@@ -133,7 +133,7 @@ def maps_of(events: list[Event]) -> list[list[tuple[int, np.ndarray]]]:
             backend.add(event)
         backend.finish()
         return backend.trajectories(
-            replace(own, **revised.get(own.stamp_ns, {})) for own in events if isinstance(own, Odometry)
+            Hindsight(events).applied(own for own in events if isinstance(own, Odometry))
         )
 
 

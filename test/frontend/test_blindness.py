@@ -7,13 +7,28 @@ import cv2
 import numpy as np
 import pytest
 from drives import black, drive, keys, run, shots, simulation, stuck_wheels, weave, with_slab, wobble, worst_m
+from flights import wam
 
-from wam_ros.core.events import Lost, Notice, Odometry
+from wam_ros import Slam
+from wam_ros.core.events import Keyframe, Lost, Notice, Odometry, RelativePose
 from wam_ros.core.motion import ImuSample, WheelSample
 from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.io.sample_order import interleaved
 from wam_ros.scenes.motion_sensors import wheel_samples
-from wam_ros.scenes.simulation import IMU, START_NS
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS
 from wam_ros.tracking.prediction import Predictor
+
+
+def from_fifth_second(**changes):
+    def change(own):
+        is_spoilt = isinstance(own, ImuSample) and own.stamp_ns > START_NS + 5e9
+        return replace(own, **{name: changes[name](getattr(own, name)) for name in changes if is_spoilt})
+
+    return change
+
+
+NEGATED_GYROSCOPE = from_fifth_second(angular_velocity=np.negative)
+BIASED_ACCELEROMETER = from_fifth_second(acceleration=lambda own: own + np.array([0.6, 0.4, 0.3]))
 
 
 @pytest.mark.parametrize(
@@ -153,6 +168,34 @@ def test_a_match_across_darkness_mends_the_map_if_the_wheels_stuck_meanwhile(mod
     assert worst_m(weave, path[:40] + path[50:]) < 0.12
 
 
+@pytest.mark.parametrize(
+    ("sensors", "change"),
+    [
+        ({"wheels": True}, stuck_wheels(weave, 5)),
+        ({"imu": IMU}, BIASED_ACCELEROMETER),
+        ({"imu": IMU}, NEGATED_GYROSCOPE),
+    ],
+)
+@pytest.mark.parametrize("delay", [0, 3])
+def test_a_sensor_that_fails_in_the_dark_leaves_no_wrong_step_in_the_map(sensors, change, delay):
+    frames = [black(own) if 40 <= at < 70 else own for at, own in enumerate(shots(weave, seconds=11))]
+    flown = run(weave, frames, change=change, seconds=12, worker_delay=delay, **sensors)
+    paths, published = flown.maps(), {own.id for own in flown.of(Keyframe)}
+    assert "failed_blind" in keys(flown) and sum(map(len, paths)) > 60
+    assert max(worst_m(weave, path) for path in paths) < 0.06
+    assert all({own.keyframe0, own.keyframe1} <= published for own in flown.of(RelativePose))
+
+
+def test_slam_leaves_the_frames_of_such_a_step_out_of_its_trajectories():
+    pytest.importorskip("gtsam")
+    frames = [black(own) if 40 <= at < 70 else own for at, own in enumerate(shots(weave, seconds=11))]
+    with Slam("rgbd", {"wheels.enabled": True}, base_from_camera=BASE_FROM_CAMERA, matcher=wam()) as slam:
+        for item in interleaved(frames, map(stuck_wheels(weave, 5), simulation(weave).wheels(12))):
+            slam.sense(item) if isinstance(item, WheelSample) else slam.track(item)
+        before, after = slam.trajectories()
+    assert len(before) == 40 and after.stamps_ns[-1] == frames[-1].stamp_ns
+
+
 def dark_run(change):
     frames = [black(own) if 40 <= at < 70 else own for at, own in enumerate(shots(weave, seconds=8))]
     return run(weave, frames, imu=IMU, wheels=True, change=change, seconds=9)
@@ -167,17 +210,8 @@ def test_odometry_takes_no_step_when_slipping_wheels_are_found_out_in_the_dark()
     assert max(worst_m(weave, pair) for pair in pairwise(flown.odometry)) < 0.05
 
 
-@pytest.mark.parametrize(
-    "spoilt",
-    [
-        lambda own: replace(own, angular_velocity=-own.angular_velocity),
-        lambda own: replace(own, acceleration=own.acceleration + np.array([0.6, 0.4, 0.3])),
-    ],
-)
-def test_sigma_covers_an_imu_that_leaves_sound_wheels_in_the_dark(spoilt):
-    def change(own):
-        return spoilt(own) if isinstance(own, ImuSample) and own.stamp_ns > START_NS + 5e9 else own
-
+@pytest.mark.parametrize("change", [NEGATED_GYROSCOPE, BIASED_ACCELEROMETER])
+def test_sigma_covers_an_imu_that_leaves_sound_wheels_in_the_dark(change):
     first, *poses = (own for own in dark_run(change).of(Odometry) if own.stamp_ns < START_NS + 7e9)
     for own in poses:
         error = worst_m(weave, [(each.stamp_ns, each.odom_from_camera) for each in (first, own)])

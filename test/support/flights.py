@@ -1,6 +1,6 @@
 """Frames of a generated room, and runs of the front end and the back end over them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -9,8 +9,9 @@ from room_recordings import BASELINE_M, INTRINSICS, SIZE, pose, stamp, truth, vi
 from wam_ros.backend.backend import Backend
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import Config
-from wam_ros.core.events import Kind, Odometry, RelativePose, Revision, Status
+from wam_ros.core.events import Kind, Odometry, RelativePose, Status
 from wam_ros.core.frame import Frame
+from wam_ros.core.hindsight import Hindsight
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import angle_deg, invert
 from wam_ros.io.trajectories import Trajectory
@@ -69,10 +70,7 @@ class Run:
                 backend.update()
             backend.add(event)
         backend.finish()
-        revised = {own.stamp_ns: vars(own) for own in self.of(Revision)}
-        return backend.trajectories(
-            replace(own, **revised.get(own.stamp_ns, {})) for own in self.of(Odometry)
-        )
+        return backend.trajectories(Hindsight(self.events).applied(self.of(Odometry)))
 
     def maps(self):
         with Backend(Config()) as backend:

@@ -169,6 +169,14 @@ class Revision:
 
 
 @dataclass(frozen=True)
+class Withdrawn:
+    """A segment's poses after that stamp rested on a sensor that has failed, and have no place in the map."""
+
+    segment: int
+    after_ns: int
+
+
+@dataclass(frozen=True)
 class LoopVerdict:
     """What the back end has decided about a loop pose. It may decide otherwise later."""
 
@@ -216,4 +224,4 @@ class Status:
 
 
 GraphEvent = Keyframe | Correspondences | RelativePose
-Event = GraphEvent | Alignment | Odometry | Extrapolated | Revision | Lost | Notice
+Event = GraphEvent | Alignment | Odometry | Extrapolated | Revision | Withdrawn | Lost | Notice

@@ -19,6 +19,7 @@ from wam_ros.core.events import (
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.motion_state import Moment
 from wam_ros.loops.detector import Loop
+from wam_ros.mapping.keyframe import FIRST_INVERSE_DEPTH
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.mapping.movers import Earlier
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -68,6 +69,7 @@ class NewKeyframe:
     placed: tuple[Placed, ...] = ()  # the last few frames that have a pose, oldest first
     side: SideView | None = None
     flanks: tuple[Flanking, ...] = ()
+    inverse_depth: float = FIRST_INVERSE_DEPTH  # of its view, if that is to set one camera's unit
 
     def with_frames(self, change: Callable[[CheckedFrame], CheckedFrame]) -> "NewKeyframe":
         """Of all those whose depths its insertion may use."""
@@ -93,6 +95,13 @@ class Displaced:
     """No loop may join these keyframes: a lift has moved what they show, or their metres were wrong."""
 
     keyframes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Discarded:
+    """These keyframes will never be published."""
+
+    keyframes: range
 
 
 @dataclass(frozen=True)
@@ -163,5 +172,16 @@ class Failed:
         return cls(Notice("worker", f"matching a keyframe failed ({cause}): carrying on"))
 
 
-Job = NewKeyframe | Recentre | SearchAgain | LoopVerdict | Displaced | Moment | Revision | Borrowed | Proposed
+Job = (
+    NewKeyframe
+    | Recentre
+    | SearchAgain
+    | LoopVerdict
+    | Displaced
+    | Discarded
+    | Moment
+    | Revision
+    | Borrowed
+    | Proposed
+)
 Result = Notice | Inserted | Refused | Attached | Revisited | LocalMap | Footing | Failed

@@ -35,7 +35,7 @@ class LoopCloser:
         self._map, self._store, self._match = local_mapper, store, match
         memory = local_mapper.config.memory
         self.detector = LoopDetector(local_mapper.graph, (memory.max_mb << 20) // 3, memory.directory)
-        self._retired: set[int] = set()  # by the back end, but still in use here
+        self._retired: set[int] = set()  # but still in use here
         self._unused: OrderedDict[tuple[int, int], Measurement] = OrderedDict()
         self._is_judged = False  # whether a back end has been heard
         self.newest = self.centre = 0  # keyframes: this run's last, and the one nearest to the tracker
@@ -103,15 +103,16 @@ class LoopCloser:
         """There is a back end, which knows better whether two maps join."""
         self._is_judged = True
 
+    def retire(self, key: int) -> None:
+        if key in self._map.graph.poses:
+            self.detector.places.remove(key)
+            self._retired.add(key)
+
     def hear(self, verdict: LoopVerdict) -> list[Result]:
         """Gives the tracker another map if the change concerns the one that it has."""
         ends, graph = (verdict.keyframe0, verdict.keyframe1), self._map.graph
         self._is_judged = True
         if not all(key in graph.poses for key in ends):
-            return []
-        if ends[0] == ends[1]:
-            self.detector.places.remove(ends[0])
-            self._retired.add(ends[0])
             return []
         if verdict.accepted and ends in self._unused:
             self._map.link(*ends, self._unused.pop(ends))

@@ -1,6 +1,6 @@
 """The worker's jobs: put a new keyframe into the map, and then look for the places that it shows again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -25,6 +25,7 @@ from wam_ros.frontend.borrowing import Borrower
 from wam_ros.frontend.insertion import Inserter
 from wam_ros.frontend.jobs import (
     Borrowed,
+    Discarded,
     Displaced,
     Inserted,
     Job,
@@ -72,7 +73,7 @@ class Mapper:
         """Yields once for each step. A keyframe's first step answers it, since odometry may be waiting."""
         if isinstance(job, LoopVerdict):
             if job.keyframe0 == job.keyframe1:  # it is retired
-                self._match.ups.pop(job.keyframe0, None)
+                self._retire([job.keyframe0])
             yield self._loops.hear(job)
         elif isinstance(job, Moment):
             self._map.motion.add(job)
@@ -83,6 +84,8 @@ class Mapper:
         elif isinstance(job, Displaced):
             for key in job.keyframes:
                 self._loops.detector.places.remove(key)
+        elif isinstance(job, Discarded):
+            self._retire(job.keyframes)
         elif isinstance(job, Revision):
             self._map.motion.revise(job)
         elif isinstance(job, Borrowed):
@@ -98,7 +101,7 @@ class Mapper:
         elif not job.tracked and job.frame.lacks_depth:
             yield [Refused(empty_depth_notice(self._map.config))]
         else:
-            keyframe = MapKeyframe(job.id, job.frame)
+            keyframe = MapKeyframe(job.id, job.frame, expected_inverse_depth=job.inverse_depth)
             results = self._inserter.insert(keyframe, job)
             answer = results[-1]
             if isinstance(answer, Inserted):
@@ -150,6 +153,11 @@ class Mapper:
         return found, messages.relative_pose(
             found, Kind.LOOP, estimate.scale, estimate.camera0_from_camera1, estimate.covariance
         )
+
+    def _retire(self, keys: Iterable[int]) -> None:
+        for key in keys:
+            self._match.ups.pop(key, None)
+            self._loops.retire(key)
 
     @collector_paused()
     def _adopt(self, saved: MapFile) -> dict[int, int]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
+from weakref import WeakSet
 
 import numpy as np
 
@@ -108,6 +109,7 @@ class Frontend:
         # The latest frame's stamp, or if one of a pair lags, the latest that both have shown.
         self.paired_ns = 0
         self._state, self._counts = TrackingState.WAITING, Counter[str]()
+        self._doubted = WeakSet[GraphEvent]()  # loops that the front end does not build on
         self._keyframe_inliers = 0
         self._track_ms = self._keyframe_ms = self._keyframe_asked_s = 0.0
         if saved:
@@ -161,7 +163,7 @@ class Frontend:
         events = self._take(self._worker.collect())
         while self._odometry.has_work:
             started = time.perf_counter()
-            events += self._counted(self._odometry.step())
+            events += self._given(self._odometry.step())
             self._track_ms = 1e3 * (time.perf_counter() - started)
             events += self._take(self._worker.collect())
         return [*events, *self._intake.late_notices()]
@@ -171,7 +173,7 @@ class Frontend:
         events: list[Event] = []
         while results := self._worker.collect(wait=True):
             events += self._take(results) + self.poll()
-        return events + self._counted(self._odometry.finish())
+        return events + self._given(self._odometry.finish())
 
     def hear(self, verdict: LoopVerdict) -> None:
         """From the back end. The front end then builds on a loop, or ceases to."""
@@ -342,12 +344,13 @@ class Frontend:
                         f"first_from_{name}": own.mount for name, own in result.local_map.flanks.items()
                     }
                 self._keyframe_inliers = result.fix.inliers if result.fix else 0
-                events += self._recorded([*self._odometry.take_keyframe(result), *result.edges])
+                events += [*self._odometry.take_keyframe(result), *result.edges]
             elif isinstance(result, Attached):
-                events += self._recorded([*self._odometry.give([result.keyframe]), *result.edges])
+                events += [*self._odometry.give([result.keyframe]), *result.edges]
             elif isinstance(result, Revisited):
-                events += self._recorded([*result.edges], with_landmarks=not result.doubted)
+                events += result.edges
                 if result.doubted:
+                    self._doubted.update(result.edges)
                     self._odometry.doubt()
             elif isinstance(result, Refused):
                 events += self._odometry.take_refusal(result)
@@ -361,9 +364,15 @@ class Frontend:
                 self._odometry.take_footing(result)
             else:
                 self._odometry.take_map(result)
-        return self._counted(events)
+        return self._given(events)
 
-    def _counted(self, events: list[Event]) -> list[Event]:
+    def _given(self, events: list[Event]) -> list[Event]:
+        events = self._odometry.probation.sifted(events)
+        self._count(events)
+        graph = [event for event in events if isinstance(event, GraphEvent)]
+        return [*events, *self._record(graph)] if graph else events
+
+    def _count(self, events: list[Event]) -> None:
         for event in events:
             if isinstance(event, Odometry | Lost):
                 posed = isinstance(event, Odometry)
@@ -377,16 +386,12 @@ class Frontend:
                 self._counts["loops"] += event.kind == Kind.LOOP
             elif isinstance(event, Alignment):
                 self._mapper.note_alignment(event)
-        return events
 
-    def _recorded(self, events: list[Event], *, with_landmarks: bool = True) -> list[Event]:
+    def _record(self, events: list[GraphEvent]) -> list[Notice]:
         try:
             for event in events:
-                if isinstance(event, GraphEvent):
-                    self._store.record(event, with_landmarks=with_landmarks)
+                self._store.record(event, with_landmarks=event not in self._doubted)
         except WamError as error:
-            return [*events, Notice("scratch", str(error))]
-        if self._store.full:
-            message = "the scratch file is full, so new places are forgotten: raise memory.max_disk_mb"
-            return [*events, Notice("scratch", message)]
-        return events
+            return [Notice("scratch", str(error))]
+        message = "the scratch file is full, so new places are forgotten: raise memory.max_disk_mb"
+        return [Notice("scratch", message)] if self._store.full else []

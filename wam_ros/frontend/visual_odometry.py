@@ -12,8 +12,9 @@ from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.motion_state import Sighting
 from wam_ros.frontend.backlog import Backlog
 from wam_ros.frontend.drafts import Drafter
-from wam_ros.frontend.jobs import Displaced, Inserted, Job, NewKeyframe, Refused
+from wam_ros.frontend.jobs import Discarded, Displaced, Inserted, Job, NewKeyframe, Refused
 from wam_ros.frontend.output import Output
+from wam_ros.frontend.probation import Probation
 from wam_ros.frontend.requests import Purpose, Request, Requests
 from wam_ros.frontend.vanished import Vanished
 from wam_ros.geometry.rigid import invert
@@ -56,6 +57,8 @@ class VisualOdometry:
         self._odometer, self._policy, self._first_frames = Odometer(), KeyframePolicy(), FirstFrames()
         self.lead, self._recent, self.lateness = Lead(), RecentFrames(), Lateness(self._predictor)
         self._vanished, self._rig, self.depths = Vanished(), RigTracker(), DepthTrust()
+        self.probation = Probation()
+        self._carried_over = 0.0  # the inverse depth of a view with which one segment goes on from another
         self._stalled = self._bridged = self._coasted = False
         self._stretch = self._reference = self._first_keyframe = 0
 
@@ -117,6 +120,9 @@ class VisualOdometry:
             so_far = range(self._first_keyframe, self.requests.next_id)
             self._submit(Displaced(tuple(self._tracker.map.keyframes if footing.rides else so_far)))
             self._stretch = -1  # so the next frame begins a segment
+        if discarded := self.probation.judge(footing, self._predictor.node_ns, self.requests.next_id):
+            self._submit(Discarded(discarded))
+            self._stretch = -1
 
     def take_keyframe(self, inserted: Inserted) -> list[Event]:
         """The keyframe's own event, after its frame's pose if that was waiting."""
@@ -150,6 +156,13 @@ class VisualOdometry:
             self.lead.pose(self._odometer.published) if self._bridged else job.odom_from_camera,
             frame.calibration if frame.calibrated else None, inserted.image, inserted.depth,
         )  # fmt: skip
+        if (
+            (carried := job.carried)
+            and carried.is_untested
+            and inserted.fix
+            and not (job.tracked or inserted.fix.inliers)
+        ):
+            self.probation.begin(keyframe, self._predictor.seen_ns, carried.carriers)
         return earlier + self.give([*(events if frame.calibrated else ()), keyframe])
 
     def doubt(self) -> None:
@@ -167,6 +180,7 @@ class VisualOdometry:
         return self.give([refused.notice, self._coast(request.frames, carried)])
 
     def finish(self) -> list[Event]:
+        self.probation.end()
         return self.give(self._revisions(len(self._first_frames))) + self._output.release()
 
     def _step(self, received: FrameSet, stretch: int) -> list[Event] | None:
@@ -314,7 +328,7 @@ class VisualOdometry:
 
     def _begin(self, request: Request, local_map: LocalMap) -> Event:
         job, first = request.job, request.frames.first
-        self._first_keyframe = self._first_keyframe or job.id
+        self._first_keyframe, self._carried_over = self._first_keyframe or job.id, 0.0
         self._tracker, self._first_frames = Tracker(self.config, local_map, job.frame), FirstFrames()
         began = replace(
             self._odometer.begin(first, job.id), keyframe_from_camera=self.lead.first_pose(np.eye(4))
@@ -392,6 +406,8 @@ class VisualOdometry:
                 replace(job, vouched=self._vouches(carried)), carried,
                 posed=purpose is Purpose.MAP,
             )  # fmt: skip
+        elif self._carried_over:
+            job = replace(job, inverse_depth=self._carried_over)
         if purpose is Purpose.MAP:
             self._predictor.note_keyframe(frame)
         self._policy.asked_for_keyframe(frame)
@@ -402,6 +418,7 @@ class VisualOdometry:
         stamp_ns, latest = frames.first.stamp_ns, self._recent.latest
         if self._stretch >= 0 or self._tracker is None or latest is None:
             return
+        self._carried_over = self._tracker.inverse_depth
         if now := self._predictor.carried(stamp_ns, self.lead) or self._recent.extrapolated(stamp_ns):
             self._odometer.skip(invert(latest[1].pose) @ now.pose)
             self._recent.clear()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Alignment, Event, LoopVerdict, Lost, Notice, Odometry, Revision
+from wam_ros.core.events import Alignment, Event, LoopVerdict, Lost, Notice, Odometry, Revision, Withdrawn
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import ImuSample, MotionSample, Mounts
 from wam_ros.frontend.pipeline import Frontend
@@ -111,7 +111,7 @@ class LiveFrontend:
             if isinstance(event, Notice):
                 (self.motion if event.stream in ("imu", "wheels") else self.camera).say(event)
                 continue
-            if isinstance(event, Revision):  # a pose that is out cannot be taken back
+            if isinstance(event, Revision | Withdrawn):  # a pose that is out cannot be taken back
                 continue
             self.publisher.publish(event)
             if isinstance(event, Alignment):

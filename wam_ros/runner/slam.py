@@ -14,9 +14,10 @@ import numpy as np
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import Config
 from wam_ros.core.errors import WamError
-from wam_ros.core.events import Alignment, Event, GraphEvent, Notice, Odometry, Revision, Scale
+from wam_ros.core.events import Alignment, Event, GraphEvent, Notice, Odometry, Scale
 from wam_ros.core.frame import Frame
 from wam_ros.core.gnss import Antenna, GnssFix
+from wam_ros.core.hindsight import Hindsight
 from wam_ros.core.motion import ImuCalibration, ImuSample, MotionSample, Mounts, WheelSample
 from wam_ros.core.thread_pools import SingleThreaded, loading_passive_openmp
 from wam_ros.exports.colmap.frames import USUAL_IMAGES
@@ -99,7 +100,7 @@ class Slam:
         self._held: HeldFrames | None = None
         self._matcher, self._has_tracked = matcher, False
         self._covariance: np.ndarray | None = None
-        self._revisions: dict[tuple[int, int], np.ndarray] = {}  # by keyframe and stamp
+        self._hindsight = Hindsight()
         self._watch = CalibrationWatch(trusting=config.input.trust_calibration)
         self._warned: set[str] = set()
         self._unsaved = False
@@ -298,7 +299,7 @@ class Slam:
         self._check_open()
         if self.backend is None:
             return []
-        return [GeodeticPath(*own) for own in self.backend.earth.paths(map(self._revised, self.posed))]
+        return [GeodeticPath(*own) for own in self.backend.earth.paths(self._hindsight.applied(self.posed))]
 
     def save_map(self, path: str | Path) -> None:
         with self._working():
@@ -366,18 +367,19 @@ class Slam:
         if self.backend is not None:
             self._unsaved = bool(self.posed)
             with self._timed("back end, the final adjustment"):
-                self.backend.finish(map(self._revised, self.posed))
+                self.backend.finish(self._hindsight.applied(self.posed))
             if warning := self.backend.earth.warning():
                 self.hear(Notice("gnss", warning, "gnss"))
 
     def _paths(self) -> list[Trajectory]:
         if self.backend is None:
             segments = defaultdict(list)
-            for event in self.posed:
+            for event in self._hindsight.applied(self.posed):
                 segments[event.segment].append(event)
             return sorted(map(self._in_odom, segments.values()), key=len, reverse=True)
         return [
-            Trajectory.from_poses(path) for path in self.backend.trajectories(map(self._revised, self.posed))
+            Trajectory.from_poses(path)
+            for path in self.backend.trajectories(self._hindsight.applied(self.posed))
         ]
 
     def _keep_saved(self, backend: "Backend") -> None:
@@ -438,8 +440,7 @@ class Slam:
             elif isinstance(event, Odometry):
                 self.posed.append(event)
                 self._unsaved = True
-            elif isinstance(event, Revision):
-                self._revisions[event.keyframe, event.stamp_ns] = event.keyframe_from_camera
+            self._hindsight.hear(event)
             if self.backend is not None:
                 self.backend.add(event)
             self._witness(event)
@@ -462,10 +463,6 @@ class Slam:
         return {
             f.stamp_ns: (at.map_from_camera, at.covariance) for f in frames if (at := self._localiser.note(f))
         }
-
-    def _revised(self, event: Odometry) -> Odometry:
-        better = self._revisions.get((event.keyframe, event.stamp_ns))
-        return event if better is None else replace(event, keyframe_from_camera=better)
 
     def _in_odom(self, events: Iterable[Odometry]) -> Trajectory:
         return Trajectory.from_poses(

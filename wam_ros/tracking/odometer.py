@@ -9,6 +9,7 @@ from wam_ros.core.events import UNKNOWN_VARIANCE, Odometry, Scale
 from wam_ros.core.native import call
 from wam_ros.estimator.footing import KNOWN_SCALE, Footing
 from wam_ros.estimator.motion_factors import MOTION_ERROR
+from wam_ros.estimator.motion_state import WHEELS
 from wam_ros.geometry.assumptions import USUAL_DEPTH_M
 from wam_ros.geometry.rigid import from_vector, invert, skew, to_vector, view_rad
 from wam_ros.geometry.similarity import adjoint, pose_in, rigid_part
@@ -58,7 +59,11 @@ class Carried:
     pose: np.ndarray
     covariance: np.ndarray
     is_untested: bool = False  # the camera has only just begun to see, and is yet to test them
-    rests_on_wheels: bool = False
+    carriers: frozenset[str] = frozenset()  # the sensors that gave its position
+
+    @property
+    def rests_on_wheels(self) -> bool:
+        return WHEELS in self.carriers
 
     @property
     def position_sigma(self) -> float:

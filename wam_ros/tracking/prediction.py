@@ -14,6 +14,7 @@ from wam_ros.core.events import Notice
 from wam_ros.estimator.dissent import dissent
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.forecast import FRAME, Forecast, Rows, camera_twist, carried_node
+from wam_ros.estimator.kept import SCALE_SENSORS
 from wam_ros.estimator.motion_factors import (
     GROUP_OF,
     Group,
@@ -49,6 +50,7 @@ _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
 _EARLY_NODE_NS = _NODE_NS // 2
 _TEST_NS = LEAST_STEPS * _NODE_NS
+TRIAL_NS = 2 * _TEST_NS  # in which a camera that has begun to see has tested the other sensors
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
 
 
@@ -83,23 +85,23 @@ class Predictor:
         self.latest: Prediction | None = None  # of the latest frame, with what the camera said of it
         self._anchor: np.ndarray | None = None  # the pose in the map of the estimate's anchor
         self._predicted: tuple[Footing, Lead, Prediction] | None = None
-        self._node_ns = self._seen_ns = 0  # the last moment, and the last frame that the camera placed
+        self.node_ns = self.seen_ns = 0  # the last moment, and the last frame that the camera placed
         self._began_ns = 0  # the segment
         self._tested_ns = 0  # by when it will have tested the other sensors, at first or after blindness
 
     def restart(self, frame: CheckedFrame) -> None:
         self.footing, self.latest, self._anchor = Footing(), None, None
-        self._node_ns = self._seen_ns = self._began_ns = frame.stamp_ns
-        self._tested_ns = frame.stamp_ns + 2 * _TEST_NS
+        self.node_ns = self.seen_ns = self._began_ns = frame.stamp_ns
+        self._tested_ns = frame.stamp_ns + TRIAL_NS
 
     def note_blindness(self, frame: CheckedFrame) -> None:
         """Once that has lasted as long as a test of the other sensors, their last one says nothing."""
         if self.unseen_s(frame) * 1e9 > _TEST_NS:
-            self._tested_ns = frame.stamp_ns + 2 * _TEST_NS
+            self._tested_ns = frame.stamp_ns + TRIAL_NS
 
     def unseen_s(self, frame: CheckedFrame) -> float:
         """The time since any camera last placed a frame."""
-        return (frame.stamp_ns - self._seen_ns) / 1e9
+        return (frame.stamp_ns - self.seen_ns) / 1e9
 
     def take_footing(self, footing: Footing, local_map: LocalMap) -> None:
         """An anchor that stays keeps its pose, since a carried camera may leave its keyframe's local map."""
@@ -132,13 +134,13 @@ class Predictor:
         return Carried(
             lead.first_pose(self._anchor @ prediction.motion),
             lead.first_covariance(covariance),
-            self._seen_ns < self._tested_ns,
-            WHEELS in prediction.sensors,
+            self.seen_ns < self._tested_ns,
+            SCALE_SENSORS.intersection(prediction.sensors),
         )
 
     def fuse(self, frame: CheckedFrame, pose: np.ndarray, sighting: Sighting, lead: Lead) -> np.ndarray:
         """Takes in the pose that the lead camera gave, and gives the best one."""
-        self._seen_ns, self.latest = frame.stamp_ns, None
+        self.seen_ns, self.latest = frame.stamp_ns, None
         prediction = self.predict(frame.stamp_ns, lead)
         if prediction is None or self._anchor is None or not prediction.sensors:
             return pose
@@ -163,12 +165,12 @@ class Predictor:
         is_early = frame.stamp_ns - self._began_ns < (LEAST_STEPS + 1) * _EARLY_NODE_NS
         may_hurry = frame.metric and not (frame.repeats or self.sensors.has_wheels)
         period_ns = _EARLY_NODE_NS if is_early and may_hurry else _NODE_NS
-        if self.sensors and frame.calibrated and not 0 <= frame.stamp_ns - self._node_ns < period_ns:
-            self._node_ns = frame.stamp_ns
+        if self.sensors and frame.calibrated and not 0 <= frame.stamp_ns - self.node_ns < period_ns:
+            self.node_ns = frame.stamp_ns
             self._submit(Moment(frame.stamp_ns, frame.metric, sighting))
 
     def note_keyframe(self, frame: CheckedFrame) -> None:
-        self._node_ns = frame.stamp_ns
+        self.node_ns = frame.stamp_ns
 
     def inertial(self, stamp_ns: int) -> Forecast | None:
         """Of the latest frame, if it has that stamp and the whole IMU took part."""
