@@ -69,6 +69,7 @@ class Inserter:
             return [Refused(notice, passing=True)]
         elif reference:
             matched = self._steps.attempt(reference, keyframe, job)
+            moving = max(moving, matched.moving if matched else 0.0)
         placed = job.tracked or (matched and matched.estimate)
         # If sensors that nothing has tested contradict a match, only a fresh map can show which is wrong.
         is_disputed = matched and matched.is_vetoed and job.carried and job.carried.is_untested

@@ -6,8 +6,9 @@ from wam_ros.core.events import Scale
 from wam_ros.core.table import count, rows_of
 from wam_ros.estimator.lens_error import as_seen, corrected
 from wam_ros.geometry.assumptions import FEW_LANDMARKS
-from wam_ros.geometry.camera import project, unproject
+from wam_ros.geometry.camera import focal_px, project, unproject
 from wam_ros.geometry.estimate import PoseEstimate
+from wam_ros.geometry.minimal import triangulate
 from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert, to_vector
 from wam_ros.geometry.statistics import DECISIVE, chi2
@@ -59,6 +60,14 @@ def agrees_with_tracker(
     by_matcher = _moved(features, pair.keyframe0, pair.keyframe1, estimate.camera0_from_camera1)[0]
     apart = np.linalg.norm(by_tracker - by_matcher, axis=1)[visible]
     return not len(apart) or bool(np.median(apart) < _APART_TOLERANCES * tracked.tolerance_px)
+
+
+def on_epipolar_lines(pair: Pair, old_from_new: np.ndarray) -> np.ndarray:
+    """Which matches a still point in front of the cameras explains."""
+    frame, rows = pair.keyframe1.frame, pair.rows
+    tolerance = _APART_TOLERANCES * frame.max_error_px / focal_px(frame.calibration)
+    inverse_depth, distance = triangulate(old_from_new, rows.rays0, rows.rays1)
+    return (distance < tolerance) & (inverse_depth * np.linalg.norm(old_from_new[:3, 3]) > -tolerance)
 
 
 def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried) -> bool:

@@ -11,6 +11,7 @@ from wam_ros.frontend.jobs import Failed, NewKeyframe
 from wam_ros.frontend.plausibility import (
     agrees_with_carried,
     agrees_with_tracker,
+    on_epipolar_lines,
     only_tracker_fits,
     overrules_carried,
     trails_of,
@@ -22,6 +23,7 @@ from wam_ros.mapping.handover import at_carried_length
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.known_movers import LONGEST_PASSING_NS
 from wam_ros.mapping.local_mapper import LocalMapper
+from wam_ros.mapping.movers import without_voted
 from wam_ros.mapping.pair_pose import estimate_step
 from wam_ros.mapping.pairs import Pair, make_pair
 from wam_ros.matching.interface import Matches
@@ -40,6 +42,7 @@ class Matched:
     tolerance_px: float
     length_variance: float  # of its logarithm, if the other sensors gave the estimate its length
     is_vetoed: bool  # it had a plausible estimate, which the other sensors overruled
+    moving: float = 0.0  # the share of the view that it has masked
 
 
 class StepMatcher:
@@ -75,10 +78,26 @@ class StepMatcher:
             return None
 
     def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> Matched:
+        """Most matches may lie on something that moves. If the other sensors vouch for the tracker, those
+        that fit its pose then get a second try, and the keyframe is masked where the others are."""
         tracked = None if job.tracked is None or job.tracked.by_surfaces else job.tracked  # it cannot vouch
         relative = None if tracked is None else self._relative(old.id, tracked)
         trails = None if relative is None else trails_of(old, keyframe, relative)
         pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
+        matched = self._weighed(pair, job, tracked, relative)
+        if matched.estimate or relative is None or not job.vouched:
+            return matched
+        fits, pixels = on_epipolar_lines(pair, relative), pair.rows.points1
+        again = self._weighed(replace(pair, rows=pair.rows[fits]), job, tracked, relative)
+        if again.estimate:
+            fits[fits] = again.estimate.inliers
+        keyframe.frame, moving = without_voted(keyframe.frame, pixels[~fits], pixels[fits])
+        return replace(again, moving=moving)
+
+    def _weighed(
+        self, pair: Pair, job: NewKeyframe, tracked: Tracked | None, relative: np.ndarray | None
+    ) -> Matched:
+        old, keyframe = pair.keyframe0, pair.keyframe1
         estimate, tolerance_px = estimate_step(pair, self._map.config.keyframe.min_inliers, relative)
         variance, carried = UNKNOWN_UNIT**2, job.carried if old.id == job.reference else None
         if estimate and carried:

@@ -34,17 +34,18 @@ class Earlier:
 
 def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame, float]:
     """Also gives the share of the image that they hide."""
-    pixels = cell_centres(frame)
-    rows, columns, _ = pixels.shape
-    followed, moving = _votes(frame, earlier, pixels.reshape(-1, 2))
-    movers, still = (
-        cv2.boxFilter(
-            votes.reshape(rows, columns).astype(np.uint8), -1, (3, 3), normalize=False, borderType=0
-        )
-        for votes in (moving, followed & ~moving)
-    )
-    hidden = (movers >= LEAST_VOTES) & (movers > still)
-    if not hidden.any() or moving.sum() < _LEAST_SHARE[frame.metric] * followed.sum():
+    pixels = cell_centres(frame).reshape(-1, 2)
+    followed, moving = _votes(frame, earlier, pixels)
+    return without_voted(frame, pixels[moving], pixels[followed & ~moving])
+
+
+def without_voted(frame: CheckedFrame, moving: np.ndarray, still: np.ndarray) -> tuple[CheckedFrame, float]:
+    """By (N, 2) pixels of each kind. Also gives the share of the image that is masked."""
+    shape, bounds = cell_centres(frame).shape[1::-1], [(0, own) for own in frame.calibration.size]
+    counts = (np.histogram2d(own[:, 0], own[:, 1], shape, bounds)[0].T for own in (moving, still))
+    movers, others = (cv2.boxFilter(own, -1, (3, 3), normalize=False, borderType=0) for own in counts)
+    hidden = (movers >= LEAST_VOTES) & (movers > others)
+    if not hidden.any() or len(moving) < _LEAST_SHARE[frame.metric] * (len(moving) + len(still)):
         return frame, 0.0
     return without_cells(frame, hidden)
 
