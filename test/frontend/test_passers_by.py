@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from drives import drive, keys, noisy, parked, run, shot, shots, weave, with_slab, worst_m
+from drives import drive, keys, noisy, parked, run, shot, shots, true_pose, weave, with_slab, worst_m
 
 from wam_ros.core.events import Keyframe, Lost
 from wam_ros.core.pictures import keyframe_depth
+from wam_ros.io.trajectories import Trajectory
+from wam_ros.runner.trajectory_errors import compare
 from wam_ros.scenes.simulation import IMU, START_NS
 
 
@@ -57,6 +59,25 @@ def test_a_match_on_a_board_that_was_seen_to_move_does_not_overrule_one_sound_se
     frames = noisy(shots(weave, seconds=8))
     frames[25:] = [with_slab(own, 12 * at - 150, 140) for at, own in enumerate(frames[25:])]
     assert worst_m(weave, run(weave, frames, "mono", seconds=9, **sensors).odometry) < 0.15
+
+
+def crossed(first, speed_px, width_px):
+    frames = noisy(shots(weave, seconds=10))
+    frames[first:] = [
+        with_slab(own, speed_px * at - width_px, width_px) for at, own in enumerate(frames[first:])
+    ]
+    return frames
+
+
+@pytest.mark.parametrize("board", [(20, 10, 120), (30, 13, 110), (50, 7, 100), (50, 13, 110)])
+def test_a_board_does_not_drag_one_camera_that_has_no_other_sensor(board):
+    path = Trajectory.from_poses(run(weave, crossed(*board), "mono").odometry)
+    true = Trajectory.from_poses((at, true_pose(weave, at)) for at in path.stamps_ns)
+    assert len(path) == 100 and compare(path, true, "sim3").summary()["ate_rmse_m"] < 0.05
+
+
+def test_a_keyframe_whose_matches_lie_mostly_on_a_board_still_maps_the_scene():
+    assert worst_m(weave, run(weave, crossed(50, 10, 120), "mono", wheels=True, seconds=11).odometry) < 0.12
 
 
 def test_a_camera_that_a_slow_board_has_drawn_away_does_not_blame_the_wheels():

@@ -15,7 +15,8 @@ from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.loops.verification import is_plausible, is_trustworthy, is_vague
 from wam_ros.mapping.keyframe import Features, MapKeyframe
-from wam_ros.mapping.pairs import Pair
+from wam_ros.mapping.pairs import Pair, PairRows
+from wam_ros.matching.interface import Matches
 from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED
 from wam_ros.tracking.odometer import Carried
 from wam_ros.tracking.tracker import Tracked
@@ -62,11 +63,12 @@ def agrees_with_tracker(
     return not len(apart) or bool(np.median(apart) < _APART_TOLERANCES * tracked.tolerance_px)
 
 
-def on_epipolar_lines(pair: Pair, old_from_new: np.ndarray) -> np.ndarray:
-    """Which matches a still point in front of the cameras explains."""
-    frame, rows = pair.keyframe1.frame, pair.rows
-    tolerance = _APART_TOLERANCES * frame.max_error_px / focal_px(frame.calibration)
-    inverse_depth, distance = triangulate(old_from_new, rows.rays0, rows.rays1)
+def on_epipolar_lines(pair: Pair, matches: Matches | PairRows, old_from_new: np.ndarray) -> np.ndarray:
+    """Which matches of the pair's keyframes a still point in front of both explains."""
+    old, new = pair.keyframe0.frame, pair.keyframe1.frame
+    tolerance = _APART_TOLERANCES * new.max_error_px / focal_px(new.calibration)
+    rays = unproject(old.calibration, matches.points0), unproject(new.calibration, matches.points1)
+    inverse_depth, distance = triangulate(old_from_new, *rays)
     return (distance < tolerance) & (inverse_depth * np.linalg.norm(old_from_new[:3, 3]) > -tolerance)
 
 

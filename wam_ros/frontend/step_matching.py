@@ -23,7 +23,7 @@ from wam_ros.mapping.handover import at_carried_length
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.known_movers import LONGEST_PASSING_NS
 from wam_ros.mapping.local_mapper import LocalMapper
-from wam_ros.mapping.movers import without_voted
+from wam_ros.mapping.movers import without_dissenters
 from wam_ros.mapping.pair_pose import estimate_step
 from wam_ros.mapping.pairs import Pair, make_pair
 from wam_ros.matching.interface import Matches
@@ -78,21 +78,31 @@ class StepMatcher:
             return None
 
     def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> Matched:
-        """Most matches may lie on something that moves. If the other sensors vouch for the tracker, those
-        that fit its pose then get a second try, and the keyframe is masked where the others are."""
+        """Also masks the keyframe where matches show that something moves.
+
+        Most of them may lie on it. If the other sensors vouch for the tracker, those that fit its pose then
+        get a second try. Where there is depth, other tests find movers, and repeated texture would pass for
+        one here, so only what the old keyframe had masked is suspect.
+        """
         tracked = None if job.tracked is None or job.tracked.by_surfaces else job.tracked  # it cannot vouch
         relative = None if tracked is None else self._relative(old.id, tracked)
         trails = None if relative is None else trails_of(old, keyframe, relative)
-        pair = make_pair(old, keyframe, self._match(old, keyframe), trails=trails)
+        matches = self._match(old, keyframe)
+        pair = make_pair(old, keyframe, matches, trails=trails)
         matched = self._weighed(pair, job, tracked, relative)
-        if matched.estimate or relative is None or not job.vouched:
+        is_retried = not matched.estimate and job.vouched
+        if is_retried and relative is not None:
+            fitting = pair.rows[on_epipolar_lines(pair, pair.rows, relative)]
+            matched = self._weighed(replace(pair, rows=fitting), job, tracked, relative)
+        pose = matched.estimate.camera0_from_camera1 if matched.estimate else relative
+        suspect = ~old.frame.sees(matches.points0)
+        if pose is not None and (is_retried or (matched.estimate and not keyframe.frame.metric)):
+            suspect[:] = True
+        if not suspect.any():
             return matched
-        fits, pixels = on_epipolar_lines(pair, relative), pair.rows.points1
-        again = self._weighed(replace(pair, rows=pair.rows[fits]), job, tracked, relative)
-        if again.estimate:
-            fits[fits] = again.estimate.inliers
-        keyframe.frame, moving = without_voted(keyframe.frame, pixels[~fits], pixels[fits])
-        return replace(again, moving=moving)
+        still = ~suspect if pose is None else on_epipolar_lines(pair, matches, pose)
+        keyframe.frame, moving = without_dissenters(keyframe.frame, matches, suspect, still)
+        return replace(matched, moving=moving)
 
     def _weighed(
         self, pair: Pair, job: NewKeyframe, tracked: Tracked | None, relative: np.ndarray | None

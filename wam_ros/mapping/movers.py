@@ -9,8 +9,11 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from wam_ros.core.table import count
+from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.camera import focal_px, unproject
 from wam_ros.geometry.statistics import OUTLYING
+from wam_ros.matching.interface import Matches
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.flow import follow
 from wam_ros.sensors.visibility import Projected
@@ -21,6 +24,8 @@ _NEAREST = 8.0  # times the typical inverse depth: how near a point without a de
 _TOLERANCES, _SHARE_OF_FLOW = 2.0, 0.2  # what blur, a rolling shutter and a depth's error explain
 # By whether there is depth. Fewer movers are as often errors of the flow or the pose, and too few to drag it.
 _LEAST_SHARE = {True: 0.1, False: 0.2}
+_LEAST_MATCHES = 0.15  # the same for a keyframe's matches
+_STILL_MATCH = 4  # votes. A mover hides the scene, where repeated texture leaves some right matches.
 LEAST_VOTES = 3  # among a cell and its eight neighbours
 
 
@@ -36,18 +41,32 @@ def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame,
     """Also gives the share of the image that they hide."""
     pixels = cell_centres(frame).reshape(-1, 2)
     followed, moving = _votes(frame, earlier, pixels)
-    return without_voted(frame, pixels[moving], pixels[followed & ~moving])
+    if moving.sum() < _LEAST_SHARE[frame.metric] * followed.sum():
+        return frame, 0.0
+    return _without_voted(frame, pixels[moving], pixels[followed & ~moving])
 
 
-def without_voted(frame: CheckedFrame, moving: np.ndarray, still: np.ndarray) -> tuple[CheckedFrame, float]:
+def without_dissenters(
+    frame: CheckedFrame, matches: Matches, suspect: np.ndarray, still: np.ndarray
+) -> tuple[CheckedFrame, float]:
+    """As `without_movers`, by a keyframe's matches. Wrong ones scatter, and a passer-by's move as one."""
+    moving, least = suspect & ~still & frame.sees(matches.points1), _LEAST_MATCHES * len(matches)
+    if count(moving) <= max(least, FEW_LANDMARKS):
+        return frame, 0.0
+    ends = matches.points0[moving], matches.points1[moving]
+    together = cv2.findHomography(*ends, cv2.USAC_FAST, _TOLERANCES * frame.max_error_px)[1]
+    if together is None or count(together) <= least:
+        return frame, 0.0
+    return _without_voted(frame, ends[1], matches.points1[still].repeat(_STILL_MATCH, axis=0))
+
+
+def _without_voted(frame: CheckedFrame, moving: np.ndarray, still: np.ndarray) -> tuple[CheckedFrame, float]:
     """By (N, 2) pixels of each kind. Also gives the share of the image that is masked."""
     shape, bounds = cell_centres(frame).shape[1::-1], [(0, own) for own in frame.calibration.size]
     counts = (np.histogram2d(own[:, 0], own[:, 1], shape, bounds)[0].T for own in (moving, still))
     movers, others = (cv2.boxFilter(own, -1, (3, 3), normalize=False, borderType=0) for own in counts)
     hidden = (movers >= LEAST_VOTES) & (movers > others)
-    if not hidden.any() or len(moving) < _LEAST_SHARE[frame.metric] * (len(moving) + len(still)):
-        return frame, 0.0
-    return without_cells(frame, hidden)
+    return without_cells(frame, hidden) if hidden.any() else (frame, 0.0)
 
 
 def cell_centres(frame: CheckedFrame) -> np.ndarray:

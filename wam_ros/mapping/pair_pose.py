@@ -23,6 +23,7 @@ from wam_ros.mapping.pairs import Pair
 
 _BLUNTER = 1.25  # epipolar errors this many times larger mark a wrong pose
 _NEARLY_ALL, _PLENTY = 0.8, 5 * MIN_DEPTHS  # of the matches, and of the depths
+_KEPT = 0.95  # of the matches with depths. A pose that wins others and loses more of these follows a mover.
 _LENIENCIES = (1.0, 2.0, 4.0)
 
 
@@ -32,14 +33,17 @@ def estimate_step(
     """For keyframes that follow each other. Blur and a rolling shutter move good matches by several pixels,
     so the tolerance widens while most matches disagree and widening wins many of them over.
 
+    Matches with depths decide that if there are plenty, since new ones may lie on a passer-by.
     Also gives the tolerance, in pixels. The tracker's `guess` only saves time.
     """
-    best, widened = None, 1.0
+    best, widened, most = None, 1.0, 0
+    voters = known if count(known := pair.known0.sharp) >= _PLENTY else np.ones(len(pair), bool)
     for leniency in _LENIENCIES:
         estimate = estimate_pair(pair, min_inliers, leniency, guess)
-        if best is None or (estimate and estimate.inlier_count > 1.3 * best.inlier_count):
-            best, widened = estimate, leniency
-        if best and best.inlier_count > 0.55 * len(pair):
+        votes = count(estimate.inliers & voters) if estimate else 0
+        if best is None or votes > 1.3 * most:
+            best, widened, most = estimate, leniency, votes
+        if most > 0.55 * count(voters):
             break
     return best, widened * pair.keyframe1.frame.max_error_px
 
@@ -115,6 +119,9 @@ def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
     But where most matches lie on a plane, its second pose fits them as well, and only the depths tell.
     """
     outnumbers = inherited.inlier_count <= min(0.85 * free.inlier_count, _NEARLY_ALL * len(pair))
+    known = pair.known0.sharp
+    if count(known & inherited.inliers) > max(_PLENTY, count(known & free.inliers) / _KEPT):
+        return False
     if free.scale != Scale.DIRECTION_ONLY:
         return outnumbers
     poses = inherited.camera0_from_camera1, free.camera0_from_camera1
