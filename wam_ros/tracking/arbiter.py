@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from wam_ros.core.events import Notice, Scale
+from wam_ros.core.events import Notice
 from wam_ros.geometry.camera import focal_px
 from wam_ros.geometry.rigid import invert, to_vector
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -125,8 +125,8 @@ def _is_vaguer(frame: CheckedFrame, tracked: Tracked, carried: Carried) -> bool:
     """A pose that few landmarks give, in one corner, would anchor the other sensors to its own error."""
     weights = np.repeat([1.0, tracked.inverse_depth**2], 3)
     own, others = (weights @ each.covariance.diagonal() for each in (tracked, carried))
-    least = (frame.max_error_px / focal_px(frame.calibration)) ** 2
-    return tracked.scale != Scale.ROTATION_ONLY and bool(own > max(others, least))
+    least = (CLEARLY * frame.max_error_px / focal_px(frame.calibration)) ** 2
+    return not carried.is_untested and bool(own > max(others, least))
 
 
 def _only_rises(tracked: Tracked | None, carried: Carried | None, up: np.ndarray | None) -> bool:
