@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wam_ros import matching
-from wam_ros.cli.options import positive_int
+from wam_ros.cli.options import add_network_arguments, positive_int
 from wam_ros.cli.progress import progress
 from wam_ros.core.errors import WamError
 from wam_ros.evaluation.benchmarks import BENCHMARKS
@@ -87,14 +87,7 @@ def add_benchmark_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_matcher_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--matcher", nargs="+", choices=["wam", "sift", "orb"], default=["wam"], help="one or several")
-    add("--weights", default="small", help="small (default), outdoor or a file")
-    add("--device", default="auto", help="auto (default), cpu or cuda")
-    add(
-        "--runtime",
-        choices=["auto", "torch", "onnx"],
-        default="auto",
-        help="what runs the network; auto (default) is torch, but for small on a CPU",
-    )
+    add_network_arguments(parser)
     add("--threads", type=positive_int, help="CPU threads for the network")
 
 

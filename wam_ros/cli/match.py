@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wam_ros.cli.options import positive_int
+from wam_ros.cli.options import add_network_arguments, positive_int
 from wam_ros.core.errors import WamError
 from wam_ros.core.events import Scale
 from wam_ros.core.outputs import Failures, check_inputs, writing
@@ -27,14 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--calibration", metavar="FILE", help="the camera's; the pose is then estimated")
     add("--calibration1", metavar="FILE", help="the second image's, if another camera took it")
     add("--matcher", choices=["wam", "sift", "orb"], default="wam", help="default: wam")
-    add("--weights", default="small", help="small (default), outdoor or a file")
-    add("--device", default="auto", help="auto (default), cpu or cuda")
-    add(
-        "--runtime",
-        choices=["auto", "torch", "onnx"],
-        default="auto",
-        help="what runs the network; auto (default) is torch, but for small on a CPU",
-    )
+    add_network_arguments(parser)
     add("--size", type=positive_int, help="the longer side that the network sees (default: the weights')")
     add("--no-polish", action="store_true", help="skip the sub-pixel alignment after the network")
     add("--quick", action="store_true", help="match as the SLAM front end does: no search on a hard pair")

@@ -1,4 +1,4 @@
-"""Argument types that several commands share."""
+"""Arguments, and types of them, that several commands share."""
 
 import argparse
 import math
@@ -33,3 +33,15 @@ def image_size(text: str) -> tuple[int, int]:
             f"{text!r} is not a size such as 640x480, with sides from 64 to 4096"
         )
     return int(sides[1]), int(sides[2])
+
+
+def add_network_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--weights", default="small", help="small (default), outdoor or a file")
+    add("--device", default="auto", help="auto (default), cpu or cuda")
+    add(
+        "--runtime",
+        choices=["auto", "torch", "onnx"],
+        default="auto",
+        help="what runs the network; auto (default) is torch, but for small on a CPU",
+    )

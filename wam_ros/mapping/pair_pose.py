@@ -23,7 +23,6 @@ from wam_ros.mapping.pairs import Pair
 
 _BLUNTER = 1.25  # epipolar errors this many times larger mark a wrong pose
 _NEARLY_ALL, _PLENTY = 0.8, 5 * MIN_DEPTHS  # of the matches, and of the depths
-_KEPT = 0.95  # of the matches with depths. A pose that wins others and loses more of these follows a mover.
 _LENIENCIES = (1.0, 2.0, 4.0)
 
 
@@ -96,11 +95,11 @@ def scale_between(pair: Pair, estimate: PoseEstimate) -> tuple[float, float] | N
 
 
 def _stands(inherited: PoseEstimate, pair: Pair, max_error: float) -> bool:
-    """Whether no search need challenge it: it rests on many depths, nearly all matches fit it, and they fit
-    no pose near it much better."""
+    """Whether no search need challenge it: it rests on many depths, nearly all of which fit it, and its
+    matches fit no pose near it much better. A search might only win those on a passer-by."""
     pose, rows = inherited.camera0_from_camera1, pair.rows[inherited.inliers]
-    has_plenty = pair.known0.sharp[inherited.inliers].sum() >= _PLENTY
-    if not (has_plenty and len(rows) > _NEARLY_ALL * len(pair) and pose[:3, 3].any()):
+    known = pair.known0.sharp
+    if count(known & inherited.inliers) < max(_PLENTY, _NEARLY_ALL * count(known)) or not pose[:3, 3].any():
         return False
     essential = skew(invert(pose)[:3, 3]) @ pose[:3, :3].T
     free = refined_motion(essential, homogeneous(rows.rays0), homogeneous(rows.rays1), max_error)
@@ -119,9 +118,6 @@ def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
     But where most matches lie on a plane, its second pose fits them as well, and only the depths tell.
     """
     outnumbers = inherited.inlier_count <= min(0.85 * free.inlier_count, _NEARLY_ALL * len(pair))
-    known = pair.known0.sharp
-    if count(known & inherited.inliers) > max(_PLENTY, count(known & free.inliers) / _KEPT):
-        return False
     if free.scale != Scale.DIRECTION_ONLY:
         return outnumbers
     poses = inherited.camera0_from_camera1, free.camera0_from_camera1
