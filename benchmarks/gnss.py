@@ -5,7 +5,6 @@ The front end runs once. Its events, which `--events` keeps for the next time, t
 
 import argparse
 import pickle
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,9 @@ import pymap3d
 
 from wam_ros.backend.backend import Backend
 from wam_ros.core.config import Config
-from wam_ros.core.events import Event, GraphEvent, Odometry, Revision
+from wam_ros.core.events import Event, GraphEvent, Odometry
 from wam_ros.core.gnss import GnssFix
+from wam_ros.core.hindsight import Hindsight
 from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
 from wam_ros.io.trajectories import Trajectory
@@ -93,16 +93,7 @@ def main() -> None:
                 backend.update()
                 now = errors_m(backend, frames[-1:], truth)
                 live += [now[frame.stamp_ns] for frame in frames[-1:] if frame.stamp_ns in now]
-        revised = {
-            (e.keyframe, e.stamp_ns): e.keyframe_from_camera
-            for b in batches
-            for e in b
-            if isinstance(e, Revision)
-        }
-        frames = [
-            replace(f, keyframe_from_camera=revised.get((f.keyframe, f.stamp_ns), f.keyframe_from_camera))
-            for f in frames
-        ]
+        frames = list(Hindsight(event for batch in batches for event in batch).applied(frames))
         receiver.fixes, backend.earth.ties.rows = [], {}
         backend.finish()  # by vision alone, which every seed's last step then starts from
         adjusted = dict(backend.graph.poses)

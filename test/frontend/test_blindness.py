@@ -12,6 +12,7 @@ from flights import wam
 from wam_ros import Slam
 from wam_ros.core.events import Keyframe, Lost, Notice, Odometry, RelativePose
 from wam_ros.core.motion import ImuSample, WheelSample
+from wam_ros.formats.map_file import MapFile
 from wam_ros.geometry.rigid import invert, make_pose
 from wam_ros.io.sample_order import interleaved
 from wam_ros.scenes.motion_sensors import wheel_samples
@@ -194,6 +195,23 @@ def test_slam_leaves_the_frames_of_such_a_step_out_of_its_trajectories():
             slam.sense(item) if isinstance(item, WheelSample) else slam.track(item)
         before, after = slam.trajectories()
     assert len(before) == 40 and after.stamps_ns[-1] == frames[-1].stamp_ns
+
+
+def test_wheels_that_stick_just_after_darkness_keep_the_way_that_they_gave():
+    frames = [black(own) if 40 <= at < 70 else own for at, own in enumerate(shots(weave, seconds=10))]
+    (path,) = run(weave, frames, wheels=True, change=stuck_wheels(weave, 7.2), seconds=11).maps()
+    assert len(path) == 100 and worst_m(weave, path) < 0.06
+
+
+def test_a_map_that_is_saved_just_after_darkness_has_the_keyframe_from_there(tmp_path):
+    pytest.importorskip("gtsam")
+    frames = [black(own) if 40 <= at < 70 else own for at, own in enumerate(shots(weave, seconds=8))][:71]
+    settings = {"wheels.enabled": True, "map.save": str(tmp_path / "map.wam")}
+    with Slam("rgbd", settings, base_from_camera=BASE_FROM_CAMERA, matcher=wam()) as slam:
+        for item in interleaved(frames, simulation(weave).wheels(8)):
+            slam.sense(item) if isinstance(item, WheelSample) else slam.track(item)
+    saved = [own for own in MapFile(tmp_path / "map.wam").events() if isinstance(own, Keyframe)]
+    assert max(own.stamp_ns for own in saved) == frames[-1].stamp_ns
 
 
 def dark_run(change):

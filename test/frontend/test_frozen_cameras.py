@@ -164,10 +164,22 @@ def test_wheels_alone_follow_a_queue_that_fills_a_frame_at_a_time(mode):
     assert keys(flown) == {"late:image"} and worst_m(weave, flown.odometry) < 0.12
 
 
-def test_a_queue_that_goes_on_filling_while_the_robot_stands_is_followed():
-    def pausing(time_s):
-        return drive(time_s - np.logaddexp(0, 5 * (time_s - 4)) / 5 + np.logaddexp(0, 5 * (time_s - 7)) / 5)
+def pausing(time_s):
+    """It stands from the fourth second to the seventh."""
+    return drive(time_s - np.logaddexp(0, 5 * (time_s - 4)) / 5 + np.logaddexp(0, 5 * (time_s - 7)) / 5)
 
+
+@pytest.mark.parametrize(("path", "repeats"), [(pausing, range(30, 110, 5)), (weave, range(70, 79))])
+def test_a_late_camera_whose_repeats_replace_images_becomes_no_later(path, repeats):
+    frames, shown = noisy(shots(path, seconds=11)), [min(at, max(at - 3, 15)) for at in range(110)]
+    for at in repeats:
+        shown[at] = shown[at - 1]
+    frames = [replace(frames[at], stamp_ns=own.stamp_ns) for at, own in zip(shown, frames, strict=True)]
+    flown = run(path, frames, wheels=True, seconds=12)
+    assert keys(flown) <= {"late:image", "frozen"} and worst_m(path, flown.odometry) < 0.06
+
+
+def test_a_queue_that_goes_on_filling_while_the_robot_stands_is_followed():
     frames = noisy(shots(pausing, seconds=11))
     frames[30:] = [
         replace(frames[30 + at * 4 // 5], stamp_ns=own.stamp_ns) for at, own in enumerate(frames[30:])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from drives import drive, keys, noisy, parked, run, shot, shots, true_pose, weave, with_slab, worst_m
+from drives import drive, keys, noisy, parked, run, shot, shots, spin, true_pose, weave, with_slab, worst_m
 
 from wam_ros.core.events import Keyframe, Lost
 from wam_ros.core.pictures import keyframe_depth
@@ -78,6 +78,13 @@ def test_a_board_does_not_drag_one_camera_that_has_no_other_sensor(board):
 
 def test_a_keyframe_whose_matches_lie_mostly_on_a_board_still_maps_the_scene():
     assert worst_m(weave, run(weave, crossed(50, 10, 120), "mono", wheels=True, seconds=11).odometry) < 0.12
+
+
+def test_what_comes_out_from_behind_a_users_mask_is_no_passer_by():
+    mask = np.ones((240, 320), bool)
+    mask[:, :130] = False
+    flown = run(spin, [replace(own, mask=mask) for own in noisy(shots(spin, seconds=5))], "mono")
+    assert len(flown.odometry) > 40
 
 
 def test_a_camera_that_a_slow_board_has_drawn_away_does_not_blame_the_wheels():

@@ -64,12 +64,13 @@ def agrees_with_tracker(
 
 
 def on_epipolar_lines(pair: Pair, matches: Matches | PairRows, old_from_new: np.ndarray) -> np.ndarray:
-    """Which matches of the pair's keyframes a still point in front of both explains."""
+    """Which matches of the pair's keyframes a still point in front of both explains, or may at a rim."""
     old, new = pair.keyframe0.frame, pair.keyframe1.frame
-    tolerance = _APART_TOLERANCES * new.max_error_px / focal_px(new.calibration)
     rays = unproject(old.calibration, matches.points0), unproject(new.calibration, matches.points1)
     inverse_depth, distance = triangulate(old_from_new, *rays)
-    return (distance < tolerance) & (inverse_depth * np.linalg.norm(old_from_new[:3, 3]) > -tolerance)
+    behind = -inverse_depth * np.linalg.norm(old_from_new[:3, 3])
+    angles = np.maximum(distance, behind) / np.sqrt(1 + np.square(rays[1]).sum(axis=1))
+    return ~(angles > _APART_TOLERANCES * new.max_error_px / focal_px(new.calibration))
 
 
 def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried) -> bool:

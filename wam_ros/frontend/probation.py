@@ -11,11 +11,11 @@ from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.motion_state import GYROSCOPE, WHEELS
 from wam_ros.estimator.trust import LEAST_STEPS
 from wam_ros.formats.records import named_by
-from wam_ros.tracking.prediction import TRIAL_NS
+from wam_ros.tracking.arbiter import LONGEST_DOUBT_S
 
 _FAILED = Notice(
     "failed_blind",
-    "the IMU or the wheels failed while the camera was blind, so the way since then is unknown: "
+    "the IMU or the wheels that carried the blind camera contradict it now, so that way is unknown: "
     "a new part of the map begins, until a known place is seen",
 )
 
@@ -25,6 +25,7 @@ class _Trial:
     keyframe: Keyframe  # that the step leads to
     seen_ns: int  # the last frame that the camera placed before it
     carriers: frozenset[str]
+    due: int  # the camera's steps that they have yet to pass
     doubts: int = 0  # the window's solutions that have believed none of them
 
 
@@ -36,13 +37,16 @@ class Probation:
         self._discarded = range(0)
 
     def begin(self, keyframe: Keyframe, seen_ns: int, carriers: frozenset[str]) -> None:
-        self._trial = self._trial or _Trial(keyframe, seen_ns, carriers)
+        """Without depth, the first steps have no length, and any sensor would pass them."""
+        steps = 1 if keyframe.metric else 2 * LEAST_STEPS
+        self._trial = self._trial or _Trial(keyframe, seen_ns, carriers, steps)
 
     def judge(self, footing: Footing, stamp_ns: int, next_id: int) -> range:
         """Gives the keyframes to discard. One failed test, which may be a bump, is too few doubts for it."""
         if (trial := self._trial) is None:
             return range(0)
-        believed = footing.estimate.sensors if footing.estimate else frozenset()
+        estimate = footing.estimate
+        believed = estimate.sensors if estimate else frozenset()
         is_believed = bool(trial.carriers & (believed if GYROSCOPE in believed else believed & {WHEELS}))
         trial.doubts += not is_believed
         if trial.doubts >= LEAST_STEPS:
@@ -50,7 +54,9 @@ class Probation:
             self._due += [Withdrawn(trial.keyframe.segment, trial.seen_ns), _FAILED]
             self.end()
             return self._discarded
-        if is_believed and stamp_ns - trial.keyframe.stamp_ns > TRIAL_NS:
+        if estimate and is_believed and estimate.anchor.linked and estimate.anchor_ns == estimate.stamp_ns:
+            trial.due -= 1
+        if not trial.due or (stamp_ns - trial.keyframe.stamp_ns) / 1e9 > LONGEST_DOUBT_S:
             self.end()
         return range(0)
 

@@ -80,9 +80,8 @@ class StepMatcher:
     def _match_with(self, old: MapKeyframe, keyframe: MapKeyframe, job: NewKeyframe) -> Matched:
         """Also masks the keyframe where matches show that something moves.
 
-        Most of them may lie on it. If the other sensors vouch for the tracker, those that fit its pose then
-        get a second try. Where there is depth, other tests find movers, and repeated texture would pass for
-        one here, so only what the old keyframe had masked is suspect.
+        If most of them contradict a tracker that the other sensors vouch for, the rest get a second try.
+        Otherwise other tests find movers where there is depth, and only what they had masked is suspect.
         """
         tracked = None if job.tracked is None or job.tracked.by_surfaces else job.tracked  # it cannot vouch
         relative = None if tracked is None else self._relative(old.id, tracked)
@@ -90,17 +89,14 @@ class StepMatcher:
         matches = self._match(old, keyframe)
         pair = make_pair(old, keyframe, matches, trails=trails)
         matched = self._weighed(pair, job, tracked, relative)
-        is_retried = not matched.estimate and job.vouched
-        if is_retried and relative is not None:
-            fitting = pair.rows[on_epipolar_lines(pair, pair.rows, relative)]
+        suspect = ~old.frame.sees(matches.points0) | (not keyframe.frame.metric)
+        if not matched.estimate and job.vouched and relative is not None:
+            fitting, suspect[:] = pair.rows[on_epipolar_lines(pair, pair.rows, relative)], True
             matched = self._weighed(replace(pair, rows=fitting), job, tracked, relative)
         pose = matched.estimate.camera0_from_camera1 if matched.estimate else relative
-        suspect = ~old.frame.sees(matches.points0)
-        if pose is not None and (is_retried or (matched.estimate and not keyframe.frame.metric)):
-            suspect[:] = True
-        if not suspect.any():
+        if pose is None or not suspect.any():
             return matched
-        still = ~suspect if pose is None else on_epipolar_lines(pair, matches, pose)
+        still = on_epipolar_lines(pair, matches, pose)
         keyframe.frame, moving = without_dissenters(keyframe.frame, matches, suspect, still)
         return replace(matched, moving=moving)
 

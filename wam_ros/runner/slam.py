@@ -427,6 +427,8 @@ class Slam:
                 if self.config.map.save:
                     self._track_held()
         if self.config.map.save and self._unsaved and self.backend is not None and len(self.backend):
+            with self._single_threaded:
+                self._deliver(self.frontend.finish())
             self._save(Path(self.config.map.save))
 
     def _deliver(self, events: list[Event]) -> dict[int, _Uncertain]:

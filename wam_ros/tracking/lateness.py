@@ -30,7 +30,7 @@ class Lateness:
         self._lags = deque([(0, 0)], maxlen=1000)  # from each stamp on, as it arrived
         self._path: list[tuple[int, np.ndarray]] = []  # the last pose that was seen, and those carried since
         self._periods_ns: deque[int] = deque([_LONGEST_NS], maxlen=8)  # between the frames that were seen
-        self._latest_ns, self._has_repeated = 0, False
+        self._latest_ns, self._has_repeated, self._is_filling = 0, False, False
 
     @property
     def lag_ns(self) -> int:
@@ -63,6 +63,7 @@ class Lateness:
             and footing.awaited < {*SENSORS}
         ):
             self._lags.append((arrived_ns, 0))
+            self._is_filling = False
         if not (lag_ns := self.lag_ns):
             return frames
         if 0 <= self._latest_ns - (arrived_ns - lag_ns) < _LONGEST_NS:
@@ -98,10 +99,12 @@ class Lateness:
         has_hesitated = self._has_repeated or self._has_paused(frame)
         if not (has_hesitated or (self.lag_ns and not agreed)):
             return False
-        # A slow robot's image shows no lag. A driver that has queued once has then done so again.
+        # A slow robot's image shows no lag. The repeat then means what the last one did.
         queued_ns = self.lag_ns + self._has_repeated * (path[-1][0] - path[0][0])
-        likely_ns = queued_ns if self.lag_ns and queued_ns < _LONGEST_NS else self.lag_ns
+        likely_ns = queued_ns if self._is_filling and queued_ns < _LONGEST_NS else self.lag_ns
         lag_ns = self._shown_lag_ns(tracker, frame, agreed, likely_ns)
+        if self._has_repeated:
+            self._is_filling = lag_ns >= self.lag_ns + _LEAST_NS
         if lag_ns == self.lag_ns or (lag_ns > self.lag_ns and not has_hesitated):
             return False
         self._lags.append((frame.stamp_ns + self.lag_ns, lag_ns))
@@ -123,10 +126,10 @@ class Lateness:
         stamps = (self._latest_ns + own for own in ahead)
         path = self._path + [(at, own.pose) for at in stamps if (own := self._predictor.carried(at, Lead()))]
         if path[-1][0] != arrived_ns:
-            return likely_ns
+            return self.lag_ns
         tries = (tracker.track(frame, pose) for _, pose in (*path[:2], path[-1]))
         if not (tracked := tracked or max(filter(None, tries), key=lambda own: own.found, default=None)):
-            return likely_ns
+            return self.lag_ns
         # The last test leaves only an error along the path, so one axis's limit holds here.
         if likely_ns == self.lag_ns and self._predictor.misfit(frame, tracked, Lead()) < OUTLYING**2:
             return likely_ns

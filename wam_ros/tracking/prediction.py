@@ -50,7 +50,6 @@ _MOST_SIGMA_RAD, _MOST_SIGMA_M = 0.3, 1.0  # beyond these, a carried pose counts
 _NODE_NS = 190_000_000  # frames that are nearer share their errors, and would add only cost
 _EARLY_NODE_NS = _NODE_NS // 2
 _TEST_NS = LEAST_STEPS * _NODE_NS
-TRIAL_NS = 2 * _TEST_NS  # in which a camera that has begun to see has tested the other sensors
 _RATE_SIGMA = 0.01  # rad/s, of one reading of a gyroscope that vibrates
 
 
@@ -92,12 +91,12 @@ class Predictor:
     def restart(self, frame: CheckedFrame) -> None:
         self.footing, self.latest, self._anchor = Footing(), None, None
         self.node_ns = self.seen_ns = self._began_ns = frame.stamp_ns
-        self._tested_ns = frame.stamp_ns + TRIAL_NS
+        self._tested_ns = frame.stamp_ns + 2 * _TEST_NS
 
     def note_blindness(self, frame: CheckedFrame) -> None:
         """Once that has lasted as long as a test of the other sensors, their last one says nothing."""
         if self.unseen_s(frame) * 1e9 > _TEST_NS:
-            self._tested_ns = frame.stamp_ns + TRIAL_NS
+            self._tested_ns = frame.stamp_ns + 2 * _TEST_NS
 
     def unseen_s(self, frame: CheckedFrame) -> float:
         """The time since any camera last placed a frame."""
