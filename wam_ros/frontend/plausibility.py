@@ -78,9 +78,13 @@ def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried) ->
     return not is_vague(estimate) and _fits(pair, estimate.camera0_from_camera1, estimate, carried)
 
 
-def overrules_carried(pair: Pair, estimate: PoseEstimate, steady: np.ndarray) -> bool:
+def overrules_carried(pair: Pair, estimate: PoseEstimate, carried: Carried, steady: np.ndarray) -> bool:
     """Only `steady` landmarks overrule an IMU or wheels, or those that a later keyframe has seen in place.
-    Without depth, it takes two keyframes to place them first."""
+    Without depth, it takes two keyframes to place them first. A match further off than the scene is far may
+    show a look-alike, which is for the back end to judge as a loop."""
+    apart = np.linalg.norm((estimate.camera0_from_camera1 - carried.pose)[:3, 3])
+    if apart * pair.keyframe0.typical_inverse_depth > 1:
+        return False
     features, placing = pair.keyframe0.features, 1 if pair.keyframe0.frame.metric else 2
     trusted = np.append(steady, features.landmark[features.views > placing])
     lasting = np.isin(pair.rows.landmark[estimate.inliers], trusted)

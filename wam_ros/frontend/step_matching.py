@@ -120,7 +120,7 @@ class StepMatcher:
             believed = agrees_with_carried(pair, estimate, carried) or (
                 job.earlier is None
                 and job.steady is not None
-                and overrules_carried(pair, estimate, job.steady)
+                and overrules_carried(pair, estimate, carried, job.steady)
             )
             if believed and old.has_depths and variance < UNKNOWN_UNIT**2:
                 estimate = None  # views that share no depths share too little to improve on the carried pose
