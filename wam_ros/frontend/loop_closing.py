@@ -35,7 +35,7 @@ class LoopCloser:
         self._map, self._store, self._match = local_mapper, store, match
         memory = local_mapper.config.memory
         self.detector = LoopDetector(local_mapper.graph, (memory.max_mb << 20) // 3, memory.directory)
-        self._retired: set[int] = set()  # but still in use here
+        self._retired: set[int] = set()  # or discarded, but still in use here
         self._unused: OrderedDict[tuple[int, int], Measurement] = OrderedDict()
         self._is_judged = False  # whether a back end has been heard
         self.newest = self.centre = 0  # keyframes: this run's last, and the one nearest to the tracker

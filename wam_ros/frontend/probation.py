@@ -61,6 +61,7 @@ class Probation:
         return range(0)
 
     def end(self) -> None:
+        """What has waited goes out with the next events."""
         self._due, self._held, self._trial = [*self._due, *self._held], [], None
 
     def sifted(self, events: list[Event]) -> list[Event]:

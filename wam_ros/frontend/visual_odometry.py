@@ -156,13 +156,9 @@ class VisualOdometry:
             self.lead.pose(self._odometer.published) if self._bridged else job.odom_from_camera,
             frame.calibration if frame.calibrated else None, inserted.image, inserted.depth,
         )  # fmt: skip
-        if (
-            (carried := job.carried)
-            and carried.is_untested
-            and inserted.fix
-            and not (job.tracked or inserted.fix.inliers)
-        ):
-            self.probation.begin(keyframe, self._predictor.seen_ns, carried.carriers)
+        is_blind = inserted.fix and not (job.tracked or inserted.fix.inliers)
+        if is_blind and job.carried and job.carried.is_untested:
+            self.probation.begin(keyframe, self._predictor.seen_ns, job.carried.carriers)
         return earlier + self.give([*(events if frame.calibrated else ()), keyframe])
 
     def doubt(self) -> None:

@@ -68,10 +68,8 @@ class Arbiter:
             self.is_stale = not agrees or (just_halted and carried is not None)
         if tracked is None or self.is_stale:
             return None
-        if carried and (
-            tracked.needs_depths or _is_vaguer(frame, tracked, carried)
-        ):  # it would agree with any
-            return None
+        if carried and (tracked.needs_depths or _is_vaguer(frame, tracked, carried)):
+            return None  # it would agree with any pose
         if agrees or carried is None:
             return tracked
         majority = self._predictor.majority(frame, tracked, lead)
