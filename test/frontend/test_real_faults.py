@@ -9,9 +9,10 @@ import pytest
 from shared_data import DATA, needs_data
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Odometry
+from wam_ros.core.events import Keyframe, Odometry
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import Mounts
+from wam_ros.core.pictures import keyframe_depth
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import invert
 from wam_ros.io.sample_order import interleaved
@@ -59,3 +60,10 @@ def test_a_cars_camera_that_begins_to_lag_its_partner_leaves_the_scale_as_it_was
     frames, truth = clip("kitti_06", "stereo", 51)
     late = [replace(own, **{side: getattr(before, side)}) for before, own in pairwise(frames[since - 1 :])]
     assert worst_m(frames[:since] + late, truth, "stereo") < 0.6 + 1.2 * (side == "image")
+
+
+def test_cars_at_several_distances_do_not_take_the_road_between_them_out_of_the_map():
+    with Frontend(Config().with_values({"mode": "stereo"})) as frontend:
+        events = [own for frame in clip("kitti_01", "stereo", 25)[0] for own in frontend.process(frame)]
+    roads = [keyframe_depth(own)[-100:] for own in events if isinstance(own, Keyframe)]
+    assert len(roads) > 3 and min(np.mean(own > 0) for own in roads) > 0.5

@@ -53,9 +53,12 @@ class KnownMovers:
 def _found(cells: np.ndarray, known: np.ndarray, depths: np.ndarray) -> np.ndarray | None:
     """The cells at the `known` depths that are joined to these, if they stand out from what is around.
 
-    An error of the optical flow marks a small part of a surface that goes on around it.
+    An error of the optical flow marks a small part of a surface that goes on around it. Depths far apart are
+    of several things, and the ground between them would join them.
     """
     nearest, furthest = np.quantile(known, [0.25, 0.75])
+    if furthest > BEHIND * nearest:
+        return None
     as_near = (depths > nearest / OTHER_SURFACE) & (depths < furthest * OTHER_SURFACE)
     blobs = cv2.connectedComponents(as_near.astype(np.uint8))[1]
     found = as_near & np.isin(blobs, blobs[cells & as_near])
