@@ -55,7 +55,7 @@ def test_another_room_gives_no_loop(mapped):
     assert not any(verified(old, new) for old in mapped.values())
 
 
-def offered(poses, loops=(), misled=0.0):
+def offered(poses, loops=(), misled=0.0, twin_m=8.0):
     """The candidates of each keyframe, for views that look the more alike the nearer they were taken."""
     rng, graph, found = np.random.default_rng(0), KeyframeGraph(), []
     detector = LoopDetector(graph, 1 << 24)
@@ -64,7 +64,9 @@ def offered(poses, loops=(), misled=0.0):
     def shortlist(key, allowed, count):
         keys = np.array(detector.places.keys, int)[allowed]
         apart_m = np.linalg.norm(positions[keys] - positions[key], axis=1) + rng.uniform(0, 1, len(keys))
-        apart_m[(keys < key - 20) & (rng.random(len(keys)) < misled)] = 8.0  # too unlike to be striking
+        apart_m[(keys < key - 20) & (rng.random(len(keys)) < misled)] = (
+            twin_m  # by default too unlike to be striking
+        )
         return {keys[at]: 1 / apart_m[at] for at in np.argsort(apart_m)[:count]}
 
     detector.places = SimpleNamespace(keys=[], shortlist=shortlist, ranked=lambda _, listed, count: listed)
@@ -77,6 +79,8 @@ def offered(poses, loops=(), misled=0.0):
             graph.link(old, key, Measurement(invert(poses[old]) @ own, np.eye(7)))
         new = SimpleNamespace(id=key, typical_inverse_depth=0.2, frame=SimpleNamespace(metric=True))
         found.append(detector.candidates(new, key, set(range(key - 3, key + 1)), LoopConfig(), None))
+        for old in found[-1]:
+            detector.note_unmatched(old)
         detector.places.keys.append(key)
     return found
 
@@ -102,3 +106,8 @@ def test_a_survey_that_closes_loops_is_not_offered_far_lanes_that_look_alike():
         for links in (loops, ())
     )
     assert unclosed > 50 and closed < 0.05 * unclosed
+
+
+def test_a_drive_on_which_far_places_all_look_alike_and_never_match_soon_stops_trying_them():
+    found = offered([pose(translation=(0, 0, 2.0 * at)) for at in range(200)], misled=0.1, twin_m=1.0)
+    assert 0 < sum(map(len, found)) < 40

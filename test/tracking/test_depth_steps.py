@@ -29,6 +29,15 @@ def test_before_a_wall_the_likelier_cause_is_taken(error, is_pair):
         assert (found.gain == 1, found.offset == 0) == (is_pair, not is_pair)
 
 
+def test_a_few_far_and_noisy_depths_make_no_step():
+    for rng in map(np.random.default_rng, range(500)):
+        steps = DepthSteps()
+        for noise, count in [(0.005, 100)] * 40 + [(0.04, 8)]:
+            expected = rng.uniform(0.2, 1, count)
+            steps.judge(expected * rng.normal(1, noise, count), expected, is_sudden=True, is_pair=False)
+        assert steps.error == DepthError()
+
+
 def test_a_pair_has_no_gain_to_correct():
     """Its depths seem to have one when a camera lags on a car, and must then be left out."""
     for rng in map(np.random.default_rng, range(20)):

@@ -64,6 +64,8 @@ class LoopCloser:
             loop = old and verify_loop(
                 make_pair(old, keyframe, self._match(old, keyframe)), config.loop.min_inliers
             )
+            if not loop:
+                self.detector.note_unmatched(key)
             if loop and graph.connected(key, keyframe.id):
                 loops.append(loop)
                 yield self._close(loop)

@@ -38,6 +38,7 @@ _DRIFT, _DRIFT_WITHOUT_DEPTH = 0.1, 0.3
 _ALIKE = 8  # the rank among all places, within which one is worth matching
 _MISRANKED = 4  # places, by which the ranks by looks and by nearness differ along a trail
 _STRIKING = 0.85  # of the likeness of a keyframe's neighbour. Another stretch of one road stays under it.
+_STRANGERS = 16  # keyframes. On ground that is all alike, about one in so many then tries a surprise.
 _LOST_CANDIDATES = 3  # times as many, while the camera is not in the main map
 
 
@@ -75,6 +76,8 @@ class LoopDetector:
         self._left_at: int | None = None  # where tracking was last lost in the main map
         self._travelled: dict[int, float] = {}  # by each of this run's keyframes, in the map's units
         self._usual: deque[float] = deque(maxlen=_NEAR_LINKS)  # the latest keyframes' likeness to a neighbour
+        self._strangers = deque([0.0], maxlen=_STRANGERS)  # the likeness of each one's unmatched surprise
+        self._surprises: dict[int, float] = {}  # of the latest
         self._way = self._left_saved_map = 0.0
 
     def set_home(self, key: int) -> None:
@@ -142,6 +145,8 @@ class LoopDetector:
             for rank, key in enumerate(ranked)
             if key in striking and graph.connected(key, keyframe.id) and not is_explained(key, rank)
         ][:1]
+        self._surprises = {key: shortlist[key] for key in surprises}
+        self._strangers.append(0.0)
         # A link to a keyframe that is few links away teaches less than one to a keyframe far back.
         near = keys[in_view][
             np.argsort((distance + 0.15 * close_by)[in_view], kind="stable")[: count + 1]
@@ -156,13 +161,17 @@ class LoopDetector:
         mixed = [own[rank] for rank in range(count + 1) for own in (alike, near) if rank < len(own)]
         return [*dict.fromkeys(mixed)][:count] + [key for key in surprises if key not in mixed]
 
+    def note_unmatched(self, key: int) -> None:
+        """One of the latest candidates. If it was a surprise, the next few must look more alike than it."""
+        self._strangers[-1] = self._surprises.get(key, self._strangers[-1])
+
     def _striking(self, key: int, likenesses: dict[int, float]) -> set[int]:
         """The places that look as much like the keyframe as its neighbour does, or as neighbours usually do:
         those of a camera that stands look more alike than any revisit."""
         neighbours = self._graph.neighbours[key]
         self._usual.append(own := max((likenesses.get(other, 0.0) for other in neighbours), default=0.0))
-        least = _STRIKING * min(own, statistics.median(self._usual))
-        return {other for other in likenesses if likenesses[other] >= least} - {key, *neighbours}
+        least = max(_STRIKING * min(own, statistics.median(self._usual)), *self._strangers)
+        return {other for other in likenesses if likenesses[other] > least} - {key, *neighbours}
 
     def _trail(self, key: int, distances: dict[int, float]) -> set[int]:
         """The keyframes in view that the camera has only moved away from. Odometry knows them best."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from wam_ros.core.events import Notice
 from wam_ros.estimator.depth_gain import GROSS_GAIN
-from wam_ros.geometry.statistics import DECISIVE
+from wam_ros.geometry.statistics import DECISIVE, OUTLYING
 from wam_ros.sensors.depth import NO_ERROR, DepthError
 from wam_ros.tracking.frame_pose import DEPTH_TOLERANCE
 
@@ -32,6 +32,7 @@ class DepthSteps:
         """
         low, middle, high = _quartiles(np.log(expected / measured))
         step, limit = middle - self._level, max(DECISIVE * self._usual, DEPTH_TOLERANCE)
+        limit += OUTLYING * (high - low) / math.sqrt(len(measured))  # the median's own error, among few
         self._usual = math.sqrt(self._usual**2 + _LEARNING * (min(abs(step), limit) ** 2 - self._usual**2))
         if abs(step) > limit and self.error != NO_ERROR:  # that a fault has ended needs no suddenness
             as_read = measured / self.error.gain + self.error.offset
