@@ -173,13 +173,13 @@ def _behind(frame: Frame, pattern: np.ndarray, left: float, distance_m: float) -
     def covered(picture: np.ndarray, left: float, content: np.ndarray) -> np.ndarray:
         columns, picture = np.arange(width) + round(left), picture.copy()
         inside = (columns >= 0) & (columns < lens.width)
-        picture[-height:, columns[inside]] = content[:, inside]
+        np.atleast_3d(picture)[-height:, columns[inside]] = content[:, inside, None]
         return picture
 
-    frame = replace(frame, image=covered(frame.image, left, pattern[..., None]))
+    frame = replace(frame, image=covered(frame.image, left, pattern))
     if frame.right is not None and frame.left_from_right is not None:
         shifted = left - lens.fx * frame.left_from_right[0, 3] / distance_m
-        return replace(frame, right=covered(frame.right, shifted, pattern[..., None]))
+        return replace(frame, right=covered(frame.right, shifted, pattern))
     depths = np.full(pattern.shape, distance_m)
     return frame if frame.depth_m is None else replace(frame, depth_m=covered(frame.depth_m, left, depths))
 
