@@ -120,6 +120,23 @@ def test_a_map_that_was_saved_folded_opens_as_it_is_and_unfolds(tmp_path, monkey
         assert worst_m(backend, truth) < 0.3 and len(backend.maps()) == 1
 
 
+def test_odometry_that_was_levelled_after_the_first_keyframes_does_not_bend_the_map():
+    """The camera looks 40° down. It goes out, comes back through the known places, and goes on."""
+    truth = [ahead(own) for own in (0, 0, 0.4, -0.4, -0.8, -1.2)]
+    levelling, events = from_vector(np.radians([-40, 0, 0, 0, 0, 0])), []
+    for event in drive(truth, [], blind=(3,)):
+        is_late = isinstance(event, Keyframe) and event.id >= 3
+        events.append(
+            replace(event, odom_from_camera=levelling @ event.odom_from_camera) if is_late else event
+        )
+    events.insert(5, link(1, 3, truth[3], Kind.LOOP))
+    ups = [Alignment(0, "camera", at, UP @ levelling[:3, :3], 0.01, 1.0, 0.0) for at in range(1, 6)]
+    with Backend(Config()) as backend:
+        feed(backend, [*events, *ups])
+        backend.finish()
+        assert np.linalg.norm((invert(backend.pose(1)) @ backend.pose(5) - truth[5])[:3, 3]) < 0.03
+
+
 def test_a_join_is_taken_back_when_a_rival_turns_out_as_good():
     """After a loss in the third bay, the loops into the first two arrive one after the other."""
     *events, rival = (

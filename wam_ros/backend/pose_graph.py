@@ -204,8 +204,18 @@ class PoseGraph:
         those were wrong, so is it, and the keyframes' own odometry has the step."""
         step, (first, second) = self.graph.measurements[ends], map(self._archive.keyframes.__getitem__, ends)
         odometry = Measurement(invert(first.odom_from_camera) @ second.odom_from_camera, step.covariance)
-        comparable = first.metric and second.metric and first.segment == second.segment
+        comparable = first.metric and second.metric and self._share_odometry(first, second)
         return odometry if comparable and fit(odometry, step, USUAL_DISTANCE) < -_REFUTED else step
+
+    def _share_odometry(self, first: Keyframe, second: Keyframe) -> bool:
+        """Odometry is levelled once up is known, which turns its frame under the keyframes before."""
+        if first.segment != second.segment:
+            return False
+        rows = [self.evidence.alignments.get(own.id) for own in (first, second)]
+        if rows[0] is None or rows[1] is None:
+            return True
+        apart = first.odom_from_camera[:3, :3] @ rows[0][:3] - second.odom_from_camera[:3, :3] @ rows[1][:3]
+        return bool(np.linalg.norm(apart) < DECISIVE * math.hypot(rows[0][3], rows[1][3]))
 
     def _rescaled(self, ends: Ends, step: Measurement) -> Measurement:
         """One camera's step, with the change of its unit that an IMU or wheels have measured. The unit drifts
