@@ -74,6 +74,13 @@ def test_one_camera_on_wheels_does_not_seem_to_stand_before_it_has_parallax():
         assert apart(before, after)[0] > apart(true_pose(drive, then), true_pose(drive, now))[0] / 2
 
 
+def test_one_camera_that_starts_in_motion_keeps_its_first_step():
+    flown = run(drive, shots(drive, seconds=2), "mono", wheels=True)
+    (then, first), (now, second) = flown.odometry[:2]
+    true_m = apart(true_pose(drive, then), true_pose(drive, now))[0]
+    assert apart(first, second)[0] == pytest.approx(true_m, rel=0.2)
+
+
 def test_a_planar_robot_never_leaves_its_floor():
     flown = run(drive, shots(drive, seconds=2), wheels=True, settings={"wheels.planar": True}.items())
     bases = np.array([BASE_FROM_CAMERA @ pose @ invert(BASE_FROM_CAMERA) for _, pose in flown.odometry])

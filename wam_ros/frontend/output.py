@@ -205,7 +205,7 @@ class Output:
             levelling.tilt(up, position, max(seconds, 0.0) if self._has_begun else math.inf)
             self._is_level = True
         if not self._metric and math.isfinite(footing.log_units_sigma):  # a rough scale is better than none
-            levelling.stretch(1 / footing.units, position)
+            levelling.stretch(1 / footing.units, position if self._given is None else self._given[:3, 3])
             levelling.in_metres |= footing.log_units_sigma < KNOWN_SCALE
         if self._sensors.planar and (self._metric or levelling.in_metres):
             levelling.flatten(event.odom_from_camera)
