@@ -1,7 +1,7 @@
 """Prints how odometry and the map stand up to one faulty sensor on the clips of docs/accuracy.md.
 
-Each seed draws a piece of the clip, the moment of the fault and its size. The reference is the ground truth, or
-else the final path without a fault. An IMU or wheels that a clip lacks are simulated along its ground truth.
+Each seed draws a piece of the clip, the moment of the fault and its size. The reference is the ground truth,
+or else the final path without a fault. An IMU or wheels that a clip lacks are simulated along the truth.
 """
 
 from dataclasses import replace

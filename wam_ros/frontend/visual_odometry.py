@@ -318,9 +318,9 @@ class VisualOdometry:
         self._reference = tracker.nearest(self.lead.pose(carried.pose))[0]
         self.requests.recentre(self._reference)
         scale = Scale.METRIC if first.metric else Scale.RELATIVE
-        return self._advance(
-            frames, Fix.against(tracker.map, self._reference, carried.pose, carried.covariance, scale)
-        )
+        fix = Fix.against(tracker.map, self._reference, carried.pose, carried.covariance, scale)
+        odometry = self._advance(frames, fix)
+        return Lost(first.stamp_ns, first.frame_id) if carried.is_vague else odometry
 
     def _begin(self, request: Request, local_map: LocalMap) -> Event:
         job, first = request.job, request.frames.first

@@ -20,7 +20,8 @@ from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.prediction import Predictor
 from wam_ros.tracking.tracker import Tracked, Tracker
 
-_LEAST_NS = 50_000_000  # the window's time offset takes up less, and the path is straight for so long
+_LEAST_NS = 25_000_000  # under one frame at 30 Hz. The window's time offset takes up less.
+_STRAIGHT_NS = 50_000_000  # the path is straight for so long, and stamps jitter by less
 _LONGEST_NS = 2_000_000_000  # that a queue holds
 
 
@@ -113,7 +114,7 @@ class Lateness:
 
     def _has_paused(self, frame: CheckedFrame) -> bool:
         """For longer than of late. To wheels alone, a slip during dropped frames would look the same."""
-        is_long = frame.stamp_ns - self._latest_ns > max(self._periods_ns) + _LEAST_NS
+        is_long = frame.stamp_ns - self._latest_ns > max(self._periods_ns) + _STRAIGHT_NS
         return is_long and self._predictor.feels_jolts(frame.stamp_ns, Lead())
 
     def _shown_lag_ns(
@@ -122,7 +123,7 @@ class Lateness:
         """The likely one, unless the image lies decisively better elsewhere on the other sensors' path."""
         arrived_ns = frame.stamp_ns + self.lag_ns
         span_ns = arrived_ns - self._latest_ns
-        ahead = np.linspace(0, span_ns, 2 + span_ns // _LEAST_NS, dtype=int)[1:].tolist()
+        ahead = np.linspace(0, span_ns, 2 + span_ns // _STRAIGHT_NS, dtype=int)[1:].tolist()
         stamps = (self._latest_ns + own for own in ahead)
         path = self._path + [(at, own.pose) for at in stamps if (own := self._predictor.carried(at, Lead()))]
         if path[-1][0] != arrived_ns:

@@ -60,6 +60,7 @@ class Carried:
     covariance: np.ndarray
     is_untested: bool = False  # the camera has only just begun to see, and is yet to test them
     carriers: frozenset[str] = frozenset()  # the sensors that gave its position
+    is_vague: bool = False  # so that its frame counts as lost
 
     @property
     def rests_on_wheels(self) -> bool:

@@ -120,7 +120,8 @@ class Predictor:
             self._anchor = rigid_part(correction @ self._anchor)
 
     def carried(self, stamp_ns: int, lead: Lead) -> Carried | None:
-        """Where the IMU and the wheels put the first camera in the map, if they know."""
+        """Where the IMU and the wheels put the first camera in the map, if they know. A pose that is too vague
+        to steer by is still the best guess, while the way that they measured is far longer than its error."""
         prediction = self.predict(stamp_ns, lead)
         if prediction is None or self._anchor is None or not prediction.carries:
             return None
@@ -128,13 +129,16 @@ class Predictor:
         # The wheels' dissent does not count for the turn: a skid is far likelier than a bad gyroscope.
         has_lost_heading = _exceeds(covariance[:3, :3], _MOST_SIGMA_RAD)
         covariance += dissent(self.sensors, prediction.forecast, stamp_ns, prediction.motion, lead.mount)
-        if has_lost_heading or _exceeds(covariance[3:, 3:], _MOST_SIGMA_M * self.footing.units):
+        is_vague = _exceeds(covariance[3:, 3:], _MOST_SIGMA_M * self.footing.units)
+        way = math.hypot(*prediction.motion[:3, 3])
+        if has_lost_heading or (is_vague and _exceeds(covariance[3:, 3:], way / DECISIVE)):
             return None
         return Carried(
             lead.first_pose(self._anchor @ prediction.motion),
             lead.first_covariance(covariance),
             self.seen_ns < self._tested_ns,
             SCALE_SENSORS.intersection(prediction.sensors),
+            is_vague,
         )
 
     def fuse(self, frame: CheckedFrame, pose: np.ndarray, sighting: Sighting, lead: Lead) -> np.ndarray:
