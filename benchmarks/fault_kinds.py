@@ -115,9 +115,12 @@ def _one_wheel(streams: Streams) -> None:
     streams.roll(lambda step, _: (step[3] + 0.2 * step[2]) * np.array([0, 0, 2.5, 0.5, 0, 0]))
 
 
-def _slow_wheels(streams: Streams) -> None:
-    period = streams.rng.integers(10, 26)
-    streams.restamp("wheels", lambda age: None if round(age * 50) % period else age)
+def _slow(stream: str, rate_hz: int) -> Fault:
+    def fault(streams: Streams) -> None:
+        period = streams.rng.integers(10, 26)
+        streams.restamp(stream, lambda age: None if round(age * rate_hz) % period else age)
+
+    return fault
 
 
 def _late(stream: str) -> Fault:
@@ -220,7 +223,7 @@ WHEELS: dict[str, Fault] = {
     "wheels_scaled": _wheels(lambda own: (1, np.exp(own.size(0.2, 0.7)))),
     "wheels_slip": _slip,
     "one_wheel_dead": _one_wheel,
-    "wheels_slow": _slow_wheels,
+    "wheels_slow": _slow("wheels", 50),
     "wheels_late": _late("wheels"),
 }
 IMU: dict[str, Fault] = {
@@ -231,6 +234,7 @@ IMU: dict[str, Fault] = {
     "gyroscope_negated": _scaled("angular_velocity", -1),
     "gyroscope_miswired": _miswired("angular_velocity"),
     "gyroscope_bias": _biased("angular_velocity", 0.03, 0.3),
+    "imu_slow": _slow("imu", 200),
     "imu_late": _late("imu"),
     "imu_gaps": lambda own: own.restamp("imu", lambda age: None if age % 2 < 0.4 else age),
 }

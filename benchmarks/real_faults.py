@@ -29,6 +29,7 @@ from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, Simulation, pinhole
 SETS = "euroc_MH_01:stereo+imu", "euroc_MH_01:mono+imu", "realsense_room:mono+imu", "tum_fr1_xyz:rgbd+imu"
 SETS += "kitti_drive:stereo+wheels", "kitti_drive:mono+wheels"
 LATEST_START = {"euroc_MH_01": 60, "realsense_room": 2000, "tum_fr1_xyz": 380, "kitti_drive": 260}  # frames
+LATEST_START |= {"hololens_000": 300}
 WITH_IMU = "euroc_MH_01", "realsense_room"
 SECONDS, DRIFT = 13, 0.03
 

@@ -53,6 +53,20 @@ def test_one_camera_and_an_imu_give_level_metres_for_every_frame_and_sample():
     assert worst_m(wobble, path) < 0.06
 
 
+def test_an_imu_at_12_hz_still_gives_one_camera_its_metres():
+    period_ns = 80_000_000
+
+    def thinned(sample):
+        return (
+            sample
+            if (sample.stamp_ns - START_NS) % period_ns == 0
+            else ImuSample(sample.stamp_ns, None, None)
+        )
+
+    flown = run(wobble, shots(wobble), "mono", imu=IMU, change=thinned)
+    assert flown.of(Odometry)[-1].scale == Scale.METRIC and worst_m(wobble, flown.odometry) < 0.12
+
+
 def test_one_camera_and_an_imu_at_rest_stay_put_and_level():
     flown = run(
         parked, [replace(shot(parked, 0), stamp_ns=START_NS + k * 10**8) for k in range(30)], "mono", imu=IMU

@@ -46,6 +46,8 @@ LENS_ERROR = "lens"  # its name among the variables
 
 _CONVERGED_CHI2 = 1.0
 _HELD = 1e10  # the information that fixes the gauge
+# Of a node's turn, position, velocity and log units. Any less would pass for a fast vehicle's scale.
+_UNMEASURED_SIGMAS = np.repeat([10.0, 1000.0, 100.0, 10.0], [3, 3, 3, 1])
 # Stated noise is measured at rest. Vibration and jitter may multiply its variance by up to this.
 _NOISE_GAINS = 1.0, 50.0
 _FIRST_NOISE_GAINS = np.array([1.0 if group == Group.DRIFT else 4.0 for group in Group])
@@ -323,7 +325,7 @@ class NodeChain:
         elif not self._heard & SCALE_SENSORS:
             system.hessian[own[LOG_UNITS], own[LOG_UNITS]] += _HELD
         nodes = np.arange(NODE_DOF * len(self.nodes))
-        system.hessian[nodes, nodes] += 1 / UNKNOWN_VARIANCE
+        system.hessian[nodes, nodes] += np.tile(_UNMEASURED_SIGMAS**-2, len(self.nodes))
         return system, rows
 
     def _quadratic(self, factors: list[_Factor], *, robust: bool) -> tuple[Quadratic, _Linearised]:

@@ -98,10 +98,11 @@ class ImuLog:
         gaps = np.column_stack([rate_gaps, force_gaps])
         if gaps.max() > LONGEST_GAP_S:
             return None
+        # In a gap, a reading wanders from one sample to the next. That is a Brownian bridge, whence the 12.
         variances = (
             np.maximum((noise.gyroscope, noise.accelerometer), _LEAST_DENSITY) ** 2
             + np.maximum(np.column_stack([rates[:, 3], forces[:, 3]]) - _FITTED_DENSITY**2, 0)
-            + _CHANGE_A_SECOND**2 * np.maximum(gaps - _USUAL_GAP_S, 0) ** 3
+            + _CHANGE_A_SECOND**2 * np.maximum(gaps - _USUAL_GAP_S, 0) ** 3 / 12
         )
         variances[:, 0] += _GAIN_ERROR**2 * np.square(rates[:, :3]).sum(axis=1)
         return ImuPieces(np.diff(edges), np.hstack([rates[:, :3], forces[:, :3]]), variances)
