@@ -8,6 +8,7 @@ from sightings import (
     IMU_FROM_CAMERA,
     MAP_FROM_WORLD,
     START_NS,
+    UPRIGHT,
     changed,
     drive,
     flight,
@@ -226,3 +227,16 @@ def test_an_accelerometer_that_has_died_on_a_level_floor_stays_out():
     dead = changed(imu_of(drive), 4.0, acceleration=lambda _: imu_of(drive)[800].acceleration)
     flown = fly(drive, dead, units=0.5, seconds=13)
     assert not any("accelerometer" in own for own in flown.used(7)) and "accelerometer" in flown.said
+
+
+def test_speed_alone_makes_one_cameras_scale_no_surer():
+    """An IMU feels the same at any steady speed."""
+
+    def least_sigma(speed):
+        def path(time_s):
+            return make_pose(np.eye(3), (speed * time_s, 0.1 * np.sin(time_s), 0)) @ UPRIGHT
+
+        flown = fly(path, imu_of(path), units=0.5)
+        return min(own.log_units_sigma for own in flown.footings.values())
+
+    assert least_sigma(0.5) < least_sigma(15) < np.inf

@@ -11,15 +11,16 @@ from shared_data import DATA, needs_data
 from wam_ros.core.config import Config
 from wam_ros.core.events import Keyframe, Odometry
 from wam_ros.core.frame import Frame
-from wam_ros.core.motion import Mounts
+from wam_ros.core.motion import ImuSample, Mounts
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import invert
 from wam_ros.io.sample_order import interleaved
 from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
+from wam_ros.scenes.motion_sensors import wheel_samples
 from wam_ros.scenes.paths import path_through
-from wam_ros.scenes.simulation import IMU, consumer_imu
+from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, consumer_imu
 
 pytestmark = needs_data
 
@@ -30,9 +31,9 @@ def clip(name, mode, count):
     return list(source.frames()), source.ground_truth
 
 
-def worst_m(items, truth, mode, imu=None):
+def worst_m(items, truth, mode, imu=None, base=None):
     with Frontend(Config().with_values({"mode": mode, "loop.enabled": False})) as frontend:
-        frontend.mount(Mounts(None, imu))
+        frontend.mount(Mounts(base, imu))
         taken = ((frontend.process if isinstance(own, Frame) else frontend.sense)(own) for own in items)
         poses = [own for events in (*taken, frontend.finish()) for own in events if isinstance(own, Odometry)]
     true_from_odom = truth.at(poses[0].stamp_ns) @ invert(poses[0].odom_from_camera)
@@ -60,6 +61,33 @@ def test_a_cars_camera_that_begins_to_lag_its_partner_leaves_the_scale_as_it_was
     frames, truth = clip("kitti_06", "stereo", 51)
     late = [replace(own, **{side: getattr(before, side)}) for before, own in pairwise(frames[since - 1 :])]
     assert worst_m(frames[:since] + late, truth, "stereo") < 0.6 + 1.2 * (side == "image")
+
+
+@pytest.mark.parametrize("mode", ["mono", "stereo"])
+def test_a_car_that_is_blind_for_40_m_goes_on_from_where_its_wheels_put_it(mode):
+    """They are simulated from the ground truth. They know no slope, so 5% of the whole way is allowed."""
+    frames, truth = clip("kitti_06", mode, 51)
+    path, start_ns = (
+        path_through((truth.stamps_ns - truth.stamps_ns[0]) / 1e9, truth.poses),
+        frames[0].stamp_ns,
+    )
+    wheels = wheel_samples(lambda at: path(at) @ invert(BASE_FROM_CAMERA), 5.5, start_ns=start_ns, scale=1.01)
+    dark = np.zeros_like(frames[0].image)
+    blind = [replace(own, image=dark, right=None if own.right is None else dark) for own in frames[12:45]]
+    items = list(interleaved(iter(frames[:12] + blind + frames[45:]), wheels))
+    assert worst_m(items, truth, mode, base=BASE_FROM_CAMERA) < 3
+
+
+def test_a_queue_that_fills_by_single_frames_at_20_hz_is_followed():
+    """Every fifth image comes twice. The drone flies at up to 1 m/s, and 3 cm are allowed."""
+    source = open_source(
+        DATA / "sequences/euroc_MH_01", Config(), SourceOptions("stereo", stop=160, imu=True)
+    )
+    frames, samples = list(source.frames()), (own for own in source.read() if isinstance(own, ImuSample))
+    late = [
+        replace(frames[at - max(at - 100, 0) // 5], stamp_ns=own.stamp_ns) for at, own in enumerate(frames)
+    ]
+    assert worst_m(interleaved(iter(late), samples), source.ground_truth, "stereo", source.imu) < 0.03
 
 
 def test_cars_at_several_distances_do_not_take_the_road_between_them_out_of_the_map():

@@ -136,8 +136,9 @@ class Inserter:
     ) -> tuple[Fix, list[Edge]]:
         assert job.reference is not None
         local, tracked, estimate = self._map, job.tracked, matched.estimate if matched else None
+        is_anew = matched and estimate and local.place_anew(matched.pair, estimate)
         # The window takes for outliers what is far from its start, which must not be the other sensors.
-        if estimate and not (job.vouched and tracked and tracked.scale == estimate.scale):
+        if estimate and (is_anew or not (job.vouched and tracked and tracked.scale == estimate.scale)):
             local.add_keyframe(keyframe, job.reference, estimate.camera0_from_camera1)
             scale = estimate.scale
         elif tracked is not None:

@@ -16,6 +16,7 @@ from wam_ros.geometry.with_depth import MIN_DEPTHS
 from wam_ros.loops.verification import is_plausible, is_trustworthy, is_vague
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.pairs import Pair, PairRows
+from wam_ros.mapping.provisional import replaces_depths
 from wam_ros.matching.interface import Matches
 from wam_ros.tracking.frame_pose import ENOUGH_ESTABLISHED
 from wam_ros.tracking.odometer import Carried
@@ -49,9 +50,8 @@ def agrees_with_tracker(
     landmarks gave, or that an IMU or wheels have `vouched` for. Only the tracker knows the `lens`'s error."""
     if estimate.inlier_count < min(max(SURE_INLIERS, 0.6 * len(pair)), len(tracked.inliers) / 2):
         return False
-    if not pair.keyframe0.has_depths or not (
-        vouched or tracked.inliers.established.sum() >= ENOUGH_ESTABLISHED
-    ):
+    is_sure = vouched or tracked.inliers.established.sum() >= ENOUGH_ESTABLISHED
+    if not (pair.keyframe0.has_depths and is_sure) or replaces_depths(pair, estimate):
         return True
     # The tracker's pose is sure only where its landmarks are, which may be one corner of the view.
     features = _placeable(pair.keyframe0)

@@ -71,6 +71,7 @@ class MapKeyframe:
     skew: np.ndarray = field(default_factory=lambda: np.zeros(3))  # of its rolling shutter
     expected_inverse_depth: float = FIRST_INVERSE_DEPTH  # until its features have depths
     unit_variance: float = 0.0  # of the logarithm of one camera's unit here, over that of its reference
+    is_provisional: bool = False  # as mapping/provisional.py explains
     _measured: tuple[Features, float | None] | None = None  # the features, and their typical inverse depth
 
     @property

@@ -13,6 +13,7 @@ from wam_ros.geometry.camera import unproject
 from wam_ros.geometry.nearest import nearest
 from wam_ros.geometry.similarity import rigid_part, scale_of
 from wam_ros.mapping.keyframe import MapKeyframe
+from wam_ros.mapping.provisional import Reach
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.patch_image import PatchImage
 
@@ -58,6 +59,7 @@ class LocalMap:
     focal_sigma: float = math.inf  # as a share of the centre keyframe's focal length, if that is estimated
     # To calibrate the camera in a new map, or to find a place in one that it is apart from, as after a loss.
     needs_keyframes: bool = False
+    reach: Reach | None = None  # while its depths are provisional
     flanks: dict[str, "Flank"] = field(default_factory=dict)  # a rig's other cameras, by their optical frames
     stretch: float = 1.0  # from the map's unit to the one that one camera's segment began with
 

@@ -25,6 +25,7 @@ from wam_ros.estimator.tables import Landmarks, Observations
 from wam_ros.estimator.window import SlidingWindow
 from wam_ros.geometry.assumptions import DEPTH_NOISE
 from wam_ros.geometry.camera import focal_px
+from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.keyframe_graph import KeyframeGraph
 from wam_ros.geometry.reprojection import InverseDepths
 from wam_ros.geometry.similarity import Measurement, rigid_part, scale_of
@@ -36,6 +37,7 @@ from wam_ros.mapping.handover import handed_variance
 from wam_ros.mapping.keyframe import LEAST_DEPTH_SIGMA, Features, MapKeyframe
 from wam_ros.mapping.local_map import Flank, LocalMap, Patches, Sites, local_map, patches_of, sites_of
 from wam_ros.mapping.pairs import Pair
+from wam_ros.mapping.provisional import Reach, placed_anew, replaces_depths
 from wam_ros.mapping.store import KeyframeStore
 from wam_ros.mapping.unit import FirstUnit
 from wam_ros.sensors.motion_sensors import MotionSensors
@@ -207,6 +209,19 @@ class LocalMapper:
         if not self._has_unit and newest.has_depths and np.degrees(travel) > _UNIT_PARALLAX_DEG:
             window.hold_scale(oldest, newest.id)
             self._has_unit = True
+        for keyframe in held.values():  # an anchor or a rig's other camera brings depths of its own
+            keyframe.is_provisional = not self._has_unit and len(window.poses) == len(self._leading)
+
+    def place_anew(self, pair: Pair, estimate: PoseEstimate) -> bool:
+        """Before the pair's new keyframe is added. Returns whether its depths replace provisional ones."""
+        keys = self.window.keyframes
+        if not (replaces_depths(pair, estimate) and pair.keyframe0.id in keys):
+            return False
+        held = [own for key in keys if (own := self._in_memory(key))]
+        for keyframe, pose in zip(held, placed_anew(held, pair, estimate.depths0), strict=False):
+            self.window.poses[keyframe.id] = rigid_part(self.graph.poses[held[0].id] @ pose)
+            self.graph.move(keyframe.id, self.window.poses[keyframe.id])
+        return True
 
     def link(self, first: int, second: int, measurement: Measurement, *, as_placed: bool = False) -> None:
         """Joins a known keyframe to a newer one. If they were in two maps, the first one's moves, unless the
@@ -279,6 +294,8 @@ class LocalMapper:
         snapshot = replace(snapshot, lens_errors=np.array([self.lens_error_of(own) for own in keyframes]))
         if self._is_lensed(middle):
             snapshot = replace(snapshot, focal_sigma=self.window.lens_sigmas[0])
+        if middle.is_provisional and middle.has_depths:
+            snapshot = replace(snapshot, reach=Reach.of(snapshot.poses, nearness))
         flanks = {
             name: own for name in self.flanks.cameras if (own := self._flank(name, snapshot, set(keys)))
         }

@@ -67,7 +67,7 @@ def estimate_pair(
     inherited = scaled_pose(pair.rows.rays0, pair.rows.rays1, known0, *limits, guess)
     if frame.metric:
         return inherited and dataclasses.replace(inherited, scale=Scale.METRIC)
-    if inherited and _stands(inherited, pair, limits[1] / limits[0]):
+    if inherited and not pair.keyframe0.is_provisional and _stands(inherited, pair, limits[1] / limits[0]):
         return inherited
     free = monocular_pose(pair.rows.rays0, pair.rows.rays1, *limits)
     if free is None or (inherited and not _overrules(free, inherited, pair)):
@@ -120,6 +120,8 @@ def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
     outnumbers = inherited.inlier_count <= min(0.85 * free.inlier_count, _NEARLY_ALL * len(pair))
     if free.scale != Scale.DIRECTION_ONLY:
         return outnumbers
+    if pair.keyframe0.is_provisional:
+        return True
     poses = inherited.camera0_from_camera1, free.camera0_from_camera1
     rays = pair.rows.rays0[free.inliers], pair.rows.rays1[free.inliers]
     logs = _depth_logs(free, pair.known0)[1]

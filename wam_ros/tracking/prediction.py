@@ -120,8 +120,8 @@ class Predictor:
             self._anchor = rigid_part(correction @ self._anchor)
 
     def carried(self, stamp_ns: int, lead: Lead) -> Carried | None:
-        """Where the IMU and the wheels put the first camera in the map, if they know. A pose that is too vague
-        to steer by is still the best guess, while the way that they measured is far longer than its error."""
+        """Where the IMU and the wheels put the first camera in the map, if they know. A pose too vague to
+        steer by is still the best guess, while the way that they measured is far longer than its error."""
         prediction = self.predict(stamp_ns, lead)
         if prediction is None or self._anchor is None or not prediction.carries:
             return None

@@ -259,8 +259,11 @@ class Tracker:
             _ACROSS if held and not self.is_doubted else 1.0,
             _ALONG if held and not self.map.needs_keyframes else 1.0,
         )
+        reference, relative, changes = self._nearest(frame, pose, inverse_depth, travel_weights=weights)
+        if self.map.reach:
+            changes = np.maximum(changes, self.map.reach.share(relative))
         return Tracked(
-            pose, covariance, scale, *self._nearest(frame, pose, inverse_depth, travel_weights=weights),
+            pose, covariance, scale, reference, relative, changes,
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
             fit.tolerance * focal, fit.skew_evidence, depths_from(self.map, inliers, pose),
         )  # fmt: skip
