@@ -234,7 +234,7 @@ def test_speed_alone_makes_one_cameras_scale_no_surer():
 
     def least_sigma(speed):
         def path(time_s):
-            return make_pose(np.eye(3), (speed * time_s, 0.1 * np.sin(time_s), 0)) @ UPRIGHT
+            return make_pose(np.eye(3), (speed * time_s, 0.05 * np.sin(time_s), 0)) @ UPRIGHT
 
         flown = fly(path, imu_of(path), units=0.5)
         return min(own.log_units_sigma for own in flown.footings.values())

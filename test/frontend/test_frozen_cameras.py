@@ -1,11 +1,12 @@
 """A camera that freezes, repeats, lags or tears, beside an IMU or wheels."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import cv2
 import numpy as np
 import pytest
-from drives import black, drive, keys, noisy, run, shot, shots, simulation, weave, worst_m
+from drives import black, drive, keys, noisy, run, shot, shots, simulation, weave, wobble, worst_m
 from flights import wam
 
 from wam_ros import Slam
@@ -217,3 +218,11 @@ def test_the_still_ground_below_a_passing_train_is_not_stale():
     frames = [replace(own, image=np.vstack([own.image[:110], still.image[110:]])) for own in train]
     intake = Intake(Config().with_values({"mode": "rgbd"}))
     assert "frozen:rows" not in {own.key for frame in frames for own in intake.check(frame).notices}
+
+
+def test_a_lag_of_one_frame_at_30_hz_is_measured():
+    frames = [frame for frame, _ in simulation(wobble).shots(30, 4)]
+    late = [replace(before, stamp_ns=own.stamp_ns) for before, own in pairwise(frames[89:])]
+    flown = run(wobble, frames[:90] + late, imu=IMU)
+    assert "late:image" in keys(flown)
+    assert flown.odometry[-1][0] == pytest.approx(frames[-2].stamp_ns, abs=10**7)

@@ -11,7 +11,7 @@ from shared_data import DATA, needs_data
 from wam_ros.core.config import Config
 from wam_ros.core.events import Keyframe, Odometry
 from wam_ros.core.frame import Frame
-from wam_ros.core.motion import ImuSample, Mounts
+from wam_ros.core.motion import Mounts
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.frontend.pipeline import Frontend
 from wam_ros.geometry.rigid import invert
@@ -76,18 +76,6 @@ def test_a_car_that_is_blind_for_40_m_goes_on_from_where_its_wheels_put_it(mode)
     blind = [replace(own, image=dark, right=None if own.right is None else dark) for own in frames[12:45]]
     items = list(interleaved(iter(frames[:12] + blind + frames[45:]), wheels))
     assert worst_m(items, truth, mode, base=BASE_FROM_CAMERA) < 3
-
-
-def test_a_queue_that_fills_by_single_frames_at_20_hz_is_followed():
-    """Every fifth image comes twice. The drone flies at up to 1 m/s, and 3 cm are allowed."""
-    source = open_source(
-        DATA / "sequences/euroc_MH_01", Config(), SourceOptions("stereo", stop=160, imu=True)
-    )
-    frames, samples = list(source.frames()), (own for own in source.read() if isinstance(own, ImuSample))
-    late = [
-        replace(frames[at - max(at - 100, 0) // 5], stamp_ns=own.stamp_ns) for at, own in enumerate(frames)
-    ]
-    assert worst_m(interleaved(iter(late), samples), source.ground_truth, "stereo", source.imu) < 0.03
 
 
 def test_cars_at_several_distances_do_not_take_the_road_between_them_out_of_the_map():
