@@ -220,9 +220,14 @@ def test_the_still_ground_below_a_passing_train_is_not_stale():
     assert "frozen:rows" not in {own.key for frame in frames for own in intake.check(frame).notices}
 
 
+def brisk(time_s):
+    """The image moves by more than the tracker's tolerance from one frame to the next."""
+    return wobble(2 * time_s)
+
+
 def test_a_lag_of_one_frame_at_30_hz_is_measured():
-    frames = [frame for frame, _ in simulation(wobble).shots(30, 4)]
+    frames = [frame for frame, _ in simulation(brisk).shots(30, 4)]
     late = [replace(before, stamp_ns=own.stamp_ns) for before, own in pairwise(frames[89:])]
-    flown = run(wobble, frames[:90] + late, imu=IMU)
+    flown = run(brisk, frames[:90] + late, imu=IMU)
     assert "late:image" in keys(flown)
     assert flown.odometry[-1][0] == pytest.approx(frames[-2].stamp_ns, abs=10**7)
