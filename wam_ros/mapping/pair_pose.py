@@ -120,7 +120,7 @@ def _overrules(free: PoseEstimate, inherited: PoseEstimate, pair: Pair) -> bool:
     outnumbers = inherited.inlier_count <= min(0.85 * free.inlier_count, _NEARLY_ALL * len(pair))
     if free.scale != Scale.DIRECTION_ONLY:
         return outnumbers
-    if pair.keyframe0.is_provisional:
+    if pair.keyframe0.is_provisional and free.model == "essential":
         return True
     poses = inherited.camera0_from_camera1, free.camera0_from_camera1
     rays = pair.rows.rays0[free.inliers], pair.rows.rays1[free.inliers]
