@@ -18,4 +18,13 @@
       </userTransports>
     </rtps>
   </participant>
+  <!-- A service drops its reply unless it discovers the caller within this time, which is 0.1 s by default. -->
+  <data_writer profile_name="service">
+    <qos>
+      <reliability>
+        <kind>RELIABLE</kind>
+        <max_blocking_time><sec>5</sec><nanosec>0</nanosec></max_blocking_time>
+      </reliability>
+    </qos>
+  </data_writer>
 </profiles>
