@@ -139,7 +139,8 @@ class Output:
     def _take_footing(self) -> list[Event]:
         """What waits goes out as last known if darkness ends its unit, or a failed gyroscope the window."""
         old, new = self._footing, self._predictor.footing
-        is_lost = math.isinf(new.log_units_sigma) and math.isfinite(old.log_units_sigma)
+        is_other = old.scale_since_ns < new.scale_since_ns < math.inf
+        is_lost = (math.isinf(new.log_units_sigma) or is_other) and math.isfinite(old.log_units_sigma)
         failed = old.awaited - new.awaited
         events = self._released() if is_lost and (GYROSCOPE in failed or not failed) else []
         self._footing = new

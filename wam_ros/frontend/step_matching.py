@@ -123,8 +123,8 @@ class StepMatcher:
                 and job.steady is not None
                 and overrules_carried(pair, estimate, carried, job.steady)
             )
-            is_sliver = estimate.inlier_count < SURE_INLIERS and variance < UNKNOWN_UNIT**2
-            if believed and old.has_depths and is_sliver:
+            lacks_depths = estimate.model != "depth" or variance < UNKNOWN_UNIT**2
+            if believed and old.has_depths and lacks_depths and estimate.inlier_count < SURE_INLIERS:
                 estimate = None  # few matches and no shared depths do not improve on the carried pose
         else:
             believed = is_plausible(pair, estimate)

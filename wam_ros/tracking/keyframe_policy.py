@@ -8,8 +8,11 @@ import cv2
 import numpy as np
 
 from wam_ros.core.config import KeyframeConfig
+from wam_ros.core.events import Scale
 from wam_ros.core.table import count
 from wam_ros.geometry.assumptions import LONGEST_PASSING_NS
+from wam_ros.geometry.camera import focal_px
+from wam_ros.mapping.local_map import has_depths
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.tracking.tracker import Tracked
 
@@ -23,6 +26,7 @@ _RETRY_NS = 190_000_000  # while the other sensors carry the pose, the matcher i
 # Keyframes are most of the cost. After a burst, they keep to a pace where others are near and hold the pose.
 _BURST, _PACE_NS, _PLENTY = 4, 490_000_000, 60
 _CLEAR_NS = 1_000_000_000  # a passer-by may keep pace with the camera for a moment, and so seem to stand
+_DEPTH_TOLERANCES = 4.0  # of parallax, from which a depth is sharp
 _OUT_OF_SIGHT = 2.0  # a change of view that leaves the matcher little to find
 
 
@@ -43,7 +47,12 @@ class KeyframePolicy:
             soon and self._is_hidden(frame, tracked, vouched)
         )
         is_new = tracked.view_change > 1 and not self._can_wait(frame, tracked, limits, vouched)
-        if is_new or unlike or len(self._references) > _MOST_REFERENCES:
+        if (
+            is_new
+            or unlike
+            or _runs_out_of_depths(frame, tracked)
+            or len(self._references) > _MOST_REFERENCES
+        ):
             self._second_looks = 0
             return True
         # Keyframes in a burst and then none is also what a passer-by leaves who has dragged a parked camera.
@@ -102,3 +111,11 @@ class KeyframePolicy:
 
     def _is_hidden(self, frame: CheckedFrame, tracked: Tracked, vouched: bool) -> bool:
         return vouched or (tracked.is_anchored and self.has_passer_by(frame))
+
+
+def _runs_out_of_depths(frame: CheckedFrame, tracked: Tracked) -> bool:
+    """Only landmarks with a depth hold one camera's position and unit. A keyframe gives the others theirs."""
+    if tracked.scale != Scale.RELATIVE or has_depths(tracked.inliers.sharp):
+        return False
+    parallax = np.linalg.norm(tracked.reference_from_camera[:3, 3]) * tracked.inverse_depth
+    return bool(parallax * focal_px(frame.calibration) > _DEPTH_TOLERANCES * frame.max_error_px)
