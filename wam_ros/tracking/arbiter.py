@@ -3,7 +3,8 @@
 A robot has inertia, so if they part suddenly, the side that goes on smoothly wins, unless the IMU and the
 wheels bear each other out. Otherwise the camera wins if one of them sides with it, or if it has checked
 itself against lasting landmarks: new ones may lie on something that moves. That check is milder against an
-IMU alone. Wheels fail suddenly, but an IMU's error begins unnoticed and then grows without bound.
+IMU alone, and against wheels that have jolted. Wheels fail suddenly, but an IMU's error begins unnoticed and
+then grows without bound.
 """
 
 import math
@@ -84,7 +85,8 @@ class Arbiter:
                 self._apart_rad = 0.0
             self.is_stale = True
             return None
-        stands = majority or tracker.has_checked(tracked, is_wary=has_passer_by or carried.rests_on_wheels)
+        rolls_on = carried.rests_on_wheels and not self._predictor.have_wheels_jolted(frame.stamp_ns)
+        stands = majority or tracker.has_checked(tracked, is_wary=has_passer_by or rolls_on)
         return tracked if stands or self._predictor.unseen_s(frame) > LONGEST_DOUBT_S else None
 
     def _search(

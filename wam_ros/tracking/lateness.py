@@ -139,8 +139,9 @@ class Lateness:
         apart = np.array([to_vector(invert(tracked.pose) @ pose) * weights for _, pose in path])
         nearest_ns, miss_rad = _nearest(times, apart)
         likely_rad = np.linalg.norm([np.interp(-likely_ns, times, own) for own in apart.T])
-        has_moved = np.linalg.norm(apart[0]) > frame.max_error_px / focal_px(frame.calibration)
-        if not (has_moved and nearest_ns > times[0] and DECISIVE * miss_rad < likely_rad):
+        # It must have moved on since the last pose, and more along the path than off it.
+        least_rad = max(frame.max_error_px / focal_px(frame.calibration), 2 * miss_rad)
+        if not (np.linalg.norm(apart[0]) > least_rad and DECISIVE * miss_rad < likely_rad):
             return likely_ns
         return -nearest_ns if -nearest_ns >= _LEAST_NS else 0
 

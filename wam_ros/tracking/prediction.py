@@ -38,7 +38,7 @@ from wam_ros.estimator.quadratic import numbers_of, pose_of
 from wam_ros.estimator.trust import LEAST_STEPS
 from wam_ros.geometry.rigid import from_vector, invert, to_vector
 from wam_ros.geometry.similarity import rigid_part
-from wam_ros.geometry.statistics import DECISIVE, chi2
+from wam_ros.geometry.statistics import DECISIVE, UNUSUAL, chi2
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.motion_sensors import MotionSensors
@@ -215,6 +215,10 @@ class Predictor:
         """Only an accelerometer tells a freeze from a collision, after which wheels may spin on."""
         prediction = self.predict(stamp_ns, lead)
         return prediction is not None and ACCELEROMETER in prediction.sensors
+
+    def have_wheels_jolted(self, stamp_ns: int) -> bool:
+        """Since shortly before the camera last placed a frame, and more sharply than a robot moves."""
+        return self.sensors.wheels.jolt(self.seen_ns, stamp_ns) > UNUSUAL
 
     def majority(self, frame: CheckedFrame, tracked: Tracked, lead: Lead) -> bool | None:
         """Whether two of the camera, the IMU and the wheels are for its pose. None if no two agree."""
