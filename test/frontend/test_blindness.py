@@ -259,3 +259,11 @@ def test_one_camera_keeps_a_broad_match_across_darkness_though_the_imu_must_give
     across = next(own for own in flown.of(RelativePose) if own.stamp_ns >= frames[55].stamp_ns)
     assert across.stamp0_ns < frames[35].stamp_ns and across.inliers > 0
     assert worst_m(weave, flown.odometry) < 0.12
+
+
+def test_an_accelerometer_that_turns_over_in_the_dark_gives_no_pose_that_flies_off():
+    frames = shots(weave, seconds=9)
+    frames[40:70] = map(black, frames[40:70])
+    flown = run(weave, frames, imu=IMU, seconds=10, change=from_fifth_second(acceleration=np.negative))
+    blind = [own for own in flown.odometry if own[0] < frames[70].stamp_ns]
+    assert flown.of(Lost) and worst_m(weave, blind) < 0.3 and "doubt:accelerometer" in keys(flown)

@@ -42,12 +42,14 @@ def worst_m(items, truth, mode, imu=None, base=None):
 
 
 @pytest.mark.parametrize(
-    ("field", "bias"), [("acceleration", (1.5, 0, 0)), ("angular_velocity", (0.1, 0, 0))]
+    ("field", "bias", "since"),
+    [("acceleration", (1.5, 0, 0), 45), ("angular_velocity", (0.1, 0, 0), 45)]
+    + [("acceleration", (0, 6, 0), since) for since in range(20, 60, 5)],
 )
-def test_an_imu_that_fails_as_a_head_turns_leaves_the_path_to_the_camera(field, bias):
+def test_an_imu_that_fails_as_a_head_turns_leaves_the_path_to_the_camera(field, bias, since):
     """The IMU is simulated from the ground truth. The headset walks over 5 m, and 0.1 m is allowed."""
     frames, truth = clip("hololens_000", "rgbd", 65)
-    start_ns, fault_ns = frames[0].stamp_ns - 10**8, frames[45].stamp_ns
+    start_ns, fault_ns = frames[0].stamp_ns - 10**8, frames[since].stamp_ns
     samples = (
         replace(own, **{field: getattr(own, field) + bias}) if own.stamp_ns >= fault_ns else own
         for own in consumer_imu(path_through((truth.stamps_ns - start_ns) / 1e9, truth.poses), None, start_ns)

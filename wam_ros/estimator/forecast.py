@@ -22,7 +22,9 @@ from wam_ros.estimator.motion_state import (
 )
 from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
 from wam_ros.estimator.quadratic import moved, numbers_of, pose_of, with_pose
+from wam_ros.geometry.assumptions import ACCELERATION
 from wam_ros.geometry.rigid import invert, make_pose, skew
+from wam_ros.geometry.statistics import DECISIVE
 
 # The unknowns are the anchor's, the newest node's, the calibration's and the frame's.
 _NEWEST, _CALIBRATION, FRAME = NODE_DOF, 2 * NODE_DOF, 2 * NODE_DOF + CALIBRATION_DOF
@@ -31,6 +33,7 @@ _FROM_ANCHOR, _FROM_NEWEST = (
     np.r_[first : first + NODE_DOF, FRAME:_SIZE, _CALIBRATION:FRAME] for first in (0, _NEWEST)
 )
 _ENDS = np.tile((0, 1), (len(GROUP_ROWS), 1))
+_BLOW_M_S = 0.5  # that a bump or a landing takes from the speed at once
 UNKNOWN_VARIANCE = 100.0  # of anything about a node that nothing has measured
 
 
@@ -62,6 +65,13 @@ class Forecast:
     @property
     def frame(self) -> np.ndarray:
         return moved(self.guess, self.change[FRAME:])
+
+    def is_wild(self, stamp_ns: int) -> bool:
+        """Whether the speed changes up to the frame by more than a robot's can. An accelerometer whose axes
+        are wrong takes gravity for up to 2 g of acceleration, which would carry the pose far off."""
+        newest = moved(self.estimate.values[1], self.change[_NEWEST:_CALIBRATION])
+        change, seconds = numbers_of(self.frame - newest)[VELOCITY], (stamp_ns - self.estimate.stamp_ns) / 1e9
+        return math.hypot(*change) > _BLOW_M_S + DECISIVE * ACCELERATION * seconds
 
     def values(self) -> list[np.ndarray]:
         """Of the anchor, the newest node, the calibration and the frame."""

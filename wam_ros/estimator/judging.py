@@ -8,7 +8,7 @@ import numpy as np
 
 from wam_ros.estimator.forecast import Forecast, carried_node
 from wam_ros.estimator.motion_factors import GROUP_OF, Group
-from wam_ros.estimator.motion_state import LOG_UNITS, VELOCITY, Estimate, usable
+from wam_ros.estimator.motion_state import ACCELEROMETER, LOG_UNITS, VELOCITY, Estimate, usable
 from wam_ros.estimator.quadratic import numbers_of, pose_of, with_pose
 from wam_ros.estimator.trail import Step
 from wam_ros.estimator.trust import Trust
@@ -41,8 +41,9 @@ def judge_step(
         is_usable = trust.sensor in usable([*step.believed, trust.sensor])
         if trust.is_admitted and is_usable and GROUP_OF[trust.sensor] in rows:
             after, misfit = forecast.given(rows[GROUP_OF[trust.sensor]])
-            trust.note_test(step.start_ns, passed=misfit < chi2(6, DECISIVE))
-            if misfit < chi2(6, DECISIVE):
+            is_wild = trust.sensor == ACCELEROMETER and not is_checked and after.is_wild(step.moment.stamp_ns)
+            trust.note_test(step.start_ns, passed=(passed := misfit < chi2(6, DECISIVE) and not is_wild))
+            if passed:
                 forecast = after
                 step.believed.add(trust.sensor)
     if camera and not is_checked:

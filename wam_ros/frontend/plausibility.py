@@ -13,7 +13,7 @@ from wam_ros.geometry.reprojection import reproject_rays
 from wam_ros.geometry.rigid import invert, to_vector
 from wam_ros.geometry.statistics import DECISIVE, chi2
 from wam_ros.geometry.with_depth import MIN_DEPTHS
-from wam_ros.loops.verification import is_plausible, is_trustworthy, is_vague
+from wam_ros.loops.verification import is_vague
 from wam_ros.mapping.keyframe import Features, MapKeyframe
 from wam_ros.mapping.pairs import Pair, PairRows
 from wam_ros.mapping.provisional import replaces_depths
@@ -78,17 +78,18 @@ def agrees_with_carried(pair: Pair, estimate: PoseEstimate, carried: Carried) ->
     return not is_vague(estimate) and _fits(pair, estimate.camera0_from_camera1, estimate, carried)
 
 
-def overrules_carried(pair: Pair, estimate: PoseEstimate, carried: Carried, steady: np.ndarray) -> bool:
-    """Only `steady` landmarks overrule an IMU or wheels, or those that a later keyframe has seen in place.
-    Without depth, it takes two keyframes to place them first. A match further off than the scene is far may
-    show a look-alike, which is for the back end to judge as a loop."""
+def is_within_sight(pair: Pair, estimate: PoseEstimate, carried: Carried) -> bool:
+    """A match further off than the scene is far may show a look-alike, which the back end must judge."""
     apart = np.linalg.norm((estimate.camera0_from_camera1 - carried.pose)[:3, 3])
-    if apart * pair.keyframe0.typical_inverse_depth > 1:
-        return False
+    return bool(apart * pair.keyframe0.typical_inverse_depth <= 1)
+
+
+def is_lasting(pair: Pair, estimate: PoseEstimate, steady: np.ndarray) -> bool:
+    """Whether it rests on `steady` landmarks, or on those that a later keyframe has seen in place. Without
+    depth, it takes two keyframes to place them first."""
     features, placing = pair.keyframe0.features, 1 if pair.keyframe0.frame.metric else 2
     trusted = np.append(steady, features.landmark[features.views > placing])
-    lasting = np.isin(pair.rows.landmark[estimate.inliers], trusted)
-    return count(lasting) >= FEW_LANDMARKS and is_plausible(pair, estimate) and is_trustworthy(pair, estimate)
+    return count(np.isin(pair.rows.landmark[estimate.inliers], trusted)) >= FEW_LANDMARKS
 
 
 def only_tracker_fits(

@@ -12,15 +12,16 @@ from wam_ros.frontend.plausibility import (
     SURE_INLIERS,
     agrees_with_carried,
     agrees_with_tracker,
+    is_lasting,
+    is_within_sight,
     on_epipolar_lines,
     only_tracker_fits,
-    overrules_carried,
     trails_of,
 )
 from wam_ros.geometry.assumptions import LONGEST_PASSING_NS
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.similarity import rigid_part
-from wam_ros.loops.verification import is_plausible
+from wam_ros.loops.verification import is_plausible, is_trustworthy
 from wam_ros.mapping.handover import at_carried_length
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.local_mapper import LocalMapper
@@ -29,6 +30,7 @@ from wam_ros.mapping.pair_pose import estimate_step
 from wam_ros.mapping.pairs import Pair, make_pair
 from wam_ros.matching.interface import Matches
 from wam_ros.sensors.checked_frame import CheckedFrame
+from wam_ros.tracking.odometer import Carried
 from wam_ros.tracking.tracker import Tracked
 
 _log = logging.getLogger(__name__)
@@ -56,11 +58,10 @@ class StepMatcher:
         self, reference: MapKeyframe | None, keyframe: MapKeyframe, job: NewKeyframe, whole: CheckedFrame
     ) -> Matched | None:
         """A faulty IMU makes the scene seem to move, and then the `whole` view matches somewhere else."""
-        has_passer_by = 0 <= whole.stamp_ns - self.passed_ns < LONGEST_PASSING_NS
-        if not (reference and job.carried) or job.tracked or job.carried.rests_on_wheels or has_passer_by:
+        if not (reference and job.carried and self._may_doubt(job.carried, whole)) or job.tracked:
             return None
         masked, keyframe.frame = keyframe.frame, whole
-        matched = self.attempt(reference, keyframe, replace(job, earlier=None))
+        matched = self.attempt(reference, keyframe, job)
         if (
             matched
             and matched.estimate
@@ -116,13 +117,7 @@ class StepMatcher:
                 pair, estimate, tracked, relative, self._map.lens_error_of(keyframe), vouched=job.vouched
             ) and not (carried and only_tracker_fits(pair, estimate, tracked, relative, carried))
         elif carried:
-            # In video the tracker has had its say. A match that contradicts tested sensors then is likelier
-            # to lie on a pattern's next period or on a passer-by.
-            believed = agrees_with_carried(pair, estimate, carried) or (
-                job.earlier is None
-                and job.steady is not None
-                and overrules_carried(pair, estimate, carried, job.steady)
-            )
+            believed = agrees_with_carried(pair, estimate, carried) or self._overrules(pair, estimate, job)
             lacks_depths = estimate.model != "depth" or variance < UNKNOWN_UNIT**2
             if believed and old.has_depths and lacks_depths and estimate.inlier_count < SURE_INLIERS:
                 estimate = None  # few matches and no shared depths do not improve on the carried pose
@@ -130,6 +125,23 @@ class StepMatcher:
             believed = is_plausible(pair, estimate)
         is_vetoed = bool(estimate and carried and not (believed or tracked) and is_plausible(pair, estimate))
         return Matched(pair, estimate if believed else None, tolerance_px, variance, is_vetoed)
+
+    def _overrules(self, pair: Pair, estimate: PoseEstimate, job: NewKeyframe) -> bool:
+        """In video the tracker has had its say. A match that contradicts wheels then is likelier to lie on a
+        pattern's next period or on a passer-by. After a gap, it may show a look-alike."""
+        if job.carried is None or job.steady is None:
+            return False
+        is_mild = self._may_doubt(job.carried, job.frame)
+        if not (is_mild if job.earlier else is_within_sight(pair, estimate, job.carried)):
+            return False
+        is_held = is_lasting(pair, estimate, job.steady) or (
+            is_mild and estimate.inlier_count >= SURE_INLIERS
+        )
+        return is_held and is_plausible(pair, estimate) and is_trustworthy(pair, estimate)
+
+    def _may_doubt(self, carried: Carried, frame: CheckedFrame) -> bool:
+        """An IMU that nothing bears out has no bound on its error, unless something was seen to move."""
+        return not (carried.rests_on_wheels or 0 <= frame.stamp_ns - self.passed_ns < LONGEST_PASSING_NS)
 
     def _relative(self, key: int, tracked: Tracked) -> np.ndarray:
         return rigid_part(self._map.graph.relative(key, tracked.reference) @ tracked.reference_from_camera)

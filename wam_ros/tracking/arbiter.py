@@ -69,7 +69,7 @@ class Arbiter:
             self.is_stale = not agrees or (just_halted and carried is not None)
         if tracked is None or self.is_stale:
             return None
-        if carried and (tracked.needs_depths or _is_vaguer(frame, tracked, carried)):
+        if carried and (tracked.needs_depths or (agrees and _is_vaguer(frame, tracked, carried))):
             return None  # it would agree with any pose
         if agrees or carried is None:
             return tracked

@@ -121,7 +121,7 @@ class Predictor:
 
     def carried(self, stamp_ns: int, lead: Lead) -> Carried | None:
         """Where the IMU and the wheels put the first camera in the map, if they know. A pose too vague to
-        steer by is still the best guess, while the way that they measured is far longer than its error."""
+        steer by is still the best guess, while the way that wheels measured is far longer than its error."""
         prediction = self.predict(stamp_ns, lead)
         if prediction is None or self._anchor is None or not prediction.carries:
             return None
@@ -130,7 +130,7 @@ class Predictor:
         has_lost_heading = _exceeds(covariance[:3, :3], _MOST_SIGMA_RAD)
         covariance += dissent(self.sensors, prediction.forecast, stamp_ns, prediction.motion, lead.mount)
         is_vague = _exceeds(covariance[3:, 3:], _MOST_SIGMA_M * self.footing.units)
-        way = math.hypot(*prediction.motion[:3, 3])
+        way = math.hypot(*prediction.motion[:3, 3]) * (WHEELS in prediction.sensors)
         if has_lost_heading or (is_vague and _exceeds(covariance[3:, 3:], way / DECISIVE)):
             return None
         return Carried(
@@ -244,7 +244,7 @@ class Predictor:
         forecast = forecast.given(rows[Group.DRIFT])[0]
         for sensor in (own for own in SENSORS if own in asked and GROUP_OF[own] in rows):
             after, misfit = forecast.given(rows[GROUP_OF[sensor]])
-            if misfit < chi2(6, DECISIVE):
+            if misfit < chi2(6, DECISIVE) and not (sensor == ACCELEROMETER and after.is_wild(stamp_ns)):
                 forecast, sensors = after, [*sensors, sensor]
         anchor, mounts = forecast.anchor, (estimate.anchor.first_from_camera, lead.mount)
         motion = invert(pose_of(anchor) @ mounts[0]) @ pose_of(forecast.frame) @ mounts[1]
