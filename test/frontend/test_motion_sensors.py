@@ -35,6 +35,8 @@ from wam_ros.geometry.rigid import from_vector, invert, make_pose, to_vector
 from wam_ros.io.sample_order import interleaved
 from wam_ros.scenes.paths import drive_pose
 from wam_ros.scenes.simulation import BASE_FROM_CAMERA, IMU, START_NS
+from wam_ros.tracking.arbiter import Arbiter
+from wam_ros.tracking.steady import SteadyLandmarks
 from wam_ros.tracking.tracker import Tracker
 
 
@@ -416,3 +418,15 @@ def test_a_depth_cameras_first_pose_waits_only_a_third_of_a_second_for_the_imu()
         ]
     poses = [own for events in taken for own in events if isinstance(own, Odometry)]
     assert len(poses) >= 3 and tilt_deg(wobble, poses[0]) < 2
+
+
+def test_wheels_that_jolt_are_overruled_even_before_any_landmark_is_steady(monkeypatch):
+    monkeypatch.setattr(SteadyLandmarks, "note", lambda *_: False)  # as in a turn
+    monkeypatch.setattr(Arbiter, "_leapt", lambda *_: None)  # as if a real camera's noise hid the onset
+
+    def spinning(sample):
+        extra_m = 0.8 * max((sample.stamp_ns - START_NS) / 1e9 - 3.94, 0)
+        return replace(sample, odom_from_base=make_pose(np.eye(3), (extra_m, 0, 0)) @ sample.odom_from_base)
+
+    flown = run(drive, shots(drive), "mono", wheels=True, change=spinning)
+    assert "doubt:wheels" in keys(flown) and worst_m(drive, flown.odometry) < 0.12

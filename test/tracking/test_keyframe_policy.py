@@ -7,12 +7,11 @@ import pytest
 
 from wam_ros.core.config import KeyframeConfig
 from wam_ros.core.events import Scale
-from wam_ros.geometry.rigid import make_pose
 from wam_ros.scenes.simulation import pinhole
 from wam_ros.tracking.keyframe_policy import KeyframePolicy
 
 
-def is_wanted(*, vouched=True, landmarks=200, spread=1.0, view_change=1.2, depths=1.0, travel=0.1):
+def is_wanted(*, vouched=True, landmarks=200, spread=1.0, view_change=1.2, depths=1.0, parallax_rad=0.05):
     """The established landmarks cover the share `spread` of the image's width."""
     pixels = np.random.default_rng(0).uniform(0, (320 * spread, 240), (landmarks, 2))
     sharp = np.arange(landmarks) < depths * landmarks
@@ -23,8 +22,7 @@ def is_wanted(*, vouched=True, landmarks=200, spread=1.0, view_change=1.2, depth
         view_changes=np.array([view_change]),
         inliers=SimpleNamespace(pixels=pixels, established=np.ones(landmarks, bool), sharp=sharp),
         scale=Scale.RELATIVE,
-        inverse_depth=0.5,
-        reference_from_camera=make_pose(np.eye(3), (travel, 0, 0)),
+        parallax_rad=parallax_rad,
     )
     grey, lens = np.zeros((240, 320), np.uint8), pinhole((320, 240))
     frame = SimpleNamespace(stamp_ns=10**10, grey=grey, calibration=lens, max_error_px=1.5)
@@ -44,4 +42,4 @@ def test_a_pose_that_is_held_less_well_takes_a_keyframe(lack):
 
 def test_one_camera_whose_landmarks_mostly_lack_depths_takes_a_keyframe_once_that_can_give_them_some():
     assert is_wanted(view_change=0.5, depths=0.1)
-    assert not is_wanted(view_change=0.5, depths=0.1, travel=0.01) and not is_wanted(view_change=0.5)
+    assert not is_wanted(view_change=0.5, depths=0.1, parallax_rad=0.005) and not is_wanted(view_change=0.5)

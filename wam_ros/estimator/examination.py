@@ -197,8 +197,10 @@ def _stuck(imus: list[Preintegrated], half: slice) -> np.ndarray:
     """(3,): the axes that read one value. Some do so rightly in a simulation, where none has noise."""
     readings = np.vstack([imu.pieces.readings[:, half] for imu in imus[1:]])
     stuck = np.ptp(readings, axis=0) == 0
-    if stuck.all() or not stuck.any() or len(readings) <= 3:
+    if stuck.all() or not stuck.any():
         return stuck
+    if len(readings) <= 3:  # too few to show noise
+        return np.zeros(3, bool)
     first, third = (np.median(np.abs(np.diff(readings, order, axis=0)), axis=0) for order in (1, 3))
     return stuck & np.any(third > np.maximum(2 * first, _ROUNDING))  # noise is white
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wam_ros.core.table import count
 from wam_ros.estimator.footing import UNKNOWN_UNIT
 from wam_ros.frontend.jobs import Failed, NewKeyframe
 from wam_ros.frontend.plausibility import (
@@ -18,7 +19,7 @@ from wam_ros.frontend.plausibility import (
     only_tracker_fits,
     trails_of,
 )
-from wam_ros.geometry.assumptions import LONGEST_PASSING_NS
+from wam_ros.geometry.assumptions import FEW_LANDMARKS, LONGEST_PASSING_NS
 from wam_ros.geometry.estimate import PoseEstimate
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.loops.verification import is_plausible, is_trustworthy
@@ -118,7 +119,8 @@ class StepMatcher:
             ) and not (carried and only_tracker_fits(pair, estimate, tracked, relative, carried))
         elif carried:
             believed = agrees_with_carried(pair, estimate, carried) or self._overrules(pair, estimate, job)
-            lacks_depths = estimate.model != "depth" or variance < UNKNOWN_UNIT**2
+            shares_few = not old.frame.metric and count(pair.known0.sharp & estimate.inliers) < FEW_LANDMARKS
+            lacks_depths = shares_few or variance < UNKNOWN_UNIT**2
             if believed and old.has_depths and lacks_depths and estimate.inlier_count < SURE_INLIERS:
                 estimate = None  # few matches and no shared depths do not improve on the carried pose
         else:

@@ -355,7 +355,9 @@ class VisualOdometry:
             )
             self._predictor.fuse(first, fix.pose, seen, self.lead)  # for the twist
         self._predictor.note_keyframe(first)
-        return [self._advance(request.frames, self.lead.first_fix(fix), carried)]
+        odometry = self._advance(request.frames, self.lead.first_fix(fix), carried)
+        is_guess = carried and carried.is_vague and not (fix.inliers or request.job.tracked)
+        return [Lost(first.stamp_ns, first.frame_id) if is_guess else odometry]
 
     def _advance(
         self,

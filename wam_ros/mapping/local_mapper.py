@@ -67,6 +67,7 @@ class LocalMapper:
         self.in_snapshot: set[int] = set()  # the keyframes of the latest one
         self._references: dict[int, int] = {}  # of the window's keyframes
         self._unsolved: set[tuple[int, int]] = set()  # links of which the window knows nothing
+        self._provisional: list[MapKeyframe] = []
         self._next_landmark = 0
         self._patches: WeakKeyDictionary[MapKeyframe, tuple[Features, Sites, Patches]] = WeakKeyDictionary()
 
@@ -94,6 +95,7 @@ class LocalMapper:
             keyframe.id, self.graph.poses[keyframe.id], lensed=self._is_lensed(keyframe)
         )
         self._has_unit = keyframe.frame.metric
+        self._mark_provisional([])
 
     def add_keyframe(self, keyframe: MapKeyframe, reference: int, reference_from_camera: np.ndarray) -> None:
         self.lay_out(reference)
@@ -182,11 +184,7 @@ class LocalMapper:
         """Solves the window, and writes its poses and depths into the map."""
         window, graph = self.window, self.graph
         outliers = window.optimise(_OUTLIER_TOLERANCES * tolerance_px / focal_px(newest.frame.calibration))
-        self._unsolved.intersection_update(graph.edges_of(self._leading))
-        unsolved = {ends: graph.measurements[ends] for ends in self._unsolved}
-        for key in self._leading:
-            graph.move(key, window.poses[key])
-        graph.measurements.update(unsolved)
+        self._take_poses()
         self.flanks.take_solution(window, newest)
         held = {key: own for key in window.poses if (own := self._in_memory(key))} | {newest.id: newest}
         solved = window.depths_in({key: keyframe.features.landmark for key, keyframe in held.items()})
@@ -209,19 +207,34 @@ class LocalMapper:
         if not self._has_unit and newest.has_depths and np.degrees(travel) > _UNIT_PARALLAX_DEG:
             window.hold_scale(oldest, newest.id)
             self._has_unit = True
-        for keyframe in held.values():  # an anchor or a rig's other camera brings depths of its own
-            keyframe.is_provisional = not self._has_unit and len(window.poses) == len(self._leading)
+        # An anchor or a rig's other camera brings depths of its own.
+        is_provisional = not self._has_unit and len(window.poses) == len(self._leading)
+        self._mark_provisional(list(held.values()) if is_provisional else [])
 
     def place_anew(self, pair: Pair, estimate: PoseEstimate) -> bool:
-        """Before the pair's new keyframe is added. Returns whether its depths replace provisional ones."""
+        """Before the pair's new keyframe is added. Returns whether the window's have been placed anew."""
         keys = self.window.keyframes
         if not (replaces_depths(pair, estimate) and pair.keyframe0.id in keys):
             return False
         held = [own for key in keys if (own := self._in_memory(key))]
-        for keyframe, pose in zip(held, placed_anew(held, pair, estimate.depths0), strict=False):
+        poses = placed_anew(held, pair, estimate.depths0)
+        for keyframe, pose in zip(held, poses, strict=False):
             self.window.poses[keyframe.id] = rigid_part(self.graph.poses[held[0].id] @ pose)
-            self.graph.move(keyframe.id, self.window.poses[keyframe.id])
-        return True
+        self._take_poses()
+        return bool(poses)
+
+    def _take_poses(self) -> None:
+        """The window's go into the graph. A link that it knows nothing of keeps its measurement."""
+        self._unsolved.intersection_update(self.graph.edges_of(self._leading))
+        unsolved = {ends: self.graph.measurements[ends] for ends in self._unsolved}
+        for key in self._leading:
+            self.graph.move(key, self.window.poses[key])
+        self.graph.measurements.update(unsolved)
+
+    def _mark_provisional(self, keyframes: list[MapKeyframe]) -> None:
+        for keyframe in (*self._provisional, *keyframes):
+            keyframe.is_provisional = keyframe in keyframes
+        self._provisional = keyframes
 
     def link(self, first: int, second: int, measurement: Measurement, *, as_placed: bool = False) -> None:
         """Joins a known keyframe to a newer one. If they were in two maps, the first one's moves, unless the

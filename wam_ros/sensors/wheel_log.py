@@ -80,7 +80,7 @@ class WheelLog:
     def jolt(self, start_ns: int, end_ns: int) -> float:
         """Their sharpest change of speed or turn then, in sigmas of a lively robot's and of their noise."""
         times, values = self.stream.around(start_ns - _LOOK_BACK_NS, end_ns)
-        span = max(_TWIST_S, np.diff(times).max())
+        span = np.diff(times).max(initial=_TWIST_S)
         middles = times[(times >= times[0] + span) & (times <= times[-1] - span)]
         if not len(middles):
             return 0.0

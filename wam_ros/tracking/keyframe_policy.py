@@ -1,4 +1,4 @@
-"""When a frame becomes a keyframe: only for a view that the map lacks.
+"""When a frame becomes a keyframe: for a view that the map lacks, or for depths that one camera lacks.
 
 A pose is vouched for when an IMU or wheels agree with it. Then, or behind a passer-by, missing landmarks are
 more likely hidden than a sign of a wrong pose, and there is no hurry.
@@ -47,12 +47,8 @@ class KeyframePolicy:
             soon and self._is_hidden(frame, tracked, vouched)
         )
         is_new = tracked.view_change > 1 and not self._can_wait(frame, tracked, limits, vouched)
-        if (
-            is_new
-            or unlike
-            or _runs_out_of_depths(frame, tracked)
-            or len(self._references) > _MOST_REFERENCES
-        ):
+        is_shallow = self.may_retry(frame) and _runs_out_of_depths(frame, tracked)
+        if is_new or unlike or is_shallow or len(self._references) > _MOST_REFERENCES:
             self._second_looks = 0
             return True
         # Keyframes in a burst and then none is also what a passer-by leaves who has dragged a parked camera.
@@ -117,5 +113,4 @@ def _runs_out_of_depths(frame: CheckedFrame, tracked: Tracked) -> bool:
     """Only landmarks with a depth hold one camera's position and unit. A keyframe gives the others theirs."""
     if tracked.scale != Scale.RELATIVE or has_depths(tracked.inliers.sharp):
         return False
-    parallax = np.linalg.norm(tracked.reference_from_camera[:3, 3]) * tracked.inverse_depth
-    return bool(parallax * focal_px(frame.calibration) > _DEPTH_TOLERANCES * frame.max_error_px)
+    return tracked.parallax_rad * focal_px(frame.calibration) > _DEPTH_TOLERANCES * frame.max_error_px

@@ -140,7 +140,7 @@ class Lateness:
         nearest_ns, miss_rad = _nearest(times, apart)
         likely_rad = np.linalg.norm([np.interp(-likely_ns, times, own) for own in apart.T])
         # It must have moved on since the last pose, and more along the path than off it.
-        least_rad = max(frame.max_error_px / focal_px(frame.calibration), 2 * miss_rad)
+        least_rad = max(frame.max_error_px / OUTLYING / focal_px(frame.calibration), 2 * miss_rad)
         if not (np.linalg.norm(apart[0]) > least_rad and DECISIVE * miss_rad < likely_rad):
             return likely_ns
         return -nearest_ns if -nearest_ns >= _LEAST_NS else 0

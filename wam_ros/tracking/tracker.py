@@ -1,5 +1,6 @@
 """The pose of every frame against the local map, by aligning its landmarks' patches (Forster et al. 2014)."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -52,7 +53,7 @@ class Tracked:
     scale: Scale
     reference: int  # the keyframe whose view is nearest
     reference_from_camera: np.ndarray  # in that keyframe's units
-    view_changes: np.ndarray  # from each keyframe of the local map
+    view_changes: np.ndarray  # from each keyframe of the local map, and no less than the share of its reach
     found: float  # the share of the landmarks looked for that agree on the pose
     inliers: Sighted
     sources: list[int]  # the keyframes that the inliers' patches come from, by their places
@@ -60,6 +61,7 @@ class Tracked:
     tolerance_px: float
     skew_evidence: np.ndarray
     depths: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of the inliers, by the map
+    parallax_rad: float = 0.0  # from the reference
 
     @property
     def view_change(self) -> float:
@@ -260,12 +262,14 @@ class Tracker:
             _ALONG if held and not self.map.needs_keyframes else 1.0,
         )
         reference, relative, changes = self._nearest(frame, pose, inverse_depth, travel_weights=weights)
-        if self.map.reach:
-            changes = np.maximum(changes, self.map.reach.share(relative))
+        step = invert(self.map.poses[self.map.keyframes.index(reference)]) @ pose
+        if reach := self.map.reach:
+            changes = np.maximum(changes, reach.share(step))
         return Tracked(
             pose, covariance, scale, reference, relative, changes,
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
             fit.tolerance * focal, fit.skew_evidence, depths_from(self.map, inliers, pose),
+            math.hypot(*step[:3, 3]) * inverse_depth,
         )  # fmt: skip
 
     def _advance(self, frame: CheckedFrame, pose: np.ndarray) -> None:
