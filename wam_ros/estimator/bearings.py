@@ -7,7 +7,13 @@ import numpy as np
 
 from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.estimator.kept import SCALE_SENSORS, Kept, KnownScale, KnownUp
-from wam_ros.estimator.motion_state import ACCELEROMETER, CALIBRATION_DOF, LOG_UNITS, NODE_DOF, WHEELS
+from wam_ros.estimator.motion_state import (
+    ACCELEROMETER,
+    LOG_UNITS,
+    MOUNT_TURN,
+    NODE_DOF,
+    WHEELS,
+)
 from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import pose_of
 from wam_ros.estimator.trail import Step, Trail
@@ -54,7 +60,13 @@ class Bearings:
         """In the map, with its sigma."""
         if self._measured_up:
             return self._measured_up.direction, math.sqrt(self._measured_up.variance)
-        return self._rough_up, math.inf if self._rough_up is None else _ROUGH_UP_SIGMA
+        if self._rough_up is None:
+            return None, math.inf
+        # It was felt through the IMU's mount, which the gyroscope may already have put in doubt.
+        of_mount = (
+            self._chain.calibration_covariance[MOUNT_TURN, MOUNT_TURN].trace() / 3 if self._chain else 0.0
+        )
+        return self._rough_up, math.sqrt(_ROUGH_UP_SIGMA**2 + of_mount)
 
     @property
     def measured_scale(self) -> KnownScale | None:
@@ -64,12 +76,7 @@ class Bearings:
         is_measured = sensors or (chain and chain.steps[-1].moment.metric)
         if not is_measured or chain.covariance[own, own] > _UNKNOWN_SIGMA**2:
             return None
-        of_calibration = chain.covariance[-CALIBRATION_DOF:, -CALIBRATION_DOF:]
-        doubt = (
-            chain.calibration_prior.travel_doubt(chain.calibration, of_calibration)
-            if WHEELS in sensors
-            else 0.0
-        )
+        doubt = chain.wheel_doubt if WHEELS in sensors else 0.0
         is_by_gravity = ACCELEROMETER in sensors and doubt < KNOWN_SCALE**2
         return KnownScale(chain.units, chain.covariance[own, own], is_by_gravity, doubt)
 

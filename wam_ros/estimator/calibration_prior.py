@@ -13,6 +13,7 @@ from wam_ros.estimator.motion_state import (
     FORCE_GAIN,
     GYROSCOPE,
     MOUNT,
+    MOUNT_TURN,
     RATE_GAINS,
     TIME_OFFSET,
     TRAVEL_GAIN,
@@ -50,19 +51,28 @@ class Part:
     def __mul__(self, other: "Part") -> "Part":
         return Part(self.sensor, np.append(self.unknowns, other.unknowns), self.widths * other.widths)
 
+    def all_or_none(self) -> "Part":
+        """Either every width is the narrowest, or each choice is as likely as another."""
+        chances = np.full(count := len(self.widths.chances), (1 - _CHANCES[0]) / (count - 1))
+        chances[0] = _CHANCES[0]
+        return replace(self, widths=replace(self.widths, chances=chances))
 
-_TRAVEL = Part.of(WHEELS, TRAVEL_GAIN, 0.02)
-# By a knock, or a load on the tyres. The IMU's time offset wanders anyway.
-CHANGEABLE = (
-    Part.of(GYROSCOPE, MOUNT, np.repeat([math.radians(0.4), 0.004], 3)),
+
+TRAVEL = Part.of(WHEELS, TRAVEL_GAIN, 0.02)
+_MOUNT_SIGMAS = np.repeat([math.radians(0.4), 0.004], 3)
+_SIZES = (
     # On a level floor, gravity shows only the sum of these two.
     Part.of(ACCELEROMETER, ACCELEROMETER_BIAS, 0.1, _BIAS_CHANCES)
     * Part.of(ACCELEROMETER, FORCE_GAIN, 0.005, _GAIN_CHANCES),
     Part.of(WHEELS, TURN_GAIN, 0.02),
-    _TRAVEL,
+    TRAVEL,
     Part.of(WHEELS, WHEEL_OFFSET, 0.02),
 )
-_PARTS = *CHANGEABLE, Part.of(GYROSCOPE, TIME_OFFSET, 0.003), Part.of(GYROSCOPE, RATE_GAINS, 0.004)
+# By a load on the tyres, or a knock, which turns an IMU but hardly shifts it. Its time offset wanders anyway.
+CHANGEABLE = Part.of(GYROSCOPE, MOUNT_TURN, _MOUNT_SIGMAS[MOUNT_TURN]), *_SIZES
+# One calibration gives an IMU's mount and its time offset, so an error in either casts doubt on the other.
+PLACING = (Part.of(GYROSCOPE, MOUNT, _MOUNT_SIGMAS) * Part.of(GYROSCOPE, TIME_OFFSET, 0.003)).all_or_none()
+_PARTS = PLACING, *_SIZES, Part.of(GYROSCOPE, RATE_GAINS, 0.004)
 _GYROSCOPE_BIAS_SIGMA = 0.1  # the camera shows it at once, so a wide prior costs nothing
 
 
@@ -89,22 +99,28 @@ class CalibrationPrior:
         """With the likeliest widths, given a solution under the present ones. Itself, if they are those."""
         deviation, sigmas = change_between(self.stated, calibration), self.sigmas.copy()
         for part in _PARTS:
-            own = part.unknowns
-            whole = np.linalg.inv(covariance[np.ix_(own, own)])
-            log_odds = part.widths.log_odds(whole - np.diag(self.sigmas[own] ** -2), whole @ deviation[own])
-            sigmas[own] = part.widths.sigmas[log_odds > log_odds.max() - math.log(_RIVAL_ODDS)].max(axis=0)
+            log_odds = part.widths.log_odds(*self._evidence(part, deviation, covariance))
+            rivals = log_odds > log_odds.max() - math.log(_RIVAL_ODDS)
+            sigmas[part.unknowns] = part.widths.sigmas[rivals].max(axis=0)
         return self if np.array_equal(sigmas, self.sigmas) else replace(self, sigmas=sigmas)
 
-    def travel_doubt(self, calibration: np.ndarray, covariance: np.ndarray) -> float:
-        """The variance that the other widths add to the wheels' travel gain, each by its chance."""
-        deviation = change_between(self.stated, calibration)[TRAVEL_GAIN]
-        variance, widths = covariance[TRAVEL_GAIN, TRAVEL_GAIN], _TRAVEL.widths
-        information, pull, log_odds = widths.evidence(deviation, variance, self.sigmas[TRAVEL_GAIN])
-        variances = 1 / (information + widths.sigmas[:, 0] ** -2)
-        squares = variances + (pull * variances - deviation) ** 2
-        return max(float(np.average(squares, weights=np.exp(log_odds - log_odds.max())) - variance), 0.0)
+    def doubt(self, part: Part, calibration: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """(K, K): what the other widths add to that part's covariance, each by its chance."""
+        deviation, own = change_between(self.stated, calibration), part.unknowns
+        spread = part.widths.spread(*self._evidence(part, deviation, covariance), deviation[own])
+        root = np.linalg.cholesky(covariance[np.ix_(own, own)])
+        gains, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, spread).T))
+        return root @ axes * np.maximum(gains - 1, 0) @ (root @ axes).T
 
     def measured_sigmas(self, covariance: np.ndarray) -> np.ndarray:
         """Of a solution, had the widest priors been taken. What no motion has shown then stays unsure."""
         information = np.linalg.inv(covariance) + np.diag(_WIDEST**-2 - self.sigmas**-2)
         return np.sqrt(np.abs(np.linalg.inv(information).diagonal()))
+
+    def _evidence(
+        self, part: Part, deviation: np.ndarray, covariance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The measurements' information about that part, and its product with their mean."""
+        own = part.unknowns
+        whole = np.linalg.inv(covariance[np.ix_(own, own)])
+        return whole - np.diag(self.sigmas[own] ** -2), whole @ deviation[own]

@@ -70,8 +70,8 @@ def _solved(
     chain: NodeChain, admitted: Collection[str], time_offset: MeanEstimate, *, metric: bool
 ) -> dict[str, Estimated]:
     """Of the sensors that are in use."""
-    own, numbers = slice(-state.CALIBRATION_DOF, None), numbers_of(chain.calibration)
-    sigmas = chain.calibration_prior.measured_sigmas(chain.covariance[own, own])
+    numbers = numbers_of(chain.calibration)
+    sigmas = chain.calibration_prior.measured_sigmas(chain.calibration_covariance)
 
     def plain(part: slice | int) -> Estimated:
         return Estimated(np.array(numbers[part]), np.array(sigmas[part]))

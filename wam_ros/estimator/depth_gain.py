@@ -29,7 +29,8 @@ class DepthGain:
 
     def refitted(self, solved: float, variance: float) -> "DepthGain":
         """With the likeliest width, given a solution under the present one."""
-        information, pull, log_odds = _WIDTHS.evidence(solved, variance, self.sigma)
+        information, pull = max(1 / variance - self.sigma**-2, 0.0), solved / variance
+        log_odds = _WIDTHS.log_odds(np.array([[information]]), np.array([pull]))
         return DepthGain(_SIGMAS[log_odds.argmax()], information, pull)
 
     @property

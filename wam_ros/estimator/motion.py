@@ -34,7 +34,7 @@ from wam_ros.estimator.motion_state import (
 )
 from wam_ros.estimator.nodes import NodeChain
 from wam_ros.estimator.quadratic import Quadratic, Values, change_between, numbers_of, with_pose
-from wam_ros.estimator.trail import PoseOf, Step, Trail, path_of
+from wam_ros.estimator.trail import MOST_STEPS, PoseOf, Step, Trail, path_of
 from wam_ros.estimator.trust import LEAST_STEPS, OUTVOTED, Trust
 from wam_ros.estimator.upright import Upright
 from wam_ros.geometry.rigid import make_pose
@@ -58,7 +58,8 @@ class MotionEstimator:
         self._bearings = Bearings(self.chain, self.trail)
         self._trust = {sensor: Trust(sensor) for sensor in SENSORS}
         self._learnt = Quadratic.around({})  # of the calibration, before the trail began
-        self._linearised = self.chain.calibration, 0.0  # and the log units, when the nodes were built
+        self._linearised = self.chain.calibration, 0.0  # and the log units, about which the prior is linear
+        self._linearised_at = 0  # the trail's count of steps then
         # By the last solve, even if it is doubted, in a keyframe.
         self.felt_up: tuple[int, np.ndarray] | None = None
         self._keyframe: tuple[int, Step] | None = None  # the last one, and the step to it
@@ -214,8 +215,11 @@ class MotionEstimator:
         if is_far and len(run := self.trail.latest(lambda step: step.believed)) >= len(chain.steps):
             self._learnt = Quadratic.around({})
             self._build(run, chain.up, chain.units)
-        else:
-            self._marginalise()
+            return
+        # A slow drift takes the prior along. Building it anew would lose what the trail no longer holds.
+        if not is_far and self.trail.count - self._linearised_at > MOST_STEPS:
+            self._linearised, self._linearised_at = (chain.calibration, oldest), self.trail.count
+        self._marginalise()
 
     def _examine(self) -> None:
         examiner = Examiner(self.sensors, self.chain, self.trail, self._bearings)
@@ -291,7 +295,7 @@ class MotionEstimator:
             chain.solve(_ITERATIONS, fresh=True)
             if all(step.readings.suit(chain.calibration) for step in run[:-1]):
                 break
-        self._linearised = chain.calibration, math.log(chain.units)
+        self._linearised, self._linearised_at = (chain.calibration, math.log(chain.units)), self.trail.count
         self._marginalise()
 
     def _marginalise(self) -> None:

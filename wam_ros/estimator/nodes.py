@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wam_ros.core.motion import ImuNoise
-from wam_ros.estimator.calibration_prior import CalibrationPrior
+from wam_ros.estimator.calibration_prior import PLACING, TRAVEL, CalibrationPrior
 from wam_ros.estimator.depth_gain import GROSS_GAIN, DepthGain
 from wam_ros.estimator.forecast import UNKNOWN_VARIANCE, Forecast
 from wam_ros.estimator.jumps import Jump, likeliest_jump
@@ -33,9 +33,11 @@ from wam_ros.estimator.motion_state import (
     BIAS,
     CALIBRATION,
     CALIBRATION_DOF,
+    GYROSCOPE,
     LOG_UNITS,
     NODE_DOF,
     TIME_OFFSET,
+    WHEELS,
 )
 from wam_ros.estimator.quadratic import Quadratic, Values, numbers_of, pose_of, starts_of
 from wam_ros.estimator.trail import Step
@@ -102,6 +104,8 @@ class NodeChain:
         self.noise_excess = np.zeros(len(Group))  # how many times the largest gain the residuals surely need
         self.jump: Jump | None = None  # that the last solve showed
         self.covariance = np.zeros((0, 0))  # of the anchor, the newest node and the calibration
+        # As last solved: the calibration's under its present widths, and what others add to the wheels' gain.
+        self.calibration_covariance, self.wheel_doubt = np.zeros((0, 0)), 0.0
         self._keyframes: dict[Hashable, np.ndarray] = {}  # and what they share
         self.unsolved = 0  # nodes that have come since the last solve
         self._ties: list[_Factor] = []
@@ -231,6 +235,20 @@ class NodeChain:
                     slice(first, first + CALIBRATION_DOF), rows.starts_ns,
                 )  # fmt: skip
                 break
+        self._doubt_widths()
+
+    def _doubt_widths(self) -> None:
+        """The IMU may not sit as stated until motion has shown that. Its steps are tested accordingly."""
+        own, prior = slice(-CALIBRATION_DOF, None), self.calibration_prior
+        self.calibration_covariance = solved = self.covariance[own, own]
+        if WHEELS in self._heard:
+            self.wheel_doubt = prior.doubt(TRAVEL, self.calibration, solved).item()
+        if GYROSCOPE in self._heard:
+            columns = self.covariance[:, own][:, PLACING.unknowns]
+            effects = np.linalg.solve(columns[own][PLACING.unknowns], columns.T)
+            self.covariance = (
+                self.covariance + effects.T @ prior.doubt(PLACING, self.calibration, solved) @ effects
+            )
 
     def _refit_priors(self, *, settled: bool) -> bool:
         """Whether a width has changed. They take turns, as either may explain what the other would."""

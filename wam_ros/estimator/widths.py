@@ -27,8 +27,10 @@ class Widths:
         pulls = ((pull[..., None, :] * self.sigmas)[..., None, :] @ axes)[..., 0, :]
         return (pulls**2 / values - np.log(values)).sum(axis=-1) / 2 + np.log(self.chances)
 
-    def evidence(self, solved: float, variance: float, sigma: float) -> tuple[float, float, np.ndarray]:
-        """For one unknown, solved under a prior of `sigma`: the measurements' information, its product with
-        their mean, and the log odds."""
-        information, pull = max(1 / variance - sigma**-2, 0.0), solved / variance
-        return information, pull, self.log_odds(np.array([[information]]), np.array([pull]))
+    def spread(self, information: np.ndarray, pull: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """(K, K): the mean square of the unknowns about `centre`, over all the choices."""
+        log_odds, scales = self.log_odds(information, pull), self.sigmas[:, None] * self.sigmas[..., None]
+        values, axes = np.linalg.eigh(information * scales)
+        covariances = axes / (1 + np.maximum(values, 0))[:, None] @ axes.swapaxes(1, 2) * scales
+        shifts, odds = covariances @ pull - centre, np.exp(log_odds - log_odds.max())
+        return np.tensordot(odds / odds.sum(), covariances + shifts[:, None] * shifts[..., None], 1)

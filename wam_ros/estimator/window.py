@@ -30,10 +30,6 @@ _OFFSET = "offset"  # the depths', among the variables
 _ITERATIONS = 8
 _HELD_SIGMA, _HELD_SCALE_SIGMA = 1e-7, 1e-4
 _IMPLAUSIBLE_SIGMAS = 8.0  # from its prior: a wrong match that lies on its epipolar line
-# Without measured depths, a track's error along its epipolar line passes for depth, so no residual shows it.
-# In generated rooms, a keyframe's turn then errs by two to four times the variance that the residuals give.
-# On real video, a camera that is any surer of itself doubts a sound gyroscope.
-_UNSEEN_ERRORS = 3.0
 _BIASED = 0.2  # the turn, for each radian of parallax, that shows a lens as well as the tracks' bias hides it
 
 
@@ -156,8 +152,7 @@ class SlidingWindow:
             landmarks = self._quadratic(solution.equations)
             landmarks.absorb(rest, -1.0)
             self._chain.take_landmarks(landmarks)
-        has_depths = np.isfinite(observations.inverse_depth).any()
-        self._correlation = bundle.correlation(solution) * (1.0 if has_depths else _UNSEEN_ERRORS)
+        self._correlation = bundle.correlation(solution)
         covariance = self._correlation * solution.equations.covariance()
         self._covariance = covariance
         self.lens_sigmas = self._lens_overrated * np.sqrt(covariance.diagonal()[-SHARED:][LENS])

@@ -41,7 +41,6 @@ class Output:
         self._held: list[Odometry | Lost | Revision] = []
         self._similarities: dict[int, np.ndarray] = {}  # of the keyframes, while poses wait
         self._waits = self._is_level = self._metric = self._has_begun = False
-        self._first_tilt = 0.0  # the sigma of the tilt with which odometry began
         self._given: np.ndarray | None = None  # in the map, the last pose that this segment gave out
         self._unscaled: deque[Revision] = deque(maxlen=_MOST_UNSCALED)  # what it gave before it had metres
         self._latest: Odometry | None = None  # as given out
@@ -153,7 +152,7 @@ class Output:
             return event
         if local_map:
             self._levelling.stretch(local_map.stretch, event.odom_from_camera[:3, 3])
-        return self._levelling.odometry(event, 0.0)
+        return self._levelling.odometry(event)
 
     def _ready(self) -> list[Event]:
         footing, sensors = self._predictor.footing, self._sensors
@@ -199,18 +198,18 @@ class Output:
         is_sound = ACCELEROMETER in footing.awaited or not self._has_begun
         up = footing.kept_up if footing.up is None and not self._is_level else footing.up
         if up is not None and is_sound and not self._sensors.planar:
-            seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
-            if not self._is_level:
-                sigma = _SURE_UP if footing.up is None else footing.up_sigma
-                self._first_tilt = levelling.tilt_of(up) if self._has_begun else sigma
-            levelling.tilt(up, position, max(seconds, 0.0) if self._has_begun else math.inf)
+            if self._has_begun:
+                seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
+                levelling.tilt(up, min(footing.up_sigma, _SURE_UP), position, max(seconds, 0.0))
+            else:
+                levelling.level(up, position)
             self._is_level = True
         if not self._metric and math.isfinite(footing.log_units_sigma):  # a rough scale is better than none
             levelling.stretch(1 / footing.units, position if self._given is None else self._given[:3, 3])
             levelling.in_metres |= footing.log_units_sigma < KNOWN_SCALE
         if self._sensors.planar and (self._metric or levelling.in_metres):
             levelling.flatten(event.odom_from_camera)
-        self._latest, self._has_begun = levelling.odometry(event, self._first_tilt), True
+        self._latest, self._has_begun = levelling.odometry(event), True
         self._given = event.odom_from_camera
         return self._latest
 

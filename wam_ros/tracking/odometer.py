@@ -26,7 +26,7 @@ _DIRECTION_ERROR = 0.007  # radians by which a principal point that is a few pix
 _ZOOM = 1.5
 _BLEND_S = 0.15  # the time constant with which a correction enters the odometry
 # A large one enters at this many rad/s of turn and parallax. In a room or less, that is a slow walk.
-_FASTEST_BLEND = 0.1
+FASTEST_BLEND = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ class Odometer:
         lag = to_vector(invert(self._best) @ self.published)
         nearness = min(inverse_depth, 1 / USUAL_DEPTH_M) if frame.metric else inverse_depth
         parallax = view_rad(lag, nearness) + 1e-12
-        lag *= max(math.exp(-seconds / _BLEND_S), 1 - _FASTEST_BLEND * seconds / parallax)
+        lag *= max(math.exp(-seconds / _BLEND_S), 1 - FASTEST_BLEND * seconds / parallax)
         turn = to_vector(invert(self._best) @ fix.pose)[:2]
         self._turned += min(focal_sigma, MOTION_ERROR) * fix.pose[:3, :2] @ turn
         self._zoomed += fix.pose[:3, 2:3] * (turn * (_ZOOM / inverse_depth))
