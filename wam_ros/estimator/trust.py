@@ -49,6 +49,7 @@ class Trust:
     due: int = 0  # the count of steps at which a long examination is worth repeating
     _failures: deque[int] = field(default_factory=lambda: deque(maxlen=_RECORD))  # a step's start, or 0
     _probation: int = 0  # the steps that it has yet to pass since it last failed
+    _tests: int = 0
     _uncovered: int = 0  # steps running
     _heard: int = 0
 
@@ -86,6 +87,7 @@ class Trust:
 
     def note_test(self, start_ns: int, *, passed: bool) -> None:
         self._failures.append(0 if passed else start_ns)
+        self._tests += 1
         self._probation = max(self._probation - passed, 0)
         if len(failures := list(filter(None, self._failures))) >= LEAST_STEPS:
             self.dismiss(failures[0])
@@ -102,11 +104,16 @@ class Trust:
         )
 
     def dismiss(self, since_ns: int) -> None:
-        """It needs twice the evidence each time, so that one that is barely sound does not come and go."""
-        self.is_admitted, self.since_ns, self.onset_ns = False, since_ns, since_ns
-        self.failed_ns = since_ns
-        self.finding, self.needed = Finding(Cause(None), decided=True), min(2 * self.needed, MOST_STEPS)
-        self._probation = MOST_STEPS
+        """It needs twice the evidence each time, so that one that is barely sound does not come and go.
+
+        One that fails as soon as it is first admitted is not blamed yet. So short an examination can miss a
+        delay or a wrong mount, which the window would calibrate.
+        """
+        is_hasty = self.needed == LEAST_STEPS and self._tests <= 2 * LEAST_STEPS
+        self.is_admitted, self.needed = False, min(2 * self.needed, MOST_STEPS)
+        if not is_hasty:
+            self.since_ns = self.onset_ns = self.failed_ns = since_ns
+            self.finding, self._probation = Finding(Cause(None), decided=True), MOST_STEPS
 
     def note_samples(self, stream: SampleLog, stamp_ns: int, *, covered: bool) -> None:
         self._uncovered = 0 if covered else self._uncovered + 1
