@@ -16,6 +16,29 @@ void wam_interpolate(const double *times /* [count] */, const double *values /* 
   }
 }
 
+// out: the angular velocity at the start and at the end, from means over `span` seconds. Where their difference has a
+// smaller chi-square than `least`, both are their mean.
+void wam_end_rates(const double *seconds /* [count] */, const double *readings /* [count, 6] */,
+                   const double *variances /* [count, 2] */, double *out /* [6 if count else -1] */, long count, double span,
+                   double least) {
+  double longest = 0, means[2][3] = {{0}}, scatter = 0, apart = 0;
+  for (long i = 0; i < count; i++) longest = fmax(longest, seconds[i]);
+  long used = fmax(fmin(rint(span / longest), count / 2), 1);
+  const double *ends[2] = {readings, readings + 6 * (count - used)};
+  for (int k = 0; k < 6; k++) {
+    const double *own = ends[k / 3] + k % 3;
+    for (long i = 0; i < used; i++) means[k / 3][k % 3] += own[6 * i] / used;
+    for (long i = 0; i < used; i++) scatter += pow(own[6 * i] - means[k / 3][k % 3], 2) / (6 * used);
+  }
+  for (int k = 0; k < 3; k++) apart += pow(means[1][k] - means[0][k], 2);
+  // From the means' times to the ends.
+  double reach = apart > 2 * least * fmax(variances[0] / longest, scatter) / used ? count / fmax(count - used, 1) : 0;
+  for (int k = 0; k < 3; k++) {
+    double sum = means[0][k] + means[1][k], change = reach * (means[1][k] - means[0][k]);
+    out[k] = (sum - change) / 2, out[3 + k] = (sum + change) / 2;
+  }
+}
+
 static void rotation_of(const double *rate, double seconds, double *rotation) {
   double motion[16];
   from_vector((double[]){rate[0] * seconds, rate[1] * seconds, rate[2] * seconds, 0, 0, 0}, motion);

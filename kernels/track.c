@@ -84,15 +84,15 @@ int wam_choose_patches(const double *lens /* [26] */, const uint8_t *mask /* [h,
 }
 
 // Where each patch was in the frame at `last_pose`, and where it is expected from `pose`: places [2, count, 2], in
-// pixels of the small image, which is smaller by `shrinking` [2]. A followed landmark starts at its own pixel.
+// pixels of the small image, which is smaller by `shrinking`. A followed landmark starts at its own pixel.
 // maps: [count, 2, 2], from a patch's keyframe to the frame. Its three rays are `step` pixels apart.
-int wam_aim_patches(const double *lens /* [26] */, const double *shrinking /* [2] */,
-                    const double *last_pose /* [4, 4] */, const double *pose /* [4, 4] */,
+int wam_aim_patches(const double *lens /* [26] */, const double *last_pose /* [4, 4] */, const double *pose /* [4, 4] */,
                     const double *poses /* [hosts, 4, 4] */, const int64_t *landmark /* [count] */,
                     const int64_t *host /* [count] below hosts */, const double *rays /* [count, 3, 2] */,
                     const double *inverse_depth /* [count] */, const int64_t *followed /* [followed_count] */,
                     const double *followed_pixels /* [followed_count, 2] */, float *places /* [2, count, 2] */,
-                    float *maps /* [count, 2, 2] */, long hosts, long count, long followed_count, double step) {
+                    float *maps /* [count, 2, 2] */, long hosts, long count, long followed_count, double step,
+                    double shrinking) {
   SCRATCH(double, before, 16 * hosts);
   SCRATCH(double, now, 16 * hosts);
   SCRATCH(int64_t, rows, count);
@@ -104,8 +104,8 @@ int wam_aim_patches(const double *lens /* [26] */, const double *shrinking /* [2
     for (int c = 0; c < 3; c++) pixel_of(lens, now + 16 * host[i], rays + 6 * i + 2 * c, inverse_depth[i], corners[c]);
     for (int k = 0; k < 2; k++) {
       double start = rows[i] < 0 ? last[k] : followed_pixels[2 * rows[i] + k];
-      places[2 * i + k] = (start + 0.5) * shrinking[k] - 0.5;
-      places[2 * (count + i) + k] = (start + corners[0][k] - last[k] + 0.5) * shrinking[k] - 0.5;
+      places[2 * i + k] = (start + 0.5) * shrinking - 0.5;
+      places[2 * (count + i) + k] = (start + corners[0][k] - last[k] + 0.5) * shrinking - 0.5;
       for (int c = 0; c < 2; c++) maps[4 * i + 2 * k + c] = (corners[c + 1][k] - corners[0][k]) / step;
     }
   }

@@ -9,7 +9,7 @@ from room_recordings import pose, truth
 from wam_ros.geometry.camera import homogeneous, project, unproject
 from wam_ros.geometry.rigid import invert, transform
 from wam_ros.mapping.local_map import Patches
-from wam_ros.tracking.frame_pose import Sighted, _errors, _typical_inverse_depth
+from wam_ros.tracking.frame_pose import Sighted, _errors, depths_from
 from wam_ros.tracking.search import choose_patches, find_patches
 
 MOTION = pose((1, 4, 6), (0.05, 0.01, 0.1))
@@ -76,6 +76,5 @@ def test_patches_are_found_where_the_true_motion_puts_them_and_not_under_a_mask(
 
     errors = np.hypot(*(unproject(frame.calibration, true) - found.ray).T)
     np.testing.assert_allclose(_errors(local_map, found, MOTION), errors, atol=1e-9)
-    distances = np.sort(points_of(found.keyframe_ray, found.inverse_depth)[:, 2])
-    typical = _typical_inverse_depth(local_map, found, MOTION, found.sharp)
-    assert typical == pytest.approx(1 / distances[len(found) // 2])
+    distances = points_of(found.keyframe_ray, found.inverse_depth)[:, 2]
+    np.testing.assert_allclose(depths_from(local_map, found, MOTION), distances)

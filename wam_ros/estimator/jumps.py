@@ -12,6 +12,7 @@ from wam_ros.estimator.calibration_prior import CHANGEABLE
 from wam_ros.estimator.trust import LEAST_STEPS
 
 _ODDS = 50.0  # by which a change at some moment is rarer than as large an error in the stated calibration
+_UNKNOWNS = np.concatenate([part.unknowns for part in CHANGEABLE])
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,22 @@ def likeliest_jump(
     onsets = np.unique(starts_ns[jacobian[:, calibration].any(axis=1)])[: 1 - LEAST_STEPS]
     if not len(onsets):
         return None
-    after = jacobian[:, calibration].T * (starts_ns >= onsets[:, None, None])
-    shared = after @ jacobian
-    information = shared[..., calibration] - shared @ covariance @ shared.swapaxes(1, 2)
-    pull, best, found = after @ errors, math.log(_ODDS), None
+    columns = calibration.start + _UNKNOWNS
+    rows, used = (np.flatnonzero(own) for own in (jacobian[:, columns].any(axis=1), jacobian.any(axis=0)))
+    effects = jacobian[rows][:, columns]
+    after = (effects.T * (starts_ns[rows] >= onsets[:, None, None])).reshape(-1, len(rows))
+    shared, shape = after @ jacobian[rows][:, used], (len(onsets), len(columns), -1)
+    explained = (shared @ covariance[used][:, used]).reshape(shape) @ shared.reshape(shape).swapaxes(1, 2)
+    information, pull = (
+        (after @ effects).reshape(shape) - explained,
+        (after @ errors[rows]).reshape(shape[:2]),
+    )
+    best, found, own = math.log(_ODDS), None, slice(0)
     for part in CHANGEABLE:
-        own = part.unknowns
-        log_odds = part.widths.log_odds(information[:, own[:, None], own], pull[:, own])
+        own = slice(own.stop, own.stop + len(part.unknowns))
+        if not pull[:, own].any():  # its sensor is absent
+            continue
+        log_odds = part.widths.log_odds(information[:, own, own], pull[:, own])
         odds = log_odds.max(axis=1) - log_odds[:, 0]
         if odds.max() > best:
             best, found = odds.max(), Jump(part.sensor, int(onsets[odds.argmax()]))

@@ -168,14 +168,9 @@ def imu_factor(imu: Preintegrated, calibration: np.ndarray, noise: ImuNoise) -> 
 def _end_rates(pieces: ImuPieces) -> np.ndarray:
     """(2, 3). The time offset shows in their difference. Noise or a motor's hum that passed for one would
     pin the offset while the robot stands, so each is a mean, and a difference within the scatter is none."""
-    count = max(min(round(_HUM_S / pieces.seconds.max()), len(pieces.seconds) // 2), 1)
-    ends = np.array([pieces.readings[:count, :3], pieces.readings[-count:, :3]])
-    means = ends.sum(axis=1) / count
-    change, scatter = means[1] - means[0], np.square(ends - means[:, None]).sum() / ends.size
-    variance = max(pieces.variances[0, 0] / pieces.seconds.max(), scatter) / count
-    reach = len(pieces.seconds) / max(len(pieces.seconds) - count, 1)  # from the means' times to the ends
-    change *= reach * (change @ change > 2 * chi2(3, OUTLYING) * variance)
-    return (means[0] + means[1] + np.array([-change, change])) / 2
+    rates, arrays = np.empty((2, 3)), (pieces.seconds, pieces.readings, pieces.variances)
+    call("end_rates", *arrays, rates, len(pieces.seconds), _HUM_S, chi2(3, OUTLYING))
+    return rates
 
 
 def wheel_factor(wheels: WheelMotion, base_from_camera: np.ndarray, time_offset_s: float) -> Measured:
@@ -199,10 +194,11 @@ def step_covariance(motion: np.ndarray, ends: tuple[Sighting, Sighting], seconds
 def unseen_covariance(motion: np.ndarray, inverse_depth: float, seconds: float) -> np.ndarray:
     """How far the camera's real motion may be from the one that its landmarks show without any noise."""
     vector = to_vector(motion)
-    turn, travel = math.hypot(*vector[:3]), math.hypot(*vector[3:]) * inverse_depth
+    turn, travel = math.hypot(*vector[:3].tolist()), math.hypot(*vector[3:].tolist()) * inverse_depth
     variance = _FINEST_RAD**2 + MOTION_ERROR**2 * (turn**2 + travel**2)
-    jitter = vector * (_STAMP_JITTER_S / seconds)
-    return np.diag(np.repeat([variance, variance / inverse_depth**2], 3)) + np.outer(jitter, jitter)
+    covariance = vector[:, None] * (vector * (_STAMP_JITTER_S / seconds) ** 2)
+    covariance.flat[::7] += [variance] * 3 + [variance / inverse_depth**2] * 3
+    return covariance
 
 
 def camera_factor(motion: np.ndarray, ends: tuple[Sighting, Sighting], covariance: np.ndarray) -> Measured:

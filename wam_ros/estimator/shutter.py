@@ -3,6 +3,8 @@
 A global shutter's fall to the floor, where they cost the pose next to nothing.
 """
 
+import math
+
 import numpy as np
 
 FIRST_SKEW_SIGMA = 0.002  # a turn of 4° a second, read out in 30 ms
@@ -17,8 +19,9 @@ def skew_evidence(skews: np.ndarray, covariance: np.ndarray, sigma: float, corre
     The solver takes observations as independent, and so overrates them by their `correlation` factor. The
     prior must be overrated alike, or skews would take up the errors that neighbouring observations share.
     """
-    variances = covariance.diagonal(axis1=-2, axis2=-1)[..., 6:]
-    return np.array([np.vdot(skews, skews) / correlation, np.sum(1 - variances / sigma**2)])
+    variances = covariance.diagonal(axis1=-2, axis2=-1)[..., 6:].ravel().tolist()
+    squares = math.hypot(*skews.ravel().tolist()) ** 2
+    return np.array([squares / correlation, len(variances) - sum(variances) / sigma**2])
 
 
 def skew_sigma(evidence: np.ndarray) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from wam_ros.core.events import Estimated
-from wam_ros.core.table import Table, best_in_each
+from wam_ros.core.table import Table, best_in_each, count
 from wam_ros.estimator.lens_error import corrected
 from wam_ros.geometry.camera import unproject
 from wam_ros.geometry.nearest import nearest
@@ -87,7 +87,7 @@ class Flank:
 
 def has_depths(sharp: np.ndarray) -> bool:
     """Whether enough of some landmarks have one for a pose to rest on them."""
-    return bool(len(sharp)) and sharp.mean() > 0.25
+    return 4 * count(sharp) > len(sharp)
 
 
 def local_map(

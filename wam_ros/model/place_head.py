@@ -76,16 +76,15 @@ class PlaceHead:
             return np.full(LENGTH, LENGTH**-0.5, np.float32)
         if descriptors.ndim == 3:
             x = patches(descriptors)
-            angles, x = turned_positions(*x.shape[:2]) @ self.frequencies, x.reshape(-1, x.shape[2])
+            phases, x = _phases(self, *x.shape[:2]), x.reshape(-1, x.shape[2])
         else:
             x = centred(descriptors[:: 1 + len(descriptors) // _MOST_POINTS])
-            angles = np.zeros((TURNS, len(x), WIDTH // 2), np.float32)
+            phases = np.tile(np.array([1, 0], np.float32), (TURNS, len(x), WIDTH // 2))
         more = np.maximum(x @ self.hidden + self.hidden_bias, 0) @ self.output
         y = unit(x @ self.direct + more[:, :-1])
         shares = np.exp(y @ self.words)
         shares *= (np.exp(more[:, -1]) / shares.sum(1))[:, None]
         shares = shares.T.reshape(TURNS, WORDS, -1)
-        phases = np.stack([np.cos(angles), np.sin(angles)], -1).reshape(TURNS, -1, WIDTH)
         bound = _paired(y @ self.upright) * _paired(phases)
         sums = shares @ bound.view(np.float32) - (_paired(shares @ phases) * _paired(self.centres)).view(
             np.float32
@@ -94,6 +93,13 @@ class PlaceHead:
         squares = np.einsum("ij,ij->i", sums, sums)
         sums /= np.sqrt(squares + EMPTY_WORD * squares.mean() + np.float32(1e-12))[:, None]
         return unit((self.pooling @ sums.reshape(TURNS, -1)).ravel())
+
+
+@functools.lru_cache(maxsize=4)
+def _phases(head: PlaceHead, h: int, w: int) -> np.ndarray:
+    """(TURNS, h·w, WIDTH): the cosine and the sine of each pair's rotation."""
+    angles = turned_positions(h, w) @ head.frequencies
+    return np.stack([np.cos(angles), np.sin(angles)], -1).reshape(TURNS, -1, WIDTH)
 
 
 def _paired(rows: np.ndarray) -> np.ndarray:

@@ -115,9 +115,9 @@ class CheckedFrame:
         return bool(np.partition(coarse, rank)[rank] < 4 + cv2.mean(fine)[0])
 
     @cached_property
-    def shrinking(self) -> np.ndarray:
-        """How large a pixel of the whole image is in the small one, across and down."""
-        return np.full(2, 0.5 ** round(math.log2(len(self.grey) / len(self.small))))
+    def shrinking(self) -> float:
+        """How large a pixel of the whole image is in the small one."""
+        return 0.5 ** round(math.log2(len(self.grey) / len(self.small)))
 
     def to_small(self, pixels: np.ndarray) -> np.ndarray:
         return (pixels + 0.5) * self.shrinking - 0.5

@@ -107,17 +107,17 @@ class Fixtures:
         self._sensors, self._mask = sensors, np.zeros((0, 0), np.uint8)
         self._credit = np.zeros((0, 0), int)  # of each cell: the trials that it stayed in, less the others
         self._trial: _Trial | None = None
-        self._due_ns = 0
+        self._due_ns, self._has_mask = 0, False
 
     def masked(self, frame: CheckedFrame) -> tuple[CheckedFrame, list[Notice]]:
         if frame.grey.shape != self._mask.shape:
             self._trial = None
             self._take(frame, np.zeros(_grid(frame), int))
-        had_mask = (self._credit > 0).any()
+        had_mask = self._has_mask
         is_due = not (0 < self._due_ns - frame.stamp_ns <= _REST_NS or frame.repeats)
         if is_due and (had_mask or np.sum(self._credit == 0) >= FEW_LANDMARKS):
             self._watch(frame)
-        if not (self._credit > 0).any():
+        if not self._has_mask:
             return frame, []
         return frame.masked(self._mask), [] if had_mask else [_notice(float(np.mean(self._mask == 0)))]
 
@@ -142,10 +142,10 @@ class Fixtures:
             self._take(frame, (self._credit + trial.votes(self._credit < 0)).clip(-1, _MOST_CREDIT))
 
     def _take(self, frame: CheckedFrame, credit: np.ndarray) -> None:
-        self._credit, side = credit, round(_CELL_PX / frame.shrinking[0])
+        self._credit, side = credit, round(_CELL_PX / frame.shrinking)
         rows, columns = (np.arange(own) // side for own in frame.grey.shape)
         free = (credit <= 0).astype(np.uint8).take(rows, 0, mode="clip").take(columns, 1, mode="clip")
-        self._mask = free if free.all() else eroded(free)
+        self._mask, self._has_mask = free if free.all() else eroded(free), bool((credit > 0).any())
 
 
 def _notice(share: float) -> Notice:

@@ -149,10 +149,11 @@ def _has_changed(before: Picture, now: Picture) -> bool:
     if _is_same(before, now):
         return False
     try:
-        pixels = [np.nan_to_num(np.asarray(own).astype(np.float32), posinf=0) for own in (before, now)]
+        pixels = [np.asarray(own).astype(np.float32, copy=False) for own in (before, now)]
     except WamError:  # a damaged file is reported where it is needed
         return False
-    first, second = (cv2.resize(own, _THUMBNAIL, interpolation=cv2.INTER_AREA) for own in pixels)
+    known = (np.where(np.isfinite(own), own, np.float32(0)) for own in pixels)
+    first, second = (cv2.resize(own, _THUMBNAIL, interpolation=cv2.INTER_AREA) for own in known)
     return first.shape == second.shape and bool(
         np.mean(abs(first - second) > _CHANGED * first.mean()) > _CHANGED_SHARE
     )

@@ -62,7 +62,6 @@ class FramePose:
     inliers: np.ndarray  # (N,) bool
     noise: float  # of a ray
     tolerance: float  # of an inlier's ray
-    typical_inverse_depth: float
     skew_evidence: np.ndarray
 
 
@@ -99,8 +98,10 @@ def fit_pose(
 
 def without_loners(found: Sighted) -> Sighted:
     """One or two landmarks far nearer than the rest would set the position, and none could check them."""
-    most = _LONE * np.partition(found.inverse_depth, -3)[-3] if len(found) >= FEW_LANDMARKS else np.inf
-    return found[found.inverse_depth <= most] if 0 < most < found.inverse_depth.max(initial=0) else found
+    if len(found) < FEW_LANDMARKS:
+        return found
+    *_, third, _, nearest = sorted(found.inverse_depth.tolist())
+    return found[found.inverse_depth <= _LONE * third] if 0 < _LONE * third < nearest else found
 
 
 def agreeing_with(
@@ -135,11 +136,6 @@ def _errors(local_map: LocalMap, found: Sighted, pose: np.ndarray) -> np.ndarray
         len(found),
     )
     return errors
-
-
-def _typical_inverse_depth(local_map: LocalMap, found: Sighted, pose: np.ndarray, among: np.ndarray) -> float:
-    known = sorted(depths_from(local_map, found, pose).compress(among).tolist())
-    return 1 / max(known[len(known) // 2], 1e-6) if known else local_map.typical_inverse_depth
 
 
 def _landmarks_from(pose: np.ndarray, local_map: LocalMap, found: Sighted) -> tuple[np.ndarray, ...]:
@@ -183,8 +179,7 @@ def _fit(
     pose = solution.pose
     evidence = skew_evidence(solution.skew, solution.covariance, skew_sigma, solution.correlation)
     covariance = (solution.covariance + solution.covariance.T)[:6, :6] * (solution.correlation / 2)
-    typical = _typical_inverse_depth(local_map, found, pose, inliers & found.sharp)
-    return FramePose(pose, covariance, inliers, solution.noise.ray, tolerance, typical, evidence)
+    return FramePose(pose, covariance, inliers, solution.noise.ray, tolerance, evidence)
 
 
 def _points(local_map: LocalMap, found: Sighted) -> np.ndarray:

@@ -101,7 +101,7 @@ class KeyframePolicy:
         in_sight = count(tracked.view_changes < _OUT_OF_SIGHT)
         if len(held) < _PLENTY or not in_sight:
             return False
-        if vouched and cv2.contourArea(cv2.convexHull(held)) > limits.min_overlap * frame.grey.size:
+        if vouched and cv2.contourArea(cv2.convexHull(held)) > _UNLIKE * limits.min_overlap * frame.grey.size:
             return True
         return in_sight > 1 and 0 < self._due_ns - frame.stamp_ns <= _PACE_NS  # never so on new ground
 

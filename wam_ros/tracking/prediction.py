@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import is_
 
 import numpy as np
 
@@ -84,6 +85,7 @@ class Predictor:
         self.latest: Prediction | None = None  # of the latest frame, with what the camera said of it
         self._anchor: np.ndarray | None = None  # the pose in the map of the estimate's anchor
         self._predicted: tuple[Footing, Lead, Prediction] | None = None
+        self._last_seen: tuple[tuple[object, ...], tuple[Rows, np.ndarray, np.ndarray]] | None = None
         self.node_ns = self.seen_ns = 0  # the last moment, and the last frame that the camera placed
         self._began_ns = 0  # the segment
         self._tested_ns = 0  # by when it will have tested the other sensors, at first or after blindness
@@ -262,6 +264,9 @@ class Predictor:
     ) -> tuple[Rows, np.ndarray, np.ndarray]:
         """The camera's factor, the way from its pose to the predicted one, and that way's information."""
         assert self._anchor is not None
+        asked = prediction, self._anchor, pose, sighting.covariance  # twice, for nearly every frame
+        if self._last_seen and all(map(is_, asked, self._last_seen[0])):
+            return self._last_seen[1]
         forecast, motion = prediction.forecast, invert(self._anchor) @ pose
         seconds = (prediction.stamp_ns - forecast.estimate.stamp_ns) / 1e9
         noise = step_covariance(motion, (forecast.estimate.anchor, sighting), seconds)
@@ -271,7 +276,9 @@ class Predictor:
             whitening_of(noise),
         )
         rows = Rows(whitening @ (prediction.rows.errors + error), whitening @ prediction.rows.jacobian)
-        return rows, error, np.linalg.inv(noise + prediction.covariance)
+        root = whitening_of(noise + prediction.covariance)
+        self._last_seen = asked, (rows, error, root.T @ root)
+        return self._last_seen[1]
 
 
 def _exceeds(covariance: np.ndarray, sigma: float) -> bool:

@@ -54,17 +54,19 @@ def find_patches(
     (last, frame), count, lens = frames, len(patches), packed(frames[1].calibration)
     places, maps = np.empty((2, count, 2), np.float32), np.empty((count, 2, 2), np.float32)
     call(
-        "aim_patches", lens, frame.shrinking, *map(np.ascontiguousarray, poses), local_map.poses,
+        "aim_patches", lens, *map(np.ascontiguousarray, poses), local_map.poses,
         patches.landmark, patches.keyframe, patches.rays, patches.inverse_depth, followed.landmark,
         np.asarray(followed.pixels, float), places, maps, len(local_map.poses), count, len(followed),
-        PATCH_STEP_PX,
+        PATCH_STEP_PX, frame.shrinking,
     )  # fmt: skip
     found, seen = _aligned(local_map, patches, frame, follow(last.pyramid, frame.pyramid, *places)[0], maps)
 
     def shows_flicker(found: np.ndarray, seen: np.ndarray) -> bool:
         return flickers(last.pyramid, frame.pyramid, places[0][found], frame.to_small(seen[0][found]))
 
-    if 2 * found.sum() <= count or shows_flicker(found, seen):  # a few may all lie where the light has stayed
+    if 2 * np.count_nonzero(found) <= count or shows_flicker(
+        found, seen
+    ):  # a few may all lie where the light has stayed
         rough = follow(evenly_lit(last.pyramid), evenly_lit(frame.pyramid), *places)[0]
         again = _aligned(local_map, patches, frame, rough, maps)
         if again[0].sum() > found.sum() and shows_flicker(*again):

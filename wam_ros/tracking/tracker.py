@@ -251,7 +251,10 @@ class Tracker:
         parallax = max(_PARALLAX_SIGMAS * fit.noise, _PARALLAX_PX * frame.step / focal)
         if not scaled and (turned := self._only_turned(inliers, parallax)):
             pose, covariance, scale = turned[0], covariance + turned[1], Scale.ROTATION_ONLY
-        inverse_depth = fit.typical_inverse_depth if scaled else self.inverse_depth
+        depths, inverse_depth = depths_from(self.map, inliers, pose), self.inverse_depth
+        if scaled:
+            known = sorted(depths.compress(inliers.sharp).tolist())
+            inverse_depth = 1 / max(known[len(known) // 2], 1e-6)
         held = (
             scaled
             and established >= ENOUGH_ESTABLISHED
@@ -268,7 +271,7 @@ class Tracker:
         return Tracked(
             pose, covariance, scale, reference, relative, changes,
             agreeing / sought, inliers, self.map.keyframes, inverse_depth,
-            fit.tolerance * focal, fit.skew_evidence, depths_from(self.map, inliers, pose),
+            fit.tolerance * focal, fit.skew_evidence, depths,
             math.hypot(*step[:3, 3]) * inverse_depth,
         )  # fmt: skip
 

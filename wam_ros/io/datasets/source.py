@@ -27,6 +27,7 @@ from wam_ros.io.images.files import as_mask, deferred_image, read_pixels
 from wam_ros.io.sample_order import interleaved, lead_for
 from wam_ros.io.source import Item, Source, SourceOptions, choose_mode
 
+_BATCH_BYTES = 8 << 20
 _UNIT_SAMPLES = 9  # depth images that judge the unit
 
 
@@ -58,7 +59,7 @@ def open_folder(path: Path, settings: Config, options: SourceOptions) -> Source:
         if layout.unlisted and not options.mode:
             yield Notice("unused:depth", f"{layout.unlisted} is not used: list its images in depth.txt")
         items = _read(layout, others, images, masks, mode, config, defer_right=options.defer_right)
-        yield from interleaved(items, samples, lead_for(imu.time_offset_s if imu else 0.0))
+        yield from interleaved(_in_batches(items), samples, lead_for(imu.time_offset_s if imu else 0.0))
 
     source = Source(path, layout.kind, mode, len(images), read, layout.left is not None, truth)
     gnss = None
@@ -124,6 +125,18 @@ def _read(
         rest = [load(other, stamp) for other in others]
         yield from (item for item in rest if isinstance(item, Notice))
         yield replace(frame, others=tuple(item for item in rest if isinstance(item, Frame)))
+
+
+def _in_batches(items: Iterator[Frame | Notice]) -> Iterator[Frame | Notice]:
+    """Decoding and tracking drive each other out of the processor's cache, so each does several in a row."""
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += item.image.nbytes if isinstance(item, Frame) else _BATCH_BYTES
+        if size >= _BATCH_BYTES:
+            yield from batch
+            batch, size = [], 0
+    yield from batch
 
 
 def _nearest(stream: Stream, stamp: int) -> tuple[int, Path]:

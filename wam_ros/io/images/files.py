@@ -1,6 +1,7 @@
 """Image files and compressed image bytes."""
 
 import io
+import struct
 import warnings
 from pathlib import Path
 
@@ -81,7 +82,10 @@ def _decode_file(data: bytes) -> np.ndarray:
     """As `decode_pixels`. It is not for topics, since a node's other threads would wait for the GIL."""
     if not (data.startswith(_PNG) and data[24:26] in _PLAIN_PNGS):
         return decode_pixels(data)
-    (decode, mode, channels), shape = _PLAIN_PNGS[data[24:26]], checked_shape(data)
+    (decode, mode, channels), shape = _PLAIN_PNGS[data[24:26]], struct.unpack(">II", data[16:24])[::-1]
+    check_size(*shape[::-1])
+    if _is_cut(data, 0):
+        raise WamError(_DAMAGED)
     try:
         return decode(data, shape, mode).reshape(*shape, *channels)
     except Exception as error:  # it raises no narrower type
