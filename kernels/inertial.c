@@ -16,6 +16,36 @@ void wam_interpolate(const double *times /* [count] */, const double *values /* 
   }
 }
 
+// Cuts the time from 0 to `length` at the gyroscope's samples. A stream's values are three readings and a variance.
+// noise: for each stream, the usual density, that up to which the window fits it, and how fast a reading may change.
+// The outputs have room for count0 + 1 pieces. found: their number, and the longest gap that any of them lies in.
+int wam_imu_pieces(const double *times0 /* [count0] */, const double *values0 /* [count0, 4] */,
+                   const double *times1 /* [count1] */, const double *values1 /* [count1, 4] */,
+                   const double *noise /* [2, 3] */, double *seconds /* [count0 + 1] */, double *readings /* [count0 + 1, 6] */,
+                   double *variances /* [count0 + 1, 2] */, double *found /* [2 if count0 and count1 else -1] */, long count0,
+                   long count1, double length, double usual_gap, double gain_error) {
+  SCRATCH(double, middles, 6 * (count0 + 1));
+  double *gaps = middles + count0 + 1, *values = gaps + count0 + 1, start = 0;
+  long count = 0;
+  for (long i = 0; start < length; i++) {
+    double end = i < count0 ? fmin(times0[i], length) : length;
+    if (end > start) seconds[count] = end - start, middles[count++] = (start + end) / 2, start = end;
+  }
+  found[0] = count, found[1] = 0;
+  for (int half = 0; half < 2; half++, noise += 3) {
+    wam_interpolate(half ? times1 : times0, half ? values1 : values0, middles, values, gaps, half ? count1 : count0, 4, count);
+    for (long i = 0; i < count; i++) {
+      const double *own = memcpy(readings + 6 * i + 3 * half, values + 4 * i, 3 * sizeof(double));
+      // In a gap, a reading wanders from one sample to the next. That is a Brownian bridge, whence the 12.
+      double wandered = pow(noise[2], 2) * pow(fmax(gaps[i] - usual_gap, 0), 3) / 12;
+      double misread = half ? 0 : pow(gain_error, 2) * (own[0] * own[0] + own[1] * own[1] + own[2] * own[2]);
+      variances[2 * i + half] = pow(noise[0], 2) + fmax(values[4 * i + 3] - pow(noise[1], 2), 0) + wandered + misread;
+      found[1] = fmax(found[1], gaps[i]);
+    }
+  }
+  return DONE;
+}
+
 // out: the angular velocity at the start and at the end, from means over `span` seconds. Where their difference has a
 // smaller chi-square than `least`, both are their mean.
 void wam_end_rates(const double *seconds /* [count] */, const double *readings /* [count, 6] */,

@@ -9,6 +9,15 @@ static long shares_of(long index, long size, long smaller, long taps, float *sha
   return first;
 }
 
+// Each new pixel is the mean of four. An odd last row or column is dropped.
+void wam_halve(const uint8_t *pixels /* [h, w] */, uint8_t *out /* [h / 2, w / 2] */, long h, long w) {
+  for (long y = 0; y < h / 2; y++) {
+    const uint8_t *restrict above = pixels + 2 * y * w, *restrict below = above + w;
+    uint8_t *restrict row = out + y * (w / 2);
+    for (long x = 0; x < w / 2; x++) row[x] = (above[2 * x] + above[2 * x + 1] + below[2 * x] + below[2 * x + 1] + 2) >> 2;
+  }
+}
+
 // The new image is no larger either way.
 int wam_shrink(const uint8_t *pixels /* [h, w] */, uint8_t *out /* [new_h, new_w] */, long h, long w, long new_h,
                long new_w) {

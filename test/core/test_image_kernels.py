@@ -5,7 +5,7 @@ from builds import every_build  # noqa: F401
 
 from wam_ros.core.config import DepthConfig
 from wam_ros.core.pictures import compress_depth
-from wam_ros.core.smoothing import smoothed
+from wam_ros.core.smoothing import halved, smoothed
 from wam_ros.io.images.depth import depth_in_metres
 from wam_ros.matching.preparation import resized
 from wam_ros.sensors.depth import within
@@ -43,3 +43,10 @@ def test_shrinking_is_opencvs_mean_over_the_area(shape, size):
     grey = np.random.default_rng(1).integers(0, 256, shape, np.uint8)
     exact = cv2.resize(grey.astype(np.float32), size, interpolation=cv2.INTER_AREA)
     assert np.abs(resized(grey, size, as_released=False)[..., 0] - exact).max() < 0.6
+
+
+@pytest.mark.parametrize("shape", [(480, 752), (131, 259), (2, 3)])
+def test_halving_is_opencvs_to_the_last_bit(shape):
+    grey, (height, width) = np.random.default_rng(2).integers(0, 256, shape, np.uint8), np.array(shape) // 2
+    exact = cv2.resize(grey[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+    np.testing.assert_array_equal(halved(grey), exact)

@@ -9,6 +9,7 @@ import numpy as np
 
 from wam_ros.core.calibration import Calibration
 from wam_ros.core.config import DepthConfig
+from wam_ros.core.smoothing import halved
 from wam_ros.sensors.depth import NO_ERROR, DepthError, DepthImage, DepthSource
 from wam_ros.sensors.flow import pyramid
 from wam_ros.sensors.patch_image import PatchImage
@@ -52,8 +53,7 @@ class CheckedFrame:
         """The grey image, halved until it suits optical flow and corner detection."""
         grey = self.grey
         while grey.size > _SMALL_PIXELS and min(grey.shape) >= 128:
-            height, width = (side // 2 for side in grey.shape)  # an odd row would take four times as long
-            grey = cv2.resize(grey[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+            grey = halved(grey)
         return grey
 
     @cached_property

@@ -3,11 +3,14 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import eq
 
 import numpy as np
 
 from wam_ros.core.motion import ImuNoise, ImuSample
-from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog, interpolated
+from wam_ros.core.native import call
+from wam_ros.sensors.sample_log import LONGEST_GAP_S, SampleLog
 from wam_ros.sensors.vibration import Vibration
 
 _USUAL_GAP_S = 0.02  # of the slowest common stream, an accelerometer at 50 Hz
@@ -72,12 +75,16 @@ class ImuLog:
                 continue
             if stream is self.streams[1] and not any(values):  # how a dead sensor reads, and no falling one
                 continue
-            is_unsure = bool(previous) and any(
-                value == last and least <= abs(value) >= record
-                for value, last, record in zip(values, previous[-1], records, strict=True)
+            is_unsure = (
+                bool(previous)
+                and any(map(eq, values, previous[-1]))
+                and any(
+                    value == last and least <= abs(value) >= record
+                    for value, last, record in zip(values, previous[-1], records, strict=True)
+                )
             )
             kept = values
-            if len(previous) == 2 and min(math.dist(values, last) for last in previous) > spike:
+            if len(previous) == 2 and math.dist(values, previous[0]) > spike < math.dist(values, previous[1]):
                 kept, is_unsure = [sorted(axis)[1] for axis in zip(values, *previous, strict=True)], True
             previous.append(values)
             records[:] = map(max, map(abs, kept), records)
@@ -89,20 +96,18 @@ class ImuLog:
         """None if either stream has a long gap in that time, which is by the IMU's clock."""
         if not all(self.streams) or not 0 < end_ns - start_ns < _LONGEST_SPAN_NS:
             return None
-        streams = [stream.around(start_ns, end_ns) for stream in self.streams]
-        length, times = (end_ns - start_ns) / 1e9, streams[0][0]
-        edges = np.concatenate([[0.0], times[(times > 0) & (times < length)], [length]])
-        (rates, rate_gaps), (forces, force_gaps) = (
-            interpolated(*stream, (edges[1:] + edges[:-1]) / 2) for stream in streams
-        )
-        gaps = np.column_stack([rate_gaps, force_gaps])
-        if gaps.max() > LONGEST_GAP_S:
-            return None
-        # In a gap, a reading wanders from one sample to the next. That is a Brownian bridge, whence the 12.
-        variances = (
-            np.maximum((noise.gyroscope, noise.accelerometer), _LEAST_DENSITY) ** 2
-            + np.maximum(np.column_stack([rates[:, 3], forces[:, 3]]) - _FITTED_DENSITY**2, 0)
-            + _CHANGE_A_SECOND**2 * np.maximum(gaps - _USUAL_GAP_S, 0) ** 3 / 12
-        )
-        variances[:, 0] += _GAIN_ERROR**2 * np.square(rates[:, :3]).sum(axis=1)
-        return ImuPieces(np.diff(edges), np.hstack([rates[:, :3], forces[:, :3]]), variances)
+        rates, forces = (stream.around(start_ns, end_ns) for stream in self.streams)
+        room, found = len(rates[0]) + 1, np.empty(2)
+        columns = np.empty(room), np.empty((room, 6)), np.empty((room, 2))
+        call(
+            "imu_pieces", *rates, *forces, _noise_table(noise), *columns, found, room - 1, len(forces[0]),
+            (end_ns - start_ns) / 1e9, _USUAL_GAP_S, _GAIN_ERROR,
+        )  # fmt: skip
+        count, longest_gap_s = found.tolist()
+        return None if longest_gap_s > LONGEST_GAP_S else ImuPieces(*(own[: int(count)] for own in columns))
+
+
+@lru_cache(maxsize=4)
+def _noise_table(noise: ImuNoise) -> np.ndarray:
+    usual = np.maximum((noise.gyroscope, noise.accelerometer), _LEAST_DENSITY)
+    return np.column_stack([usual, _FITTED_DENSITY, _CHANGE_A_SECOND])

@@ -27,14 +27,14 @@ class SampleLog:
         """A repeated stamp is ignored."""
         with self._lock:
             self.heard, self.latest_ns = self.heard + 1, stamp_ns
-            place = bisect_left(self._stamps, stamp_ns)
-            if place < len(self) and self._stamps[-1] - stamp_ns > _CLOCK_JUMP_NS:
-                del self._stamps[place:], self._values[place:]
-            if place == len(self) or self._stamps[place] != stamp_ns:
-                self._stamps.insert(place, stamp_ns)
+            place = bisect_left(stamps := self._stamps, stamp_ns)
+            if place < len(stamps) and stamps[-1] - stamp_ns > _CLOCK_JUMP_NS:
+                del stamps[place:], self._values[place:]
+            if place == len(stamps) or stamps[place] != stamp_ns:
+                stamps.insert(place, stamp_ns)
                 self._values.insert(place, values)
-            if len(self) > 1.1 * _MOST_SAMPLES:
-                del self._stamps[:-_MOST_SAMPLES], self._values[:-_MOST_SAMPLES]
+            if len(stamps) > 1.1 * _MOST_SAMPLES:
+                del stamps[:-_MOST_SAMPLES], self._values[:-_MOST_SAMPLES]
 
     def around(self, start_ns: int, end_ns: int) -> tuple[np.ndarray, np.ndarray]:
         """The samples in that time and one on each side: (N,) seconds since its start, and (N, C) values."""

@@ -26,13 +26,14 @@ class SteadyLandmarks:
         if self._since_ns is not None and stamp_ns - self._since_ns < _TRIAL_NS:
             return False
         agreeing = inliers.landmark[inliers.sharp]
-        passed = np.intersect1d(agreeing, self._on_trial)
-        self.ids, self._on_trial, self._since_ns = np.union1d(self.ids, passed), agreeing, stamp_ns
+        passed = agreeing[rows_of(agreeing, self._on_trial) >= 0]
+        self.ids = np.append(self.ids, passed[rows_of(passed, self.ids) < 0])
+        self._on_trial, self._since_ns = agreeing, stamp_ns
         return bool(len(passed))
 
     def marked(self, local_map: LocalMap) -> LocalMap:
         """With the steady landmarks established. Those that have left the map are forgotten."""
         patches = local_map.patches
         steady = rows_of(patches.landmark, self.ids) >= 0
-        self.ids = np.unique(patches.landmark[steady])
+        self.ids = self.ids[rows_of(self.ids, patches.landmark) >= 0]
         return replace(local_map, patches=replace(patches, established=patches.established | steady))
