@@ -63,10 +63,8 @@ class Bearings:
         if self._rough_up is None:
             return None, math.inf
         # It was felt through the IMU's mount, which the gyroscope may already have put in doubt.
-        of_mount = (
-            self._chain.calibration_covariance[MOUNT_TURN, MOUNT_TURN].trace() / 3 if self._chain else 0.0
-        )
-        return self._rough_up, math.sqrt(_ROUGH_UP_SIGMA**2 + of_mount)
+        of_mount = self._chain.calibration_covariance[MOUNT_TURN, MOUNT_TURN].trace() / 3
+        return self._rough_up, math.sqrt(_ROUGH_UP_SIGMA**2 + of_mount * bool(self._chain))
 
     @property
     def measured_scale(self) -> KnownScale | None:
@@ -120,7 +118,9 @@ class Bearings:
             )
             self._measured_up = up if up.variance < _UNKNOWN_SIGMA**2 else None
         if self._measured_up:
-            self.kept_up.note(trail.stamp_ns, self._measured_up)
+            # An error of the stated mount would be in any later reading too, and is no reason to prefer that.
+            variance = chain.solved_covariance[:3, :3].trace() / 2
+            self.kept_up.note(trail.stamp_ns, replace(self._measured_up, variance=variance))
         else:
             self.kept_up.keep()
 

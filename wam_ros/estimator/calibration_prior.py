@@ -51,10 +51,10 @@ class Part:
     def __mul__(self, other: "Part") -> "Part":
         return Part(self.sensor, np.append(self.unknowns, other.unknowns), self.widths * other.widths)
 
-    def all_or_none(self) -> "Part":
-        """Either every width is the narrowest, or each choice is as likely as another."""
-        chances = np.full(count := len(self.widths.chances), (1 - _CHANCES[0]) / (count - 1))
-        chances[0] = _CHANCES[0]
+    def wrong_together(self, chance: float) -> "Part":
+        """With that further chance that none of its widths is the narrowest."""
+        are_wide = (self.widths.sigmas > self.widths.sigmas[0]).all(axis=1)
+        chances = (1 - chance) * self.widths.chances + chance * are_wide / are_wide.sum()
         return replace(self, widths=replace(self.widths, chances=chances))
 
 
@@ -70,8 +70,10 @@ _SIZES = (
 )
 # By a load on the tyres, or a knock, which turns an IMU but hardly shifts it. Its time offset wanders anyway.
 CHANGEABLE = Part.of(GYROSCOPE, MOUNT_TURN, _MOUNT_SIGMAS[MOUNT_TURN]), *_SIZES
-# One calibration gives an IMU's mount and its time offset, so an error in either casts doubt on the other.
-PLACING = (Part.of(GYROSCOPE, MOUNT, _MOUNT_SIGMAS) * Part.of(GYROSCOPE, TIME_OFFSET, 0.003)).all_or_none()
+# One IMU in ten has never been calibrated, so an error in its mount or its clock casts doubt on the other.
+PLACING = (Part.of(GYROSCOPE, MOUNT, _MOUNT_SIGMAS) * Part.of(GYROSCOPE, TIME_OFFSET, 0.003)).wrong_together(
+    0.1
+)
 _PARTS = PLACING, *_SIZES, Part.of(GYROSCOPE, RATE_GAINS, 0.004)
 _GYROSCOPE_BIAS_SIGMA = 0.1  # the camera shows it at once, so a wide prior costs nothing
 

@@ -104,8 +104,8 @@ class NodeChain:
         self.noise_excess = np.zeros(len(Group))  # how many times the largest gain the residuals surely need
         self.jump: Jump | None = None  # that the last solve showed
         self.covariance = np.zeros((0, 0))  # of the anchor, the newest node and the calibration
-        # As last solved: the calibration's under its present widths, and what others add to the wheels' gain.
-        self.calibration_covariance, self.wheel_doubt = np.zeros((0, 0)), 0.0
+        # The same as last solved and under the present widths alone, and what others add to the wheels' gain.
+        self.solved_covariance, self.wheel_doubt = self.covariance, 0.0
         self._keyframes: dict[Hashable, np.ndarray] = {}  # and what they share
         self.unsolved = 0  # nodes that have come since the last solve
         self._ties: list[_Factor] = []
@@ -128,6 +128,10 @@ class NodeChain:
     def up(self) -> np.ndarray:
         """In the first camera's axes, at the newest node."""
         return pose_of(self.nodes[self.newest])[2, :3]
+
+    @property
+    def calibration_covariance(self) -> np.ndarray:
+        return self.solved_covariance[-CALIBRATION_DOF:, -CALIBRATION_DOF:]
 
     def begin(
         self,
@@ -240,7 +244,7 @@ class NodeChain:
     def _doubt_widths(self) -> None:
         """The IMU may not sit as stated until motion has shown that. Its steps are tested accordingly."""
         own, prior = slice(-CALIBRATION_DOF, None), self.calibration_prior
-        self.calibration_covariance = solved = self.covariance[own, own]
+        self.solved_covariance, solved = self.covariance, self.covariance[own, own]
         if WHEELS in self._heard:
             self.wheel_doubt = prior.doubt(TRAVEL, self.calibration, solved).item()
         if GYROSCOPE in self._heard:

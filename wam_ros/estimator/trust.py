@@ -75,12 +75,21 @@ class Trust:
             stream,
         )
 
+    @property
+    def _is_new(self) -> bool:
+        """While it is, a contradiction without a cause only calls for a longer examination. A short one
+        can miss a delay or a wrong mount, which the window would calibrate."""
+        return self.needed == LEAST_STEPS and self.finding is None and self._tests <= 2 * LEAST_STEPS
+
     def admit(self) -> None:
         self.is_admitted, self.finding, self.onset_ns = True, None, None
         self._failures.clear()
 
     def convict(self, finding: Finding, stamp_ns: int) -> None:
         """A mere suspicion needs more evidence, and a verdict new evidence."""
+        if self._is_new and finding.decided and not finding.is_named:
+            self.needed *= 2
+            return
         self.finding, self.needed = finding, 2 * LEAST_STEPS if finding.decided else LEAST_STEPS
         self.onset_ns = self.since_ns if self.onset_ns is None else self.onset_ns
         self.since_ns = stamp_ns if finding.decided else self.since_ns
@@ -104,16 +113,11 @@ class Trust:
         )
 
     def dismiss(self, since_ns: int) -> None:
-        """It needs twice the evidence each time, so that one that is barely sound does not come and go.
-
-        One that fails as soon as it is first admitted is not blamed yet. So short an examination can miss a
-        delay or a wrong mount, which the window would calibrate.
-        """
-        is_hasty = self.needed == LEAST_STEPS and self._tests <= 2 * LEAST_STEPS
-        self.is_admitted, self.needed = False, min(2 * self.needed, MOST_STEPS)
-        if not is_hasty:
+        """It needs twice the evidence each time, so that one that is barely sound does not come and go."""
+        if not self._is_new:
             self.since_ns = self.onset_ns = self.failed_ns = since_ns
             self.finding, self._probation = Finding(Cause(None), decided=True), MOST_STEPS
+        self.is_admitted, self.needed = False, min(2 * self.needed, MOST_STEPS)
 
     def note_samples(self, stream: SampleLog, stamp_ns: int, *, covered: bool) -> None:
         self._uncovered = 0 if covered else self._uncovered + 1

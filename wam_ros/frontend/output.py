@@ -11,6 +11,7 @@ from wam_ros.core.motion import ImuSample
 from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.estimator.motion_state import ACCELEROMETER, GYROSCOPE, WHEELS
 from wam_ros.frontend.alignments import Aligner
+from wam_ros.geometry.continuity import continuous
 from wam_ros.geometry.rigid import invert, make_pose
 from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.local_map import LocalMap
@@ -111,6 +112,7 @@ class Output:
             else event.odom_from_camera.copy()
             for event in poses
         ]
+        bests = continuous(bests, poses) if len(poses) > 1 else bests
         # What one camera travelled while it seemed only to turn comes in evenly, and not as a step.
         unseen = np.zeros(3)
         if len(poses) > 1 and similarities and self._given is not None:
@@ -198,7 +200,7 @@ class Output:
         is_sound = ACCELEROMETER in footing.awaited or not self._has_begun
         up = footing.kept_up if footing.up is None and not self._is_level else footing.up
         if up is not None and is_sound and not self._sensors.planar:
-            if self._has_begun:
+            if self._is_level or self._given is not None:  # or the motion up to here is unknown anyway
                 seconds = (event.stamp_ns - self._latest.stamp_ns) / 1e9 if self._latest else 0.0
                 levelling.tilt(up, min(footing.up_sigma, _SURE_UP), position, max(seconds, 0.0))
             else:

@@ -18,7 +18,6 @@ from wam_ros.frontend.probation import Probation
 from wam_ros.frontend.requests import Purpose, Request, Requests
 from wam_ros.frontend.vanished import Vanished
 from wam_ros.geometry.rigid import invert
-from wam_ros.geometry.similarity import rigid_part
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.sensors.checked_frame import CheckedFrame
 from wam_ros.sensors.frame_set import FrameSet
@@ -135,14 +134,10 @@ class VisualOdometry:
                 [self._begin(request, local_map)],
             )
         elif request.purpose is Purpose.MAP and job.tracked:
-            before = job.tracked.pose
-            if job.tracked.reference in tracker.map.keyframes:
-                before = rigid_part(
-                    tracker.map.similarity(job.tracked.reference) @ job.tracked.reference_from_camera
-                )
-            self._correct(tracker, local_map, inserted.fix.pose @ invert(before))
+            self._correct(tracker, local_map, inserted.fix.pose @ invert(job.tracked.pose_in(tracker.map)))
         else:
             self.take_map(local_map)
+            self._correct_misplaced(tracker, job, inserted.fix, local_map)
             tracker.take_map(local_map, np.eye(4))
             tracker.jump_to(frame)
             events = self._go_on_from(request, inserted.fix, local_map)
@@ -355,6 +350,7 @@ class VisualOdometry:
             )
             self._predictor.fuse(first, fix.pose, seen, self.lead)  # for the twist
         self._predictor.note_keyframe(first)
+        self._coasted |= self._vouches(carried)  # they know one frame's motion better than the matcher does
         odometry = self._advance(request.frames, self.lead.first_fix(fix), carried)
         is_guess = carried and carried.is_vague and not (fix.inliers or request.job.tracked)
         return [Lost(first.stamp_ns, first.frame_id) if is_guess else odometry]
@@ -457,6 +453,13 @@ class VisualOdometry:
         job = NewKeyframe(self.requests.next_id, frame, None, None, start, first_from_camera=lead.mount)
         job = Drafter(tracker, lead, self._recent, self._policy).handed_over(job, placed, known)
         self.requests.ask(replace(job, is_seen=purpose is Purpose.HAND_OVER, as_flank=seen), purpose, frames)
+
+    def _correct_misplaced(self, tracker: Tracker, job: NewKeyframe, fix: Fix, local_map: LocalMap) -> None:
+        """An unsure pose that follows on better than the matcher's had the map's error. That is no motion."""
+        if job.tracked and not job.carried and job.tracked.reference in local_map.keyframes:
+            tracked, coasted = job.tracked.pose_in(local_map), tracker.coasted(job.frame)
+            if tracker.apart_rad(tracked, coasted) < tracker.apart_rad(fix.pose, coasted):
+                self._correct(tracker, local_map, fix.pose @ invert(tracked))
 
     def _correct_coasted(self) -> None:
         """The window's new solution moves a frame that the other sensors carried, which is no motion."""

@@ -68,6 +68,12 @@ class Tracked:
         """From the nearest keyframe. At 1, the map lacks this view."""
         return min(self.view_changes.tolist())
 
+    def pose_in(self, local_map: LocalMap) -> np.ndarray:
+        """A later one, which may have moved its reference."""
+        if self.reference not in local_map.keyframes:
+            return self.pose
+        return rigid_part(local_map.similarity(self.reference) @ self.reference_from_camera)
+
     def sighting(self, first_from_camera: np.ndarray) -> Sighting:
         return Sighting.of(
             self.reference, self.reference_from_camera, self.covariance, self.inverse_depth, self.scale,
