@@ -72,14 +72,15 @@ def fit_pose(
     focal_px: float,
     max_error_px: float,
     skew_sigma: float,
+    enough: int = ENOUGH_ESTABLISHED,
 ) -> FramePose:
     """Refines the expected pose, or if most landmarks then disagree, one from RANSAC.
 
-    A new landmark may lie on a passer-by. Where there are enough established ones, it counts only if it
+    A new landmark may lie on a passer-by. Where there are `enough` established ones, it counts only if it
     agrees with the pose that they give. A few are enough, if the new ones would outvote them.
     """
     established = count(found.established)
-    if established < ENOUGH_ESTABLISHED or established == len(found):
+    if established < enough or established == len(found):
         fit = _fit(local_map, found, expected, focal_px, max_error_px, skew_sigma)
         kept = count(fit.inliers & found.established)
         if not FEW_LANDMARKS <= established < len(found) or kept > _KEPT * established:

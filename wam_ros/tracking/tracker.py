@@ -8,7 +8,7 @@ import numpy as np
 
 from wam_ros.core.config import Config
 from wam_ros.core.events import Scale
-from wam_ros.core.table import count
+from wam_ros.core.table import count, rows_of
 from wam_ros.estimator.motion_state import Sighting
 from wam_ros.estimator.shutter import FIRST_SKEW_SIGMA, skew_sigma
 from wam_ros.geometry import minimal
@@ -139,7 +139,8 @@ class Tracker:
     ) -> Tracked | None:
         """None when neither landmarks nor bare surfaces give a pose. Changes nothing: see `accept`.
 
-        With the `covariance` of the expected pose, only landmarks that agree with it count.
+        With the `covariance` of the expected pose, only landmarks that agree with it count, and steady ones
+        come first.
         """
         seconds = self.unseen_s(frame)
         expected = self.coasted(frame) if expected is None else expected
@@ -234,7 +235,10 @@ class Tracker:
             return None
         found = find_patches(self.map, patches, (self._frame, frame), (self._pose, expected), followed)
         found = without_loners(found)
+        enough = ENOUGH_ESTABLISHED
         if covariance is not None:
+            if count(steady := rows_of(found.landmark, self.steady.ids) >= 0) >= FEW_LANDMARKS:
+                found, enough = replace(found, established=steady), FEW_LANDMARKS
             found = found[agreeing_with(self.map, found, expected, covariance, frame.max_error_px / focal)]
         if len(found) < needed:
             return None
@@ -242,7 +246,7 @@ class Tracker:
         witnesses = (
             replace(found, measured=np.nan * found.measured) if isinstance(frame.depth, MovedDepth) else found
         )
-        fit = fit_pose(self.map, witnesses, expected, focal, frame.max_error_px, self.skew_sigma)
+        fit = fit_pose(self.map, witnesses, expected, focal, frame.max_error_px, self.skew_sigma, enough)
         inliers = found[fit.inliers]
         scaled, established = count(inliers.sharp) >= MIN_DEPTHS, count(inliers.established)
         sought, seen, agreeing = len(patches), len(found), len(inliers)
