@@ -59,7 +59,7 @@ class Bearings:
     def up(self) -> tuple[np.ndarray | None, float]:
         """In the map, with its sigma."""
         if self._measured_up:
-            return self._measured_up.direction, math.sqrt(self._measured_up.variance)
+            return self._measured_up.direction, math.sqrt(self._measured_up.variance + self._chain.tilt_doubt)
         if self._rough_up is None:
             return None, math.inf
         # It was felt through the IMU's mount, which the gyroscope may already have put in doubt.
@@ -118,9 +118,7 @@ class Bearings:
             )
             self._measured_up = up if up.variance < _UNKNOWN_SIGMA**2 else None
         if self._measured_up:
-            # An error of the stated mount would be in any later reading too, and is no reason to prefer that.
-            variance = chain.solved_covariance[:3, :3].trace() / 2
-            self.kept_up.note(trail.stamp_ns, replace(self._measured_up, variance=variance))
+            self.kept_up.note(trail.stamp_ns, self._measured_up)
         else:
             self.kept_up.keep()
 

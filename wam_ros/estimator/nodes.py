@@ -33,7 +33,6 @@ from wam_ros.estimator.motion_state import (
     BIAS,
     CALIBRATION,
     CALIBRATION_DOF,
-    GYROSCOPE,
     LOG_UNITS,
     NODE_DOF,
     TIME_OFFSET,
@@ -104,8 +103,7 @@ class NodeChain:
         self.noise_excess = np.zeros(len(Group))  # how many times the largest gain the residuals surely need
         self.jump: Jump | None = None  # that the last solve showed
         self.covariance = np.zeros((0, 0))  # of the anchor, the newest node and the calibration
-        # The same as last solved and under the present widths alone, and what others add to the wheels' gain.
-        self.solved_covariance, self.wheel_doubt = self.covariance, 0.0
+        self.wheel_doubt = self.tilt_doubt = 0.0  # variances that the calibration's other widths add
         self._keyframes: dict[Hashable, np.ndarray] = {}  # and what they share
         self.unsolved = 0  # nodes that have come since the last solve
         self._ties: list[_Factor] = []
@@ -131,7 +129,7 @@ class NodeChain:
 
     @property
     def calibration_covariance(self) -> np.ndarray:
-        return self.solved_covariance[-CALIBRATION_DOF:, -CALIBRATION_DOF:]
+        return self.covariance[-CALIBRATION_DOF:, -CALIBRATION_DOF:]
 
     def begin(
         self,
@@ -242,16 +240,14 @@ class NodeChain:
         self._doubt_widths()
 
     def _doubt_widths(self) -> None:
-        """The IMU may not sit as stated until motion has shown that. Its steps are tested accordingly."""
-        own, prior = slice(-CALIBRATION_DOF, None), self.calibration_prior
-        self.solved_covariance, solved = self.covariance, self.covariance[own, own]
+        prior, solved = self.calibration_prior, self.calibration_covariance
         if WHEELS in self._heard:
             self.wheel_doubt = prior.doubt(TRAVEL, self.calibration, solved).item()
-        if GYROSCOPE in self._heard:
-            columns = self.covariance[:, own][:, PLACING.unknowns]
-            effects = np.linalg.solve(columns[own][PLACING.unknowns], columns.T)
-            self.covariance = (
-                self.covariance + effects.T @ prior.doubt(PLACING, self.calibration, solved) @ effects
+        if ACCELEROMETER in self._heard:
+            own, shared = PLACING.unknowns, self.covariance[:3, -CALIBRATION_DOF:]
+            effects = np.linalg.solve(solved[np.ix_(own, own)], shared[:, own].T)
+            self.tilt_doubt = (
+                np.trace(effects.T @ prior.doubt(PLACING, self.calibration, solved) @ effects) / 2
             )
 
     def _refit_priors(self, *, settled: bool) -> bool:
@@ -261,8 +257,7 @@ class NodeChain:
             solved = numbers_of(self.nodes[self.anchor])[LOG_UNITS]
             self.depth_gain = self.depth_gain.refitted(solved, self.covariance[LOG_UNITS, LOG_UNITS])
         if self.depth_gain.sigma == width:
-            own = slice(-CALIBRATION_DOF, None)
-            self.calibration_prior = before.refitted(self.calibration, self.covariance[own, own])
+            self.calibration_prior = before.refitted(self.calibration, self.calibration_covariance)
         return self.depth_gain.sigma != width or self.calibration_prior is not before
 
     def marginalise_nodes(self, kept: int, noise: ImuNoise) -> None:
