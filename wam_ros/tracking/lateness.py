@@ -143,6 +143,10 @@ class Lateness:
         least_rad = max(frame.max_error_px / OUTLYING / focal_px(frame.calibration), 2 * miss_rad)
         if not (np.linalg.norm(apart[0]) > least_rad and DECISIVE * miss_rad < likely_rad):
             return likely_ns
+        # If it is about one period on, it is the very next image, whose time the camera's own clock tells.
+        period_ns = sorted(self._periods_ns)[len(self._periods_ns) // 2]
+        if abs(nearest_ns - (next_ns := int(times[0]) + period_ns)) < period_ns / DECISIVE:
+            nearest_ns = next_ns
         return -nearest_ns if -nearest_ns >= _LEAST_NS else 0
 
 
