@@ -289,6 +289,13 @@ def test_odometry_that_is_levelled_late_has_that_turn_in_its_covariance():
     assert error @ np.linalg.solve(last.covariance[:3, :3], error) < 16.3
 
 
+def test_a_tilted_camera_that_is_lost_after_its_first_frame_begins_again_level():
+    frames = shots(wobble, seconds=3)
+    flown = run(wobble, [replace(shot(spin, 30), stamp_ns=frames[0].stamp_ns), *frames[1:]], imu=IMU)
+    poses = [own for own in flown.of(Odometry) if own.segment == flown.of(Odometry)[-1].segment]
+    assert flown.status.segments == 2 and max(tilt_deg(wobble, own) for own in poses) < 2
+
+
 def test_the_imu_is_not_blamed_for_a_difference_between_the_matcher_and_the_tracker(monkeypatch):
     """Such as a rolling shutter makes. The window then settles it."""
     estimate_step, judge_step, believed = step_matching.estimate_step, motion.judge_step, []

@@ -9,12 +9,13 @@ import pytest
 from shared_data import DATA, needs_data
 
 from wam_ros.core.config import Config
-from wam_ros.core.events import Keyframe, Odometry
+from wam_ros.core.events import Keyframe, Notice, Odometry
 from wam_ros.core.frame import Frame
 from wam_ros.core.motion import Mounts
 from wam_ros.core.pictures import keyframe_depth
 from wam_ros.frontend.pipeline import Frontend
-from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.camera import IMAGE_UP
+from wam_ros.geometry.rigid import from_vector, invert
 from wam_ros.io.sample_order import interleaved
 from wam_ros.io.source import SourceOptions
 from wam_ros.io.sources import open_source
@@ -31,11 +32,15 @@ def clip(name, mode, count):
     return list(source.frames()), source.ground_truth
 
 
-def worst_m(items, truth, mode, imu=None, base=None):
+def events_of(items, mode, imu=None, base=None):
     with Frontend(Config().with_values({"mode": mode, "loop.enabled": False})) as frontend:
         frontend.mount(Mounts(base, imu))
         taken = ((frontend.process if isinstance(own, Frame) else frontend.sense)(own) for own in items)
-        poses = [own for events in (*taken, frontend.finish()) for own in events if isinstance(own, Odometry)]
+        return [own for events in (*taken, frontend.finish()) for own in events]
+
+
+def worst_m(items, truth, mode, imu=None, base=None):
+    poses = [own for own in events_of(items, mode, imu, base) if isinstance(own, Odometry)]
     true_from_odom = truth.at(poses[0].stamp_ns) @ invert(poses[0].odom_from_camera)
     errors = [(true_from_odom @ own.odom_from_camera - truth.at(own.stamp_ns))[:3, 3] for own in poses]
     return np.linalg.norm(errors, axis=1).max()
@@ -78,6 +83,24 @@ def test_a_car_that_is_blind_for_40_m_goes_on_from_where_its_wheels_put_it(mode)
     blind = [replace(own, image=dark, right=None if own.right is None else dark) for own in frames[12:45]]
     items = list(interleaved(iter(frames[:12] + blind + frames[45:]), wheels))
     assert worst_m(items, truth, mode, base=BASE_FROM_CAMERA) < 3
+
+
+@pytest.mark.parametrize("mode", ["mono", "stereo"])
+@pytest.mark.parametrize("start", [20, 142])
+@pytest.mark.parametrize("clock_s", [-0.055, 0.055])
+def test_a_real_imu_that_was_never_calibrated_is_not_blamed_and_levels_every_pose(mode, start, clock_s):
+    """The camera looks 20° down or more. No pose may be tilted by more than the stated mount is turned."""
+    options = SourceOptions(mode, start=start, stop=start + 60, imu=True)
+    source = open_source(DATA / "sequences/euroc_MH_01", Config(), options)
+    mount = source.imu.imu_from_camera @ from_vector(np.append(np.radians([4, -4, 4]), (0.03, 0.03, -0.03)))
+    events = events_of(source.read(), mode, replace(source.imu, imu_from_camera=mount, time_offset_s=clock_s))
+    assert not [own.key for own in events if isinstance(own, Notice)]
+    cosines = [
+        IMAGE_UP @ own.odom_from_camera[:3, :3] @ source.ground_truth.at(own.stamp_ns)[2, :3]
+        for own in events
+        if isinstance(own, Odometry)
+    ]
+    assert len(cosines) == 60 and min(cosines) > np.cos(np.radians(7))
 
 
 def test_cars_at_several_distances_do_not_take_the_road_between_them_out_of_the_map():

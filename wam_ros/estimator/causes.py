@@ -5,6 +5,7 @@ The test is coarse on purpose. It admits what the window can calibrate, such as 
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -74,7 +75,7 @@ class Comparison:
 
     `sigmas` (N,) are the noise of their difference, which also holds the columns of `nuisance` (N, 3, K),
     each times a unit normal. With `any_gain`, the camera's unit of length is unknown. A sensor that `repeats`
-    has read one value throughout.
+    has read one value throughout. `later` gives its rates under a delay, better than interpolating does.
     """
 
     def __init__(
@@ -87,10 +88,11 @@ class Comparison:
         *,
         any_gain: bool = False,
         repeats: bool = False,
+        later: Callable[[float], np.ndarray] | None = None,
     ) -> None:
         from scipy.linalg import solve_triangular
 
-        self._repeats = repeats
+        self._repeats, self._delayed = repeats, later or self._interpolated
         self._times, self._felt, self._any_gain = times, felt, any_gain
         columns = np.zeros((seen.size, 1)) if nuisance is None else nuisance.reshape(seen.size, -1)
         shared, noise = columns @ columns.T, np.diag(sigmas.repeat(3) ** 2)
@@ -160,7 +162,7 @@ class Comparison:
         explains = causes[best] < max(min(self._limit, self.sound.misfit), self.sound.misfit / 4)
         return best if explains else Cause(None)
 
-    def _delayed(self, delay_s: float) -> np.ndarray:
+    def _interpolated(self, delay_s: float) -> np.ndarray:
         return np.column_stack([np.interp(self._times + delay_s, self._times, own) for own in self._felt.T])
 
     def _fits(self, readings: np.ndarray, any_gain: bool) -> list[Fit]:

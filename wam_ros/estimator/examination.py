@@ -2,7 +2,7 @@
 the time offset, up and one camera's scale (Martinelli 2014)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ _GYROSCOPE_BIAS, _GYROSCOPE_NOISE = 0.1, 0.01
 _FORCE_BIAS, _FORCE_NOISE = 0.3, 0.05
 _SCALE_SIGMA = 0.5  # of its logarithm. The window converges from there, and then knows it far better.
 _ROUNDING = 1e-4  # under any real sensor's noise
+_BEYOND_S, _END_SAMPLES = 1.0, 8  # for so long past either end of a run, the mean of so many samples holds
 _FASTEST_M_S = 100.0
 _RESTS_DEG = 2.0  # a smaller turn hides in the bias
 _GRAVITY_SHARES = 0.6, 1.4  # over a second, a robot's own acceleration is small beside gravity
@@ -61,6 +62,7 @@ def examine_gyroscope(run: Sequence[Step], imu_from_camera: np.ndarray, known: F
         sigmas,
         np.tile(np.eye(3) * _GYROSCOPE_BIAS, (len(run), 1, 1)),
         repeats=bool(_stuck(imus, slice(0, 3)).all()),
+        later=_summing_later(imus, felt),
     )
     fault = comparison.fault(may_be_late=True)
     return Finding(fault, decided=bool(fault) or _is_cleared(comparison, known), delay_s=comparison.delay_s())
@@ -187,6 +189,24 @@ def examine_wheels(
         units = rough * travel.sound.gain
     cleared = known is None or _is_cleared(comparisons.get(known.subject, travel), known)
     return Finding(decided=cleared and units is not None, units=units)
+
+
+def _summing_later(imus: list[Preintegrated], rates: np.ndarray) -> Callable[[float], np.ndarray]:
+    """What gives the steps' `rates` under a delay, from the samples. A quick shake is lost in their means."""
+    seconds = np.concatenate([[_BEYOND_S], *(imu.pieces.seconds for imu in imus), [_BEYOND_S]])
+    readings = np.vstack([imu.pieces.readings[:, :3] for imu in imus])
+    ends = (own.mean(axis=0) for own in (readings[:_END_SAMPLES], readings[-_END_SAMPLES:]))
+    turns = np.vstack([np.zeros(3), seconds[:, None] * np.vstack([next(ends), readings, next(ends)])])
+    times, edges = np.cumsum([-_BEYOND_S, *seconds]), np.cumsum([0.0, *(imu.seconds for imu in imus)])
+    angles = turns.cumsum(axis=0).T
+
+    def means(delay_s: float) -> np.ndarray:
+        at = edges + delay_s
+        at[0], at[-1] = min(at[0], 0), max(at[-1], edges[-1])  # or it would excuse a fault at either end
+        return (np.diff([np.interp(at, times, own) for own in angles]) / np.diff(at)).T
+
+    rest = rates - means(0.0)  # the bias, and what turns about several axes add to their sum
+    return lambda delay_s: means(delay_s) + rest
 
 
 def _is_cleared(comparison: Comparison, known: Finding | None) -> bool:
