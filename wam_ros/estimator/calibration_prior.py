@@ -75,11 +75,11 @@ PLACING = (Part.of(GYROSCOPE, MOUNT, _MOUNT_SIGMAS) * Part.of(GYROSCOPE, TIME_OF
     0.1
 )
 _PARTS = PLACING, *_SIZES, Part.of(GYROSCOPE, RATE_GAINS, 0.004)
-_GYROSCOPE_BIAS_SIGMA = 0.1  # the camera shows it at once, so a wide prior costs nothing
+GYROSCOPE_BIAS_SIGMA = 0.1  # the camera shows it at once, so a wide prior costs nothing
 
 
 def _sigmas(choice: int) -> np.ndarray:
-    sigmas = np.full(CALIBRATION_DOF, _GYROSCOPE_BIAS_SIGMA)
+    sigmas = np.full(CALIBRATION_DOF, GYROSCOPE_BIAS_SIGMA)
     for part in _PARTS:
         sigmas[part.unknowns] = part.widths.sigmas[choice]
     return sigmas

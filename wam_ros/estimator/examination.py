@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wam_ros.estimator.calibration_prior import GYROSCOPE_BIAS_SIGMA
 from wam_ros.estimator.causes import Cause, Comparison
 from wam_ros.estimator.motion_state import ACCELEROMETER_BIAS
 from wam_ros.estimator.preintegration import GRAVITY, Preintegrated
@@ -16,9 +17,8 @@ from wam_ros.estimator.upright import Upright
 from wam_ros.geometry.assumptions import USUAL_DEPTH_M
 from wam_ros.geometry.rigid import angle_deg, make_pose, to_vector
 
-# Sigmas of a consumer IMU on a robot that shakes: the biases, and the noise of a fifth of a second's mean.
-_GYROSCOPE_BIAS, _GYROSCOPE_NOISE = 0.1, 0.01
-_FORCE_BIAS, _FORCE_NOISE = 0.3, 0.05
+# Sigmas of a consumer IMU on a robot that shakes: the noise of a fifth of a second's mean, and a bias.
+_GYROSCOPE_NOISE, _FORCE_NOISE, _FORCE_BIAS = 0.01, 0.05, 0.3
 _SCALE_SIGMA = 0.5  # of its logarithm. The window converges from there, and then knows it far better.
 _ROUNDING = 1e-4  # under any real sensor's noise
 _BEYOND_S, _END_SAMPLES = 1.0, 8  # for so long past either end of a run, the mean of so many samples holds
@@ -60,7 +60,7 @@ def examine_gyroscope(run: Sequence[Step], imu_from_camera: np.ndarray, known: F
         seen,
         felt,
         sigmas,
-        np.tile(np.eye(3) * _GYROSCOPE_BIAS, (len(run), 1, 1)),
+        np.tile(np.eye(3) * GYROSCOPE_BIAS_SIGMA, (len(run), 1, 1)),
         repeats=bool(_stuck(imus, slice(0, 3)).all()),
         later=_summing_later(imus, felt),
     )

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from wam_ros.estimator.footing import SCALE_DRIFT
+from wam_ros.estimator.footing import KNOWN_SCALE, SCALE_DRIFT
 from wam_ros.estimator.motion_factors import KEYFRAME_RAD, MOTION_ERROR
 from wam_ros.estimator.motion_state import ACCELEROMETER, WHEELS
 from wam_ros.estimator.trail import MOST_STEPS, Step
@@ -18,7 +18,6 @@ from wam_ros.geometry.rigid import to_vector, view_rad
 
 SCALE_SENSORS = frozenset({ACCELEROMETER, WHEELS})
 
-_ROUGH = 0.05  # a sigma, as a share of the scale or in radians
 _UNNOTICED_NS = 1_000_000_000  # for so long a fault may have bent the estimate before it failed a test
 
 
@@ -60,7 +59,7 @@ class Kept(Generic[Known]):
 
     def note(self, stamp_ns: int, known: Known) -> None:
         """What the window finds while a sensor measures it. A rough value is not worth keeping."""
-        if known.variance < _ROUGH**2:
+        if known.variance < KNOWN_SCALE**2:
             self._known.append((stamp_ns, known))
 
     def keep(self, fault_ns: float = math.inf) -> None:

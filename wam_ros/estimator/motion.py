@@ -255,6 +255,8 @@ class MotionEstimator:
     def _admit(self, sensor: str, finding: Finding, run: Sequence[Step]) -> None:
         chain, trust, bearings = self.chain, self._trust[sensor], self._bearings
         units, is_measured, kept = bearings.units, bearings.measured_scale, bearings.kept_scale
+        if sensor == GYROSCOPE and trust.finding:  # the accelerometer's earlier readings were summed wrongly
+            self._trust[ACCELEROMETER].since_ns = max(self._trust[ACCELEROMETER].since_ns, run[0].start_ns)
         trust.admit()
         for step in run:
             step.believed.add(sensor)

@@ -11,6 +11,7 @@ from wam_ros.core.motion import ImuSample
 from wam_ros.estimator.footing import Footing
 from wam_ros.estimator.motion_state import Sighting
 from wam_ros.frontend.backlog import Backlog
+from wam_ros.frontend.corrections import Corrections
 from wam_ros.frontend.drafts import Drafter
 from wam_ros.frontend.jobs import Discarded, Displaced, Inserted, Job, NewKeyframe, Refused
 from wam_ros.frontend.output import Output
@@ -36,7 +37,6 @@ from wam_ros.tracking.tracker import Tracked, Tracker
 
 _REVISIONS_A_FRAME = 4
 _VOUCHES_RAD = 0.015
-_INSTANT_NS = 100_000  # a prediction needs some time to pass
 _BLANK = Notice("blank", "the image is blank: check the lens cap, the light and the exposure")
 _BLURRED = Notice("blurred", "the image is blurred: check the lens for mist or dirt, and its focus")
 
@@ -57,8 +57,9 @@ class VisualOdometry:
         self.lead, self._recent, self.lateness = Lead(), RecentFrames(), Lateness(self._predictor)
         self._vanished, self._rig, self.depths = Vanished(), RigTracker(), DepthTrust()
         self.probation = Probation()
+        self._corrections = Corrections(self._odometer, self._recent, self._predictor)
         self._carried_over = 0.0  # the inverse depth of a view with which one segment goes on from another
-        self._stalled = self._bridged = self._coasted = False
+        self._stalled = self._bridged = False
         self._stretch = self._reference = self._first_keyframe = 0
 
     @property
@@ -97,18 +98,13 @@ class VisualOdometry:
         self.requests.centre = local_map.keyframes[0]
         if self._reference not in local_map.keyframes:
             self._reference = local_map.keyframes[0]
-        for key in (self._reference, *local_map.keyframes):
-            if key in local_map.keyframes and key in tracker.map.keyframes:
-                self._correct(
-                    tracker, local_map, local_map.similarity(key) @ np.linalg.inv(tracker.map.similarity(key))
-                )
-                return
+        self._corrections.take_map(tracker, local_map, self._reference)
 
     def take_footing(self, footing: Footing) -> None:
         if self._tracker is None:
             return
         self._predictor.take_footing(footing, self._tracker.map)
-        self._correct_coasted()
+        self._corrections.take_footing(self.lead)
         if self.config.mode == "mono" and self.lead.name and np.isfinite(footing.log_units_sigma):
             before, self.lead = self.lead, self.lead.in_units(footing.units)
             lever = before.place @ invert(self.lead.place)
@@ -134,10 +130,11 @@ class VisualOdometry:
                 [self._begin(request, local_map)],
             )
         elif request.purpose is Purpose.MAP and job.tracked:
-            self._correct(tracker, local_map, inserted.fix.pose @ invert(job.tracked.pose_in(tracker.map)))
+            correction = inserted.fix.pose @ invert(job.tracked.pose_in(tracker.map))
+            self._corrections.apply(tracker, local_map, correction)
         else:
             self.take_map(local_map)
-            self._correct_misplaced(tracker, job, inserted.fix, local_map)
+            self._corrections.take_match(tracker, local_map, job, inserted.fix)
             tracker.take_map(local_map, np.eye(4))
             tracker.jump_to(frame)
             events = self._go_on_from(request, inserted.fix, local_map)
@@ -350,7 +347,6 @@ class VisualOdometry:
             )
             self._predictor.fuse(first, fix.pose, seen, self.lead)  # for the twist
         self._predictor.note_keyframe(first)
-        self._coasted |= self._vouches(carried)  # they know one frame's motion better than the matcher does
         odometry = self._advance(request.frames, self.lead.first_fix(fix), carried)
         is_guess = carried and carried.is_vague and not (fix.inliers or request.job.tracked)
         return [Lost(first.stamp_ns, first.frame_id) if is_guess else odometry]
@@ -362,12 +358,11 @@ class VisualOdometry:
         carried: Carried | None = None,
         tracked: dict[str, Tracked] | None = None,
     ) -> Odometry:
-        """What a carried pose had drifted by when the camera sees again is a correction, and no motion."""
-        if carried and self._coasted:
-            self._odometer.correct(fix.pose @ invert(carried.pose))
-        self._coasted = carried is None and not fix.inliers
-        self._recent.add(frames, fix.pose, fix.own_covariance, is_seen=not self._coasted)
-        self.lateness.note(frames.first, fix.pose, is_seen=not self._coasted)
+        """Unless a camera was `tracked`, the fix is the matcher's, which is rough for one frame's motion."""
+        self._corrections.take_fix(fix, carried, outweighs=not tracked and self._vouches(carried))
+        is_seen = not self._corrections.has_coasted
+        self._recent.add(frames, fix.pose, fix.own_covariance, is_seen=is_seen)
+        self.lateness.note(frames.first, fix.pose, is_seen=is_seen)
         tracker = self._tracker
         assert tracker is not None
         odometry = self._odometer.advance(
@@ -453,25 +448,3 @@ class VisualOdometry:
         job = NewKeyframe(self.requests.next_id, frame, None, None, start, first_from_camera=lead.mount)
         job = Drafter(tracker, lead, self._recent, self._policy).handed_over(job, placed, known)
         self.requests.ask(replace(job, is_seen=purpose is Purpose.HAND_OVER, as_flank=seen), purpose, frames)
-
-    def _correct_misplaced(self, tracker: Tracker, job: NewKeyframe, fix: Fix, local_map: LocalMap) -> None:
-        """An unsure pose that follows on better than the matcher's had the map's error. That is no motion."""
-        if job.tracked and not job.carried and job.tracked.reference in local_map.keyframes:
-            tracked, coasted = job.tracked.pose_in(local_map), tracker.coasted(job.frame)
-            if tracker.apart_rad(tracked, coasted) < tracker.apart_rad(fix.pose, coasted):
-                self._correct(tracker, local_map, fix.pose @ invert(tracked))
-
-    def _correct_coasted(self) -> None:
-        """The window's new solution moves a frame that the other sensors carried, which is no motion."""
-        if not (self._coasted and (latest := self._recent.latest)):
-            return
-        if now := self._predictor.carried(latest[0].first.stamp_ns + _INSTANT_NS, self.lead):
-            correction = now.pose @ invert(latest[1].pose)
-            self._odometer.correct(correction)
-            self._recent.correct(correction)
-
-    def _correct(self, tracker: Tracker, local_map: LocalMap, correction: np.ndarray) -> None:
-        tracker.take_map(local_map, correction)
-        self._odometer.correct(correction)
-        self._recent.correct(correction)
-        self._predictor.take_map(local_map, correction)

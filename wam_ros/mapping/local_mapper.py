@@ -21,7 +21,6 @@ from wam_ros.estimator import lens_error
 from wam_ros.estimator.bundle import DENSE_CAMERAS
 from wam_ros.estimator.depth_model import DepthModel
 from wam_ros.estimator.motion import MotionEstimator
-from wam_ros.estimator.tables import Landmarks, Observations
 from wam_ros.estimator.window import SlidingWindow
 from wam_ros.geometry.assumptions import DEPTH_NOISE
 from wam_ros.geometry.camera import focal_px
@@ -36,6 +35,7 @@ from wam_ros.mapping.flanks import Flanks
 from wam_ros.mapping.handover import handed_variance
 from wam_ros.mapping.keyframe import LEAST_DEPTH_SIGMA, Features, MapKeyframe
 from wam_ros.mapping.local_map import Flank, LocalMap, Patches, Sites, local_map, patches_of, sites_of
+from wam_ros.mapping.observing import observe_pair
 from wam_ros.mapping.pairs import Pair
 from wam_ros.mapping.provisional import Reach, placed_anew, replaces_depths
 from wam_ros.mapping.store import KeyframeStore
@@ -130,55 +130,10 @@ class LocalMapper:
 
     def observe(self, pair: Pair, depths0: InverseDepths) -> None:
         """Gives the window the pair's landmarks. `depths0` are first estimates, in keyframe 0."""
-        old, new, window = pair.keyframe0, pair.keyframe1, self.window
-        wanted = (pair.rows.landmark >= 0) & (rows_of(pair.rows.landmark, new.features.landmark) < 0)
-        rows, depths0, unknown = pair.rows[wanted], depths0[wanted], InverseDepths.unknown(int(wanted.sum()))
-        old.features = old.features.extended(Features.of(rows.landmark, rows.points0, unknown, 1))
-        before = old.features[rows_of(rows.landmark, old.features.landmark)]
-        new.features = new.features.extended(
-            Features.of(rows.landmark, rows.points1, unknown, before.views + 1)
-        )
-
-        # A landmark that the window lacks is hosted in keyframe 0. If an earlier window had it, its pixels
-        # are spent, and the depth that they gave is its prior. A measured depth serves instead, if there is
-        # one: such a prior knows nothing of the depths' offset, and would hold it where it began.
-        absent, scale = rows_of(rows.landmark, window.landmarks.id) < 0, scale_of(self._pose(old.id))
-        typical = old.typical_inverse_depth
-        solved = (before.views > 1) & (before.sharp | (before.sigma < 0.3 * typical))
-        solved &= ~np.isfinite(rows.depth0)
-        guess = np.where(depths0.sigma < typical, depths0.value, typical)
-        mean = np.where(solved, before.inverse_depth, guess) / scale
-        sigma = np.where(solved, before.sigma, np.maximum(guess, typical)) / scale
-        window.add_anchor(old.id, rigid_part(self._pose(old.id)), old.skew, lensed=self._is_lensed(old))
-        window.add_landmarks(
-            Landmarks(rows.landmark, np.full(len(rows), old.id), rows.rays0, mean, mean, sigma)[absent]
-        )
-        in_old = Observations(
-            rows.landmark,
-            np.full(len(rows), old.id),
-            rows.rays0,
-            1 / (rows.depth0 * scale),
-            np.ones(len(rows)),
-            old.frame.depth_slopes(rows.points0) / scale,
-        )
-        window.observe(in_old[absent & ~solved & np.isfinite(rows.depth0)])
-
-        # A landmark is handed from keyframe to keyframe, and each step from its host adds an error.
-        steps = np.ones(len(rows))
-        seen, counts = np.unique(
-            window.observations.landmark[window.observations.camera != old.id], return_counts=True
-        )
-        steps[~absent] += np.append(counts, 0)[rows_of(rows.landmark[~absent], seen)]
-        window.observe(
-            Observations(
-                rows.landmark,
-                np.full(len(rows), new.id),
-                rows.rays1,
-                1 / rows.depth1,
-                rows.weight * steps**-0.5,
-                new.frame.depth_slopes(rows.points1),
-            )
-        )
+        old = pair.keyframe0
+        pose = self._pose(old.id)
+        self.window.add_anchor(old.id, rigid_part(pose), old.skew, lensed=self._is_lensed(old))
+        observe_pair(self.window, pair, depths0, scale_of(pose))
 
     def optimise(self, newest: MapKeyframe, tolerance_px: float) -> None:
         """Solves the window, and writes its poses and depths into the map."""
