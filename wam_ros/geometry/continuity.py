@@ -37,14 +37,19 @@ def _led_up(poses: np.ndarray, frames: Sequence[Odometry]) -> np.ndarray:
     motion[:3, 3] *= unit
     reached = poses[-2] @ motion
     error = to_vector(invert(reached) @ poses[-1])
-    # The last frames' own noise says nothing of the others. A carried frame has none.
-    noise = sum((own.keyframe_covariance for own in frames[-2:] if own.inliers), np.eye(6) * 1e-14)
-    in_units = error / np.repeat([1.0, unit], 3)
-    if (misfit := in_units @ np.linalg.solve(noise, in_units)) < chi2(6, UNUSUAL):
-        return poses[:-1]
-    turn, shift = error.reshape(2, 3) @ reached[:3, :3].T * (1 - chi2(6, UNUSUAL) / misfit)
-    shares, moved = (ways[:-1] @ ways[-1] / (ways[-1] @ ways[-1])).clip(0, 1), poses[:-1].copy()
-    for pose, share in zip(moved, shares, strict=True):
+    if frames[-2].inliers:
+        # As far as the error may be the last two frames' own noise, it says nothing of the others.
+        noise = frames[-2].keyframe_covariance + frames[-1].keyframe_covariance + 1e-14 * np.eye(6)
+        in_units = error / np.repeat([1.0, unit], 3)
+        if (misfit := in_units @ np.linalg.solve(noise, in_units)) < (usual := chi2(6, UNUSUAL)):
+            return poses[:-1]
+        shares = (ways @ ways[-1] / (ways[-1] @ ways[-1])).clip(0, 1) * (1 - usual / misfit)
+    else:  # the error has come since the camera last placed a frame
+        seen_ns = max(own.stamp_ns for own in frames[:-1] if own.inliers or own is frames[0])
+        unseen_ns = np.array([max(own.stamp_ns - seen_ns, 0) for own in frames])
+        shares = unseen_ns / unseen_ns[-1]
+    (turn, shift), moved = error.reshape(2, 3) @ reached[:3, :3].T, poses[:-1].copy()
+    for pose, share in zip(moved, shares, strict=False):
         pose[:3, :3] = from_vector(np.append(share * turn, np.zeros(3)))[:3, :3] @ pose[:3, :3]
         pose[:3, 3] += share * shift
     return moved
