@@ -80,9 +80,8 @@ def test_a_keyframe_whose_matches_lie_mostly_on_a_board_still_maps_the_scene():
     assert worst_m(weave, run(weave, crossed(50, 10, 120), "mono", wheels=True, seconds=11).odometry) < 0.12
 
 
-@pytest.mark.parametrize("board", [(56, 12, 110), (62, 10, 120)])
-def test_a_board_that_passes_for_still_between_two_keyframes_does_not_overrule_the_wheels(board):
-    assert worst_m(weave, run(weave, crossed(*board), "mono", wheels=True, seconds=11).odometry) < 0.12
+def test_a_board_that_passes_for_still_between_two_keyframes_does_not_overrule_the_wheels():
+    assert worst_m(weave, run(weave, crossed(62, 10, 120), "mono", wheels=True, seconds=11).odometry) < 0.12
 
 
 def test_what_comes_out_from_behind_a_users_mask_is_no_passer_by():

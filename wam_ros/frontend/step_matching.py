@@ -26,7 +26,6 @@ from wam_ros.loops.verification import is_plausible, is_trustworthy
 from wam_ros.mapping.handover import at_carried_length
 from wam_ros.mapping.keyframe import MapKeyframe
 from wam_ros.mapping.local_mapper import LocalMapper
-from wam_ros.mapping.matched_movers import MatchedMovers
 from wam_ros.mapping.movers import without_dissenters
 from wam_ros.mapping.pair_pose import estimate_step
 from wam_ros.mapping.pairs import Pair, make_pair
@@ -52,7 +51,7 @@ class Matched:
 
 class StepMatcher:
     def __init__(self, local_mapper: LocalMapper, match: Match) -> None:
-        self._map, self._match, self._movers = local_mapper, match, MatchedMovers()
+        self._map, self._match = local_mapper, match
         self.failures: list[Failed] = []  # for the caller to take
         self.passed_ns = -LONGEST_PASSING_NS  # when something last moved in a view that the camera placed
 
@@ -101,11 +100,7 @@ class StepMatcher:
         if pose is None or not suspect.any():
             return matched
         still = on_epipolar_lines(pair, matches, pose)
-        if keyframe.frame.metric:
-            keyframe.frame, moving = without_dissenters(keyframe.frame, matches, suspect, still)
-        else:
-            has_moved = keyframe.frame.mask is not job.frame.mask
-            moving = self._movers.mask(old, keyframe, matches, still, has_moved=has_moved)
+        keyframe.frame, moving = without_dissenters(keyframe.frame, matches, suspect, still)
         return replace(matched, moving=moving)
 
     def _weighed(

@@ -12,6 +12,7 @@ import numpy as np
 from wam_ros.core.table import count
 from wam_ros.geometry.assumptions import FEW_LANDMARKS
 from wam_ros.geometry.camera import focal_px, unproject
+from wam_ros.geometry.minimal import transfer_error
 from wam_ros.geometry.statistics import OUTLYING
 from wam_ros.matching.interface import Matches
 from wam_ros.sensors.checked_frame import CheckedFrame
@@ -49,15 +50,22 @@ def without_movers(frame: CheckedFrame, earlier: Earlier) -> tuple[CheckedFrame,
 def without_dissenters(
     frame: CheckedFrame, matches: Matches, suspect: np.ndarray, still: np.ndarray
 ) -> tuple[CheckedFrame, float]:
-    """As `without_movers`, by a keyframe's matches. Wrong ones scatter, and a passer-by's move as one."""
+    """As `without_movers`, by a keyframe's matches. Wrong ones scatter, and a passer-by's move as one.
+
+    All that move as those do are a part of it, even where they lie on their epipolar lines.
+    """
     moving, least = suspect & ~still & frame.sees(matches.points1), _LEAST_MATCHES * len(matches)
     if count(moving) <= max(least, FEW_LANDMARKS):
         return frame, 0.0
     ends = matches.points0[moving], matches.points1[moving]
-    together = cv2.findHomography(*ends, cv2.USAC_FAST, _TOLERANCES * frame.max_error_px)[1]
+    warp, together = cv2.findHomography(
+        *ends, cv2.USAC_FAST, tolerance_px := _TOLERANCES * frame.max_error_px
+    )
     if together is None or count(together) <= least:
         return frame, 0.0
-    return _without_voted(frame, ends[1], matches.points1[still].repeat(_STILL_MATCH, axis=0))
+    alike = transfer_error(warp, matches.points0, matches.points1) < tolerance_px
+    others = matches.points1[still & ~alike].repeat(_STILL_MATCH, axis=0)
+    return _without_voted(frame, matches.points1[alike], others)
 
 
 def _without_voted(frame: CheckedFrame, moving: np.ndarray, still: np.ndarray) -> tuple[CheckedFrame, float]:
