@@ -28,11 +28,19 @@ class Corrections:
                 return
 
     def take_match(self, tracker: Tracker, local_map: LocalMap, job: NewKeyframe, fix: Fix) -> None:
-        """An unsure pose that follows on better than the matcher's had the map's error."""
-        if job.tracked and not job.carried and job.tracked.reference in local_map.keyframes:
-            tracked, coasted = job.tracked.pose_in(local_map), tracker.coasted(job.frame)
-            if tracker.apart_rad(tracked, coasted) < tracker.apart_rad(fix.pose, coasted):
-                self.apply(tracker, local_map, fix.pose @ invert(tracked))
+        """An unsure pose that follows on better than the matcher's had the map's error. One without depths
+        has missed real travel instead."""
+        unsure = job.tracked
+        if (
+            unsure is None
+            or unsure.needs_depths
+            or job.carried
+            or unsure.reference not in local_map.keyframes
+        ):
+            return
+        tracked, coasted = unsure.pose_in(local_map), tracker.coasted(job.frame)
+        if tracker.apart_rad(tracked, coasted) < tracker.apart_rad(fix.pose, coasted):
+            self.apply(tracker, local_map, fix.pose @ invert(tracked))
 
     def take_footing(self, lead: Lead) -> None:
         """The window's new solution moves a frame that the other sensors carried."""
