@@ -25,7 +25,7 @@ def drawn(seed, *, drift, noise):
             Odometry(
                 index, "camera", make_pose(odometry[:3, :3], unit * odometry[:3, 3]), np.eye(6), np.zeros(6),
                 np.eye(6), Scale.RELATIVE, 0, index // EVERY, way, 100,
-                np.diag(np.repeat([SIGMA, unit * SIGMA], 3) ** 2),
+                np.eye(6) * SIGMA**2,
             )
         )  # fmt: skip
         odometry, true = odometry @ measured, [*true, true[-1] @ step]

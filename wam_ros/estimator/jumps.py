@@ -32,11 +32,10 @@ def likeliest_jump(
 
     A change within a part's narrowest width counts as none, since sensors are never quite as modelled.
     """
-    onsets = np.unique(starts_ns[jacobian[:, calibration].any(axis=1)])[: 1 - LEAST_STEPS]
-    if not len(onsets):
-        return None
     columns = calibration.start + _UNKNOWNS
     rows, used = (np.flatnonzero(own) for own in (jacobian[:, columns].any(axis=1), jacobian.any(axis=0)))
+    if not len(onsets := np.unique(starts_ns[rows])[: 1 - LEAST_STEPS]):
+        return None
     effects = jacobian[rows][:, columns]
     after = (effects.T * (starts_ns[rows] >= onsets[:, None, None])).reshape(-1, len(rows))
     shared, shape = after @ jacobian[rows][:, used], (len(onsets), len(columns), -1)

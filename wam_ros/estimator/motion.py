@@ -170,16 +170,17 @@ class MotionEstimator:
     def _leave_out(self, sensor: str) -> None:
         """Wheels lose their latest factors and their gains. An IMU has spoilt the rest too."""
         trust = self._trust[sensor]
+        failed_ns = trust.failed_ns or 0
         # An accelerometer goes on measuring the scale, which the wheels may have bent all along.
         if sensor != WHEELS or not self._trust[ACCELEROMETER].is_believed:
-            self._bearings.kept_scale.keep(trust.since_ns)
+            self._bearings.kept_scale.keep(failed_ns)
         if is_outvoted := trust.failed_with(self._trust.values()):
             self._bearings.doubt_unit()
         elif sensor == WHEELS:
-            self._bearings.lose_wheels(trust.since_ns)
+            self._bearings.lose_wheels(failed_ns)
         self._report.forget(sensor)
         if sensor == ACCELEROMETER:
-            self._rise = Rise.found(self.chain, list(self.trail.steps), trust.since_ns)
+            self._rise = Rise.found(self.chain, list(self.trail.steps), failed_ns)
         if sensor == WHEELS:
             for step in self.trail.steps:
                 step.believed.discard(WHEELS)
@@ -189,7 +190,7 @@ class MotionEstimator:
             self._is_bent = True
             return
         self._stop()
-        self._bearings.kept_up.keep(trust.since_ns)
+        self._bearings.kept_up.keep(failed_ns)
         self._learnt, calibration = Quadratic.around({}), self.chain.calibration
         self._restate()
         if sensor == ACCELEROMETER:
@@ -245,7 +246,7 @@ class MotionEstimator:
         amends = finding.decided and trust.has_levelled and not trust.is_proven
         if amends and finding.is_named:
             self._bearings.kept_up.forget()
-        up = finding.up if amends or not trust.finding else None
+        up = finding.up if amends or not (trust.finding or finding.fault) else None
         self._bearings.take_rough_up(up)
         trust.has_levelled |= up is not None
         trust.is_proven |= finding.is_proven

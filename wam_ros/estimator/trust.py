@@ -115,9 +115,9 @@ class Trust:
     def dismiss(self, since_ns: int) -> None:
         """It needs twice the evidence each time, so that one that is barely sound does not come and go."""
         if not self._is_new:
-            self.since_ns = self.onset_ns = self.failed_ns = since_ns
+            self.since_ns = self.onset_ns = since_ns
             self.finding, self._probation = Finding(Cause(None), decided=True), MOST_STEPS
-        self.is_admitted, self.needed = False, min(2 * self.needed, MOST_STEPS)
+        self.is_admitted, self.failed_ns, self.needed = False, since_ns, min(2 * self.needed, MOST_STEPS)
 
     def note_samples(self, stream: SampleLog, stamp_ns: int, *, covered: bool) -> None:
         self._uncovered = 0 if covered else self._uncovered + 1

@@ -3,7 +3,8 @@
 import numpy as np
 
 from wam_ros.frontend.jobs import NewKeyframe
-from wam_ros.geometry.rigid import invert
+from wam_ros.geometry.rigid import invert, make_pose
+from wam_ros.geometry.statistics import OUTLYING
 from wam_ros.mapping.local_map import LocalMap
 from wam_ros.tracking.lead import Lead
 from wam_ros.tracking.odometer import Carried, Fix, Odometer
@@ -27,20 +28,22 @@ class Corrections:
                 self.apply(tracker, local_map, moved)
                 return
 
-    def take_match(self, tracker: Tracker, local_map: LocalMap, job: NewKeyframe, fix: Fix) -> None:
-        """An unsure pose that follows on better than the matcher's had the map's error. One without depths
-        has missed real travel instead."""
-        unsure = job.tracked
-        if (
-            unsure is None
-            or unsure.needs_depths
-            or job.carried
-            or unsure.reference not in local_map.keyframes
-        ):
+    def take_match(
+        self, tracker: Tracker, local_map: LocalMap, job: NewKeyframe, fix: Fix, lead: Lead
+    ) -> None:
+        """The matcher has placed a frame, and shows an error of the map if a robot could not have got there.
+        A tracker without depths has missed real travel instead."""
+        unsure, coasted = job.tracked, tracker.coasted(job.frame)
+        if (job.carried and (job.vouched or self.has_coasted)) or (unsure and unsure.needs_depths):
             return
-        tracked, coasted = unsure.pose_in(local_map), tracker.coasted(job.frame)
-        if tracker.apart_rad(tracked, coasted) < tracker.apart_rad(fix.pose, coasted):
-            self.apply(tracker, local_map, fix.pose @ invert(tracked))
+        if unsure and unsure.reference in local_map.keyframes:
+            tracked = unsure.pose_in(local_map)
+            if tracker.apart_rad(tracked, coasted) < tracker.apart_rad(fix.pose, coasted):
+                self.apply(tracker, local_map, fix.pose @ invert(tracked))
+        elif smooth := self._recent.extrapolated(job.frame.stamp_ns):  # only a turn can be that sudden
+            way = (fix.pose - lead.pose(smooth.pose))[:3, 3]
+            if np.linalg.norm(way) > OUTLYING * smooth.position_sigma:
+                self.apply(tracker, local_map, make_pose(np.eye(3), way))
 
     def take_footing(self, lead: Lead) -> None:
         """The window's new solution moves a frame that the other sensors carried."""

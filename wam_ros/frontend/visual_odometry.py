@@ -134,7 +134,7 @@ class VisualOdometry:
             self._corrections.apply(tracker, local_map, correction)
         else:
             self.take_map(local_map)
-            self._corrections.take_match(tracker, local_map, job, inserted.fix)
+            self._corrections.take_match(tracker, local_map, job, inserted.fix, self.lead)
             tracker.take_map(local_map, np.eye(4))
             tracker.jump_to(frame)
             events = self._go_on_from(request, inserted.fix, local_map)

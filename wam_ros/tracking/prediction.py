@@ -276,8 +276,7 @@ class Predictor:
             whitening_of(noise),
         )
         rows = Rows(whitening @ (prediction.rows.errors + error), whitening @ prediction.rows.jacobian)
-        root = whitening_of(noise + prediction.covariance)
-        self._last_seen = asked, (rows, error, root.T @ root)
+        self._last_seen = asked, (rows, error, np.linalg.inv(noise + prediction.covariance))
         return self._last_seen[1]
 
 

@@ -27,7 +27,7 @@ from wam_ros.io.images.files import as_mask, deferred_image, read_pixels
 from wam_ros.io.sample_order import interleaved, lead_for
 from wam_ros.io.source import Item, Source, SourceOptions, choose_mode
 
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 8 << 20  # of images, without their depths
 _UNIT_SAMPLES = 9  # depth images that judge the unit
 
 
@@ -130,12 +130,16 @@ def _read(
 def _in_batches(items: Iterator[Frame | Notice]) -> Iterator[Frame | Notice]:
     """Decoding and tracking drive each other out of the processor's cache, so each does several in a row."""
     batch, size = [], 0
-    for item in items:
-        batch.append(item)
-        size += item.image.nbytes if isinstance(item, Frame) else _BATCH_BYTES
-        if size >= _BATCH_BYTES:
-            yield from batch
-            batch, size = [], 0
+    try:
+        for item in items:
+            batch.append(item)
+            size += item.image.nbytes * (1 + len(item.others)) if isinstance(item, Frame) else _BATCH_BYTES
+            if size >= _BATCH_BYTES:
+                yield from batch
+                batch, size = [], 0
+    except WamError:  # the frames before it are sound
+        yield from batch
+        raise
     yield from batch
 
 
