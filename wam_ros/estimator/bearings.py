@@ -7,21 +7,17 @@ import numpy as np
 
 from wam_ros.estimator.footing import KNOWN_SCALE
 from wam_ros.estimator.kept import SCALE_SENSORS, Kept, KnownScale, KnownUp
-from wam_ros.estimator.motion_state import (
-    ACCELEROMETER,
-    LOG_UNITS,
-    MOUNT_TURN,
-    NODE_DOF,
-    WHEELS,
-)
+from wam_ros.estimator.motion_state import ACCELEROMETER, LOG_UNITS, MOUNT_TURN, NODE_DOF, VELOCITY, WHEELS
 from wam_ros.estimator.nodes import NodeChain
-from wam_ros.estimator.quadratic import pose_of
+from wam_ros.estimator.quadratic import numbers_of, pose_of
 from wam_ros.estimator.trail import Step, Trail
 from wam_ros.estimator.upright import Upright
+from wam_ros.geometry.assumptions import ACCELERATION
 
 _ROUGH_UP_SIGMA = math.radians(2)  # of the mean acceleration
 _ROLLING_M_S = 0.02  # slower wheels count as standing
 _LONGEST_SLIP_S = 3.0  # for which wheels may spin as the robot sets off
+_STEADY_NS = 3 * 10**9  # for which a robot may speed up evenly
 _UNKNOWN_SIGMA = 0.3  # radians of tilt, or the logarithm of a scale
 
 
@@ -71,12 +67,23 @@ class Bearings:
         """Where no sensor measures it, rounding and linearisation would make one up."""
         chain, own = self._chain, NODE_DOF + LOG_UNITS
         sensors = {sensor for step in chain.steps for sensor in step.believed & SCALE_SENSORS}
-        is_measured = sensors or (chain and chain.steps[-1].moment.metric)
+        is_doubtful = WHEELS not in sensors and self._may_be_other_root
+        is_measured = (sensors and not is_doubtful) or (chain and chain.steps[-1].moment.metric)
         if not is_measured or chain.covariance[own, own] > _UNKNOWN_SIGMA**2:
             return None
         doubt = chain.wheel_doubt if WHEELS in sensors else 0.0
         is_by_gravity = ACCELEROMETER in sensors and doubt < KNOWN_SCALE**2
         return KnownScale(chain.units, chain.covariance[own, own], is_by_gravity, doubt)
+
+    @property
+    def _may_be_other_root(self) -> bool:
+        """Gravity's strength allows a steady acceleration a second scale, under which it is far larger
+        (Martinelli 2014). The window may have found that one."""
+        if not (chain := self._chain) or chain.newest.stamp_ns - chain.began_ns > _STEADY_NS:
+            return False
+        oldest = next(iter(chain.nodes))
+        gained = numbers_of(chain.nodes[chain.newest] - chain.nodes[oldest])[VELOCITY]
+        return math.hypot(*gained) > ACCELERATION / 2 * (chain.newest.stamp_ns - oldest.stamp_ns) / 1e9
 
     def loosen_unit(self, variance: float) -> None:
         """At the trail's end."""

@@ -92,7 +92,7 @@ class Comparison:
     ) -> None:
         from scipy.linalg import solve_triangular
 
-        self._repeats, self._delayed = repeats, later or self._interpolated
+        self._repeats, self._later = repeats, later
         self._times, self._felt, self._any_gain = times, felt, any_gain
         columns = np.zeros((seen.size, 1)) if nuisance is None else nuisance.reshape(seen.size, -1)
         shared, noise = columns @ columns.T, np.diag(sigmas.repeat(3) ** 2)
@@ -162,7 +162,9 @@ class Comparison:
         explains = causes[best] < max(min(self._limit, self.sound.misfit), self.sound.misfit / 4)
         return best if explains else Cause(None)
 
-    def _interpolated(self, delay_s: float) -> np.ndarray:
+    def _delayed(self, delay_s: float) -> np.ndarray:
+        if self._later:
+            return self._later(delay_s)
         return np.column_stack([np.interp(self._times + delay_s, self._times, own) for own in self._felt.T])
 
     def _fits(self, readings: np.ndarray, any_gain: bool) -> list[Fit]:

@@ -95,6 +95,7 @@ class NodeChain:
         self.prior = self.landmarks = Quadratic.around({})  # the latter: what they said, as last solved
         self.nodes: dict[Node, np.ndarray] = {}
         self.steps: list[Step] = []  # between them
+        self.began_ns = 0  # the oldest node that it has had since it was built
         self.anchor = Node(0)  # the latest that the camera placed
         self.calibration, self.calibration_prior = stated, CalibrationPrior(stated)
         self.depth_gain = DepthGain()
@@ -144,7 +145,7 @@ class NodeChain:
         self.clear()
         stamps = [run[0].start_ns, *(step.moment.stamp_ns for step in run)]
         self.nodes, self.steps = dict(zip(map(Node, stamps), values, strict=True)), list(run)
-        self.anchor, self.noise_gains = self.newest, _FIRST_NOISE_GAINS
+        self.anchor, self.noise_gains, self.began_ns = self.newest, _FIRST_NOISE_GAINS, stamps[0]
         first = Quadratic.around({Node(stamps[0]): values[0]})
         up = pose_of(values[0])[2, :3]
         first.hessian[:3, :3] = (np.eye(3) - np.outer(up, up)) / tilt_variance

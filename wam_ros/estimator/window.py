@@ -72,6 +72,9 @@ class SlidingWindow:
     def add_first_keyframe(self, key: int, pose: np.ndarray, *, lensed: bool = False) -> None:
         """Its pose defines the frame, and its skew is still to be found."""
         self.add_keyframe(key, pose, lensed=lensed)
+        self._hold(key)
+
+    def _hold(self, key: int) -> None:
         information = np.diag(np.repeat([_HELD_SIGMA**-2, 0], [6, DOF - 6 + SHARED]))
         self._chain.prior += Quadratic.around(self.values([key]), information)
 
@@ -224,6 +227,9 @@ class SlidingWindow:
         self._chain.marginalise_keyframe(oldest, self._quadratic(equations))
         self._chain.prior = self._chain.prior.loosened(LENS_ERROR, slice(2), lens_error.WALK**2)
         self.keyframes.pop(0)
+        # Across a blind stretch, the prior would hold the rest so loosely that its own errors could move it.
+        if self.keyframes and not np.isin(observations.camera, self.keyframes).any():
+            self._hold(self.keyframes[0])
         if self.keyframes and has_depths:
             self._let_scale_drift()
 
