@@ -103,3 +103,13 @@ def test_loosening_along_a_step_adds_its_variance_and_keeps_the_mean():
     loosened = Quadratic({"x": np.zeros(5)}, hessian, -hessian @ mean).loosened_along(step)
     np.testing.assert_allclose(np.linalg.inv(loosened.hessian), np.linalg.inv(hessian) + np.outer(step, step))
     np.testing.assert_allclose(np.linalg.solve(loosened.hessian, -loosened.gradient), mean)
+
+
+def test_keyframes_beyond_a_blind_stretch_are_held_once_the_earlier_ones_have_left():
+    """Nothing else would fix where they are as a whole, and errors of linearising would move them."""
+    case = problem(CAMERAS)
+    seen = case.observations
+    is_across = (case.landmarks.host[seen.landmark] < 5) & (seen.camera >= 5)
+    window = slid(replace(case, observations=seen[~is_across]), 5)
+    window.add_anchor(-1, case.true[0], np.zeros(3), lensed=False)
+    assert np.sqrt(window.relative_covariance(-1, CAMERAS - 1).diagonal()).max() < 0.01
