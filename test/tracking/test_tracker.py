@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from flights import CAMERA, apart, configured
 from hazards import ahead, with_board
 from local_maps import checked, map_of
@@ -8,6 +9,8 @@ from room_recordings import SIZE, pose, stamp, truth
 
 from wam_ros.core.events import Scale
 from wam_ros.core.frame import Frame
+from wam_ros.geometry.camera import homogeneous
+from wam_ros.geometry.rigid import invert, transform
 from wam_ros.mapping.local_map import Patches
 from wam_ros.sensors.intake import Intake
 from wam_ros.tracking.tracker import Tracker
@@ -92,3 +95,12 @@ def test_a_picture_that_was_tracked_once_is_worth_the_matchers_time():
     assert tracker.shows_nothing_new(second)
     tracker.accept(second, tracker.track(second))
     assert not tracker.shows_nothing_new(second)
+
+
+def test_the_typical_depth_of_a_view_is_the_median_of_its_sharp_landmarks():
+    motion = pose((1, 4, 6), (0.05, 0.01, 0.1))
+    first, second = checked([truth(10), truth(10) @ motion])
+    tracked = Tracker(configured(), map_of(first), first).track(second)
+    sharp = tracked.inliers[tracked.inliers.sharp]
+    points = transform(invert(tracked.pose), homogeneous(sharp.keyframe_ray) / sharp.inverse_depth[:, None])
+    assert tracked.inverse_depth == pytest.approx(1 / np.sort(points[:, 2])[len(sharp) // 2])

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
-
 from wam_ros.core.frame import Frame
+from wam_ros.core.smoothing import halved
 from wam_ros.io.source import Item, Source
 from wam_ros.io.trajectories import Trajectory
 from wam_ros.matching.preparation import to_grey
@@ -22,8 +21,8 @@ def at_two_sizes(source: Source) -> tuple[Source, Source]:
     items = [
         replace(own, image=to_grey(own.image)) if isinstance(own, Frame) else own for own in source.read()
     ]
-    halved = [_halved(item) if isinstance(item, Frame) else item for item in items]
-    return replace(source, read=items.__iter__), replace(source, read=halved.__iter__)
+    halves = [_halved(item) if isinstance(item, Frame) else item for item in items]
+    return replace(source, read=items.__iter__), replace(source, read=halves.__iter__)
 
 
 def simulated_rig(cameras: int) -> Source:
@@ -48,7 +47,6 @@ def _halved(frame: Frame) -> Frame:
     lens = frame.calibration
     assert lens is not None
     width, height = lens.width // 2, lens.height // 2
-    image = cv2.resize(frame.image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
     cx, cy = (lens.cx - 0.5) / 2, (lens.cy - 0.5) / 2
     lens = replace(lens, width=width, height=height, fx=lens.fx / 2, fy=lens.fy / 2, cx=cx, cy=cy)
-    return replace(frame, image=image, calibration=lens)
+    return replace(frame, image=halved(frame.image), calibration=lens)

@@ -112,7 +112,7 @@ class Output:
             else event.odom_from_camera.copy()
             for event in poses
         ]
-        bests = continuous(bests, poses) if len(poses) > 1 else bests
+        bests = continuous(bests, poses)
         # What one camera travelled while it seemed only to turn comes in evenly, and not as a step.
         unseen = np.zeros(3)
         if len(poses) > 1 and similarities and self._given is not None:
